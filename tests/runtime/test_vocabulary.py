@@ -107,6 +107,34 @@ def test_a_run_that_was_trained_on_whole_runs_gets_them_again(tmp_path, monkeypa
     assert (made("again", old[0]), made("changed", "that of other data")) == (old, new)
 
 
+def test_a_large_corpus_takes_its_subwords_from_a_sample_unless_a_run_had_them_all(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(registries, "load", lambda recipe: None)
+    rows = [f"word{n}x and so on\tw{n}y und so weiter\n" for n in range(300)]
+    own = OwnData(train_data=[tmp_path / "a.tsv"], task="translate", vocab_size=2000)
+    monkeypatch.setattr(NoCodeProblem, "source", own, raising=False)
+    recipe = Recipe(problem="t2tflow_translate", own_data=own, data_dir="d", tmp_dir="t")
+
+    def made(name, rows, **request):
+        (tmp_path / "a.tsv").write_text("source\ttarget\n" + "".join(rows))
+        (directory := tmp_path / name).mkdir()
+        request |= {"directory": directory, "pieces": tmp_path / f"{name}-pieces"}
+        channel = SimpleNamespace(heartbeat=SimpleNamespace(), note=print)
+        found = generate.generate(Generate(recipe=recipe, **request), channel)
+        words = (directory / "vocab.t2tflow_translate.subwords").read_text().count("x_'")
+        shards = sorted(file.name for file in directory.glob("*-of-*"))
+        return found.train_digest, found.sampled, words, shards, found.examples
+
+    large = {"piece_bytes": 3000, "vocabulary_bytes": 5000}
+    whole, sample = made("whole", rows), made("sample", rows, **large)
+    assert (whole[1], sample[1]) == (False, True) and sample[4] == whole[4]
+    assert whole[2] / 8 < sample[2] < whole[2] / 3
+    assert made("reversed", rows[::-1], **large) == sample
+    for name, trained in (("on the whole", whole), ("on the sample", sample)):
+        assert made(name, rows, trained_on=trained[0], **large) == trained
+
+
 @functools.cache
 def language_model(*languages):
     encoder = built([text for name in languages for text in sentences(name)], LanguageModel)

@@ -8,6 +8,7 @@ import lzma
 import tarfile
 import unicodedata
 import zipfile
+from unittest.mock import patch
 
 import openpyxl
 import pyarrow.parquet
@@ -19,7 +20,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from saving import as_csv, as_xlsx, read, read_all, saved
 
-from t2tflow._readers import limits
+from t2tflow._readers import input_file, limits
 from t2tflow._readers.examples import Example
 from t2tflow._readers.holdout import Holdout
 from t2tflow.errors import InputError
@@ -292,6 +293,20 @@ def test_labels_that_look_alike_are_pointed_out(tmp_path):
 def test_unequal_files_are_refused_with_both_counts(tmp_path, targets, count):
     with pytest.raises(InputError, match=rf"a has 3 lines, and .*b has {count}"):
         read(saved(tmp_path / "a", "1\n2\n3\n"), train_targets=saved(tmp_path / "b", targets))
+
+
+@given(
+    lines=st.lists(st.sampled_from(["", " ", "\t\u3000", "\ufeff", "a", " b ", "\ufeffc", "é\x85"])),
+    ending=st.sampled_from(["\n", "\r\n", "\r"]),
+    last=st.sampled_from(["", "\x1a"]),
+    chunk=st.integers(1, 9),
+)
+def test_lines_are_counted_up_to_the_last_with_text(home, lines, ending, last, chunk):
+    (path := home / "counted.txt").write_bytes((ending.join(["first", *lines]) + last).encode())
+    file = input_file.InputFile(path)
+    expected = max(number for number, line in enumerate(file.lines(), 1) if line.strip())
+    with patch.object(input_file, "_CHUNK_BYTES", chunk):
+        assert file.count_lines() == expected
 
 
 def test_blank_lines_shift_nothing(tmp_path):

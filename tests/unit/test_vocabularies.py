@@ -8,22 +8,25 @@ from unspaced import sentences
 from t2tflow._run import vocabularies
 
 
-def dataset(name, digest, splits_runs):
+def dataset(name, digest, splits_runs, sampled=False):
     statistics = Namespace(
-        train_digest=digest, splits_runs=splits_runs, vocabulary={"vocab.subwords": None}
+        train_digest=digest,
+        splits_runs=splits_runs,
+        sampled=sampled,
+        vocabulary={"vocab.subwords": None},
     )
     return Namespace(id=name, statistics=statistics)
 
 
 OLD, NEW = dataset("old", "whole", False), dataset("new", "split", True)
-CHANGED = dataset("changed", "other", True)
+CHANGED, SAMPLED = dataset("changed", "other", True), dataset("sampled", "part", False, True)
 
 
 def run_on(trained_on, directory=None):
     settings = trained_on and Namespace(
         dataset=trained_on.id, train_digest=trained_on.statistics.train_digest
     )
-    data = Namespace(datasets=lambda _: [OLD, NEW, CHANGED], shards_of=lambda _: directory)
+    data = Namespace(datasets=lambda _: [OLD, NEW, CHANGED, SAMPLED], shards_of=lambda _: directory)
     found = Namespace(settings=settings, has_trained=bool(trained_on))
     said = []
     return Namespace(
@@ -42,7 +45,9 @@ def run_on(trained_on, directory=None):
         (None, [OLD, NEW], [NEW, OLD], None),
         (OLD, [NEW, OLD], [OLD], "whole"),
         (OLD, [NEW], [], "whole"),
+        (OLD, [SAMPLED], [], "whole"),
         (NEW, [OLD], [], None),
+        (SAMPLED, [OLD], [], None),
         (NEW, [CHANGED, NEW], [NEW, CHANGED], None),
     ],
 )

@@ -15,20 +15,26 @@ def _draw(example: Example) -> float:
     return int.from_bytes(hashlib.sha256(key).digest()[:6]) / 2**48
 
 
+def is_held_out(example: Example, limit: float | None) -> bool:
+    return limit is not None and _draw(example) <= limit
+
+
 class Holdout:
     """Splits examples in a way that survives reordering them or adding more."""
 
     def __init__(self, examples: Iterable[Example], share: float) -> None:
-        lowest, highest = 1.0, 0.0
+        lowest, highest, self.limit = 1.0, 0.0, share
         for draw in map(_draw, examples):
             lowest, highest = min(lowest, draw), max(highest, draw)
+            if lowest <= share < highest:
+                return
         if lowest >= highest:
             raise InputError(
                 "The training data has only one distinct input, so none can be held out.",
                 "Add examples, or give --eval-data.",
             )
         # A tiny corpus still gets an input on each side.
-        self._limit = share if lowest <= share < highest else lowest
+        self.limit = lowest
 
     def holds(self, example: Example) -> bool:
-        return _draw(example) <= self._limit
+        return is_held_out(example, self.limit)

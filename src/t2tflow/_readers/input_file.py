@@ -139,6 +139,16 @@ class InputFile:
         """With their endings. A carriage return is one only in a file that has no line feeds."""
         return self._pieces(MOST_CHARACTERS + 3, None if any_ending else self._ending, by_line=True)
 
+    def count_lines(self) -> int:
+        """Up to the last with text: editors leave blank lines at the end of a file."""
+        ended, count = 0, 0
+        for chunk in self._pieces(_CHUNK_BYTES, self._ending, by_line=False):
+            endings = chunk.count(self._ending)
+            if text := chunk.replace("\ufeff", " ").rstrip():
+                count = ended + endings - chunk.count(self._ending, len(text)) + 1
+            ended += endings
+        return count
+
     def chunks(self) -> Iterator[str]:
         """For a format in which all of a large file may be one line."""
         return self._pieces(_OPENING_BYTES, None, by_line=False)

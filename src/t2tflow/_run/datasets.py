@@ -20,7 +20,7 @@ from t2tflow._run.execution import execute
 from t2tflow._run.parent import parent_dir
 from t2tflow._run.pretrained import encoder_for_job
 from t2tflow._run.run import OpenRun
-from t2tflow._spec.requests import BYTES_PER_SHARD, Generate
+from t2tflow._spec.requests import BYTES_PER_SHARD, VOCABULARY_BYTES, Generate
 from t2tflow._spec.statistics import DatasetStatistics, Sources
 from t2tflow._storage import Location, name_under, remove_tree
 from t2tflow._storage.digests import code_digest, value_digest
@@ -274,6 +274,7 @@ def _generate(run: OpenRun, confirm_lock: Callable[[], None]) -> DatasetRecord:
         encoder=encoder_for_job(run),
         pieces=(pieces := _place_of_pieces(run, before)),
         piece_bytes=BYTES_PER_SHARD,
+        vocabulary_bytes=VOCABULARY_BYTES,
     )
     statistics = execute(run, datagen_job(run.params, request), DatasetStatistics)
     if before and (change := first_change(before, run.recipe, {})):

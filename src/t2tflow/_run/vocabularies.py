@@ -1,7 +1,7 @@
 """Keeps a trained run on its vocabulary.
 
-The first release kept text without spaces in whole runs. So the same files may have a data set of
-either kind, and only one of them fits a checkpoint.
+The first release kept text without spaces in whole runs, and took its subwords from all of a large
+corpus. So the same files may have a data set of either kind, and only one fits a checkpoint.
 """
 
 import re
@@ -25,27 +25,31 @@ def _trained_with(run: OpenRun) -> Settings | None:
     )
 
 
-def _splits_runs(run: OpenRun, settings: Settings) -> bool | None:
-    """Of the data set on record, unless that is gone."""
+def _is_of_later_kind(dataset: DatasetRecord) -> bool:
+    return dataset.statistics.splits_runs or dataset.statistics.sampled
+
+
+def _has_later_kind(run: OpenRun, settings: Settings) -> bool:
+    """By the data set on record, which may be gone."""
     datasets = run.plan.data.datasets(run.description.base_problem)
-    return next((d.statistics.splits_runs for d in datasets if d.id == settings.dataset), None)
+    return any(_is_of_later_kind(d) for d in datasets if d.id == settings.dataset)
 
 
 def in_order(run: OpenRun, datasets: list[DatasetRecord]) -> list[DatasetRecord]:
     """Those that `run` may take, the most fitting first."""
     if (settings := _trained_with(run)) is None:
-        return sorted(datasets, key=lambda dataset: not dataset.statistics.splits_runs)
+        return sorted(datasets, key=lambda dataset: not _is_of_later_kind(dataset))
     own = [d for d in datasets if d.statistics.train_digest == settings.train_digest]
     if own == datasets:
         return own
     # One of the same kind shows that the data has changed. One of the other kind shows nothing.
-    kind = bool(_splits_runs(run, settings))
-    return own + [d for d in datasets if d not in own and d.statistics.splits_runs == kind]
+    kind = _has_later_kind(run, settings)
+    return own + [d for d in datasets if d not in own and _is_of_later_kind(d) == kind]
 
 
 def digest_to_keep(run: OpenRun) -> str | None:
     settings = _trained_with(run)
-    return settings.train_digest if settings and not _splits_runs(run, settings) else None
+    return settings.train_digest if settings and not _has_later_kind(run, settings) else None
 
 
 def warn_of_whole_runs(run: OpenRun, dataset: DatasetRecord) -> None:

@@ -91,6 +91,8 @@ class Range(BaseModel):
 
 # T2T shuffles a shard in memory, so a large corpus needs many.
 BYTES_PER_SHARD = 8 << 20
+# More text would find much the same subwords, and its distinct words would fill the memory.
+VOCABULARY_BYTES = 64 << 20
 
 
 class Generate(BaseModel):
@@ -102,7 +104,7 @@ class Generate(BaseModel):
     entries: list[str] = []
     """Patterns for what the problem may read in the data directory."""
     trained_on: str | None = None
-    """A run's `train_digest`, if it may be that of a vocabulary that does not split runs."""
+    """A run's `train_digest`, if its vocabulary may be of the first release's kind."""
     parent_dir: Location | None = None
     corpora: list[tuple[list[Location], list[Location]]] = []
     """With `train_weights`: the files of inputs and of targets that each weight is for."""
@@ -111,6 +113,7 @@ class Generate(BaseModel):
     pieces: Location | None = None
     """Where the finished pieces wait, also for a later attempt."""
     piece_bytes: int = BYTES_PER_SHARD
+    vocabulary_bytes: int = VOCABULARY_BYTES
     workers: int = 1
     assists: bool = False
     """It only makes pieces, and leaves `directory` to the leader."""

@@ -47,6 +47,8 @@ class DatasetStatistics(BaseModel):
     profile: Profile = Profile()
     splits_runs: bool = False
     """Whether its text has runs without spaces, and its vocabulary was built to split them."""
+    sampled: bool = False
+    """Whether its vocabulary was built from a sample of its text."""
 
 
 class Mistake(Sample):

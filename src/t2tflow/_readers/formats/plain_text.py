@@ -50,5 +50,6 @@ def read_aligned(inputs: InputFile, targets: InputFile, own: OwnData) -> Table:
 
 
 def _count(file: InputFile) -> int:
-    """Up to the last with text: editors leave blank lines at the end of a file."""
+    if not is_marked_up(file):
+        return file.count_lines()
     return max((n for n, row in enumerate(segments_of(file), 1) if row.cells[0].strip()), default=0)

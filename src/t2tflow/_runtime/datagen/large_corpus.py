@@ -2,13 +2,18 @@
 workers count its words and encode it. Each piece becomes one shard."""
 
 import functools
+import itertools
 import random
+import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
 from tensor2tensor.data_generators import generator_utils
 
+from t2tflow._readers.examples import Example
+from t2tflow._readers.holdout import is_held_out
 from t2tflow._runtime.datagen.pieces import Pieces
 from t2tflow._runtime.datagen.statistics import SplitTally, statistics_of
 from t2tflow._runtime.problems import mixture
@@ -16,6 +21,7 @@ from t2tflow._runtime.problems.base import EVAL, TRAIN, NoCodeProblem
 from t2tflow._runtime.problems.corpus import Corpus, Piece, Spool
 from t2tflow._runtime.problems.inherited import naming_unknown_words
 from t2tflow._runtime.problems.vocabulary import Words
+from t2tflow._spec.requests import Generate
 from t2tflow._spec.statistics import DatasetStatistics
 from t2tflow._storage.staging import scratch_directory
 
@@ -27,23 +33,39 @@ class Layout(NamedTuple):
     shards: list[str]
     """Of the training data."""
     labels: list[str]
+    training_bytes: list[int]
+    holdout_limit: float | None
+    has_own_evaluation: bool
+    one_in: int
+    """Of so many examples, one counts for the vocabulary."""
 
 
-def deal_out(corpus: Corpus, problem: Any, pieces: Pieces, piece_bytes: int) -> Layout:
+def deal_out(corpus: Corpus, problem: Any, pieces: Pieces, request: Generate) -> Layout:
     """In turn, so that each shard is a sample of its whole corpus."""
-    counts = [1 + size // piece_bytes for size in corpus.training_bytes]
+    sizes = corpus.training_bytes
+    counts = [1 + size // request.piece_bytes for size in sizes]
     if problem.source.train_weights:
         names = mixture.shard_names(problem.dataset_filename(), ".", counts)
     else:
         names = problem.training_filepaths(".", counts[0], shuffled=True)
     with scratch_directory() as scratch:
-        corpus.deal_out([[scratch / f"{n}-{k}" for k in range(c)] for n, c in enumerate(counts)])
-        files = [f"{n}-{k}" for n, count in enumerate(counts) for k in range(count)]
-        for number, file in enumerate(files):
-            (scratch / file).rename(scratch / str(number))
-        Spool(scratch / _EVALUATION).fill(corpus.examples(training=False))
-        pieces.keep_files("examples", scratch, [*map(str, range(len(files))), _EVALUATION])
-    return Layout([Path(name).name for name in names], corpus.labels)
+        files = (Spool(scratch / str(number)).path for number in itertools.count())
+        corpus.deal_out([list(itertools.islice(files, count)) for count in counts])
+        Spool(scratch / _EVALUATION).fill(iter(corpus.evaluation))
+        pieces.keep_files("examples", scratch, [*map(str, range(len(names))), _EVALUATION])
+    return Layout(
+        [Path(name).name for name in names],
+        corpus.labels,
+        sizes,
+        corpus.holdout_limit,
+        corpus.has_own_evaluation,
+        1 + sum(sizes) // request.vocabulary_bytes,
+    )
+
+
+def _write(records: list[bytes], shard: Path) -> None:
+    random.Random(shard.name).shuffle(records)
+    generator_utils.write_records(records, str(shard))
 
 
 class LargeCorpus:
@@ -69,16 +91,22 @@ class LargeCorpus:
 
     def finish(self) -> DatasetStatistics:
         problem, pieces, directory = self._problem, self._pieces, self._directory
-        (evaluation,) = map(Path, problem.dev_filepaths(str(directory), 1, shuffled=True))
         with naming_unknown_words():
-            self._write(_EVALUATION, EVAL, evaluation)
+            evaluation = self._records(self._take(_EVALUATION), EVAL)
         pieces.fetch_files("shards", directory, self._layout.shards)
         tally = SplitTally(problem, directory)
-        for part in pieces.results("tallies", self._count):
+        for part, held_out in pieces.results("tallies", self._count):
             tally.merge(part)
-        tally.add([evaluation], "eval")
+            evaluation += held_out
+        for number in range(len(problem.source.train_weights or ())):
+            if not tally.profiler.corpora[number]:
+                raise mixture.empty_corpus(number)
+        (shard,) = map(Path, problem.dev_filepaths(str(directory), 1, shuffled=True))
+        _write(evaluation, shard)
+        tally.add([shard], "eval")
         found = statistics_of(problem, directory, tally)
         found.splits_runs = problem.splits_runs
+        found.sampled = self._layout.one_in > 1 and pieces.has("words/0")
         return found
 
     def _get_vocabulary(self) -> None:
@@ -100,27 +128,36 @@ class LargeCorpus:
         self._pieces.keep_files("files", self._directory, names)
         self._pieces.keep(_VOCABULARY, (names, self._problem.splits_runs))
 
-    def _take(self, name: object) -> None:
+    def _take(self, name: object) -> Spool:
         self._pieces.fetch_files("examples", self._scratch, [str(name)])
-        file = (self._scratch / str(name)).replace(self._scratch / "piece")
-        NoCodeProblem.corpus = Piece(Spool(file), self._layout.labels)
+        return Spool((self._scratch / str(name)).replace(self._scratch / "piece"))
+
+    def _offer(self, examples: Iterable[Example]) -> None:
+        NoCodeProblem.corpus = Piece(examples, self._layout.labels, self._layout.training_bytes)
+
+    def _counts_for_vocabulary(self, example: Example) -> bool:
+        """By a hash, since a data set does not depend on the order of its examples."""
+        drawn = not zlib.crc32((example.inputs + example.targets).encode()) % self._layout.one_in
+        return drawn and not is_held_out(example, self._layout.holdout_limit)
 
     def _count_words(self, number: int) -> Any:
-        self._take(number)
+        self._offer(filter(self._counts_for_vocabulary, self._take(number)))
         return Words(self._problem.generate_text_for_vocab(str(self._directory), "")).as_values()
 
-    def _write(self, name: object, split: str, shard: Path) -> None:
-        self._take(name)
+    def _records(self, examples: Iterable[Example], split: str) -> list[bytes]:
+        self._offer(examples)
         samples = self._problem.generate_encoded_samples(str(self._directory), "", split)
-        examples = map(generator_utils.to_example, samples)
-        records = [example.SerializeToString(deterministic=True) for example in examples]
-        random.Random(shard.name).shuffle(records)
-        generator_utils.write_records(records, str(shard))
+        messages = map(generator_utils.to_example, samples)
+        return [message.SerializeToString(deterministic=True) for message in messages]
 
     def _encode(self, number: int) -> Any:
-        self._write(number, TRAIN, shard := self._scratch / self._layout.shards[number])
+        """The tally of the piece's shard, and its records for evaluation."""
+        layout, training, held_out = self._layout, list[Example](), list[Example]()
+        for example in self._take(number):
+            (held_out if is_held_out(example, layout.holdout_limit) else training).append(example)
+        _write(self._records(training, TRAIN), shard := self._scratch / layout.shards[number])
         tally = SplitTally(self._problem, self._directory)
         tally.add([shard], "train")
         self._pieces.keep_files("shards", self._scratch, [shard.name])
         shard.unlink()
-        return tally.as_values()
+        return tally.as_values(), [] if layout.has_own_evaluation else self._records(held_out, EVAL)

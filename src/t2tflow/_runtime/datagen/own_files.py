@@ -33,29 +33,40 @@ def from_own_files(
     directory, pieces = on_disk(request.directory), Pieces(request, channel)
     registries.load(request.recipe)
     ClassifyPretrained.encoder_folder = on_disk(request.encoder) if request.encoder else None
+    found = _generate(request, own, directory, pieces)
+    if isinstance(found, Nothing) or request.trained_on in (None, found.train_digest):
+        return found
+    if found.splits_runs or found.sampled:
+        return _as_first_released(request, own, directory, pieces) or found
+    return found
+
+
+def _generate(
+    request: Generate, own: OwnData, directory: Path, pieces: Pieces
+) -> DatasetStatistics | Nothing:
     problem = _problem(request, splits_runs=not request.recipe.parent)
     with scratch_directory() as scratch:
         if pieces.leads and not (pieces.has(PLAN) and pieces.get(PLAN)):
-            corpus = NoCodeProblem.corpus = Corpus(own, scratch, request.corpora, pieces.show)
-            notes = _notes_on(corpus)
+            corpus = Corpus(own, scratch, request.corpora, pieces.show)
             is_large = sum(corpus.training_bytes) >= _FEWEST_PIECES * request.piece_bytes
-            if not (is_large and isinstance(problem, TextProblem) and not request.trained_on):
+            if not (is_large and isinstance(problem, TextProblem)):
                 if request.workers > 1:
                     pieces.keep(PLAN, None)
-                channel.heartbeat.activity = "generating data"
-                return _with_notes(_in_one_piece(request, corpus, directory, scratch), notes)
+                pieces.show("generating data")
+                return _in_one_piece(request, problem, corpus, directory)
             pieces.show("dealing the examples out")
-            pieces.keep(PLAN, (*deal_out(corpus, problem, pieces, request.piece_bytes), notes))
+            layout = deal_out(corpus, problem, pieces, request)
+            pieces.keep(PLAN, (tuple(layout), _notes_on(corpus)))
     if not (plan := pieces.await_leader(PLAN)):
         return Nothing()
     take_parents_vocabulary(problem, directory, request)
-    large = LargeCorpus(problem, directory, pieces, Layout(*plan[:2]))
+    large = LargeCorpus(problem, directory, pieces, Layout(*plan[0]))
     with scratch_directory() as scratch:
         large.work(scratch)
         if not pieces.leads:
             return Nothing()
         pieces.show("gathering the shards")
-        return _with_notes(with_fragmentation(large.finish(), problem, directory, request), plan[2])
+        return _with_notes(with_fragmentation(large.finish(), problem, directory, request), plan[1])
 
 
 def _notes_on(corpus: Corpus) -> dict[str, Any]:
@@ -79,22 +90,29 @@ def _problem(request: Generate, *, splits_runs: bool) -> Any:
 
 
 def _in_one_piece(
-    request: Generate, corpus: Corpus, directory: Path, scratch: Path
+    request: Generate, problem: Any, corpus: Corpus, directory: Path
 ) -> DatasetStatistics:
-    def generate(into: Path, *, splits_runs: bool) -> DatasetStatistics:
-        problem = _problem(request, splits_runs=splits_runs)
-        take_parents_vocabulary(problem, into, request)
-        with kept_apart(corpus), naming_unknown_words():
-            seed_data()
-            problem.generate_data(str(into), str(request.recipe.tmp_dir), None)
-        found = with_fragmentation(dataset_statistics(problem, into), problem, into, request)
-        found.splits_runs = problem.splits_runs
-        return found
+    NoCodeProblem.corpus = corpus
+    take_parents_vocabulary(problem, directory, request)
+    with kept_apart(corpus), naming_unknown_words():
+        seed_data()
+        problem.generate_data(str(directory), str(request.recipe.tmp_dir), None)
+    found = with_fragmentation(dataset_statistics(problem, directory), problem, directory, request)
+    found.splits_runs = problem.splits_runs
+    return _with_notes(found, _notes_on(corpus))
 
-    found = generate(directory, splits_runs=not request.recipe.parent)
-    if found.splits_runs and request.trained_on not in (None, found.train_digest):
-        (earlier := scratch / "earlier").mkdir()
-        if generate(earlier, splits_runs=False).train_digest == request.trained_on:
-            shutil.copytree(earlier, directory, dirs_exist_ok=True)
-            return dataset_statistics(registry.problem(request.recipe.problem), directory)
+
+def _as_first_released(
+    request: Generate, own: OwnData, directory: Path, pieces: Pieces
+) -> DatasetStatistics | None:
+    """From all of the text and with whole runs, if that is what the run was trained on."""
+    with scratch_directory() as scratch, scratch_directory() as earlier:
+        corpus = Corpus(own, scratch, request.corpora, pieces.show)
+        pieces.show("looking for the vocabulary that the run was trained with")
+        found = _in_one_piece(request, _problem(request, splits_runs=False), corpus, earlier)
+        if found.train_digest != request.trained_on:
+            return None
+        for shard in directory.glob("*-of-*"):
+            shard.unlink()
+        shutil.copytree(earlier, directory, dirs_exist_ok=True)
     return found

@@ -22,7 +22,7 @@ class Profiler:
         self._texts = ("inputs",) if self._labels else ("inputs", "targets")
         self._lengths: defaultdict[str, Counter[int]] = defaultdict(Counter)
         self._growth: dict[int, int] = {}
-        self._classes, self._corpora = Counter[int](), Counter[int]()
+        self._classes, self.corpora = Counter[int](), Counter[int]()
         # Eight bytes of each hash, where a set would take a hundred.
         self._examples, self._inputs, self._held_out = (array("Q") for _ in range(3))
 
@@ -33,7 +33,7 @@ class Profiler:
             self._held_out.frombytes(question[:8])
         if split != "train":
             return
-        self._corpora.update([] if corpus is None else [corpus])
+        self.corpora.update([] if corpus is None else [corpus])
         self._inputs.frombytes(question[:8])
         self._examples.frombytes(digest[:8])
         self._add_lengths({n: features[n].int64_list.value for n in self._texts if n in features})
@@ -53,7 +53,7 @@ class Profiler:
     def as_values(self) -> Any:
         """Of the training examples, as plain values."""
         lengths = {name: dict(counts) for name, counts in self._lengths.items()}
-        counts = dict(self._classes), dict(self._corpora)
+        counts = dict(self._classes), dict(self.corpora)
         return lengths, self._growth, *counts, self._examples.tobytes(), self._inputs.tobytes()
 
     def merge(self, values: Any) -> None:
@@ -63,7 +63,7 @@ class Profiler:
         for length, most in growth.items():
             self._growth[length] = max(most, self._growth.get(length, 0))
         self._classes.update(classes)
-        self._corpora.update(corpora)
+        self.corpora.update(corpora)
         self._examples.frombytes(examples)
         self._inputs.frombytes(inputs)
 
@@ -76,7 +76,7 @@ class Profiler:
             lengths={name: dict(sorted(counts.items())) for name, counts in self._lengths.items()},
             growth=dict(sorted(self._growth.items())),
             classes={name: self._classes[n] for n, name in enumerate(names) if self._classes},
-            corpora=[count for _, count in sorted(self._corpora.items())],
+            corpora=[count for _, count in sorted(self.corpora.items())],
             duplicates=len(examples) - len(np.unique(examples)),
             overlap=int(np.isin(held_out, inputs).sum()),
         )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from t2tflow._readers.examples import Example, Files, Reading
 from t2tflow._readers.filters import Filters
-from t2tflow._readers.holdout import Holdout
+from t2tflow._readers.holdout import Holdout, is_held_out
 from t2tflow._readers.tally import Tally
 from t2tflow._spec.filters import filtered_in_words
 from t2tflow._spec.recipe import OwnData
@@ -16,7 +16,7 @@ from t2tflow.errors import InputError
 
 # Each class needs its own evaluation examples.
 _TEXT_SHARE, _LABELLED_SHARE = 0.05, 0.1
-_MOST_SHOWN, _SHOWN_EVERY, _BUFFERED_BYTES = 8, 10_000, 1 << 16
+_MOST_SHOWN, _SHOWN_EVERY, _DEALT_AT_ONCE = 8, 10_000, 64
 
 
 def _packed(example: Example) -> bytes:
@@ -35,23 +35,23 @@ class Spool:
                 file.write(_packed(example))
 
     def __iter__(self) -> Iterator[Example]:
+        return (Example(*marshal.loads(packed[4:])) for packed in self.packed())
+
+    def packed(self) -> Iterator[bytes]:
         with self.path.open("rb") as file:
             while size := file.read(4):
-                yield Example(*marshal.loads(file.read(int.from_bytes(size))))
+                yield size + file.read(int.from_bytes(size))
 
 
 class Piece(NamedTuple):
-    """Stands in for the corpus, while one shard is made."""
+    """Stands in for the corpus, while a part of one split is worked on."""
 
-    spool: Spool
+    part: Iterable[Example]
     labels: list[str]
-
-    @property
-    def training_bytes(self) -> list[int]:
-        return [self.spool.path.stat().st_size]
+    training_bytes: list[int]
 
     def examples(self, *, training: bool) -> Iterator[Example]:
-        return iter(self.spool)
+        return iter(self.part)
 
 
 def _counted(examples: Iterable[Example], show: Callable[[str], None]) -> Iterator[Example]:
@@ -66,7 +66,7 @@ class Corpus:
         self, own: OwnData, scratch: Path, corpora: Sequence[Files], show: Callable[[str], None]
     ) -> None:
         self._training = [Spool(scratch / f"train-{n}") for n in range(len(corpora) or 1)]
-        self._evaluation = Spool(scratch / "eval")
+        self.evaluation = Spool(scratch / "eval")
         self.number = 0
         """Of the corpus that the last training example came from."""
         reading = Reading(own, training=True, corpora=corpora)
@@ -81,19 +81,19 @@ class Corpus:
                 f"Every training example has the label {self.labels[0]!r}.",
                 "A classifier needs examples of two classes or more.",
             )
-        self._has_own_evaluation = bool(own.eval_data)
+        self.has_own_evaluation = bool(own.eval_data)
         if own.eval_data:
             reading = Reading(own, training=False)
-            self._evaluation.fill(iter(reading))
+            self.evaluation.fill(iter(reading))
             self._note_unknown_labels(reading.tally)
             self.tallies.append(reading.tally)
         self.dropped = self._filter(own.drop) if own.drop else {}
         share = _LABELLED_SHARE if own.has_labels else _TEXT_SHARE
         holds_out = own.still_holds_out or not own.eval_data
-        self._holdout = Holdout(self._all_training(), share) if holds_out else None
+        self.holdout_limit = Holdout(self._all_training(), share).limit if holds_out else None
 
     def _filter(self, given: list[str]) -> dict[str, int]:
-        filters = Filters(given, self._all_training, lambda: self._evaluation)
+        filters = Filters(given, self._all_training, lambda: self.evaluation)
         for spool in self._training:
             kept = Spool(spool.path.with_suffix(".kept"))
             kept.fill(filter(filters.keeps, spool))
@@ -115,7 +115,7 @@ class Corpus:
                 f"The training data has none of the evaluation data's labels, which are {listed}.",
                 "Check that the files belong together, and --target-column.",
             )
-        count = sum(example.targets in unknown for example in self._evaluation)
+        count = sum(example.targets in unknown for example in self.evaluation)
         # First, since only the first few doubts are shown.
         evaluation.doubts.insert(
             0,
@@ -135,25 +135,17 @@ class Corpus:
                 yield example
 
     def deal_out(self, files: Sequence[Sequence[Path]]) -> None:
-        """Each corpus's training examples go to its files in turn. They may be too many to open."""
-        buffers = {file: bytearray() for group in files for file in group}
-        turns = [itertools.cycle(group) for group in files]
-
-        def flush(file: Path) -> None:
-            with file.open("ab") as opened:
-                opened.write(buffers[file])
-            buffers[file].clear()
-
-        for example in self.examples(training=True):
-            buffers[file := next(turns[self.number])] += _packed(example)
-            if len(buffers[file]) > _BUFFERED_BYTES:
-                flush(file)
-        for file in buffers:
-            flush(file)
+        """Each corpus goes to its files in turn, with what will be held out of it."""
+        for spool, group in zip(self._training, files, strict=True):
+            packed = spool.packed()
+            # The files may be too many to keep open.
+            while batch := list(itertools.islice(packed, len(group) * _DEALT_AT_ONCE)):
+                for turn, file in enumerate(group):
+                    with file.open("ab") as opened:
+                        opened.write(b"".join(batch[turn :: len(group)]))
 
     def examples(self, *, training: bool) -> Iterator[Example]:
-        if self._has_own_evaluation and not training:
-            return iter(self._evaluation)
-        if (holdout := self._holdout) is None:
-            return self._all_training()
-        return (example for example in self._all_training() if holdout.holds(example) != training)
+        if self.has_own_evaluation and not training:
+            return iter(self.evaluation)
+        limit = self.holdout_limit
+        return (e for e in self._all_training() if is_held_out(e, limit) != training)

@@ -32,6 +32,13 @@ def shard_names(basename: str, data_dir: str, shards: Sequence[int]) -> list[str
     ]
 
 
+def empty_corpus(number: int) -> InputError:
+    return InputError(
+        f"Corpus {number + 1} of --train-data has no examples to train on.",
+        "Add examples to it, or leave it and its weight out.",
+    )
+
+
 @contextmanager
 def kept_apart(corpus: Corpus) -> Iterator[None]:
     """For datagen. T2T would deal the examples of all corpora out to all shards."""
@@ -44,10 +51,7 @@ def kept_apart(corpus: Corpus) -> Iterator[None]:
         for number, part in itertools.groupby(samples, lambda _: corpus.number):
             t2t_generate_files(part, [path for path in paths if corpus_of(path) == number])
         if empty := [corpus_of(path) for path in paths if not Path(path).exists()]:
-            raise InputError(
-                f"Corpus {(empty[0] or 0) + 1} of --train-data has no examples to train on.",
-                "Add examples to it, or leave it and its weight out.",
-            )
+            raise empty_corpus(empty[0] or 0)
 
     with patch.object(generator_utils, "generate_files", generate_files):
         yield
