@@ -31,6 +31,11 @@ def useful_work(batches: Path, hparams: Path, first: int, last: int) -> tuple[in
     return written, 6.0 * ((read + written) * layers * in_a_layer + written * width * vocabulary)
 
 
+def product_rate(python: Path | str, library: str) -> float:
+    command = [python, PEER / "product_rate.py", library]
+    return float(subprocess.check_output(command, env={"TF_ENABLE_ONEDNN_OPTS": "1", **os.environ}))
+
+
 def compare(size: str, python: Path, work: Path, turns: int, rate: float) -> bool:
     (first, last), batches = SIZES[size], work / "batches.npz"
     options = [f"--t2t-usr-dir={PEER}/replayed", "--problem=replayed", f"--data-dir={work}/data"]
@@ -70,8 +75,9 @@ def main() -> int:
     work, python = arguments.work.resolve(), arguments.python
     go_offline(work / "prefect")
     os.environ |= {"CORPUS": str(arguments.corpus.resolve()), "BATCHES": f"{work}/batches.npz"}
-    rate = float(subprocess.check_output([python, PEER / "torch_transformer.py"]))
-    print(f"Large matrix products run at {rate / 1e9:.0f} GFLOP/s.")
+    rates = product_rate(sys.executable, "tensorflow"), product_rate(python, "torch")
+    print("Products reach {:.3g} FLOP/s in TensorFlow, and {:.3g} in PyTorch.".format(*rates))
+    rate = max(rates)
     print("| model | t2tflow | PyTorch | times as fast | spread |")
     passed = [compare(size, python, work, arguments.turns, rate) for size in arguments.only]
     return 0 if all(passed) else 1

@@ -6,7 +6,6 @@ It runs in an environment of its own, with only torch and numpy.
 import json
 import math
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
@@ -75,19 +74,5 @@ def train(batches: Path, hparams: dict[str, Any], log: Path) -> None:
             print(f"batch {step} of this replica: loss {loss.item():.6g}", file=lines)
 
 
-def product_rate() -> float:
-    """Floating-point operations a second, in the best of some large products by two libraries."""
-    matrix, best = torch.rand(2048, 2048), math.inf
-    for factor in (matrix, matrix.numpy()):
-        for _ in range(8):
-            began = time.perf_counter()
-            _ = factor @ factor
-            best = min(best, time.perf_counter() - began)
-    return 2 * 2048**3 / best
-
-
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        train(Path(sys.argv[1]), json.loads(Path(sys.argv[2]).read_text()), Path(sys.argv[3]))
-    else:
-        print(product_rate())
+    train(Path(sys.argv[1]), json.loads(Path(sys.argv[2]).read_text()), Path(sys.argv[3]))

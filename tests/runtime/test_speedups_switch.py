@@ -1,5 +1,9 @@
 """A whole Transformer, with all of the speedups and with none."""
 
+import os
+import platform
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
@@ -17,7 +21,7 @@ from tensor2tensor.utils import beam_search, decoding, trainer_lib
 
 from t2tflow._runtime import speedups
 from t2tflow._spec.recipe import Recipe, Speed
-from t2tflow._spec.requests import Evaluate, Train
+from t2tflow._spec.requests import UNTUNED, Evaluate, Train
 
 REPLACED = [
     (beam_search, "beam_search"),
@@ -54,6 +58,22 @@ def test_one_switch_turns_every_replacement_off():
         for kind in (Train, Evaluate):
             install(kind, tuned=tuned)
         assert replaced() == [tuned] * len(REPLACED)
+
+
+@pytest.mark.parametrize(
+    ("machine", "given", "expected"),
+    [
+        ("x86_64", {}, "1"),
+        ("x86_64", {"TF_ENABLE_ONEDNN_OPTS": "0"}, "0"),
+        ("x86_64", {UNTUNED: "1"}, None),
+        ("aarch64", {}, None),
+    ],
+)
+def test_onednn_is_asked_for_on_every_x86_processor(monkeypatch, machine, given, expected):
+    monkeypatch.setattr(platform, "machine", lambda: machine)
+    with patch.dict(os.environ, given, clear=True):
+        speedups.before_imports()
+        assert os.environ.get("TF_ENABLE_ONEDNN_OPTS") == expected
 
 
 def computed(decode_hparams):

@@ -5,6 +5,7 @@ which apply with or without the rest.
 """
 
 import os
+import platform
 
 from t2tflow._spec.recipe import Speed
 from t2tflow._spec.requests import UNTUNED, Request, Train
@@ -20,6 +21,9 @@ def before_imports() -> None:
     """Choose what TensorFlow reads as it starts."""
     # Otherwise the first session takes nearly all of a GPU's memory.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    # TensorFlow leaves oneDNN off on most of AMD's processors, though it is faster there too.
+    if UNTUNED not in os.environ and platform.machine() == "x86_64":
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 def install(request: Request) -> None:
