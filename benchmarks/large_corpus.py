@@ -52,7 +52,7 @@ def main() -> int:
 
     def datagen(name: str, options: list[str], workers: int) -> Measurement:
         words = ("datagen", "--json", *options, f"--datagen-workers={workers}")
-        taken = measure([*T2TFLOW, *words], result := work / f"{name}.json")
+        taken = measure([*T2TFLOW, *words], result := work / f"{name}.json", totals=False)
         count = sum(json.loads(result.read_text())["data"]["examples"].values())
         figures = f"{taken.seconds:.0f} s | {taken.largest_gigabytes:.2f} GB"
         print(f"| {count:,} | {workers} | {figures} |", flush=True)

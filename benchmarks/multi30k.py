@@ -4,15 +4,21 @@ Options after the two directories go to `t2tflow run`, and override the recipe's
 """
 
 import argparse
+import bisect
+import functools
 import gzip
 import hashlib
 import json
+import shutil
 import sys
+import time
 from pathlib import Path
 
 import sacrebleu
 from harness import T2TFLOW, go_offline
-from stopwatch import measure
+from stopwatch import Measurement, measure
+
+from t2tflow._records.checkpoints import CheckpointFiles, list_checkpoints
 
 RECIPE = (
     "--model=transformer",
@@ -23,7 +29,7 @@ RECIPE = (
     "--train-steps=1500",
     "--seed=1",
 )
-LOWEST_BLEU, MOST_GIGABYTES = 32.0, 2.5
+LOWEST_BLEU, USEFUL_BLEU, MOST_GIGABYTES = 32.0, 30.0, 2.5
 
 
 def data_options(corpus: Path, data_dir: Path) -> tuple[str, ...]:
@@ -36,6 +42,43 @@ def data_options(corpus: Path, data_dir: Path) -> tuple[str, ...]:
     )
 
 
+def bleu_on_test_set(corpus: Path, model: Path, work: Path) -> tuple[float, Measurement]:
+    english, german = (
+        gzip.decompress((corpus / f"test_2016_flickr.{language}.gz").read_bytes())
+        for language in ("en", "de")
+    )
+    questions, answers = work / "test.en", work / "predict.out"
+    questions.write_bytes(english)
+    decoding = measure([*T2TFLOW, "predict", model], answers, stdin=questions)
+    ours, theirs = (text.decode().split("\n")[:-1] for text in (answers.read_bytes(), german))
+    return sacrebleu.corpus_bleu(ours, [theirs]).score, decoding
+
+
+def bleu_of_checkpoint(corpus: Path, work: Path, checkpoint: CheckpointFiles) -> float:
+    """From a copy of the run that ends with it."""
+    copy = shutil.copytree(work / "model", work / f"at-{checkpoint.step}" / "model")
+    for later in list_checkpoints(copy):
+        if later.step > checkpoint.step:
+            for file in copy.glob(f"{later.prefix.name}.*"):
+                file.unlink()
+    measure([*T2TFLOW, "export", "--json", f"--output-dir={copy}"], out := copy.parent / "export")
+    exported = json.loads(out.read_text())
+    if exported["global_step"] != checkpoint.step:
+        raise RuntimeError(f"Another checkpoint was exported. See {out}.")
+    return bleu_on_test_set(corpus, exported["export_dir"], copy.parent)[0]
+
+
+def first_useful(corpus: Path, work: Path, began: float) -> dict[str, float] | None:
+    """By bisection, which takes the score to rise. The time counts from the command's start."""
+    checkpoints = [each for each in list_checkpoints(work / "model") if each.step]
+    bleu = functools.cache(functools.partial(bleu_of_checkpoint, corpus, work))
+    if (place := bisect.bisect_left(checkpoints, USEFUL_BLEU, key=bleu)) == len(checkpoints):
+        return None
+    first = checkpoints[place]
+    written = Path(str(first.index)).stat().st_mtime
+    return {"step": first.step, "bleu": round(bleu(first), 2), "seconds": round(written - began)}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, help="holds {train,val,test_2016_flickr}.{en,de}.gz")
@@ -46,21 +89,15 @@ def main() -> int:
     go_offline(work / "prefect")
     files = (*data_options(corpus, work / "data"), f"--output-dir={work}/model")
     print(f"Training. The progress is in {work / 'run.log'}.", file=sys.stderr)
-    run = measure([*T2TFLOW, "run", "--json", *RECIPE, *files, *options], work / "run.json")
+    words, began = ("run", "--json", *RECIPE, "--checkpoint-steps=100"), time.time()
+    run = measure([*T2TFLOW, *words, *files, *options], work / "run.json")
     result = json.loads((work / "run.json").read_text())
-    english, german = (
-        gzip.decompress((corpus / f"test_2016_flickr.{language}.gz").read_bytes())
-        for language in ("en", "de")
-    )
-    questions, answers = work / "test.en", work / "predict.out"
-    questions.write_bytes(english)
-    decoding = measure([*T2TFLOW, "predict", result["export_dir"]], answers, stdin=questions)
-    ours, theirs = (text.decode().split("\n")[:-1] for text in (answers.read_bytes(), german))
-    bleu = sacrebleu.corpus_bleu(ours, [theirs]).score
+    bleu, decoding = bleu_on_test_set(corpus, result["export_dir"], work)
     peak = max(run.largest_gigabytes, decoding.largest_gigabytes)
     (vocabulary,) = Path(result["data_dir"]).glob("vocab.*")
     figures = {
         "test_bleu": round(bleu, 2),
+        "first_useful_checkpoint": first_useful(corpus, work, began),
         "largest_process_gigabytes": round(peak, 2),
         "run_seconds": round(run.seconds),
         "predict_seconds": round(decoding.seconds),

@@ -61,8 +61,14 @@ def measure(
     stdin: Path = Path(os.devnull),
     steps: StepLog | None = None,
     status: int = 0,
+    watched: int | None = None,
+    totals: bool = True,
 ) -> Measurement:
-    """Standard output goes to `output`, and standard error beside it, to `.log`."""
+    """Standard output goes to `output`, and standard error beside it, to `.log`.
+
+    The memory is that of the command and its descendants, or of the process `watched` and its own.
+    Adding it up for `totals` walks every page, which slows a command that needs all cores.
+    """
     output.parent.mkdir(parents=True, exist_ok=True)
     found, log, ended = Measurement(), output.with_suffix(".log"), threading.Event()
     with stdin.open() as source, output.open("w") as out, log.open("w") as err:
@@ -70,7 +76,8 @@ def measure(
         process = subprocess.Popen(
             list(map(str, command)), env=environment, stdin=source, stdout=out, stderr=err
         )
-    watcher = threading.Thread(target=_watch_memory, args=(process.pid, found, ended))
+    watching = watched or process.pid, found, ended, totals
+    watcher = threading.Thread(target=_watch_memory, args=watching)
     watcher.start()
     try:
         while process.poll() is None and time.monotonic() < began + _LONGEST_SECONDS:
@@ -90,7 +97,7 @@ def measure(
         watcher.join()
 
 
-def _watch_memory(pid: int, found: Measurement, ended: threading.Event) -> None:
+def _watch_memory(pid: int, found: Measurement, ended: threading.Event, totals: bool) -> None:
     while not ended.wait(_MEMORY_SECONDS):
         total = 0.0
         with suppress(psutil.Error):
@@ -98,7 +105,7 @@ def _watch_memory(pid: int, found: Measurement, ended: threading.Event) -> None:
             for member in (root, *root.children(recursive=True)):
                 peak = _gigabytes(member.pid, "status", "VmHWM")
                 found.largest_gigabytes = max(found.largest_gigabytes, peak)
-                total += _gigabytes(member.pid, "smaps_rollup", "Pss")
+                total += _gigabytes(member.pid, "smaps_rollup", "Pss") if totals else 0
         found.total_gigabytes = max(found.total_gigabytes, total)
 
 

@@ -41,5 +41,6 @@ def test_commands_that_tune_the_first_default_classifier_still_get_it(tmp_path):
     data |= {name: str(tmp_path / name) for name in ("data_dir", "output_dir")}
     assert make_plan(Params(**data, hparams="dropout=0.1")).recipe.model == "t2tflow_linear"
     assert make_plan(Params(**data, hparams="num_filters=4")).recipe.model == "t2tflow_bag_of_words"
-    swept = plan_group(SweepParams(**data, grid=["hidden_size=8,16"]))
-    assert swept.shared_data.recipe.hparams_set == "t2tflow_classify"
+    for varied in ({"grid": ["hidden_size=8,16"]}, {"hparams_range": "basic_range1", "samples": 2}):
+        swept = plan_group(SweepParams(**data, **varied))
+        assert swept.shared_data.recipe.hparams_set == "t2tflow_classify"

@@ -89,10 +89,12 @@ def fitted(recipe: Recipe, description: Description, statistics: DatasetStatisti
         return recipe
     has_encoder = recipe.problem == PRETRAINED.problem
     if recipe.fits_steps_to_data:
-        steps = _fitting_steps(recipe, statistics)
-        if has_encoder:
-            steps = pretrained.fitting_steps(statistics)
-        elif recipe.parent:
+        steps = (
+            pretrained.fitting_steps(statistics)
+            if has_encoder
+            else _fitting_steps(recipe, statistics)
+        )
+        if recipe.parent and not has_encoder:
             steps = max(
                 100 * math.ceil(_FINE_TUNING_SHARE * steps / 100), _FEWEST_FINE_TUNING_STEPS
             )
@@ -101,6 +103,12 @@ def fitted(recipe: Recipe, description: Description, statistics: DatasetStatisti
     if recipe.hparams_set == PRETRAINED.problem:
         hparams |= pretrained.fitting_hparams(recipe, statistics)
     return recipe.model_copy(update={"fitted_hparams": hparams})
+
+
+def batches_in(recipe: Recipe, description: Description, statistics: DatasetStatistics) -> int:
+    """Roughly, in one pass over the user's own data."""
+    batch = (description.hparams | recipe.fitted_hparams).get("batch_size")
+    return _size(statistics) // batch if isinstance(batch, int) and batch > 0 else 0
 
 
 def room_for_answers(recipe: Recipe, description: Description, profile: Profile) -> int:

@@ -88,15 +88,21 @@ def _runs_in(group: RunDir) -> Iterator[RunDir]:
         yield RunDir(group.path / TRIALS / trial)
 
 
+def _sweeps_bag_of_words(params: Params, plan: Plan) -> bool:
+    if not isinstance(params, SweepParams):
+        return False
+    # What a range draws is unknown until T2T is loaded, so it may be any of that model's.
+    names = ["hidden_size"] if params.hparams_range else []
+    names += [axis.partition("=")[0] for axis in params.grid or ()]
+    return any(needs_bag_of_words(plan.recipe.model, f"{name}=0") for name in names)
+
+
 def example_plan(params: Params, *, offline: bool, **changes: Any) -> Plan:
     """That of a run in a new directory. What refuses it would refuse any."""
     given = member_params(params, directory_of(params).path / "RUN", **changes)
     version = defaults_version_of(params, offline=offline)
     plan = make_plan(given, offline=offline, defaults_version=version)
-    grid = (params.grid or ()) if isinstance(params, SweepParams) else ()
-    if {"model", "hparams_set"} <= {*plan.recipe.chosen} and any(
-        needs_bag_of_words(plan.recipe.model, f"{axis.partition('=')[0]}=0") for axis in grid
-    ):
+    if {"model", "hparams_set"} <= {*plan.recipe.chosen} and _sweeps_bag_of_words(params, plan):
         return example_plan(params, offline=offline, **changes, hparams_set=plan.recipe.problem)
     return plan
 

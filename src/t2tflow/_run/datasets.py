@@ -10,6 +10,7 @@ from t2tflow._backends.kubernetes.pod_request import build_id
 from t2tflow._jobs.datagen import datagen_job
 from t2tflow._jobs.stages import single_job
 from t2tflow._params.t2t_flags import PASSED_ON
+from t2tflow._plan.defaults import batches_in
 from t2tflow._plan.own_data import check_recorded_files
 from t2tflow._records import lock
 from t2tflow._records.data_dir import DatasetRecord
@@ -157,7 +158,16 @@ def _use(run: OpenRun, dataset: DatasetRecord) -> None:
     run.take_data(dataset)
     vocabularies.warn_of_whole_runs(run, dataset)
     if run.plan.recipe.fits_steps_to_data:
-        run.say(f"{run.recipe.train_steps:,} steps suit this data. --train-steps changes that.")
+        _say_length(run, dataset.statistics)
+
+
+def _say_length(run: OpenRun, statistics: DatasetStatistics) -> None:
+    steps, batches = run.recipe.train_steps, batches_in(run.recipe, run.description, statistics)
+    if batches <= steps:
+        run.say(f"{steps:,} steps suit this data. --train-steps changes that.")
+        return
+    text = f"The default is {steps:,} steps, and this data makes about {batches:,} batches."
+    run.say(f"{text} To learn from all of it, give more --train-steps.", warning=True)
 
 
 def _definition(run: OpenRun) -> str:

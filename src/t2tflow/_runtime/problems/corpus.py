@@ -16,7 +16,7 @@ from t2tflow.errors import InputError
 
 # Each class needs its own evaluation examples.
 _TEXT_SHARE, _LABELLED_SHARE = 0.05, 0.1
-_MOST_SHOWN, _SHOWN_EVERY, _DEALT_AT_ONCE = 8, 10_000, 64
+_MOST_SHOWN, _SHOWN_EVERY, _DEALT_AT_ONCE, _BUFFERED_BYTES = 8, 10_000, 256, 1 << 20
 
 
 def _packed(example: Example) -> bytes:
@@ -30,7 +30,7 @@ class Spool:
         path.touch()
 
     def fill(self, examples: Iterator[Example]) -> None:
-        with self.path.open("wb") as file:
+        with self.path.open("wb", _BUFFERED_BYTES) as file:
             for example in examples:
                 file.write(_packed(example))
 
@@ -38,7 +38,7 @@ class Spool:
         return (Example(*marshal.loads(packed[4:])) for packed in self.packed())
 
     def packed(self) -> Iterator[bytes]:
-        with self.path.open("rb") as file:
+        with self.path.open("rb", _BUFFERED_BYTES) as file:
             while size := file.read(4):
                 yield size + file.read(int.from_bytes(size))
 
