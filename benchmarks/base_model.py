@@ -64,7 +64,7 @@ def join_cluster(plane: Any, keys: dict[str, str]) -> list[str]:
     plane.send("POST", namespace.path("secrets"), secret)
     os.environ["KUBECONFIG"] = plane.account_config(namespace.name, "t2tflow")
     where = ["--backend=tfjob", f"--namespace={namespace.name}", f"--image={kubelet.IMAGE}"]
-    return [*where, "--env-secret=keys"]
+    return [*where, f"--image-gpu={kubelet.IMAGE}", "--env-secret=keys"]
 
 
 def main() -> int:
