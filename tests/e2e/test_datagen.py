@@ -46,7 +46,8 @@ def test_a_corpus_gives_the_same_data_set_whole_and_in_pieces_for_any_workers(
     assert one == three and one[0] == whole[0] and len(one[1]) > len(whole[1]) + 3
 
 
-def test_tasks_that_were_finished_outlive_a_kill_unless_their_files_change(tmp_path):
+@pytest.mark.parametrize("meanwhile", ["nothing", "a source changes", "a piece is damaged"])
+def test_tasks_that_were_finished_outlive_a_kill_unless_their_files_change(tmp_path, meanwhile):
     for task in range(5):
         (tmp_path / f"count-{task}").write_text("10")
     given = options(COPIER | {"problem": "letters_in_tasks", "tmp_dir": tmp_path})
@@ -56,13 +57,21 @@ def test_tasks_that_were_finished_outlive_a_kill_unless_their_files_change(tmp_p
         run.until(lambda: not (tmp_path / "stall-3").exists())
         os.kill(run.process.pid, signal.SIGKILL)
         assert run.wait() and run.leaves_nothing()
+    if is_changed := meanwhile == "a source changes":
+        (tmp_path / "count-1").write_text("11")
+    elif meanwhile == "a piece is damaged":
+        max(first.glob("t2tflow/pieces/*/files/*"), key=os.path.getsize).write_bytes(b"")
+        with Background("datagen", *given, f"--data-dir={first}") as run:
+            assert run.wait() == 1 and "is damaged, so all were discarded" in run.stderr
     begun.unlink()
-    (tmp_path / "count-1").write_text("11")
 
     result = as_json("datagen", *given, f"--data-dir={first}")
-    assert begun.read_text().split() == ["1", "3", "4"]
-    assert result["data"]["examples"]["train"] == 41 and result["data"]["duplicates"] < 3
+    assert begun.read_text().split() == ["prepare", *("34" if meanwhile == "nothing" else "01234")]
+    assert result["data"]["examples"]["train"] == 40 + is_changed
+    assert result["data"]["duplicates"] < 3
+    begun.unlink()
     as_json("datagen", *given, f"--data-dir={second}", "--datagen-workers=2")
+    assert begun.read_text().count("prepare") == 1
     assert statistics(first) == statistics(second)
     (dataset,) = DataDir(Path(second)).records()
     assert {

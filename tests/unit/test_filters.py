@@ -38,6 +38,11 @@ def test_every_example_is_kept_or_counted_and_the_first_of_its_kind_stays(pairs,
     assert kept == (list(dict.fromkeys(others)) if "duplicates" in names else others)
 
 
+def test_a_ratio_is_not_rounded():
+    ratio = ["length-ratio=1.0000001"]
+    assert Params(train_data=["a"], drop=ratio).drop == ratio
+
+
 def test_any_spelling_names_the_same_data_set():
     spelt = Params(drop=["Length_Ratio, duplicates"]).drop
     assert spelt == Params(drop=["duplicates", "length-ratio=2.0"]).drop

@@ -22,7 +22,7 @@ from saving import as_csv, as_xlsx, read, read_all, saved
 
 from t2tflow._readers import input_file, limits
 from t2tflow._readers.examples import Example
-from t2tflow._readers.holdout import Holdout
+from t2tflow._readers.holdout import Holdout, is_held_out
 from t2tflow.errors import InputError
 
 HEADER = ("text", "label")
@@ -296,7 +296,9 @@ def test_unequal_files_are_refused_with_both_counts(tmp_path, targets, count):
 
 
 @given(
-    lines=st.lists(st.sampled_from(["", " ", "\t\u3000", "\ufeff", "a", " b ", "\ufeffc", "é\x85"])),
+    lines=st.lists(
+        st.sampled_from(["", " ", "\t\u3000", "\ufeff", "a", " b ", "\ufeffc", "é\x85"])
+    ),
     ending=st.sampled_from(["\n", "\r\n", "\r"]),
     last=st.sampled_from(["", "\x1a"]),
     chunk=st.integers(1, 9),
@@ -366,15 +368,16 @@ def test_holdout_puts_each_input_on_one_side_and_leaves_neither_empty(examples):
         return
     holdout = Holdout(examples, 0.05)
     held, kept = (
-        {e.inputs for e in examples if holdout.holds(e) == side} for side in (True, False)
+        {e.inputs for e in examples if is_held_out(e, holdout.limit) == side}
+        for side in (True, False)
     )
     assert held and kept and not held & kept
 
 
 def test_holdout_is_stable_when_examples_are_added_and_reordered():
     examples = [Example(str(number), "") for number in range(4000)]
-    before = set(filter(Holdout(examples[:2000], 0.05).holds, examples[:2000]))
-    after = set(filter(Holdout(examples[::-1], 0.05).holds, examples))
+    limits = [(part, Holdout(part, 0.05).limit) for part in (examples[:2000], examples[::-1])]
+    before, after = ({e for e in part if is_held_out(e, limit)} for part, limit in limits)
     assert 70 < len(before) < 130
     assert after & set(examples[:2000]) == before
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from t2tflow._backends.base import Delay, Fault, Observation
 from t2tflow._spec.events import STARTING, WORKING, Done, Failure, Heartbeat
 from t2tflow._spec.job import Limits, Replica
+from t2tflow._spec.requests import Generate
 
 
 @dataclass
@@ -83,7 +84,7 @@ class ReplicaState:
         if isinstance(self.outcome, Failure):
             return Fault(f"failed: {self.outcome.cause}", self.outcome.remedy, retryable=False)
         if self.exit_status is not None:
-            return self.trouble or _ended(self.exit_status)
+            return self.trouble or _ended(self.exit_status, self.replica)
         # Not the clock: the watcher itself may have been held up since it last looked.
         now = self.last_observed
         if now - self.last_heard > limits.freeze_timeout:
@@ -103,8 +104,10 @@ class ReplicaState:
         return None
 
 
-def _ended(status: int) -> Fault:
+def _ended(status: int, replica: Replica) -> Fault:
     if status >= 0:
         return Fault(f"exited with status {status} before its work was done.")
     what = f"was ended by signal {-status} ({signal.strsignal(-status)})."
+    if isinstance(replica.request, Generate):
+        return Fault(what, "The same command goes on from any pieces that were finished.")
     return Fault(what, "If memory ran out, lower batch_size." if -status == signal.SIGKILL else "")

@@ -8,6 +8,7 @@ from t2tflow._backends.base import Backend, Delay, Fault, RunningJob
 from t2tflow._backends.replica_state import ReplicaState
 from t2tflow._spec.events import Done, Failure, Heartbeat, Notice
 from t2tflow._spec.job import Job
+from t2tflow._spec.requests import Generate
 from t2tflow.errors import InputError, RunFailedError, T2TFlowError
 
 _POLL_SECONDS = 0.05
@@ -79,7 +80,7 @@ class _Supervisor:
         """Once the leader is done, the job waits only for what could still change its verdict."""
         if state.is_done or self._leader_ended is None:
             return not state.is_done
-        if state.replica.role == "ps":
+        if state.replica.role == "ps" or isinstance(state.replica.request, Generate):
             return False
         if state.replica.role == "evaluator" or not state.has_joined:
             return True

@@ -147,7 +147,9 @@ class Core(OwnFiles, _What):
         if self.servers and self.num_workers:
             raise ValueError("--servers gets one trainer for each. Leave out --num-workers.")
         if self.all_reduce and (self.num_ps or self.ps_gpu):
-            raise ValueError("--all-reduce has no parameter server. Leave out --num-ps.")
+            raise ValueError(
+                "--all-reduce has no parameter server. Leave out --num-ps and --ps-gpu."
+            )
         if self.mixed_precision and not self.worker_gpu:
             raise ValueError("--mixed-precision works only on a GPU. Give --worker-gpu.")
         if self.early_stopping_patience and not self.evaluator:

@@ -86,7 +86,9 @@ class OwnFiles(Group):
     @classmethod
     def _are_filters(cls, given: list[str] | None) -> list[str] | None:
         limits = parse_filters(part for text in given or () for part in text.split(","))
-        return [f"{k}={v:g}" if k == RATIO else k for k, v in limits.items()] or None
+        return [
+            f"{k}={v}".removesuffix(".0") if k == RATIO else k for k, v in limits.items()
+        ] or None
 
     @field_validator("separator")
     @classmethod

@@ -35,6 +35,3 @@ class Holdout:
             )
         # A tiny corpus still gets an input on each side.
         self.limit = lowest
-
-    def holds(self, example: Example) -> bool:
-        return is_held_out(example, self.limit)

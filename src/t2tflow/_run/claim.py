@@ -3,10 +3,21 @@
 from t2tflow._records.run_dir import Settings
 from t2tflow._records.tracking import Tracked
 from t2tflow._run.run import OpenRun
+from t2tflow._spec.filters import IN_EVALUATION
 from t2tflow._tracking.marks import mark
 from t2tflow.errors import InputError
 
 _PLACES = ("own_data", "usr_dir", "data_dir", "tmp_dir")
+
+
+def _remedy_for_other_data(run: OpenRun) -> str:
+    remedy = "Choose another --output-dir, or give --restart to move that run aside."
+    if (own := run.recipe.own_data) and IN_EVALUATION in own.drop:
+        return (
+            f"With --drop {IN_EVALUATION}, other --eval-data changes the training data. To score "
+            f"this model on it, use `t2tflow score`. To train anew: {remedy}"
+        )
+    return remedy
 
 
 def claim_directory(run: OpenRun, *, keeps_recipe: bool = False) -> None:
@@ -21,7 +32,7 @@ def claim_directory(run: OpenRun, *, keeps_recipe: bool = False) -> None:
         raise InputError(
             f"The training data or its vocabulary has changed since the run in {directory.path} "
             "was trained, so that run cannot go on with it.",
-            "Choose another --output-dir, or give --restart to move that run aside.",
+            _remedy_for_other_data(run),
         )
     elif run.plan.found.plain and not run.claimed:
         run.say(f"Adopting the run that plain T2T wrote in {directory.path}.")

@@ -21,7 +21,7 @@ from t2tflow._run.execution import execute
 from t2tflow._run.parent import parent_dir
 from t2tflow._run.pretrained import encoder_for_job
 from t2tflow._run.run import OpenRun
-from t2tflow._spec.requests import BYTES_PER_SHARD, VOCABULARY_BYTES, Generate
+from t2tflow._spec.requests import BYTES_PER_SHARD, PREPARED, VOCABULARY_BYTES, Generate
 from t2tflow._spec.statistics import DatasetStatistics, Sources
 from t2tflow._storage import Location, name_under, remove_tree
 from t2tflow._storage.digests import code_digest, value_digest
@@ -163,7 +163,9 @@ def _use(run: OpenRun, dataset: DatasetRecord) -> None:
 
 def _say_length(run: OpenRun, statistics: DatasetStatistics) -> None:
     steps, batches = run.recipe.train_steps, batches_in(run.recipe, run.description, statistics)
-    if batches <= steps:
+    params = run.params
+    together = params.num_masters + params.num_workers if params.sync or params.all_reduce else 1
+    if batches <= steps * run.recipe.accumulate * together:
         run.say(f"{steps:,} steps suit this data. --train-steps changes that.")
         return
     text = f"The default is {steps:,} steps, and this data makes about {batches:,} batches."
@@ -286,6 +288,7 @@ def _generate(run: OpenRun, confirm_lock: Callable[[], None]) -> DatasetRecord:
         piece_bytes=BYTES_PER_SHARD,
         vocabulary_bytes=VOCABULARY_BYTES,
     )
+    (pieces / PREPARED).unlink(missing_ok=True)
     statistics = execute(run, datagen_job(run.params, request), DatasetStatistics)
     if before and (change := first_change(before, run.recipe, {})):
         remove_tree(pieces)

@@ -93,6 +93,8 @@ class Range(BaseModel):
 BYTES_PER_SHARD = 8 << 20
 # More text would find much the same subwords, and its distinct words would fill the memory.
 VOCABULARY_BYTES = 64 << 20
+# The piece that says that a problem has been prepared for its tasks, in this job.
+PREPARED = "prepared"
 
 
 class Generate(BaseModel):

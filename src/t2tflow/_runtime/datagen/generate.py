@@ -70,7 +70,7 @@ def _from_problem(
     recipe.tmp_dir.mkdir(parents=True, exist_ok=True)
     parts = [sources_of(loading)]
     if problem.multiprocess_generate:
-        parts += generate_tasks(problem, directory, recipe, pieces, traced)
+        parts += generate_tasks(problem, directory, recipe, pieces, traced, parts[0])
     elif pieces.leads:
         if request.workers > 1:
             text = f"{problem.name} has no multiprocess_generate, so only one worker can work."

@@ -14,7 +14,7 @@ from tensor2tensor.data_generators import generator_utils
 
 from t2tflow._readers.examples import Example
 from t2tflow._readers.holdout import is_held_out
-from t2tflow._runtime.datagen.pieces import Pieces
+from t2tflow._runtime.datagen.pieces import Kept, Pieces
 from t2tflow._runtime.datagen.statistics import SplitTally, statistics_of
 from t2tflow._runtime.problems import mixture
 from t2tflow._runtime.problems.base import EVAL, TRAIN, NoCodeProblem
@@ -38,6 +38,7 @@ class Layout(NamedTuple):
     has_own_evaluation: bool
     one_in: int
     """Of so many examples, one counts for the vocabulary."""
+    examples: Kept
 
 
 def deal_out(corpus: Corpus, problem: Any, pieces: Pieces, request: Generate) -> Layout:
@@ -52,7 +53,7 @@ def deal_out(corpus: Corpus, problem: Any, pieces: Pieces, request: Generate) ->
         files = (Spool(scratch / str(number)).path for number in itertools.count())
         corpus.deal_out([list(itertools.islice(files, count)) for count in counts])
         Spool(scratch / _EVALUATION).fill(iter(corpus.evaluation))
-        pieces.keep_files("examples", scratch, [*map(str, range(len(names))), _EVALUATION])
+        examples = pieces.keep_files(scratch, [*map(str, range(len(names))), _EVALUATION])
     return Layout(
         [Path(name).name for name in names],
         corpus.labels,
@@ -60,6 +61,7 @@ def deal_out(corpus: Corpus, problem: Any, pieces: Pieces, request: Generate) ->
         corpus.holdout_limit,
         corpus.has_own_evaluation,
         1 + sum(sizes) // request.vocabulary_bytes,
+        examples,
     )
 
 
@@ -80,7 +82,7 @@ class LargeCorpus:
             self._get_vocabulary()
         elif not pieces.leads and problem.source.pretrained:
             # Only the leader has the encoder's files, and makes the vocabulary from them.
-            pieces.fetch_files("files", self._directory, pieces.await_leader(_VOCABULARY)[0])
+            pieces.fetch_files(self._directory, pieces.await_leader(_VOCABULARY)[0])
         elif problem.source.pretrained:
             problem.get_or_create_vocab(str(self._directory), "")
             self._share_vocabulary()
@@ -93,9 +95,9 @@ class LargeCorpus:
         problem, pieces, directory = self._problem, self._pieces, self._directory
         with naming_unknown_words():
             evaluation = self._records(self._take(_EVALUATION), EVAL)
-        pieces.fetch_files("shards", directory, self._layout.shards)
         tally = SplitTally(problem, directory)
-        for part, held_out in pieces.results("tallies", self._count):
+        for kept, part, held_out in pieces.results("tallies", self._count):
+            pieces.fetch_files(directory, kept)
             tally.merge(part)
             evaluation += held_out
         for number in range(len(problem.source.train_weights or ())):
@@ -120,16 +122,15 @@ class LargeCorpus:
                     words.merge(part)
                 problem.build_vocabulary(words, str(self._directory))
                 self._share_vocabulary()
-        names, problem.splits_runs = pieces.await_leader(_VOCABULARY)
-        pieces.fetch_files("files", self._directory, names)
+        kept, problem.splits_runs = pieces.await_leader(_VOCABULARY)
+        pieces.fetch_files(self._directory, kept)
 
     def _share_vocabulary(self) -> None:
-        names = [self._problem.vocab_filename]
-        self._pieces.keep_files("files", self._directory, names)
-        self._pieces.keep(_VOCABULARY, (names, self._problem.splits_runs))
+        kept = self._pieces.keep_files(self._directory, [self._problem.vocab_filename])
+        self._pieces.keep(_VOCABULARY, (kept, self._problem.splits_runs))
 
     def _take(self, name: object) -> Spool:
-        self._pieces.fetch_files("examples", self._scratch, [str(name)])
+        self._pieces.fetch_files(self._scratch, {str(name): self._layout.examples[str(name)]})
         return Spool((self._scratch / str(name)).replace(self._scratch / "piece"))
 
     def _offer(self, examples: Iterable[Example]) -> None:
@@ -151,13 +152,14 @@ class LargeCorpus:
         return [message.SerializeToString(deterministic=True) for message in messages]
 
     def _encode(self, number: int) -> Any:
-        """The tally of the piece's shard, and its records for evaluation."""
+        """The piece's shard, its tally, and its records for evaluation."""
         layout, training, held_out = self._layout, list[Example](), list[Example]()
         for example in self._take(number):
             (held_out if is_held_out(example, layout.holdout_limit) else training).append(example)
         _write(self._records(training, TRAIN), shard := self._scratch / layout.shards[number])
         tally = SplitTally(self._problem, self._directory)
         tally.add([shard], "train")
-        self._pieces.keep_files("shards", self._scratch, [shard.name])
+        kept = self._pieces.keep_files(self._scratch, [shard.name])
         shard.unlink()
-        return tally.as_values(), [] if layout.has_own_evaluation else self._records(held_out, EVAL)
+        evaluation = [] if layout.has_own_evaluation else self._records(held_out, EVAL)
+        return kept, tally.as_values(), evaluation

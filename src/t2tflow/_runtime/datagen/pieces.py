@@ -7,20 +7,24 @@ takes whatever is still missing, and so never waits for another.
 
 import marshal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from t2tflow._runtime.channel import Channel
 from t2tflow._spec.requests import Generate
-from t2tflow._storage import Location
+from t2tflow._storage import Location, remove_tree
+from t2tflow._storage.digests import file_digest
 from t2tflow._storage.staging import scratch_directory
 from t2tflow._storage.transfer import copy_file
 from t2tflow.errors import RunFailedError
 from t2tflow.role import find_role
 
 _LINE_SECONDS, _LONGEST_PAUSE, _WAIT_SECONDS = 20.0, 2.0, 24 * 3600
+
+# From each file's name to its digest, under which it waits.
+Kept = dict[str, str]
 
 
 class Pieces:
@@ -47,7 +51,10 @@ class Pieces:
         return (self.place / name).is_file()
 
     def get(self, name: str) -> Any:
-        return marshal.loads((self.place / name).read_bytes())
+        try:
+            return marshal.loads((self.place / name).read_bytes())
+        except (EOFError, ValueError):
+            self._give_up_on(name)
 
     def await_leader(self, name: str) -> Any:
         self._channel.heartbeat.activity, began = "waiting for the leader", time.monotonic()
@@ -57,13 +64,28 @@ class Pieces:
             time.sleep(min(0.05 + waited / 50, _LONGEST_PAUSE))
         return self.get(name)
 
-    def keep_files(self, folder: str, directory: Path, names: list[str]) -> None:
-        for name in names:
-            copy_file(directory / name, self.place / folder / name)
+    def keep_files(self, directory: Path, names: Iterable[str]) -> Kept:
+        kept = {name: file_digest(directory / name) for name in names}
+        for name, digest in kept.items():
+            copy_file(directory / name, self.place / "files" / digest)
+        return kept
 
-    def fetch_files(self, folder: str, directory: Path, names: list[str]) -> None:
-        for name in names:
-            copy_file(self.place / folder / name, directory / name)
+    def fetch_files(self, directory: Path, kept: Kept) -> None:
+        for name, digest in kept.items():
+            try:
+                copy_file(self.place / "files" / digest, directory / name)
+            except FileNotFoundError:
+                self._give_up_on(name)
+            if file_digest(directory / name) != digest:
+                self._give_up_on(name)
+
+    def _give_up_on(self, name: str) -> NoReturn:
+        """A machine's crash can leave any of them cut short."""
+        remove_tree(self.place)
+        raise RunFailedError(
+            f"The piece {name} of an earlier attempt is damaged, so all were discarded.",
+            "Run the command again.",
+        )
 
     def share_out(self, kind: str, count: int, work: Callable[[int], Any], doing: str) -> None:
         """For the leader, every piece's result is there afterwards."""
