@@ -14,7 +14,7 @@ from pathlib import Path
 from harness import T2TFLOW, go_offline
 
 from t2tflow._readers.examples import Reading
-from t2tflow._readers.holdout import Holdout, is_held_out
+from t2tflow._readers.holdout import holdout_limit, is_held_out
 from t2tflow._records.run_dir import RunDir, Settings
 from t2tflow._spec.normalization import normalized
 
@@ -25,7 +25,7 @@ def write_held_out(work: Path, count: int) -> None:
     settings = RunDir(work / "model").read(Settings)
     assert settings and settings.recipe.own_data
     everything = list(Reading(settings.recipe.own_data, training=True))
-    limit = Holdout(everything, _HELD_OUT_SHARE).limit
+    limit = holdout_limit(everything, _HELD_OUT_SHARE)
     examples = [example for example in everything if is_held_out(example, limit)]
     assert len(examples) == count, "the run has held out other messages"
     for side, name in enumerate(("inputs", "references")):

@@ -22,7 +22,7 @@ from saving import as_csv, as_xlsx, read, read_all, saved
 
 from t2tflow._readers import input_file, limits
 from t2tflow._readers.examples import Example
-from t2tflow._readers.holdout import Holdout, is_held_out
+from t2tflow._readers.holdout import holdout_limit, is_held_out
 from t2tflow.errors import InputError
 
 HEADER = ("text", "label")
@@ -364,19 +364,18 @@ def test_the_limits_refuse_an_endless_line_and_a_bomb(tmp_path, monkeypatch):
 def test_holdout_puts_each_input_on_one_side_and_leaves_neither_empty(examples):
     if len({example.inputs for example in examples}) == 1:
         with pytest.raises(InputError, match="only one distinct input"):
-            Holdout(examples, 0.05)
+            holdout_limit(examples, 0.05)
         return
-    holdout = Holdout(examples, 0.05)
+    limit = holdout_limit(examples, 0.05)
     held, kept = (
-        {e.inputs for e in examples if is_held_out(e, holdout.limit) == side}
-        for side in (True, False)
+        {e.inputs for e in examples if is_held_out(e, limit) == side} for side in (True, False)
     )
     assert held and kept and not held & kept
 
 
 def test_holdout_is_stable_when_examples_are_added_and_reordered():
     examples = [Example(str(number), "") for number in range(4000)]
-    limits = [(part, Holdout(part, 0.05).limit) for part in (examples[:2000], examples[::-1])]
+    limits = [(part, holdout_limit(part, 0.05)) for part in (examples[:2000], examples[::-1])]
     before, after = ({e for e in part if is_held_out(e, limit)} for part, limit in limits)
     assert 70 < len(before) < 130
     assert after & set(examples[:2000]) == before

@@ -19,19 +19,17 @@ def is_held_out(example: Example, limit: float | None) -> bool:
     return limit is not None and _draw(example) <= limit
 
 
-class Holdout:
-    """Splits examples in a way that survives reordering them or adding more."""
-
-    def __init__(self, examples: Iterable[Example], share: float) -> None:
-        lowest, highest, self.limit = 1.0, 0.0, share
-        for draw in map(_draw, examples):
-            lowest, highest = min(lowest, draw), max(highest, draw)
-            if lowest <= share < highest:
-                return
-        if lowest >= highest:
-            raise InputError(
-                "The training data has only one distinct input, so none can be held out.",
-                "Add examples, or give --eval-data.",
-            )
-        # A tiny corpus still gets an input on each side.
-        self.limit = lowest
+def holdout_limit(examples: Iterable[Example], share: float) -> float:
+    """It splits examples in a way that survives reordering them or adding more."""
+    lowest, highest = 1.0, 0.0
+    for draw in map(_draw, examples):
+        lowest, highest = min(lowest, draw), max(highest, draw)
+        if lowest <= share < highest:
+            return share
+    if lowest >= highest:
+        raise InputError(
+            "The training data has only one distinct input, so none can be held out.",
+            "Add examples, or give --eval-data.",
+        )
+    # A tiny corpus still gets an input on each side.
+    return lowest

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from t2tflow._readers.examples import Example, Files, Reading
 from t2tflow._readers.filters import Filters
-from t2tflow._readers.holdout import Holdout, is_held_out
+from t2tflow._readers.holdout import holdout_limit, is_held_out
 from t2tflow._readers.tally import Tally
 from t2tflow._spec.filters import filtered_in_words
 from t2tflow._spec.recipe import OwnData
@@ -90,7 +90,7 @@ class Corpus:
         self.dropped = self._filter(own.drop) if own.drop else {}
         share = _LABELLED_SHARE if own.has_labels else _TEXT_SHARE
         holds_out = own.still_holds_out or not own.eval_data
-        self.holdout_limit = Holdout(self._all_training(), share).limit if holds_out else None
+        self.holdout_limit = holdout_limit(self._all_training(), share) if holds_out else None
 
     def _filter(self, given: list[str]) -> dict[str, int]:
         filters = Filters(given, self._all_training, lambda: self.evaluation)
