@@ -22,7 +22,7 @@ definitions:
     hparams: batch_size=2048,learning_rate_warmup_steps=500,learning_rate_constant=0.7
   kubernetes: &kubernetes
     backend: tfjob
-    image: europe-docker.pkg.dev/your-project/your-repository/t2tflow:0.1.0
+    image: europe-docker.pkg.dev/your-project/your-repository/t2tflow:0.2.0
     train_data: gs://your-bucket/corpus/train.src
     train_targets: gs://your-bucket/corpus/train.tgt
     data_dir: gs://your-bucket/data

@@ -1,6 +1,6 @@
-import format_1
 import pytest
 from helpers import COPIER
+from releases import FORMAT_1, FORMAT_2
 from scheduling import prefect_server
 
 from t2tflow import flows
@@ -25,9 +25,16 @@ def copier(letters_data, out):
 
 
 @pytest.fixture
-def stored(tmp_path, monkeypatch):
+def format_1(tmp_path, monkeypatch):
     monkeypatch.setenv("T2TFLOW_CACHE", str(tmp_path / "cache"))
-    with format_1.unpacked(tmp_path):
+    with FORMAT_1.at_its_root(tmp_path):
+        yield
+
+
+@pytest.fixture
+def format_2(tmp_path, monkeypatch):
+    monkeypatch.setenv("T2TFLOW_CACHE", str(tmp_path / "cache"))
+    with FORMAT_2.at_its_root(tmp_path):
         yield
 
 

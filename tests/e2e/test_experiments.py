@@ -7,13 +7,15 @@ import sys
 
 import dates
 import pytest
-from format_1 import KINDS, ROOT, again, printed, statuses
 from helpers import as_json, contents, predict, steps_of, t2tflow
+from releases import FORMAT_1, statuses
 
 from t2tflow._records.run_dir import RunDir
 from t2tflow.serving import Predictor
 
-pytestmark = pytest.mark.usefixtures("stored")
+pytestmark = pytest.mark.usefixtures("format_1")
+ROOT, again, printed = FORMAT_1.root, FORMAT_1.again, FORMAT_1.printed
+KINDS = ("translator", "classifier", "sweep", "series")
 
 
 def lines(path, texts):

@@ -5,15 +5,17 @@ from pathlib import Path
 
 import dates
 import pytest
-from format_1 import KINDS, ROOT, again, printed, statuses
 from helpers import as_json, predict, predict_by_command, t2tflow
+from releases import FORMAT_1, statuses
 
 from t2tflow._records.manifest import find_export
 from t2tflow._records.outcome import holder_of_export
 from t2tflow.errors import InputError
 from t2tflow.serving import Predictor
 
-pytestmark = pytest.mark.usefixtures("stored")
+pytestmark = pytest.mark.usefixtures("format_1")
+ROOT, again, printed = FORMAT_1.root, FORMAT_1.again, FORMAT_1.printed
+KINDS = ("translator", "classifier", "sweep", "series")
 
 
 @pytest.mark.parametrize("name", KINDS)

@@ -2,10 +2,9 @@
 
 import json
 import shutil
-import tarfile
 
 import pytest
-from helpers import FIXTURES
+from releases import FORMAT_1
 
 from t2tflow._inference.codec import Codec
 from t2tflow._inference.early_exports import find_early_damage
@@ -19,10 +18,7 @@ VOCABULARY = "assets.extra/vocab.inputs"
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("format-1")
-    with tarfile.open(FIXTURES / "format_1" / "runs.tar.xz") as archive:
-        archive.extractall(directory, filter="data")
-    return directory
+    return FORMAT_1.unpack(tmp_path_factory.mktemp("format-1"))
 
 
 def alone(run, tmp_path, **changes):

@@ -9,10 +9,10 @@ import sys
 
 import pytest
 from browser import chart_titles, opened
-from first_release import edit, unpack
 from helpers import FIXTURES, as_json, contents, t2tflow
 from hypothesis import given
 from hypothesis import strategies as st
+from releases import FORMAT_1, edit
 
 from t2tflow._experiments.settings import RunSettings, differing
 from t2tflow._records.run_dir import RunDir
@@ -23,7 +23,7 @@ TRIAL = "sweep/trials/t2tflow_classify+dropout="
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
-    return unpack(tmp_path_factory.mktemp("stored"), as_if_made_there=True)
+    return FORMAT_1.unpack(tmp_path_factory.mktemp("stored"), as_if_made_there=True)
 
 
 @pytest.fixture

@@ -1,0 +1,87 @@
+"""What the release of format 2 stored opens, predicts as it did, is reused and trains on."""
+
+import csv
+import json
+import shutil
+
+import pytest
+from helpers import as_json, t2tflow
+from releases import FORMAT_2, statuses
+from stand_ins.publisher import labelled
+
+from t2tflow.serving import Predictor
+
+pytestmark = pytest.mark.usefixtures("format_2")
+ROOT, again, printed, lines = FORMAT_2.root, FORMAT_2.again, FORMAT_2.printed, FORMAT_2.lines
+RUNS = (
+    "translator",
+    "child",
+    "language_model",
+    "classifier",
+    "pretrained",
+    "images_model",
+    "own_encoder",
+)
+
+
+def add_examples(count):
+    shutil.copy(ROOT / "nightly-2.csv", ROOT / "nightly.csv")
+    with (ROOT / "nightly.csv").open("a", newline="") as file:
+        csv.writer(file).writerows(labelled(count, start=80_000))
+
+
+def test_each_opens_with_every_key_and_predicts_as_it_did():
+    for name in (*RUNS, "sweep", "series"):
+        assert printed(name).items() <= as_json("status", ROOT / name).items()
+    places = {name: ROOT / name for name in (*RUNS, "sweep", "serving")}
+    for name, place in (places | {"series": printed("series")["export_dir"]}).items():
+        predictions = Predictor(place).predict(lines(f"{name}.inputs"))
+        assert predictions == lines(f"{name}.predictions"), name
+    assert {row["status"] for row in as_json("runs", ROOT)} == {"succeeded", "stopped_early"}
+
+
+@pytest.mark.parametrize("name", [*RUNS, "sweep", "series"])
+def test_the_same_command_reuses_every_stage(name):
+    before, after = printed(name), again(name)
+    assert before.keys() <= after.keys()
+    for run in after.get("trials", [after]):
+        ran = [stage for stage, status in statuses(run).items() if status != "reused"]
+        # A folder of images is known by its files' times, which unpacking has changed.
+        assert ran == (["datagen"] if name == "images_model" else [])
+    for key in ("export_dir", "checkpoint", "metrics", "data", "samples", "gate", "parent"):
+        assert after.get("best", after).get(key) == before.get("best", before).get(key)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_trains_on(name):
+    before = printed(name)
+    steps = f"--train-steps={before['global_step'] + 3}"
+    after = again(name, steps, "--no-export", "--no-bleu")
+    assert statuses(after)["train"] == statuses(after)["evaluate"] == "ran"
+    assert after["data_dir"] == before["data_dir"]
+    assert after["replicas"][0]["steps"] == 3
+    assert after["metrics"]["accuracy"] == pytest.approx(before["metrics"]["accuracy"], abs=0.1)
+
+
+@pytest.mark.parametrize("name", ["classifier", "sweep"])
+def test_it_gets_its_own_vocabulary_again_when_the_data_directory_is_gone(name):
+    shutil.rmtree(ROOT / "data")
+    after = again(name)
+    assert statuses(after.get("best", after))["train"] == "reused"
+
+
+def test_a_sweep_trains_on_the_trial_that_it_had_stopped():
+    trials = {trial["name"]: trial for trial in again("sweep", "--no-halving")["trials"]}
+    winner, stopped = (trials[trial["name"]] for trial in printed("sweep")["trials"])
+    assert (statuses(winner)["train"], statuses(stopped)["train"]) == ("reused", "ran")
+    assert (stopped["global_step"], stopped["replicas"][0]["steps"]) == (40, 20)
+
+
+def test_a_warm_history_keeps_its_decisions_and_goes_on_from_the_served_model():
+    listed = t2tflow("rollback", ROOT / "serving", "--list", "--json").stdout.splitlines()
+    assert list(map(json.loads, listed)) == list(map(json.loads, lines("decisions.jsonl")))
+    add_examples(50)
+    result = again("series")
+    assert result["parent"]["path"] == str(ROOT / "serving" / "3")
+    assert (result["gate"]["version"], result["gate"]["served_score"]) == (4, 100)
+    assert result["warnings"] == []

@@ -1,0 +1,65 @@
+"""What each release stored, from the archives in `fixtures/format_*`."""
+
+import json
+import tarfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+from helpers import FIXTURES, as_json
+
+_PATH_OPTIONS = ("-data", "-targets", "-dir", "--init-from", "--pretrained")
+
+
+class Release:
+    def __init__(self, number):
+        self._archive = FIXTURES / f"format_{number}" / "runs.tar.xz"
+        # The records hold absolute paths. This is the root that the fixture's `make` used.
+        self.root = Path(f"/tmp/t2tflow-format-{number}")
+
+    def unpack(self, place, *, as_if_made_there=False):
+        """Unpack it. Unless its records are rewritten, it is a project that has been moved."""
+        with tarfile.open(self._archive) as archive:
+            archive.extractall(place, filter="data")
+        for record in place.glob("**/t2tflow/**/*.json") if as_if_made_there else ():
+            record.write_text(record.read_text().replace(str(self.root), str(place)))
+        return place
+
+    @contextmanager
+    def at_its_root(self, tmp_path):
+        """Make it appear, byte for byte, at the path where it was written."""
+        place = self.unpack(tmp_path / "runs")
+        with filelock.FileLock(self.root.with_suffix(".lock"), timeout=500):
+            if self.root.is_symlink():
+                self.root.unlink()
+            self.root.symlink_to(place)
+            yield
+            self.root.unlink()
+
+    def lines(self, name):
+        return (self.root / name).read_text().splitlines()
+
+    def printed(self, name):
+        return json.loads((self.root / f"{name}.json").read_text())
+
+    def again(self, name, *more, **keywords):
+        """Repeat the command that made `name`, and return its JSON."""
+        words = []
+        for word in (self.root / f"{name}.command").read_text().split():
+            option, _, value = word.partition("=")
+            is_path = option.endswith(_PATH_OPTIONS)
+            words.append(f"{option}={self.root / value}" if is_path else word)
+        return as_json(*words, *more, **keywords)
+
+
+FORMAT_1, FORMAT_2 = Release(1), Release(2)
+
+
+def statuses(result):
+    return {name: stage["status"] for name, stage in result["stages"].items()}
+
+
+def edit(record, change):
+    stored = json.loads(record.read_text())
+    change(stored)
+    record.write_text(json.dumps(stored))
