@@ -85,13 +85,16 @@ def shared_api():
     from t2tflow._prefect.server import _start_server
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PREFECT_API_URL", _start_server())
+        api = _start_server()
+        patch.setenv("PREFECT_API_URL", api.url)
+        patch.setenv("PREFECT_API_AUTH_STRING", api.auth_string)
         yield
 
 
 @pytest.fixture
 def no_server(monkeypatch):
-    monkeypatch.delenv("PREFECT_API_URL", raising=False)
+    for name in ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING"):
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture(scope="session")

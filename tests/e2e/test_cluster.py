@@ -112,6 +112,24 @@ def test_all_reduce_loses_no_step_with_a_worker_and_another_mode_goes_on(copier,
     assert (alone.global_step, alone.replicas[0].steps) == (end, 9)
 
 
+def test_all_reduce_goes_on_from_a_checkpoint_that_has_an_empty_variable(copier, out):
+    # The embedding has 258 rows, so some of its shards have none.
+    given = copier | {"hparams": "symbol_modality_num_shards=260", "max_restarts": 0}
+    flows.train(**given, train_steps=1)
+    result = flows.train(**given, train_steps=3, num_workers=1, all_reduce=True)
+    assert [(replica.steps, replica.restarts) for replica in result.replicas] == [(2, 0)] * 2
+
+
+def test_a_crash_leaves_its_stack_in_the_log(copier, out):
+    given = copier | {"hparams": "nap=0.1", "train_steps": 10**6, "max_restarts": 0}
+    with Background("train", *options(given)) as run:
+        run.until(lambda: read_status(out)["global_step"])
+        os.kill(replica_in(read_status(out), "master-0")["pid"], signal.SIGSEGV)
+        assert run.wait() == 1 and "Segmentation fault" in run.stderr
+    log = (out / "logs" / "train-master-0.log").read_text()
+    assert "Fatal Python error: Segmentation fault" in log and "leader.py" in log
+
+
 def test_every_role_may_die_or_freeze(copier, out):
     given = copier | {"num_workers": 1, "num_ps": 2, "evaluator": True, "freeze_timeout": 20}
     given |= {"hparams": "nap=0.1", "train_steps": 10**6, "checkpoint_steps": 40}

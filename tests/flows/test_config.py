@@ -106,7 +106,8 @@ def test_deploy_gives_one_deployment_the_settings_of_a_file(tmp_path):
     address = os.environ["PREFECT_API_URL"]
     assert "does not apply" in deploy(address, "--config", file, status=2).stderr
     assert "nightly" in deploy(address, "--config", file, "--deployment=nighty", status=2).stderr
-    with httpx.Client(base_url=address) as api:
+    password = tuple(os.environ["PREFECT_API_AUTH_STRING"].split(":"))
+    with httpx.Client(base_url=address, auth=password) as api:
         deploy(address, "--config", file, "--deployment=retrain/nightly")
         after = deployments(api)
     assert after.pop("nightly")["parameters"] == {"train_data": f"{tmp_path}/a.csv", "keep_runs": 3}

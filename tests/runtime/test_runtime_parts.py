@@ -1,5 +1,6 @@
 import gzip
 import os
+import socket
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,10 +9,12 @@ import tensorflow.compat.v1 as tf
 
 from t2tflow._backends.local.machine import reserved_ports
 from t2tflow._runtime import checkpoint_files as files
+from t2tflow._runtime.distributed import server
 from t2tflow._runtime.distributed.server import start_server
 from t2tflow._runtime.gpus import require_gpus
 from t2tflow._runtime.tracing import tracing
 from t2tflow._runtime.training.inputs import FedInputs
+from t2tflow._spec.requests import CLUSTER_ENVIRONMENT
 from t2tflow.errors import InputError
 from t2tflow.role import Role
 
@@ -71,6 +74,58 @@ def test_a_server_that_cannot_be_confined_needs_an_opt_in(monkeypatch):
             start_server(role, None, channel, allow_open_ports=False)
         assert start_server(role, None, channel, allow_open_ports=True) == "open to all"
     assert "every interface" in warnings[0]
+
+
+@pytest.fixture
+def lan(monkeypatch):
+    """Treat 127.0.0.2 as this machine's address on a network, and give names to some addresses."""
+    names = {"me": "127.0.0.2", "debian": "127.0.1.1", "other": "192.0.2.77"}
+    is_loopback, resolve = server._is_loopback, socket.getaddrinfo
+    monkeypatch.setattr(server, "_is_loopback", lambda ip: ip != "127.0.0.2" and is_loopback(ip))
+    monkeypatch.setattr(server, "_RESOLVE_SECONDS", 0)
+    monkeypatch.setattr(
+        socket,
+        "getaddrinfo",
+        lambda host, *rest, **more: resolve(names.get(host, host), *rest, **more),
+    )
+    for name, value in CLUSTER_ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.mark.parametrize("host", ["127.0.0.2", "me"])
+def test_a_replica_on_a_network_listens_on_its_own_address_alone(lan, monkeypatch, host):
+    def make_server(*_):
+        """Like TensorFlow's, it opens a socket of its own at once."""
+        return SimpleNamespace(socket=socket.create_server(("127.0.0.3", 0)), start=lambda: None)
+
+    monkeypatch.setattr(tf.train, "Server", make_server)
+    warnings = []
+    channel = SimpleNamespace(note=lambda text, warning: warnings.append(text))
+    with reserved_ports(1) as (port,):
+        role = Role(master=f"{host}:{port}", workers=("other:2222",))
+        with start_server(role, None, channel, allow_open_ports=False).socket as listener:
+            assert listener.getsockname() == ("127.0.0.2", port)
+    assert f"port {port} of 127.0.0.2," in warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("host", "cause"),
+    [
+        ("0.0.0.0", "no address of this machine"),
+        ("192.0.2.77", "no address of this machine"),
+        ("other", "no address of this machine"),
+        ("debian", "means 127.0.1.1, which the other machines cannot reach"),
+    ],
+)
+def test_an_address_that_cannot_be_listened_on_alone_is_refused(lan, host, cause):
+    role = Role(master=f"{host}:2222", workers=("other:2223",))
+    with pytest.raises(InputError, match=cause):
+        start_server(role, None, None, allow_open_ports=False)
+
+
+def test_a_pod_listens_on_the_address_that_kubernetes_gave_it(lan, monkeypatch):
+    monkeypatch.setenv("T2TFLOW_POD_IP", "10.1.2.3")
+    assert server._own_ip(Role(master="job-master-0.team.svc:2222"), 0) == "10.1.2.3"
 
 
 def test_gpus_that_tensorflow_cannot_see_are_not_replaced_by_the_cpu():

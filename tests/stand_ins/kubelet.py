@@ -204,7 +204,10 @@ class Kubelet(Controller):
                 return {"reason": "CreateContainerConfigError", "message": message}
             variables |= {key: value.decode() for key, value in secret.items()}
         for variable in container["env"]:
-            variables[variable["name"]] = mapped(expand(variable.get("value", ""), variables))
+            value = variable.get("value", "")
+            if field := variable.get("valueFrom", {}).get("fieldRef"):
+                value = {"status.podIP": "127.0.0.1"}[field["fieldPath"]]
+            variables[variable["name"]] = mapped(expand(value, variables))
         command = [expand(word, variables) for word in container["command"] + container["args"]]
         if config := variables.get("TF_CONFIG"):
             variables["TF_CONFIG"] = re.sub(

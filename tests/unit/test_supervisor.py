@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from harness import wait_for
 from t2tflow._backends import supervisor
 from t2tflow._backends.base import Delay, Fault, Observation
 from t2tflow._backends.local.backend import LocalBackend
+from t2tflow._backends.local.streams import EventFile
 from t2tflow._backends.supervisor import run_job
 from t2tflow._spec.events import Done, Heartbeat
 from t2tflow._spec.job import Job, Limits, Replica
@@ -163,3 +165,18 @@ def test_even_an_excused_wait_has_a_deadline(watcher):
     pulling = Observation(None, is_pending=True, delay=Delay("pulling its image", 0.2))
     with pytest.raises(RunFailedError, match=r"did not start\. It was pulling its image"):
         run_seeing(lambda _replica: pulling, watcher, startup_timeout=0.05)
+
+
+def test_no_event_is_lost_while_a_replica_writes_to_the_file_that_is_being_read():
+    count, line = 100_000, Heartbeat().model_dump_json().encode() + b"\n"
+    writer = f"import os\nfor _ in range({count}): os.write(1, {line!r})"
+    with tempfile.TemporaryFile("a+b") as file:
+        reader, seen, has_ended = EventFile(file), 0, False
+        with subprocess.Popen([sys.executable, "-c", writer], stdout=file) as process:
+            while not has_ended:
+                has_ended = process.poll() is not None
+                seen += len(reader.read_new())
+        assert seen == count
+        # The writer shares this offset, so a reader that moved it would race with the writer.
+        file.seek(7)
+        assert not reader.read_new() and file.tell() == 7

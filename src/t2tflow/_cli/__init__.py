@@ -24,7 +24,7 @@ def main(parse: Callable[[Sequence[str]], argparse.Namespace] = parse) -> int:
 
 
 def _leave(outcome: list[int]) -> None:
-    """Python's own shutdown can crash on the threads of Prefect's API, and lose the status."""
+    """Skip the interpreter's teardown, which is slow and is not safe for an engine's threads."""
     if outcome:
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError):

@@ -68,6 +68,9 @@ def member(role: Role, request: Request, environment: dict[str, str], speed: Spe
         # gRPC would send even loopback traffic through an `https_proxy`.
         hosts = {address.rpartition(":")[0] for address in role.trainers + role.parameter_servers}
         given |= CLUSTER_ENVIRONMENT | {"no_grpc_proxy": ",".join(sorted({*hosts, *_LOOPBACK}))}
+        if hosts.issubset(_LOOPBACK):
+            # NCCL opens ports of its own, and prefers any other interface to this one.
+            given["NCCL_SOCKET_IFNAME"] = "lo"
     return Replica(role.name, role.index, request, given)
 
 

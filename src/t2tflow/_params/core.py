@@ -78,7 +78,7 @@ class Core(OwnFiles, _What):
     servers: str | None = None
     """Worker servers that already run, as grpc://host:port,grpc://host:port. Needs num_ps."""
     allow_open_ports: bool = False
-    """Go on where a local cluster's ports cannot be kept from other machines."""
+    """Listen on every interface where a replica cannot be kept to its own address."""
 
     startup_timeout: float = Field(default=300, gt=0, le=86400)
     """Seconds that a replica may take to start, and to finish one batch."""

@@ -57,7 +57,8 @@ def obeying_prefect(stopping: Stopping) -> Iterator[None]:
                 stopping.request(by or "a cancel in Prefect")
                 return
 
-    threading.Thread(target=contextvars.copy_context().run, args=(watch,), daemon=True).start()
+    watcher = threading.Thread(target=contextvars.copy_context().run, args=(watch,), daemon=True)
+    watcher.start()
     try:
         yield
     except TerminationSignal:
@@ -65,6 +66,8 @@ def obeying_prefect(stopping: Stopping) -> Iterator[None]:
         raise RunCancelledError(f"The run was stopped by {SIGTERM}.", GO_ON) from None
     finally:
         ended.set()
+        # A request that is still in flight when Python exits can crash it.
+        watcher.join(_POLL_SECONDS)
 
 
 @contextmanager

@@ -1,21 +1,48 @@
-"""Prefect's API in a thread, for a laptop that has no server."""
+"""Prefect's API in a thread, for a laptop that has no server.
 
+The API reads and writes the user's whole Prefect database. Other users of the machine, and any web
+page in a browser, can connect to a loopback port, so every request needs a password that exists
+only in this process.
+"""
+
+import atexit
+import base64
 import functools
+import hmac
+import secrets
 import socket
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import filelock
 from prefect.context import FlowRunContext, TaskRunContext
-from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+from prefect.settings import (
+    PREFECT_API_AUTH_STRING,
+    PREFECT_API_URL,
+    get_current_settings,
+    temporary_settings,
+)
+from starlette.datastructures import Headers
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from t2tflow._prefect.database import check_database_room, explaining_server_errors
 from t2tflow._prefect.internals import api_application, drain_logs_and_events
 from t2tflow.errors import RunFailedError
 
 _START_SECONDS = 180
+_STOP_SECONDS = 30
+# Flows that start in several threads at once share one server.
+_starting = threading.Lock()
+
+
+class EmbeddedApi(NamedTuple):
+    url: str
+    auth_string: str
+    """The user and password, in the form of PREFECT_API_AUTH_STRING."""
 
 
 @contextmanager
@@ -24,27 +51,59 @@ def prefect_api() -> Iterator[None]:
     if get_current_settings().api.url or FlowRunContext.get() or TaskRunContext.get():
         yield
         return
-    url = _start_server()
-    with temporary_settings({PREFECT_API_URL: url}), explaining_server_errors(url):
+    with _starting:
+        api = _start_server()
+    settings = {PREFECT_API_URL: api.url, PREFECT_API_AUTH_STRING: api.auth_string}
+    with temporary_settings(settings), explaining_server_errors(api.url):
         try:
             yield
         finally:
             drain_logs_and_events()
 
 
+def _behind_password(application: ASGIApp, auth_string: str) -> ASGIApp:
+    """Refuse every request and websocket that lacks the password, before CORS can allow it."""
+    expected = b"Basic " + base64.b64encode(auth_string.encode())
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "lifespan":
+            given = Headers(scope=scope).get("authorization", "").encode()
+            if not hmac.compare_digest(given, expected):
+                await Response(status_code=401)(scope, receive, send)
+                return
+        await application(scope, receive, send)
+
+    return guarded
+
+
 @functools.cache
-def _start_server() -> str:
+def _start_server() -> EmbeddedApi:
     import uvicorn
 
     home = get_current_settings().home
-    home.mkdir(parents=True, exist_ok=True)
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
     check_database_room()
+    auth_string = f"t2tflow:{secrets.token_hex(16)}"
     listener = socket.create_server(("127.0.0.1", 0))
-    server = uvicorn.Server(uvicorn.Config(api_application(), log_config=None, lifespan="on"))
+    config = uvicorn.Config(
+        _behind_password(api_application(), auth_string),
+        log_config=None,
+        lifespan="on",
+        timeout_graceful_shutdown=1,
+    )
+    server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+
+    def stop() -> None:
+        # The API's task queue has native threads that call into Python. One that does so while the
+        # interpreter shuts down crashes the process, after the flow has succeeded.
+        server.should_exit = True
+        thread.join(_STOP_SECONDS)
+
     # Two first runs would otherwise both migrate the new database.
     with filelock.FileLock(home / "t2tflow-start.lock", timeout=_START_SECONDS):
         thread.start()
+        atexit.register(stop)
         deadline = time.monotonic() + _START_SECONDS
         while not server.started:
             if not thread.is_alive() or time.monotonic() > deadline:
@@ -54,4 +113,4 @@ def _start_server() -> str:
                     "Set PREFECT_HOME to an empty directory, or PREFECT_API_URL to a server.",
                 )
             time.sleep(0.02)
-    return f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+    return EmbeddedApi(f"http://127.0.0.1:{listener.getsockname()[1]}/api", auth_string)

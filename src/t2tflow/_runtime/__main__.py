@@ -1,5 +1,6 @@
 """Carries out one request, and reports its result or the cause of its failure."""
 
+import faulthandler
 import gc
 import importlib
 import os
@@ -60,6 +61,8 @@ def _carry_out(request: Request, channel: Channel) -> BaseModel:
 
 
 def main() -> NoReturn:
+    # A crash in compiled code then leaves the stack of every thread in the log.
+    faulthandler.enable()
     request = REQUEST.validate_json(sys.argv[1])
     channel = Channel()
     fence_this_process()

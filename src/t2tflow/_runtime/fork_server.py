@@ -75,7 +75,9 @@ class _Server:
         self._replies[pid] = replies
         try:
             # The child joins too. Whichever comes first, it is guarded before its id is known.
-            os.setpgid(pid, request["group"])
+            # This call is refused if the child has already joined and started another program.
+            with contextlib.suppress(PermissionError):
+                os.setpgid(pid, request["group"])
             replies.send(b"%d" % pid)
         except OSError:
             os.kill(pid, signal.SIGKILL)

@@ -36,7 +36,7 @@ class Trace:
         """Count each imported module that is neither installed nor a part of Python."""
         for name, module in list(sys.modules.items()):
             file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-            ours = name.partition(".")[0] in ("t2tflow", "__main__")
+            ours = name.partition(".")[0] in ("t2tflow", "__main__", "__mp_main__")
             if file and not ours and not any(map(Path(file).is_relative_to, _NOT_DATA)):
                 self.add_file(Path(file))
 

@@ -5,6 +5,8 @@ import os
 from t2tflow._spec.recipe import Speed
 from t2tflow._spec.requests import UNTUNED
 
+# Kubernetes sets it in a pod of ours, which then need not wait for DNS to learn its own address.
+POD_IP_VARIABLE = "T2TFLOW_POD_IP"
 _ALWAYS = {
     "CUDA_VISIBLE_DEVICES": "",
     # A problem that iterates over a set must generate the same data each time.

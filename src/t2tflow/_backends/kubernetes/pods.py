@@ -10,6 +10,7 @@ from t2tflow._backends.kubernetes.pod_request import PodRequest, build_id
 from t2tflow._backends.kubernetes.pod_template import PodTemplate, merged
 from t2tflow._params.kubernetes import SCRATCH, TICKET_VARIABLE
 from t2tflow._params.pod_base import Manifest, PodBase, literal
+from t2tflow._spec.environment import POD_IP_VARIABLE
 from t2tflow.params import Params
 
 GRACE_SECONDS = 120
@@ -96,6 +97,8 @@ class Pod:
             "workingDir": SCRATCH,
             **base.container(variables | _given({TICKET_VARIABLE: self.ticket})),
         }
+        pod_ip = {"name": POD_IP_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
+        container["env"] = [*container["env"], pod_ip]
         return _given(container)
 
 

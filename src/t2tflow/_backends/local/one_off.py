@@ -8,8 +8,9 @@ from typing import IO
 from pydantic import JsonValue
 
 from t2tflow._backends.local.process import GuardedProcess
+from t2tflow._backends.local.streams import EventFile
 from t2tflow._spec.environment import runtime_environment
-from t2tflow._spec.events import EVENT, Done, Failure
+from t2tflow._spec.events import Done, Failure
 from t2tflow._spec.recipe import Speed
 from t2tflow._spec.requests import Request, runtime_command
 from t2tflow.errors import InputError, RunFailedError
@@ -30,8 +31,7 @@ def ask_once(request: Request, timeout: float) -> JsonValue:
             raise RunFailedError(f"No answer came in {timeout} s.", _keep(log)) from None
         finally:
             process.kill()
-        events.seek(0)
-        outcomes = (e for e in map(EVENT.validate_json, events) if isinstance(e, Done | Failure))
+        outcomes = (e for e in EventFile(events).read_new() if isinstance(e, Done | Failure))
         outcome = next(outcomes, Failure(cause=f"It ended with status {process.child.returncode}."))
         if isinstance(outcome, Done):
             return outcome.result

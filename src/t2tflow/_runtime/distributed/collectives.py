@@ -52,6 +52,11 @@ class Collectives:
         operations = []
         for variable in variables:
             dtype = variable.dtype.base_dtype
+            if variable.shape.num_elements() == 0:
+                # T2T splits an embedding into 16 shards, even if it has fewer rows. TensorFlow's
+                # broadcast dereferences a null pointer on an empty tensor from a checkpoint.
+                operations.append(tf.assign(variable, tf.zeros(variable.shape, dtype)))
+                continue
             terms = (variable.shape, dtype, self._trainers, _OF_CPUS, next(self._keys))
             with tf.device("/device:CPU:0"):
                 if self._leads:

@@ -1,8 +1,8 @@
-"""A replica's gRPC server, bound to loopback when its address is there.
+"""A replica's gRPC server, which listens only on the replica's own address.
 
 TensorFlow listens on every interface whatever address it is given, and runs any graph that it is
 sent. It binds in the server's constructor and serves only after `start`. So the server is made on
-a spare port, and before it starts, its listening socket is exchanged for one on loopback.
+a spare port, and before it starts, its listening socket is exchanged for one of ours.
 """
 
 import contextlib
@@ -11,21 +11,27 @@ import ipaddress
 import os
 import socket
 import time
+from collections.abc import Callable
 from typing import Any
 
 import psutil
 import tensorflow.compat.v1 as tf
 
 from t2tflow._runtime.channel import Channel
+from t2tflow._spec.environment import POD_IP_VARIABLE
 from t2tflow._spec.requests import CLUSTER_ENVIRONMENT
 from t2tflow.errors import InputError
 from t2tflow.role import Role
 
+# The process that this one replaces may hold the port for a moment longer.
 _BIND_SECONDS = 5.0
+# A scheduler may start a replica before DNS has its name, or while DNS has its predecessor's.
+_RESOLVE_SECONDS = 60.0
+_RETRY_SECONDS = 0.2
 
 
 class _NotConfinedError(Exception):
-    pass
+    """The server cannot be kept to the replica's address. The text says why."""
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -41,76 +47,134 @@ def _is_loopback(host: str) -> bool:
 
 
 def start_server(role: Role, config: Any, channel: Channel, *, allow_open_ports: bool) -> Any:
-    """Every trainer is a task of the job `worker`, the leader first."""
+    """Start the replica's server. Every trainer is a task of the job `worker`, the leader first."""
     assert role.address is not None
     host, port = split_address(role.address)
     job, task = ("ps", role.index) if role.name == "ps" else ("worker", role.trainer_index)
     jobs = {"worker": list(role.trainers), "ps": list(role.parameter_servers)}
     jobs = {name: addresses for name, addresses in jobs.items() if addresses}
-    listener = _listen("127.0.0.1" if host == "localhost" or not _is_loopback(host) else host, port)
-    if _is_loopback(host):
-        spare = {**jobs, job: [f"{host}:0" if a == role.address else a for a in jobs[job]]}
-        try:
-            return _start_on(
-                listener, lambda: tf.train.Server(spare, job, task, None, config, False)
+    on_spare_port = {**jobs, job: [f"{host}:0" if a == role.address else a for a in jobs[job]]}
+    try:
+        # With the opt-in there is a way to go on, so DNS is not waited for.
+        ip = _own_ip(role, 0 if allow_open_ports else _RESOLVE_SECONDS)
+        with _listen(ip, port) as listener:
+            server = _start_on(
+                listener, lambda: tf.train.Server(on_spare_port, job, task, None, config, False)
             )
-        except (_NotConfinedError, psutil.Error, OSError) as error:
-            if not allow_open_ports:
-                raise InputError(
-                    f"This system does not let TensorFlow's server be kept to loopback: {error}. "
-                    "Any machine that can reach this one could run code through it.",
-                    "On a network that you trust, or behind a firewall, give --allow-open-ports.",
-                ) from error
-    listener.close()
-    channel.note(
-        f"{role.name}-{role.index} listens on port {port} of every interface, without "
-        "authentication. Whoever can reach that port can run code as this user.",
-        warning=True,
-    )
-    return tf.train.Server(jobs, job, task, None, config)
+        reach = None if _is_loopback(ip) else ip
+    except (_NotConfinedError, psutil.Error, OSError) as error:
+        if not allow_open_ports:
+            raise InputError(
+                f"TensorFlow's server cannot be kept to the address {host}: {error}. On every "
+                "interface, any machine that can reach this one could run code through it.",
+                "Name each replica by an IP address of its machine. On a network that you trust, "
+                "or behind a firewall, --allow-open-ports listens on every interface.",
+            ) from error
+        server, reach = tf.train.Server(jobs, job, task, None, config), "every interface"
+    if reach:
+        channel.note(
+            f"{role.name}-{role.index} listens on port {port} of {reach}, without "
+            "authentication. Whoever can reach that port can run code as this user.",
+            warning=True,
+        )
+    return server
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def _own_ip(role: Role, patience: float) -> str:
+    """Return the IP address of this machine at which the other replicas look for this one."""
+    host = split_address(str(role.address))[0]
+    if _is_loopback(host):
+        return "127.0.0.1" if host == "localhost" else host
+    if pod_ip := os.environ.get(POD_IP_VARIABLE):
+        return pod_ip
+    deadline = time.monotonic() + patience
+    while not (own := [ip for ip in _resolve(host) if _is_of_this_machine(ip)]):
+        if time.monotonic() >= deadline or _is_ip(host):
+            raise _NotConfinedError("that is no address of this machine")
+        time.sleep(_RETRY_SECONDS)
+    # Debian gives the machine's own name to 127.0.1.1, where no other machine would find it.
+    ip = min(own, key=_is_loopback)
+    hosts = {split_address(address)[0] for address in (*role.trainers, *role.parameter_servers)}
+    if _is_loopback(ip) and not all(any(map(_is_loopback, _resolve(other))) for other in hosts):
+        raise _NotConfinedError(f"here that name means {ip}, which the other machines cannot reach")
+    return ip
+
+
+def _is_ip(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
+
+
+def _resolve(host: str) -> list[str]:
+    try:
+        return [str(found[4][0]) for found in socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM)]
+    except socket.gaierror:
+        return []
+
+
+def _family(ip: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in ip else socket.AF_INET
+
+
+def _is_of_this_machine(ip: str) -> bool:
+    if ipaddress.ip_address(ip).is_unspecified:
+        return False
+    try:
+        with socket.socket(_family(ip)) as probe:
+            probe.bind((ip, 0))
+    except OSError:
+        return False
+    return True
+
+
+def _listen(ip: str, port: int) -> socket.socket:
     deadline = time.monotonic() + _BIND_SECONDS
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     while True:
         try:
-            return socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN)
+            return socket.create_server((ip, port), family=_family(ip), backlog=socket.SOMAXCONN)
         except OSError as error:
-            # The process that this one replaces may not be quite gone.
             if error.errno != errno.EADDRINUSE or time.monotonic() > deadline:
                 raise InputError(
                     f"Port {port} cannot be listened on: {os.strerror(error.errno or 0)}.",
                     "Stop what holds it, or give this replica another port.",
                 ) from None
-            time.sleep(0.2)
+            time.sleep(_RETRY_SECONDS)
 
 
 def _sockets() -> list[Any]:
     return psutil.Process().net_connections("tcp")
 
 
-def _start_on(listener: socket.socket, make_server: Any) -> Any:
+def _listening_sockets() -> list[Any]:
+    return [found for found in _sockets() if found.status == psutil.CONN_LISTEN]
+
+
+def _start_on(listener: socket.socket, make_server: Callable[[], Any]) -> Any:
+    """Make a server, have it accept from `listener` in place of its own socket, and start it."""
     if any(os.environ.get(name) != value for name, value in CLUSTER_ENVIRONMENT.items()):
         raise _NotConfinedError("gRPC is set to another way of polling")
-    before = {found.fd for found in _sockets()}
+    before = {found.fd for found in _listening_sockets()}
     server = make_server()
-    opened = [found for found in _sockets() if found.fd not in before]
-    listening = [found for found in opened if found.status == psutil.CONN_LISTEN]
-    if len(listening) != 1:
-        raise _NotConfinedError(f"it opened {len(listening)} listening sockets")
+    opened = [found for found in _listening_sockets() if found.fd not in before]
+    if len(opened) != 1:
+        raise _NotConfinedError(f"it opened {len(opened)} listening sockets")
+
     # As gRPC sets up its own. Connections inherit the option, and are far slower without it.
     listener.setblocking(False)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    with socket.socket(fileno=os.dup(listening[0].fd)) as wide_open:
-        os.dup2(listener.fileno(), listening[0].fd, inheritable=False)
+    with socket.socket(fileno=os.dup(opened[0].fd)) as wide_open:
+        os.dup2(listener.fileno(), opened[0].fd, inheritable=False)
         # gRPC's poll still waits on the old socket. Shutting that down wakes it, and a waiting
         # connection makes it return and take up the new one.
         with socket.create_connection(listener.getsockname()[:2]), contextlib.suppress(OSError):
             wide_open.shutdown(socket.SHUT_RDWR)
-    listener.close()
-    for found in _sockets():
-        if found.fd not in before and not _is_loopback((found.raddr or found.laddr).ip):
-            raise _NotConfinedError("a socket of it is still open to other machines")
+
+    # This also finds a connection that another machine has made before the exchange.
+    on_spare_port = (found for found in _sockets() if found.laddr.port == opened[0].laddr.port)
+    if any(not _is_loopback((found.raddr or found.laddr).ip) for found in on_spare_port):
+        raise _NotConfinedError("a socket of it is still open to other machines")
     server.start()
     return server
