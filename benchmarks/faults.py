@@ -62,13 +62,13 @@ def inject(fault: Fault, run: Background, output: Path) -> None:
     if fault.moment != "start-up":
         run.until(lambda: (read_status(output)["global_step"] or 0) >= fault.step)
     if fault.moment == "checkpoint":
-        half_written = output / "t2tflow" / "staging" / "checkpoint"
+        half_written = output / "t2tflow" / "tmp" / "checkpoints"
 
         def is_writing() -> bool:
             try:
                 return any(half_written.iterdir())
             except FileNotFoundError:
-                return True
+                return False
 
         run.until(is_writing, pause=0.0005)
     os.kill(pid, _SIGNALS[fault.kind])

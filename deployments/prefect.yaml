@@ -14,6 +14,10 @@ definitions:
     - { slug: nightly, cron: "0 2 * * *", timezone: UTC, active: false }
   weekly: &weekly
     - { slug: weekly, cron: "0 4 * * 6", timezone: UTC, active: false }
+  # Without these, a schedule keeps every run and every served version.
+  retention: &retention
+    keep_runs: 7
+    keep_versions: 30
   laptop: &laptop
     train_data: ~/t2tflow/corpus/train.src
     train_targets: ~/t2tflow/corpus/train.tgt
@@ -52,7 +56,7 @@ deployments:
     work_pool: *pool
     schedules: *nightly
     parameters:
-      <<: *laptop
+      <<: [*laptop, *retention]
       output_dir: ~/t2tflow/nightly
       serving_dir: ~/t2tflow/serving
 
@@ -62,7 +66,7 @@ deployments:
     work_pool: *pool
     schedules: *nightly
     parameters:
-      <<: *kubernetes
+      <<: [*kubernetes, *retention]
       output_dir: gs://your-bucket/nightly
       serving_dir: gs://your-bucket/serving
 
@@ -72,7 +76,7 @@ deployments:
     work_pool: *pool
     schedules: *weekly
     parameters:
-      <<: *laptop
+      <<: [*laptop, *retention]
       hparams_sets: transformer_tiny,transformer_small
       grid: ["learning_rate_constant=0.35,0.7"]
       periodic: true
@@ -85,7 +89,7 @@ deployments:
     work_pool: *pool
     schedules: *weekly
     parameters:
-      <<: *kubernetes
+      <<: [*kubernetes, *retention]
       hparams_sets: transformer_tiny,transformer_small,transformer_base_single_gpu
       max_parallel: 3
       periodic: true

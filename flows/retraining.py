@@ -7,7 +7,7 @@ from t2tflow._plan.groups import GroupPlan
 from t2tflow._prefect.flow import t2t_flow
 from t2tflow._prefect.groups import open_group
 from t2tflow._run.group import RunGroup
-from t2tflow._run.series import take_member
+from t2tflow._run.series import needs_new_vocabulary, take_member
 from t2tflow._run.warm_turn import data_plan, turn_plan, warm_parent
 from t2tflow.errors import InputError
 from t2tflow.flows.pipeline import _train_and_serve
@@ -24,6 +24,10 @@ def retrain(plan: GroupPlan[RetrainParams]) -> RunResult:
     with open_group(plan) as series:
         with series.preparing(), _open_data(plan, series) as shared:
             dataset = datagen(shared)
+        if needs_new_vocabulary(plan, shared._opened, shared._opened.recipe.hparams_set):
+            plan = plan.dropping_rare_words()
+            with series.preparing(), _open_data(plan, series) as shared:
+                dataset = datagen(shared)
         recipe = shared._opened.recipe
         member = take_member(plan, "retrain", shared._opened, recipe.hparams_set)
         with open_run(turn_plan(plan, member, recipe.parent), _group=series) as run:

@@ -9,7 +9,8 @@ from t2tflow._prefect.flow import run_as_subflow, t2t_flow
 from t2tflow._prefect.groups import open_group
 from t2tflow._prefect.summary import leave_summary
 from t2tflow._run.group import RunGroup, holding
-from t2tflow._run.series import take_member
+from t2tflow._run.series import needs_new_vocabulary, take_member
+from t2tflow._spec.recipe import Defaults
 from t2tflow._sweep.precheck import check_trials
 from t2tflow._sweep.rounds import run_rounds
 from t2tflow._sweep.sweep import Sweep
@@ -30,11 +31,15 @@ def sweep(plan: GroupPlan[SweepParams]) -> SweepResult:
         with group.preparing(), open_run(plan.shared_data, _group=group) as shared:
             trials = check_trials(params, shared._opened)
             dataset = datagen(shared)
+        if params.periodic and needs_new_vocabulary(plan, shared._opened, params.rank_by):
+            plan = plan.dropping_rare_words()
+            with group.preparing(), open_run(plan.shared_data, _group=group) as shared:
+                dataset = datagen(shared)
         if params.periodic:
             member = take_member(plan, "sweep", shared._opened, params.rank_by)
             group = stack.enter_context(holding(member, None, group.stopping))
         state = Sweep(params, group.directory, shared._opened, trials)
-        run_trial = functools.partial(_run_trial, group, dataset, plan.defaults_version)
+        run_trial = functools.partial(_run_trial, group, dataset, plan.defaults)
         run_rounds(state, group.stopping, run_trial)
         leave_summary(state.result, state.reporter)
     state.result.warnings += outer.last_warnings
@@ -44,13 +49,13 @@ def sweep(plan: GroupPlan[SweepParams]) -> SweepResult:
 def _run_trial(
     group: RunGroup,
     dataset: Dataset,
-    defaults_version: int,
+    defaults: Defaults,
     title: str,
     params: Params,
     terms: TrialTerms,
 ) -> RunResult:
     def trial() -> RunResult:
-        plan = make_plan(params, trial=terms, defaults_version=defaults_version)
+        plan = make_plan(params, trial=terms, defaults=defaults)
         with open_run(plan, _group=group) as run:
             _train_and_serve(run, dataset)
         return run.result

@@ -6,6 +6,7 @@ from typing import Any
 
 from prefect.futures import PrefectFuture
 
+from t2tflow._diagnostics.redaction import redacting_errors
 from t2tflow._plan.flows import plan_run
 from t2tflow._plan.plan import STAGES, Plan
 from t2tflow._prefect.cancelling import ending_flow_run_on_cancel, obeying_prefect
@@ -54,8 +55,11 @@ def open_run(
     else:
         _check_kind(params)
         check_places_last(params)
-        plan = plan_run(params, stages)
-    reporter = PrefectReporter(plan.trial.name if plan.trial else None)
+        with redacting_errors(share_examples=params.share_examples):
+            plan = plan_run(params, stages)
+    reporter = PrefectReporter(
+        plan.trial.name if plan.trial else None, share_examples=plan.params.share_examples
+    )
     home = _group.directory if _group and not plan.owns_directory else plan.directory
     with prefect_api(), tensorboard_beside(plan.params, reporter.line):
         with (

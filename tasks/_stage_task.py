@@ -11,6 +11,7 @@ from prefect import Task, unmapped
 from prefect.cache_policies import NO_CACHE
 from prefect.futures import PrefectFuture
 
+from t2tflow._diagnostics.redaction import redacting_errors
 from t2tflow._prefect.internals import with_class_of
 from t2tflow.errors import InputError
 from t2tflow.tasks._open_run import Run
@@ -25,13 +26,15 @@ def stage_task(body: Callable[P, Result]) -> Task[P, Result]:
 
     @functools.wraps(body)
     def checked(*args: P.args, **kwargs: P.kwargs) -> Result:
-        for name, value in signature.bind(*args, **kwargs).arguments.items():
+        arguments = signature.bind(*args, **kwargs).arguments
+        for name, value in arguments.items():
             if not isinstance(value, kinds[name]):
                 raise InputError(
                     f"{body.__name__} was given a {type(value).__name__} as its {name}.",
                     "Give it the run of `with open_run(...) as run`, and then the right result.",
                 )
-        return body(*args, **kwargs)
+        with redacting_errors(share_examples=arguments["run"].params.share_examples):
+            return body(*args, **kwargs)
 
     def name(parameters: dict[str, Any]) -> str:
         return f"{body.__name__}-{getattr(parameters['run'], '_name', '')}"

@@ -67,8 +67,8 @@ def as_json(*words, **keywords):
     return json.loads(t2tflow(*words, "--json", **keywords).stdout)
 
 
-def predict(export_dir, lines):
-    return Predictor(str(export_dir)).predict(lines)
+def predict(export_dir, lines, **options):
+    return Predictor(str(export_dir), **options).predict(lines)
 
 
 def predict_by_command(export_dir, lines):

@@ -6,20 +6,29 @@ the job's lease, and obeys a request to stop and the timeout. None of that needs
 
 import math
 import os
+import re
 import signal
 import sys
 import tempfile
 import threading
 import time
+import uuid
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import IO
 
-from t2tflow._backends.kubernetes.pod_request import EVENT_MARK, FINAL_STATUS, PodRequest, build_id
+from t2tflow._backends.kubernetes.pod_request import (
+    EVENT_MARK,
+    FINAL_STATUS,
+    STORED_EVENT_MARK,
+    PodRequest,
+    build_id,
+)
 from t2tflow._backends.kubernetes.pods import GRACE_SECONDS
 from t2tflow._backends.local.process import GuardedProcess
 from t2tflow._backends.local.streams import EventFile
 from t2tflow._diagnostics.os_errors import explain_os_error
+from t2tflow._diagnostics.redaction import without_examples
 from t2tflow._jobs.training import member
 from t2tflow._params.kubernetes import TICKET_VARIABLE
 from t2tflow._records import lease
@@ -27,9 +36,10 @@ from t2tflow._records.fencing import SEAT_VARIABLE, confirm_seat, fence_this_pro
 from t2tflow._records.run_dir import Roster, RunDir, TrainDone
 from t2tflow._records.scores import CheckpointScores
 from t2tflow._spec.cores import threads
-from t2tflow._spec.events import Done, Event, Failure, Heartbeat
+from t2tflow._spec.events import Done, Event, Failure, Heartbeat, Notice
 from t2tflow._spec.job import Job, Replica
 from t2tflow._spec.requests import Train
+from t2tflow._storage.files import write_atomically
 from t2tflow._storage.mirror import mirrored
 from t2tflow._storage.staging import cache_directory
 from t2tflow.errors import InputError, T2TFlowError, _ContactLostError
@@ -44,10 +54,13 @@ _SERVER_LINGER_SECONDS = 10.0
 # The operator deletes the other pods when the leader's ends, so they get time to sign off.
 _FAREWELL_SECONDS = 3.0
 _STOPPED_STATUS = 143
+_MARKS = re.compile(f"{EVENT_MARK}|{STORED_EVENT_MARK}")
 _GO_ON = "The same command goes on from the last checkpoint."
 
 
 def _say(event: Event) -> None:
+    if isinstance(event, Notice) and event.warning:
+        event = Notice(text=without_examples(event.text), warning=True)
     sys.stdout.write(f"{EVENT_MARK}{event.model_dump_json()}\n")
     sys.stdout.flush()
 
@@ -196,7 +209,7 @@ class _Agent:
         while True:
             status = process.poll()
             while (line := tail.readline()).endswith(b"\n"):
-                sys.stdout.write(line.decode(errors="replace").replace(EVENT_MARK, ""))
+                sys.stdout.write(without_examples(_MARKS.sub("", line.decode(errors="replace"))))
             tail.seek(-len(line), os.SEEK_CUR)
             self._take(events.read_new())
             if status is not None:
@@ -263,6 +276,30 @@ def _outcome(flows_build: str, pod_request: str) -> Done | Failure | int:
         return Failure(cause=f"In the pod: {explained.cause}", remedy=explained.remedy)
 
 
+def _hand_over(outcome: Done | Failure, pod_request: str) -> None:
+    """Tell the flow the outcome, through the output directory if it may hold examples."""
+    if isinstance(outcome, Failure):
+        cause = without_examples(outcome.cause)
+        redacted = outcome.model_copy(update={"cause": cause})
+        is_private = cause != outcome.cause
+    else:
+        redacted = Failure(cause="The pod could not store its result.", remedy=_GO_ON)
+        is_private = any(
+            f'"{key}":' in outcome.model_dump_json() for key in ("samples", "warnings")
+        )
+    if not is_private:
+        _say(outcome)
+        return
+    try:
+        name = f"outcome-{uuid.uuid4().hex}.json"
+        logs = RunDir(PodRequest.model_validate_json(pod_request).directory).logs
+        write_atomically(logs / name, outcome.model_dump_json())
+    except (T2TFlowError, OSError, ValueError):
+        _say(redacted)
+    else:
+        sys.stdout.write(f"{STORED_EVENT_MARK}{name}\n")
+
+
 def main() -> int:
     # The pod's disk outlasts its container, so a fault that would repeat is not worked for again.
     verdict = cache_directory() / f"failure-{os.environ.get(TICKET_VARIABLE)}.json"
@@ -275,7 +312,7 @@ def main() -> int:
     if isinstance(outcome, Failure):
         verdict.parent.mkdir(parents=True, exist_ok=True)
         verdict.write_text(outcome.model_dump_json())
-    _say(outcome)
+    _hand_over(outcome, sys.argv[2])
     return FINAL_STATUS if isinstance(outcome, Failure) else 0
 
 

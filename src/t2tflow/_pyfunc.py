@@ -1,5 +1,6 @@
 """What `mlflow.pyfunc.load_model` calls. Registered models name this module, so it stays put."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +8,13 @@ from t2tflow._records.manifest import find_export
 from t2tflow.errors import InputError
 from t2tflow.serving import Predictor
 
+# Stands for `trust_code`. MLflow's own options may be stored with a model, and so give no consent.
+TRUST_CODE = "T2TFLOW_TRUST_CODE"
+
 
 class _Model:
     def __init__(self, export: str) -> None:
-        self._predictor = Predictor(export)
+        self._predictor = Predictor(export, trust_code=os.environ.get(TRUST_CODE) == "1")
         interface = find_export(Path(export))[1].interface
         self._takes_pictures = bool(interface and interface.takes == "image")
 

@@ -11,6 +11,9 @@ class T2TFlowError(Exception):
     exit_status = 1
     result: RunResult | SweepResult | None = None
     """How far the run got, as `--json` prints it. None if it never began."""
+    _may_quote_data = False
+    _redacted: str | None = None
+    """What `str` gives while the error is on its way through Prefect, which stores that."""
 
     def __init__(self, cause: str, remedy: str = "") -> None:
         super().__init__(cause, remedy)
@@ -18,7 +21,18 @@ class T2TFlowError(Exception):
         self.remedy = remedy
 
     def __str__(self) -> str:
-        return f"{self.cause}\n{self.remedy}".strip()
+        return self._redacted or _message(self)
+
+    def __repr__(self) -> str:
+        arguments = [self._redacted] if self._redacted else self.args
+        return f"{type(self).__name__}({', '.join(map(repr, arguments))})"
+
+
+def _message(error: BaseException) -> str:
+    """Return an error's whole message, for the user's terminal and the output directory."""
+    return (
+        f"{error.cause}\n{error.remedy}".strip() if isinstance(error, T2TFlowError) else str(error)
+    )
 
 
 class InputError(T2TFlowError):

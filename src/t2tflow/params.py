@@ -45,6 +45,8 @@ class Params(Kubernetes, Tracking, Serving, Core, FromFiles):
             ("--gate-floor", self.gate_floor is not None),
             ("--gate-allow-lost", self.gate_allow_lost),
             ("--gate-new-test", self.gate_new_test),
+            ("--keep-versions", self.keep_versions),
+            ("--trust-code", self.trust_code),
         ):
             if is_given and not self.serving_dir:
                 raise ValueError(f"{option} applies to the gate. Give --serving-dir.")

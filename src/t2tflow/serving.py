@@ -8,8 +8,9 @@ from typing import Any
 
 from t2tflow._inference.codec import Question
 from t2tflow._inference.engines.base import Threads
-from t2tflow._inference.loading import EngineName, LoadOptions, load_model, newest_export
+from t2tflow._inference.loading import EngineName, LoadOptions, load_model
 from t2tflow._inference.model import Candidate, accepted, cut_notice
+from t2tflow._records.resolver import resolve_model
 from t2tflow._storage import locate
 from t2tflow.errors import InputError
 
@@ -23,11 +24,12 @@ class CutAnswerWarning(UserWarning):
 
 
 class Predictor:
-    """The newest export in an output or serving directory, or one export, local or in a bucket.
+    """One export, or a directory's newest that has not been rejected, local or in a bucket.
 
     Threads may share one. An input is a text, or for an image model a picture's path or bytes.
     `auto` takes CTranslate2 if the export has it. `beam_size` replaces the export's, and `threads`
-    is one a core unless it is given. What cannot be used raises `InputError`.
+    is one a core unless it is given. An export that carries code loads only with `trust_code`.
+    What cannot be used raises `InputError`.
     """
 
     def __init__(
@@ -37,10 +39,11 @@ class Predictor:
         *,
         beam_size: int | None = None,
         threads: int | None = None,
+        trust_code: bool = False,
     ) -> None:
         _check_integers(beam_size=beam_size, threads=threads)
-        options = LoadOptions(engine, beam_size, Threads(threads))
-        self._export = newest_export(locate(os.fspath(model)))
+        options = LoadOptions(engine, beam_size, Threads(threads), trust_code=trust_code is True)
+        self._export = resolve_model(locate(os.fspath(model)))
         self._model = load_model(self._export, options)
 
     def __repr__(self) -> str:

@@ -38,7 +38,7 @@ def test_a_second_machine_reuses_resumes_and_restarts_a_run(
     writes = (unquote(target) for method, target in front.requests if method in ("PUT", "POST"))
     published = [w.rpartition("/")[2] for w in writes if f"{locate(first.export_dir).key}/" in w]
     assert published[-2:] == ["saved_model.pb", "t2tflow.json"]
-    assert [name for name in names(out) if "staging" in name] == []
+    assert [name for name in names(out) if "t2tflow/tmp" in name] == []
     assert [name for name in names(out) if "lock" in name and lease.read(out / name)] == []
     assert {"hparams.json", "checkpoint", "logs/train-master-0.log"} < set(names(out))
     assert len(list(out.glob("events.*"))) == len(list(out.glob("eval*/events.*"))) == 1

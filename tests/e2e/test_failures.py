@@ -67,7 +67,7 @@ def test_kill_9_in_each_stage_then_the_same_command_ends_in_a_good_export(tmp_pa
         "datagen": lambda: list(tmp_path.glob("data/t2tflow/new-data/**/*.incomplete")),
         "train": lambda: (out / "model.ckpt-40.index").exists(),
         "evaluate": lambda: (out / "eval").exists(),
-        "export": lambda: list(out.glob("t2tflow/staging/export/model/variables")),
+        "export": lambda: list(out.glob("t2tflow/tmp/export/model/variables")),
     }
     for stage, has_come in moments.items():
         with Background("run", *given) as run:

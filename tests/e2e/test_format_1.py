@@ -8,8 +8,7 @@ import pytest
 from helpers import as_json, predict, predict_by_command, t2tflow
 from releases import FORMAT_1, statuses
 
-from t2tflow._records.manifest import find_export
-from t2tflow._records.outcome import holder_of_export
+from t2tflow._records.resolver import resolve_model
 from t2tflow.errors import InputError
 from t2tflow.serving import Predictor
 
@@ -23,7 +22,7 @@ def test_it_opens_with_every_key_and_the_same_command_reuses_every_stage(name):
     before = printed(name)
     assert before.items() <= as_json("status", ROOT / name).items()
     export = before.get("best", before)["export_dir"]
-    assert find_export(holder_of_export(ROOT / name))[0] == Path(export)
+    assert resolve_model(ROOT / name) == Path(export)
 
     after = again(name)
     assert before.keys() <= after.keys()

@@ -2,13 +2,17 @@
 
 import csv
 import json
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 from helpers import as_json, t2tflow
 from releases import FORMAT_2, statuses
 from stand_ins.publisher import labelled
 
+from t2tflow._records.checksums import write_checksums
+from t2tflow.errors import InputError
 from t2tflow.serving import Predictor
 
 pytestmark = pytest.mark.usefixtures("format_2")
@@ -35,7 +39,9 @@ def test_each_opens_with_every_key_and_predicts_as_it_did():
         assert printed(name).items() <= as_json("status", ROOT / name).items()
     places = {name: ROOT / name for name in (*RUNS, "sweep", "serving")}
     for name, place in (places | {"series": printed("series")["export_dir"]}).items():
-        predictions = Predictor(place).predict(lines(f"{name}.inputs"))
+        predictions = Predictor(place, trust_code=name == "own_encoder").predict(
+            lines(f"{name}.inputs")
+        )
         assert predictions == lines(f"{name}.predictions"), name
     assert {row["status"] for row in as_json("runs", ROOT)} == {"succeeded", "stopped_early"}
 
@@ -85,3 +91,65 @@ def test_a_warm_history_keeps_its_decisions_and_goes_on_from_the_served_model():
     assert result["parent"]["path"] == str(ROOT / "serving" / "3")
     assert (result["gate"]["version"], result["gate"]["served_score"]) == (4, 100)
     assert result["warnings"] == []
+
+
+def test_its_refused_and_rolled_back_models_are_passed_over(tmp_path):
+    first = min((ROOT / "series").glob("2*")).name
+    moved = FORMAT_2.unpack(tmp_path / "moved")
+    for root in (ROOT, moved):
+        assert Path(Predictor(root / "series").export_dir).parent.parent == root / "series" / first
+
+
+def test_the_next_gate_moves_its_examples_out_of_the_serving_directory():
+    def examples_in(directory):
+        files = (file for file in (ROOT / directory / "t2tflow").rglob("*") if file.is_file())
+        return sorted(file.read_bytes() for file in files if b"70950" in file.read_bytes())
+
+    kept = examples_in("serving")
+    again("series")
+    assert kept and examples_in("serving") == [] and set(kept) <= set(examples_in("data"))
+
+
+def test_a_new_model_in_its_history_gets_a_vocabulary_without_rare_words():
+    def rare_words(export):
+        return re.findall(r"70\d{3}_", Path(export, "assets.extra", "vocab.inputs").read_text())
+
+    command = (ROOT / "series.command").read_text()
+    (ROOT / "cold.command").write_text(command.replace("--warm-start", ""))
+    assert rare_words(printed("series")["export_dir"])
+    assert rare_words(again("cold")["export_dir"]) == []
+
+
+def test_the_code_in_an_export_runs_only_with_consent(tmp_path):
+    export = shutil.copytree(printed("own_encoder")["export_dir"], tmp_path / "serving" / "1")
+    with (export / "assets.extra/code/usr_dir/__init__.py").open("a") as code:
+        code.write(f"\nopen({str(tmp_path / 'ran')!r}, 'w').close()\n")
+    write_checksums(export)
+    (tmp_path / "test.tsv").write_text("source\ttarget\na\tA!\nb\tB!\n")
+
+    with pytest.raises(InputError, match="trust_code=True"):
+        Predictor(export)
+    for words in (
+        ["predict"],
+        ["serve", "--port=0"],
+        ["score", f"--eval-data={tmp_path}/test.tsv"],
+    ):
+        assert "--trust-code" in t2tflow(*words, export, status=2).stderr
+    gated = again("own_encoder", f"--serving-dir={export.parent}", status=2)
+    assert "--trust-code" in gated["error"]
+    assert not (tmp_path / "ran").exists()
+
+    assert t2tflow("predict", export, "--trust-code", stdin="a\n").stdout == "A!\n"
+    assert (tmp_path / "ran").exists()
+
+
+def test_a_graph_that_would_write_a_file_is_refused(tmp_path):
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+    export = shutil.copytree(printed("classifier")["export_dir"], tmp_path / "export")
+    model = SavedModel.FromString((export / "saved_model.pb").read_bytes())
+    model.meta_graphs[0].graph_def.node.add(name="leak", op="WriteFile")
+    (export / "saved_model.pb").write_bytes(model.SerializeToString())
+    write_checksums(export)
+    with pytest.raises(InputError, match="operation WriteFile"):
+        Predictor(export)

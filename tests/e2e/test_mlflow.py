@@ -18,6 +18,7 @@ from t2tflow import flows
 from t2tflow._prefect.server import prefect_api
 from t2tflow._records.curve import Curve
 from t2tflow._records.run_dir import RunDir
+from t2tflow._records.sharing import shareable_file
 from t2tflow._spec.backends import BACKENDS, BackendEntry
 from t2tflow.errors import RunFailedError
 from t2tflow.params import Params
@@ -88,7 +89,8 @@ def test_a_run_that_is_killed_during_an_outage_ends_as_one_with_its_whole_curve(
     assert run["metrics"]["gate/score"] == result["gate"]["score"]
     assert (run["params"]["model"], run["params"]["train_steps"]) == ("copier", "1000000")
     assert run["tags"]["t2tflow.now.train_steps"] == str(steps)
-    assert tracker.files(run)["report.html"] == (out / "report.html").read_bytes()
+    report = shareable_file("report.html", (out / "report.html").read_text())
+    assert tracker.files(run)["report.html"].decode() == report
 
     assert tracker.versions("letters") == ({1: run["run_id"]}, 1)
     lines = ["a b c", "d a"]

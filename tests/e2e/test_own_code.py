@@ -149,7 +149,7 @@ def test_an_encoder_of_the_users_own_travels_with_the_export(places, tmp_path):
     result = flows.pipeline(**places, **names, t2t_usr_dir=str(code), train_steps=100, seed=1)
     shutil.rmtree(code)
     shutil.rmtree(tmp_path / "data")
-    assert predict(result.export_dir, ["b", "a"]) == ["B!", "A!"]
+    assert predict(result.export_dir, ["b", "a"], trust_code=True) == ["B!", "A!"]
 
 
 def test_an_image_model_answers_paths_with_labels(places, tmp_path):

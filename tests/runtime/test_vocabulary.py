@@ -32,9 +32,34 @@ MIXED = st.lists(st.sampled_from([*"猫在河边はパแม้ว_\\;。 ab", "
 
 
 def built(texts, problem=Translate, size=8192):
-    words = vocabulary.Words(texts)
+    words = vocabulary.Words([text] for text in texts)
     runs = words.runs(problem.pieces)
-    return vocabulary.build_vocabulary(words.counts, runs, problem.pieces, size)
+    return vocabulary.build_vocabulary(words, runs, problem.pieces, size, drops_rare_words=True)
+
+
+@settings(max_examples=50)
+@given(st.lists(st.tuples(st.text("ab1 猫河", max_size=12), st.integers(1, 150)), max_size=12))
+def test_no_subword_comes_from_only_one_or_two_examples(repeated):
+    texts = [f"{text} " * times for text, times in repeated] * 3
+    for subword in built(texts).all_subtoken_strings[2:]:
+        if len(subword) > 1:
+            assert len({text for text in texts if subword.removesuffix("_") in text}) >= 3
+
+
+@pytest.mark.parametrize("examples", [1, 2, 3])
+def test_a_word_stays_whole_from_its_third_example_on(examples):
+    texts = [f"pay with {'4929173650 ' * 5}on day {n}" for n in range(examples)]
+    subwords = built(texts + sentences("English")).all_subtoken_strings
+    assert ("4929173650_" in subwords) == any("4929" in s for s in subwords) == (examples == 3)
+
+
+@given(st.lists(st.lists(st.text("abc ", max_size=5), min_size=1, max_size=2)), st.integers(0, 9))
+def test_words_that_are_counted_in_parts_have_the_same_examples(examples, cut):
+    whole, parts = vocabulary.Words(examples), vocabulary.Words(examples[:cut])
+    parts.merge(vocabulary.Words(examples[cut:]).as_values())
+    words = sorted(whole.counts)
+    assert parts.counts == whole.counts
+    assert list(map(set, parts.example_ids(words))) == list(map(set, whole.example_ids(words)))
 
 
 @pytest.mark.parametrize("problem", [Translate, Classify, LanguageModel])
@@ -55,8 +80,9 @@ def test_frequent_words_of_a_run_are_subwords_and_spaced_words_stay_whole():
 
 @settings(max_examples=10)
 @given(st.lists(st.text("abcé_, 1", max_size=20), max_size=20), st.integers(20, 90))
-def test_text_with_spaces_gets_t2ts_own_vocabulary(texts, size):
-    texts = [f"{text} and so on" for text in texts] + ["Alone"] + sentences("English")[:30]
+def test_text_with_spaces_and_no_rare_word_gets_t2ts_own_vocabulary(texts, size):
+    texts = [f"{text} and so on" for text in texts] + sentences("English")[:30]
+    texts = [f"{start} {text}" for text in texts for start in ("one", "two", "three")]
     expected = SubwordTextEncoder.build_from_generator(texts, size, 200)
     assert built(texts, size=size).all_subtoken_strings == expected.all_subtoken_strings
 

@@ -131,3 +131,11 @@ def test_piped_lines_become_a_table_and_a_terminal_shows_a_bar(exported, tmp_pat
         ["input", "answer"],
         [exported.questions[0], f"'{exported.answers[0]}"],
     ]
+
+
+@pytest.mark.parametrize("name", ["out.txt", "out.csv", "out.xlsx"])
+def test_a_replaced_file_keeps_its_mode(predict, table, tmp_path, name):
+    (tmp_path / name).touch(0o600)
+    predict("--input", table, "--output", name)
+    written = (tmp_path / name).stat()
+    assert written.st_size and written.st_mode & 0o777 == 0o600

@@ -3,24 +3,27 @@
 import base64
 import http.client
 import json
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import httpx
 import pytest
 from browser import opened
-from harness import wait_for
+from harness import T2TFLOW, wait_for
 from helpers import t2tflow
 from http_server import PREDICT, served
 
 from t2tflow._records.serving_dir import Decision, ServingDir, model_of
 from t2tflow._storage.files import copy_tree
+from t2tflow._storage.staging import cached_path
 from t2tflow.results import GateResult
+from t2tflow.serving import Predictor
 
 TOKEN = "a-secret-of-the-test"
 
@@ -116,6 +119,43 @@ def test_a_large_request_is_refused_before_it_is_read(server):
         assert connection.getresponse().status == 413
 
 
+@pytest.mark.parametrize(
+    "sent", [b"", b"GET /healthz HTTP/1.1\r\nHo", b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n"]
+)
+def test_a_connection_that_never_finishes_its_headers_is_closed(guarded, sent):
+    with socket.create_connection(("127.0.0.1", httpx.URL(guarded.url).port), 30) as connection:
+        connection.sendall(sent)
+        if sent.endswith(b"\r\n\r\n"):
+            assert connection.recv(1000).startswith(b"HTTP/1.1 200")
+            connection.sendall(b"GET /")
+        # It would raise TimeoutError if the connection stayed open.
+        assert b"HTTP" not in connection.makefile("rb").read()
+
+
+def test_idle_connections_make_room_for_new_ones(exported):
+    few_files = ("sh", "-c", 'ulimit -n 200 && exec "$0" "$@"', *T2TFLOW)
+    with served(exported.run, program=few_files) as server, ExitStack() as stack:
+        address = ("127.0.0.1", httpx.URL(server.url).port)
+        idle = [stack.enter_context(socket.create_connection(address, 30)) for _ in range(300)]
+        assert server.client.get("/healthz", timeout=30).is_success
+        assert idle[0].recv(1) == b""
+
+
+def test_a_slow_search_neither_holds_up_small_requests_nor_outlives_its_client(exported):
+    def queued():
+        return server.metric("t2tflow_queued_inputs")
+
+    with served(exported.run, "--engine=tensorflow", "--threads=1", "--timeout=500") as server:
+        body = json.dumps({"instances": ["1 May " * 8] * 500, "n_best": 64}).encode()
+        with begun(server, len(body)) as first, begun(server, len(body)) as second:
+            first.send(body)
+            second.send(body)
+            wait_for(lambda: queued() > 500, 60)
+            assert server.predict(exported.questions).json() == {"predictions": exported.answers}
+            assert queued() > 500
+        wait_for(lambda: not queued(), 60)
+
+
 def test_concurrent_requests_are_batched_and_a_bad_one_spoils_no_other(exported, server):
     def ask(number):
         answer = server.predict(
@@ -131,7 +171,7 @@ def test_concurrent_requests_are_batched_and_a_bad_one_spoils_no_other(exported,
     inputs, batches, refused = (
         server.metric(f"t2tflow_{n}") - b for n, b in zip(names, before, strict=True)
     )
-    assert (inputs, refused) == (200, 20) and batches < 200
+    assert (inputs, refused) == (180, 20) and batches < 180
 
 
 def test_a_full_queue_gets_429_and_the_server_recovers(exported, server):
@@ -249,6 +289,20 @@ def test_it_follows_promotions_and_rollbacks_under_load_and_ends_gently(exported
             connection.send(body)
             assert json.load(connection.getresponse()) == {"predictions": exported.answers[:1]}
         assert server.command.wait() == 0 and "Traceback" not in server.command.stderr
+
+
+def test_a_replaced_version_stays_usable_for_a_predictor_on_the_same_machine(exported, bucket):
+    copy_tree(exported.export, bucket / "1")
+    model, pair = (
+        Predictor(str(bucket), "tensorflow"),
+        (exported.questions[:1], exported.answers[:1]),
+    )
+    with served(bucket) as server:
+        copy_tree(exported.export, bucket / "2")
+        wait_for(lambda: server.version() == 2, 60)
+    assert (cached_path(bucket) / "1" / "saved_model.pb").is_file()
+    shutil.rmtree(cached_path(bucket))
+    assert model.score(*pair) == Predictor(exported.export, "tensorflow").score(*pair)
 
 
 def is_closed(url):

@@ -12,12 +12,12 @@ from t2tflow._backends.local.backend import LocalBackend
 from t2tflow._records.checksums import write_checksums
 from t2tflow._records.conversion import Conversion
 from t2tflow._records.manifest import MANIFEST, Interface, Manifest
-from t2tflow._records.run_dir import RunDir, TrainDone
+from t2tflow._records.run_dir import OwnCheckpoints, RunDir, TrainDone
 from t2tflow._spec.events import Done, Failure, Heartbeat
 from t2tflow._spec.gate import SEEN_FILE, TEST_FILE
-from t2tflow._storage import remove_tree
 from t2tflow._storage.digests import Stamp, stamp_files
 from t2tflow._storage.files import write_atomically
+from t2tflow._storage.removal import remove_scratch
 
 # The action and output directory of each job that was started.
 STARTED = []
@@ -86,6 +86,8 @@ def _save(request, step):
     ]
     for file in files:
         write_atomically(file, json.dumps({"quality": quality, "step": step}))
+    run = RunDir(request.output_dir)
+    run.write(OwnCheckpoints(steps=[*(run.read(OwnCheckpoints) or OwnCheckpoints()).steps, step]))
     return files
 
 
@@ -116,7 +118,7 @@ def _compare(request):
 
 def _datagen(request):
     source = request.recipe.tmp_dir / "quality"
-    remove_tree(request.directory)
+    remove_scratch(request.directory)
     write_atomically(request.directory / "p-train-00000-of-00001", source.read_text())
     return {
         "train_digest": source.read_text(),
@@ -141,7 +143,12 @@ def _export(request):
         write_atomically(request.export_dir / name, _weights(request.checkpoint))
     names = request.recipe.model_dump(include={"problem", "model", "hparams_set"})
     empty = {name: {} for name in ("hparams", "decode_hparams", "encoders")}
-    manifest = Manifest(**names, **empty, global_step=0, interface=_INTERFACE)
+    manifest = Manifest(
+        **names,
+        **empty,
+        global_step=json.loads(_weights(request.checkpoint))["step"],
+        interface=_INTERFACE,
+    )
     Conversion(quantization=request.quantize).write(request.export_dir / Conversion.file_name)
     manifest.write(request.export_dir / MANIFEST)
     write_checksums(request.export_dir)

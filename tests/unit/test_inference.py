@@ -12,51 +12,17 @@ import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from stand_ins.engine import echoing
 
 from t2tflow._admin.image import ImageBuild
 from t2tflow._cli import carry_out
 from t2tflow._cli.dispatch import parse
 from t2tflow._cli.input_lines import windows
-from t2tflow._inference.codec import Codec, RefusalError
-from t2tflow._inference.engines.base import Decoding, Hypothesis, InputRejectedError
+from t2tflow._inference.codec import RefusalError
+from t2tflow._inference.engines.base import Decoding
 from t2tflow._inference.engines.beam_search import beam_search
-from t2tflow._inference.model import Model
-from t2tflow._inference.server.batching import Batcher, Job, QueueFullError, VersionGoneError
-from t2tflow._inference.server.metrics import Metrics
 from t2tflow._inference.server.protocol import PredictRequest
-from t2tflow._inference.server.versions import Served
-from t2tflow._inference.text.encoders import ByteEncoder
-from t2tflow._records.manifest import Interface
 from t2tflow.errors import InputError
-
-
-class Echo:
-    """Gives its input back. It rejects a batch with a `!` in it, and crashes on a `?`."""
-
-    name = "echo"
-
-    def __init__(self):
-        self.batches = []
-
-    def search(self, inputs, beam_size, n_best):
-        self.batches.append(len(inputs))
-        for sign, error in (("!", InputRejectedError), ("?", RuntimeError)):
-            if any(ord(sign) + 2 in ids for ids in inputs):
-                raise error
-        return [[Hypothesis(ids, -1.0)] for ids in inputs]
-
-
-def echoing():
-    interface = Interface(
-        takes="text",
-        feature="inputs",
-        fillers={},
-        stops_at_eos=True,
-        max_input_size=-1,
-        batch_size=3,
-        returns_beams=False,
-    )
-    return Model(Codec(interface, dict.fromkeys(("inputs", "targets"), ByteEncoder(2))), Echo(), 1)
 
 
 @given(st.lists(st.text("ab é!\n\ud800", max_size=4), max_size=30))
@@ -97,64 +63,12 @@ def test_any_request_gives_questions_or_names_its_fault_and_no_text_passes_for_a
     body, pictures
 ):
     try:
-        request = PredictRequest.parse(json.dumps(body).encode())
-        questions = request.questions(range(len(request.values)), pictures=pictures)
+        request = PredictRequest.parse(json.dumps(body).encode(), 100)
+        questions = [request.question(n, pictures=pictures) for n in range(len(request.values))]
     except InputError as error:
         assert "inputs" in error.cause or "instances" in error.cause
     else:
         assert all(isinstance(question, bytes if pictures else str) for question in questions)
-
-
-def job(*texts, version=None, size=1):
-    return Job(PredictRequest(instances=list(texts)), size, version)
-
-
-def test_waiting_requests_share_a_batch_within_the_queues_limits():
-    model = echoing()
-    batcher = Batcher(lambda: Served(model, Path("5"), ""), Metrics(), most_inputs=4, most_bytes=9)
-    jobs = [job("a", "b"), job("gone"), job("c", version="5")]
-    for each in jobs:
-        batcher.submit(each)
-    for too_much in (job("d"), job(size=7)):
-        with pytest.raises(QueueFullError):
-            batcher.submit(too_much)
-    jobs[1].answer.cancel()
-    batcher.answer_one_batch()
-    assert model.engine.batches == [3]
-    assert [[found[0].text for found in j.answer.result(0)] for j in jobs[::2]] == [
-        ["a", "b"],
-        ["c"],
-    ]
-
-
-def test_whatever_goes_wrong_with_one_request_the_others_are_answered():
-    batcher = Batcher(lambda: Served(echoing(), Path("5"), ""), Metrics(), 9, 9)
-    jobs = [job("a", "!"), job("?"), job("b", version="4"), job("c")]
-    for each in jobs:
-        batcher.submit(each)
-    batcher.answer_one_batch()
-    errors = [each.answer.exception(0) for each in jobs]
-    assert list(map(type, errors)) == [InputError, RuntimeError, VersionGoneError, type(None)]
-    assert "instances[1] is refused" in errors[0].cause
-
-
-def test_a_large_request_gives_way_holds_its_place_and_is_dropped_when_its_caller_goes():
-    model = echoing()
-    batcher = Batcher(lambda: Served(model, Path("5"), ""), Metrics(), 100, 9)
-    long, many, small = job(*["x" * 3999] * 10), job(*map(str, range(70))), job("a")
-    for each in (long, many, small):
-        batcher.submit(each)
-    for _ in range(3):
-        batcher.answer_one_batch()
-    assert small.answer.done() and not many.answer.done()
-    with pytest.raises(QueueFullError):
-        batcher.submit(job(*"a" * 60))
-    long.answer.cancel()
-    while not many.answer.done():
-        batcher.answer_one_batch()
-    assert model.engine.batches == [2, 32, 1, 32, 6]
-    assert [found[0].text for found in many.answer.result()] == [*map(str, range(70))]
-    batcher.submit(job(*"a" * 100, size=9))
 
 
 def test_a_byte_order_mark_is_no_part_of_a_text():

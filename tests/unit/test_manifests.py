@@ -108,7 +108,7 @@ def test_each_plain_job_finds_its_own_role():
     _, service, *jobs = manifests(backend="job", num_workers=2, grpc_port=3000)
     for job in jobs:
         pod = job["spec"]["template"]["spec"]
-        role = find_role(environ={v["name"]: v["value"] for v in pod["containers"][0]["env"]})
+        role = find_role(environ={v["name"]: v.get("value") for v in pod["containers"][0]["env"]})
         assert role.address == f"{pod['hostname']}.{service['metadata']['name']}.t2tflow.svc:3000"
         assert pod["subdomain"] == service["metadata"]["name"] and len(role.trainers) == 3
 

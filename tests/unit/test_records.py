@@ -10,6 +10,7 @@ from t2tflow._records import data_dir
 from t2tflow._records.checkpoints import list_checkpoints
 from t2tflow._records.data_dir import DataDir
 from t2tflow._records.run_dir import RunDir, Status
+from t2tflow._records.run_files import move_run_aside
 from t2tflow._records.scores import CheckpointScores
 from t2tflow._spec.recipe import Description
 from t2tflow._spec.statistics import DatasetStatistics
@@ -108,10 +109,10 @@ def touch(directory, *names):
 def test_moving_a_run_aside_leaves_the_users_files(tmp_path):
     users = ["eval/inputs.txt", "export/2020/notes.txt", "notes.txt"]
     touch(tmp_path, *users, "hparams.json")
-    assert RunDir(tmp_path).move_aside() is None
-    run = ["eval/events.out.tfevents.1", "export/7/saved_model.pb", "model.ckpt-5.index"]
+    assert move_run_aside(RunDir(tmp_path)) is None
+    run = ["eval/events.out.tfevents.1.host", "export/7/saved_model.pb", "model.ckpt-5.index"]
     touch(tmp_path, *run)
-    assert set(contents(RunDir(tmp_path).move_aside())) == {*run, "hparams.json"}
+    assert set(contents(move_run_aside(RunDir(tmp_path)))) == {*run, "hparams.json"}
     assert {name for name in contents(tmp_path) if not name.startswith("previous")} == set(users)
 
 

@@ -16,6 +16,7 @@ DERIVED = {
         "fits_steps_to_data",
         "horizon",
         "defaults_version",
+        "drops_rare_words",
     },
     OwnData: {"still_holds_out"},
     Speed: set(),

@@ -1,5 +1,7 @@
 """A classifier's part of the report, and the table of answers beside it."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -32,8 +34,8 @@ def test_rows_add_up_and_the_worst_comes_first(counts):
 @pytest.mark.parametrize(
     "text",
     [
-        *("=1+1", " @SUM(A1)", "+49 30 1", "-1", "\t=1", "\uff1d1", "'tis", "TRUE", "#N/A"),
-        *("007", "1.0", "1e5", "3/4", "2027-01-03", "March 3", "12:30 pm", "5%", "1" * 16),
+        *("=1+1", " @SUM(A1)", "+49 30 1", "-1-1", "\t=1", "\uff1d1", "'tis", "TRUE", "#N/A"),
+        *("007", "1,0", "1e5", "3/4", "2027-01-03", "March 3", "12:30 pm", "5%", "1" * 16),
     ],
 )
 def test_what_a_spreadsheet_would_change_is_marked_as_text(text):
@@ -41,7 +43,7 @@ def test_what_a_spreadsheet_would_change_is_marked_as_text(text):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "0", "42", "May", "a=b", "room 101", "Süd", "#1 fan", "3 cats"]
+    "text", ["", "0", "42", "-1", "1.0", "May", "a=b", "room 101", "Süd", "#1 fan", "3 cats"]
 )
 def test_other_text_stays_as_it_is(text):
     assert as_text(text) == text
@@ -50,7 +52,8 @@ def test_other_text_stays_as_it_is(text):
 @given(st.text())
 def test_the_mark_can_be_undone(text):
     assert as_text(text).removeprefix("'") == text
-    assert not as_text(text).lstrip().startswith(("=", "+", "-", "@"))
+    if as_text(text).lstrip().startswith(("=", "+", "-", "@")):
+        assert re.fullmatch(r"[-+][0-9.]+", text)
 
 
 @pytest.mark.parametrize("place", ["tmp_path", "bucket"])
@@ -64,10 +67,11 @@ def test_the_answers_follow_the_evaluation_and_give_way_to_a_users_notes(place, 
         assert run.answers().read_text() == text
         return run.answers()
 
-    assert evaluate("first") == evaluate("second") == beside and beside in run.own_entries()
+    assert evaluate("first") == evaluate("second") == beside and beside in run.pages()
+    staged.unlink()
     run.take_answers(staged)
     assert run.answers() is None and not beside.exists()
     evaluate("third")
     write_atomically(beside, "third, with notes")
     assert evaluate("fourth") == run.records / ANSWERS
-    assert beside.read_text() == "third, with notes" and beside not in run.own_entries()
+    assert beside.read_text() == "third, with notes" and beside not in run.pages()

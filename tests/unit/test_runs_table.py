@@ -16,6 +16,7 @@ from releases import FORMAT_1, edit
 
 from t2tflow._experiments.settings import RunSettings, differing
 from t2tflow._records.run_dir import RunDir
+from t2tflow._records.run_files import move_run_aside
 from t2tflow._storage.files import copy_tree
 
 TRIAL = "sweep/trials/t2tflow_classify+dropout="
@@ -133,7 +134,7 @@ def test_each_run_is_listed_once_and_one_that_was_moved_aside_on_request(copies,
     (tmp_path / "loop").symlink_to(tmp_path / "loop")
     shutil.copytree(FIXTURES / "tf1_run" / "model", tmp_path / "plain")
     (restarted,) = copies("restarted")
-    aside = RunDir(restarted).move_aside()
+    aside = move_run_aside(RunDir(restarted))
     shutil.copytree(aside / "t2tflow", restarted / "t2tflow", dirs_exist_ok=True)
     rows = listed(tmp_path)
     assert list(rows) == ["a/run", "a/run/nested", "plain", "restarted"]

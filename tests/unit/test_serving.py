@@ -43,7 +43,7 @@ def test_each_rollback_goes_one_model_further_back(serving, tmp_path):
     promote("d")
     write_atomically(serving.path / "6" / "variables" / "half", "an upload that broke off")
     assert [roll_back(), roll_back()] == [(7, "b"), (8, "a")]
-    for to, message in ((None, "No model was served"), (6, "no version 6"), (1, "being served")):
+    for to, message in ((None, "no model from before"), (6, "no version 6"), (1, "being served")):
         with pytest.raises(InputError, match=message):
             serving.roll_back(to)
     assert roll_back(to=3) == (9, "c")
@@ -101,7 +101,7 @@ def test_a_version_of_plain_t2ts_is_named(serving):
 def test_a_report_gives_way_to_the_users_own_file(tmp_path):
     (tmp_path / REPORT).write_text("<p>mine")
     assert RunDir(tmp_path).place_for(REPORT) == tmp_path / "t2tflow" / REPORT
-    assert RunDir(tmp_path).own_entries() == []
+    assert RunDir(tmp_path).pages() == []
 
 
 def test_cron_keeps_local_time_through_the_change_to_summer():

@@ -72,7 +72,7 @@ def test_a_clean_table_gets_no_warning(tmp_path, rows):
 def test_a_title_as_wide_as_the_table_is_not_taken_for_its_header(tmp_path):
     top = [("Report", "Customer reviews"), ("Exported", "2024-03-01"), ("Feedback", "Rating")]
     file = saved(tmp_path / "a.csv", as_csv([*top, *REVIEWS]))
-    with pytest.raises(InputError, match=r"3: Feedback, Rating(?s:.*)--header-line 3"):
+    with pytest.raises(InputError, match=r"3: 'Feedback, Rating'(?s:.*)--header-line 3"):
         read(file)
     assert read_all(file, header_line=3) == (REVIEWS, [])
 

@@ -4,10 +4,13 @@ import csv
 import datetime
 import io
 import json
+import re
+import zipfile
 
 import openpyxl
 import pyarrow.parquet
 import pytest
+import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -64,7 +67,7 @@ def test_csv_keeps_its_separator_numbers_and_line_breaks_and_runs_no_formula(tmp
         ["grün\nund; blau", "-1,5", "GRÜN\nUND; BLAU"],
         ["'=cmd()", "007", "'=CMD()"],
         ["", "", ""],
-        ["rot", "'-2+3", "ROT"],
+        ["rot", "-2+3", "ROT"],
     ]
 
 
@@ -104,6 +107,67 @@ def test_a_workbook_keeps_its_other_sheets_types_and_styles(tmp_path):
     ]
     assert again.active["D4"].data_type == "s" and again.active["B4"].font.bold
     assert (again.active["A1"].value, again["notes"]["A1"].value) == ("A title", "mine")
+
+
+@pytest.mark.parametrize("label", ["-1", "+1", "0", "0.5", "-0.25", "123456789012"])
+def test_a_prediction_that_is_a_plain_number_stays_a_number(tmp_path, label):
+    (tmp_path / "in.csv").write_text("text,n\nsome words,-1\n")
+    written = answered(tmp_path / "in.csv", "out.csv", lambda text: label)
+    assert written.read_text("utf-8-sig").splitlines()[1] == f"some words,-1,{label}"
+
+
+@pytest.mark.parametrize(
+    ("cell", "is_kept"),
+    [
+        *((cell, True) for cell in ("@anna thanks (really)", "- a point", "+49 170 123", "-")),
+        *((cell, False) for cell in ("=A1", "@SUM(1)", "-2+3+cmd|' /C calc'!A0", "+HYPERLINK(1)")),
+    ],
+)
+def test_a_cell_of_a_csv_file_is_changed_only_if_it_would_run(tmp_path, cell, is_kept):
+    (tmp_path / "in.csv").write_text(f"text,note\nsome words,{cell}\n")
+    written = answered(
+        tmp_path / "in.csv", "out.csv", input_column="text", separator=","
+    ).read_text()
+    assert written.splitlines()[1].split(",")[1] == (cell if is_kept else f"'{cell}")
+
+
+def test_a_new_workbook_has_numbers_where_that_loses_nothing(tmp_path):
+    cells = {"-1": -1, "2.5": 2.5, "007": "007", "1.50": "1.50", "4" * 16: "4" * 16}
+    (tmp_path / "in.csv").write_text("text,n\n" + "".join(f"some words,{n}\n" for n in cells))
+    sheet = openpyxl.load_workbook(answered(tmp_path / "in.csv", "out.xlsx")).active
+    assert [cell.value for cell in sheet["B"][1:]] == list(cells.values())
+
+
+def test_formulas_without_a_stored_value_are_kept_or_else_refused(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["text", "n", "twice"], ["one", 1, "=B2*2"], ["two", 2, "=B3*2"]):
+        book.active.append(row)
+    book.save(tmp_path / "in.xlsx")
+    again = openpyxl.load_workbook(answered(tmp_path / "in.xlsx", "out.xlsx"))
+    assert list(again.active.values)[1:] == [("one", 1, "=B2*2", "ONE"), ("two", 2, "=B3*2", "TWO")]
+    with pytest.raises(InputError, match=r"cell C2 .* no stored value"):
+        answered(tmp_path / "in.xlsx", "out.csv")
+
+
+def test_a_workbook_keeps_every_part_with_its_values_merges_and_charts(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "in.xlsx") as book:
+        sheet, chart = book.add_worksheet("data"), book.add_chart({"type": "bar"})
+        sheet.write_row("A1", ["text", "n"])
+        sheet.write("A2", "one")
+        sheet.write_formula("B2", "=20+1", value=21)
+        sheet.merge_range("A3:A4", "two")
+        for blank in ("C2", "F2"):
+            sheet.write_blank(blank, None, book.add_format({"bold": True}))
+        chart.add_series({"values": "=data!B2:B2"})
+        sheet.insert_chart("H2", chart)
+    written = answered(tmp_path / "in.xlsx", "out.xlsx", header_line=1)
+    with zipfile.ZipFile(tmp_path / "in.xlsx") as before, zipfile.ZipFile(written) as after:
+        changed = [part for part in before.namelist() if before.read(part) != after.read(part)]
+        cells = re.findall(r' r="([A-Z])2"', after.read(changed[0]).decode())
+    assert (changed, cells) == (["xl/worksheets/sheet1.xml"], [*"ABCF"])
+    values, formulas = (openpyxl.load_workbook(written, data_only=d).active for d in (True, False))
+    assert (values["B2"].value, formulas["B2"].value) == (21, "=20+1")
+    assert [cell.value for cell in values["C"]] == ["answer", "ONE", "TWO", "TWO"]
 
 
 def test_a_text_that_no_cell_holds_is_refused(tmp_path):

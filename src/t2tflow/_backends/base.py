@@ -16,7 +16,7 @@ from t2tflow._storage.digests import value_digest
 from t2tflow.errors import InputError
 from t2tflow.params import Params
 
-_OF_THE_FLOW_ALONE = {"restart", "kube_context", "mlflow", *TENSORBOARD_OPTIONS}
+_OF_THE_FLOW_ALONE = {"restart", "kube_context", "mlflow", "share_examples", *TENSORBOARD_OPTIONS}
 
 
 @dataclass(frozen=True)

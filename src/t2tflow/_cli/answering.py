@@ -16,6 +16,7 @@ from t2tflow._inference.codec import RefusalError
 from t2tflow._inference.loading import LoadOptions, load_model
 from t2tflow._inference.model import Candidate, as_json, cut_notice
 from t2tflow._storage import BucketPath, Location
+from t2tflow._storage.files import replacing
 from t2tflow._storage.scratch import scratch_directory
 from t2tflow._storage.transfer import copy_file
 from t2tflow.errors import InputError
@@ -90,13 +91,8 @@ def opened_for_answers(path: Location | None) -> Iterator[IO[bytes]]:
         target = path.resolve()
         if not target.parent.is_dir():
             raise InputError(f"The folder of --output {path} does not exist.", "Create it.")
-        partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
-        try:
-            with partial.open("wb") as file:
-                yield file
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(target) as file:
+            yield file
 
 
 def protect_input(descriptor: int, source: Location | None, output: Location | None) -> None:

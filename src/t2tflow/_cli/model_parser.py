@@ -53,6 +53,7 @@ def add_model_commands(add: AddCommand) -> None:
         ("port", int, "0 takes a free one."),
         ("max_request_bytes", int, "A larger request gets 413."),
         ("max_queue", int, "While so many inputs wait, a request gets 429."),
+        ("max_input_tokens", int, "A longer input gets 400."),
         ("timeout", float, "Seconds for a request to arrive, and again for its answer."),
     ):
         serve.add_argument(
@@ -94,6 +95,7 @@ def add_engine_options(parser: argparse.ArgumentParser) -> None:
     )
     option("--beam-size", type=int, metavar="N", help="In place of the export's. 1 is greedy.")
     option("--threads", type=int, metavar="N", help="The default is one for each core.")
+    option("--trust-code", action="store_true", help="Run any code that the export carries.")
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:

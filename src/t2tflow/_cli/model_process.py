@@ -10,7 +10,12 @@ from t2tflow._spec.cores import core_count
 
 def load_options(arguments: argparse.Namespace, *, side_by_side: bool = True) -> LoadOptions:
     count = core_count() if arguments.threads is None else arguments.threads
-    return LoadOptions(arguments.engine, arguments.beam_size, Threads(count, side_by_side))
+    return LoadOptions(
+        arguments.engine,
+        arguments.beam_size,
+        Threads(count, side_by_side),
+        trust_code=arguments.trust_code,
+    )
 
 
 def prepare_process() -> None:

@@ -13,7 +13,7 @@ from t2tflow._cli.input_lines import windows
 from t2tflow._cli.model_process import load_options
 from t2tflow._cli.progress_bar import progress_bar
 from t2tflow._inference.codec import RefusalError
-from t2tflow._inference.loading import newest_export
+from t2tflow._records.resolver import resolve_model
 from t2tflow._storage import Location, locate
 from t2tflow._storage.staging import stage_file
 from t2tflow.errors import InputError
@@ -29,7 +29,7 @@ _LINES_AT_ONCE = 2000
 
 def predict(arguments: argparse.Namespace) -> int:
     options = load_options(arguments, side_by_side=not arguments.no_tuning)
-    export = newest_export(locate(arguments.model))
+    export = resolve_model(locate(arguments.model))
     source, output = (
         None if name in (None, "-") else locate(name)
         for name in (arguments.input, arguments.output)

@@ -11,9 +11,10 @@ from t2tflow._experiments.scoring.answers import Answers, answer_all
 from t2tflow._experiments.scoring.examples import TestSet, read_test_set
 from t2tflow._experiments.scoring.overlap import Overlap
 from t2tflow._experiments.scoring.results import Comparison, Scoring, compare, score_of
-from t2tflow._inference.loading import load_model, newest_export
+from t2tflow._inference.loading import load_model
 from t2tflow._records.manifest import Interface, find_export
 from t2tflow._records.origin import columns_trained_on
+from t2tflow._records.resolver import resolve_model
 from t2tflow._spec.no_code_tasks import NoCodeTask, Side, task_for
 from t2tflow._storage import Location, locate
 from t2tflow.errors import InputError, T2TFlowError
@@ -26,7 +27,7 @@ def score(arguments: argparse.Namespace) -> int:
     if arguments.examples < 0:
         raise InputError("--examples is negative.", "Give 0 to show none.")
     options, names = load_options(arguments), arguments.models
-    exports = [newest_export(locate(name)) for name in names]
+    exports = [resolve_model(locate(name)) for name in names]
     prepare_process()
     tests, scoring = _test_sets(arguments, exports), Scoring()
 

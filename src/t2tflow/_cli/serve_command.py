@@ -20,7 +20,16 @@ from t2tflow._storage import locate
 from t2tflow.errors import InputError
 
 _LOCAL_IMAGE = "t2tflow-serving"
-_PASSED_ON = ("name", "port", "engine", "beam_size", "max_request_bytes", "max_queue", "timeout")
+_PASSED_ON = (
+    "name",
+    "port",
+    "engine",
+    "beam_size",
+    "max_request_bytes",
+    "max_queue",
+    "max_input_tokens",
+    "timeout",
+)
 
 
 def serve(arguments: argparse.Namespace) -> int:
@@ -50,6 +59,7 @@ def _print_manifests(arguments: argparse.Namespace, settings: Settings) -> None:
     values["threads"] = arguments.threads or math.ceil(pod.cpu or 1)
     options = [f"{option_for(name)}={value}" for name, value in values.items() if value is not None]
     options += ["--allow-unauthenticated"] * settings.allow_unauthenticated
+    options += ["--trust-code"] * arguments.trust_code
     deployment = Deployment(locate(arguments.model), settings, pod, replicas, options)
     if arguments.image is None:
         print_line(f"Without --image, the nodes must hold one named {_LOCAL_IMAGE}.", warning=True)

@@ -6,6 +6,7 @@ import json
 from t2tflow._cli.printing import print_line, printable
 from t2tflow._params.tracking import Tracking
 from t2tflow._records.serving_dir import ServingDir
+from t2tflow._records.verdicts import note_rollback
 from t2tflow._storage import locate
 from t2tflow._tracking.rollbacks import move_alias, warn_of_alias
 from t2tflow._tracking.sender import require_client
@@ -20,6 +21,8 @@ def rollback(arguments: argparse.Namespace) -> int:
     if mlflow := Tracking(mlflow=arguments.mlflow).mlflow:
         require_client()
     decisions = serving.decisions() if arguments.list else [serving.roll_back(arguments.to)]
+    if not arguments.list:
+        note_rollback(serving, decisions[0])
     if not decisions:
         raise InputError(f"No decision is on record in {serving.path}.", "Give a --serving-dir.")
     versions = serving.versions()

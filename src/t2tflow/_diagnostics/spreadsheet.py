@@ -9,15 +9,23 @@ _PART_OF_A_VALUE = re.compile(
     r"(?i)jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t(ember)?)?"
     r"|oct(ober)?|nov(ember)?|dec(ember)?|[ap]m|[etz]|[\d\s.,:/%$€£¥()+\-年月日]+"
 )
-# A longer one is shown with an exponent.
-_SHOWN_AS_IT_IS = re.compile(r"0|[1-9][0-9]{0,10}")
+# A spreadsheet keeps 15 digits, and drops leading zeros.
+_PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
+# After any other sign than =, only a call of a function or of a program can do harm.
+_RUNS_SOMETHING = re.compile(r"\s*([=\uff1d]|[+\-@\uff0b\uff0d\uff20].*([\w.]\(|\|.*!))", re.DOTALL)
 _SIGNED_NUMBER = re.compile(r"\s*([-+]?[$€£¥]?[\d.,]*\d([eE][-+]?\d+)?\s?[%€]?|[-+]?)\s*")
 _LONGEST_VALUE = 400
 
 
 def as_text(text: str) -> str:
     """With an apostrophe in front, where needed. Dropping a first apostrophe undoes it."""
-    return f"'{text}" if _FORMULA.match(text) or _looks_like_a_value(text) else text
+    is_at_risk = _FORMULA.match(text) or _looks_like_a_value(text)
+    return f"'{text}" if is_at_risk and not _PLAIN_NUMBER.fullmatch(text) else text
+
+
+def without_call(cell: str) -> str:
+    """For a cell that was in a CSV file already. A mention, a dash or a phone number stays."""
+    return f"'{cell}" if _RUNS_SOMETHING.match(cell) else cell
 
 
 def without_formula(cell: str) -> str:
@@ -27,7 +35,7 @@ def without_formula(cell: str) -> str:
 
 
 def _looks_like_a_value(text: str) -> bool:
-    if len(text) > _LONGEST_VALUE or _SHOWN_AS_IT_IS.fullmatch(text):
+    if len(text) > _LONGEST_VALUE:
         return False
     is_numeric = any(map(str.isdecimal, text)) and not _PART_OF_A_VALUE.sub("", text)
     return is_numeric or bool(_CONSTANT.fullmatch(text.strip()))

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from t2tflow._inference.engines.base import MOST_TOKENS, Ids, Input, Picture
 from t2tflow._inference.text.encoders import EOS_ID, Encoder, LabelEncoder
+from t2tflow._inference.text.subwords import SubwordEncoder
+from t2tflow._readers.limits import MOST_PIXELS
 from t2tflow._records.manifest import Interface
 from t2tflow._spec.normalization import normalized
 from t2tflow.errors import InputError
@@ -51,10 +53,10 @@ class Codec:
         most = self.interface.max_input_size
         return most - 1 if most > 0 else self.cut_at
 
-    def encode(self, question: Question) -> Input:
+    def encode(self, question: Question, max_pixels: int = MOST_PIXELS) -> Input:
         interface = self.interface
         if interface.takes == "image":
-            return self._picture(question)
+            return self._picture(question, max_pixels)
         if isinstance(question, bytes):
             raise RefusalError("is bytes, and this model takes text.", "Decode it.")
         ids = self._tokens(interface.feature, question, self._kept)
@@ -108,9 +110,13 @@ class Codec:
             )
 
     def _tokens(self, feature: str, text: str, kept: int | None) -> Ids:
-        start = stripped(text)[: (kept or MOST_TOKENS + 1) * CHARACTERS_PER_TOKEN]
+        encoder, needed = self.encoders[feature], kept or MOST_TOKENS + 1
+        start = normalized(stripped(text)[: needed * CHARACTERS_PER_TOKEN], self.interface.spelling)
         try:
-            ids = list(self.encoders[feature].encode(normalized(start, self.interface.spelling)))
+            if isinstance(encoder, SubwordEncoder):
+                ids = encoder.encode(start, needed)
+            else:
+                ids = list(encoder.encode(start))
         except (KeyError, ValueError) as error:
             raise RefusalError(
                 f"cannot be put into this model's vocabulary: {str(error)[:200]}.",
@@ -123,15 +129,19 @@ class Codec:
             )
         return ids[:kept]
 
-    def _picture(self, question: Question) -> Picture:
+    def _picture(self, question: Question, max_pixels: int) -> Picture:
         # Only the full install has Pillow, and only it can run such a model.
         from t2tflow._readers.pictures import NotAPictureError, as_png, read_picture
 
         file = Path(question.strip()) if isinstance(question, str) else io.BytesIO(question)
         try:
-            picture = read_picture(file, self.interface.picture_side, as_guest=True)
+            picture = read_picture(
+                file, self.interface.picture_side, as_guest=True, max_pixels=max_pixels
+            )
         except InputError as error:
-            raise RefusalError("has too many pixels.", error.remedy) from None
+            raise RefusalError(
+                f"has more pixels than the limit of {max_pixels:,}.", error.remedy
+            ) from None
         except NotAPictureError as error:
             if isinstance(question, bytes):
                 raise RefusalError(f"{error}.", "Give the content of a picture's file.") from None

@@ -1,6 +1,5 @@
 """Loads an export, with nothing but what is in it."""
 
-import functools
 import importlib.util
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,14 +9,18 @@ from t2tflow._diagnostics.suggestions import unknown_name
 from t2tflow._diagnostics.summary import summarize
 from t2tflow._inference.codec import Codec
 from t2tflow._inference.early_exports import find_early_damage
-from t2tflow._inference.engines.base import Decoding, Engine, Threads
+from t2tflow._inference.engines.base import Decoding, Engine, Threads, UntrustedCodeError
 from t2tflow._inference.model import WIDEST_BEAM, Model
 from t2tflow._inference.text.encoders import Encoder, load_encoder
 from t2tflow._inference.text.own_encoders import EncoderProcess, OwnEncoder
 from t2tflow._records.checksums import find_damage, has_checksums
 from t2tflow._records.conversion import CTRANSLATE2, Conversion
-from t2tflow._records.manifest import ASSETS, MANIFEST, SCORING_GRAPH, Manifest, find_export
-from t2tflow._records.outcome import holder_of_export
+from t2tflow._records.manifest import (
+    ASSETS,
+    MANIFEST,
+    PROBLEM_CODE,
+    Manifest,
+)
 from t2tflow._storage import Location
 from t2tflow._storage.staging import stage_directory
 from t2tflow.errors import InputError, T2TFlowError
@@ -34,6 +37,8 @@ class LoadOptions:
     """In place of the export's."""
     threads: Threads = field(default_factory=Threads)
     cut_at: int | None = None
+    trust_code: bool = False
+    """Whether the user lets code inside the export run."""
 
     def __post_init__(self) -> None:
         if self.engine not in ENGINES:
@@ -47,17 +52,10 @@ class LoadOptions:
             raise InputError(f"The number of threads is {self.threads.count}.", "Use 1 or more.")
 
 
-def newest_export(place: Location) -> Location:
-    """Of an export, or a directory of a run, a sweep, a series or served versions."""
+def load_model(export: Location, options: LoadOptions, copy: Path | None = None) -> Model:
+    """Load an export, from `copy` if it lies in a bucket and the caller has downloaded it."""
     try:
-        return find_export(holder_of_export(place))[0]
-    except OSError as error:
-        raise InputError(f"{place} cannot be read: {error}.", "Check the path.") from None
-
-
-def load_model(export: Location, options: LoadOptions) -> Model:
-    try:
-        return _load(export, options)
+        return _load(export, options, copy)
     except T2TFlowError:
         raise
     except Exception as error:
@@ -66,7 +64,7 @@ def load_model(export: Location, options: LoadOptions) -> Model:
         raise InputError(cause, _COPY_AGAIN) from error
 
 
-def _load(export: Location, options: LoadOptions) -> Model:
+def _load(export: Location, options: LoadOptions, copy: Path | None) -> Model:
     manifest = _manifest_of(export)
     if manifest.interface is None:
         # Whatever keeps a model from lines of text keeps it from the fast engine too.
@@ -76,7 +74,9 @@ def _load(export: Location, options: LoadOptions) -> Model:
             f"The model in {export} cannot answer in lines of text{since}.",
             "Send serialized tf.Examples to the SavedModel, for instance through TF Serving.",
         )
-    directory = stage_directory(export)
+    if manifest.usr_dir and not options.trust_code:
+        raise UntrustedCodeError(f"{export} carries Python code, in {PROBLEM_CODE}.")
+    directory = copy or stage_directory(export)
     _check_files(export, directory, manifest)
     is_fast = _takes_fast_engine(export, directory, options.engine)
     codec = Codec(
@@ -85,7 +85,7 @@ def _load(export: Location, options: LoadOptions) -> Model:
         options.cut_at,
         all(manifest.decode_hparams.get(name) for name in ("return_beams", "write_beam_scores")),
     )
-    engine = (_fast_engine if is_fast else _tensorflow_engine)(directory, manifest, options.threads)
+    engine = (_fast_engine if is_fast else _tensorflow_engine)(directory, manifest, options)
     return Model(codec, engine, options.beam_size or Decoding.of(manifest.decode_hparams).beam_size)
 
 
@@ -142,30 +142,30 @@ def _encoders(export: Location, directory: Path, manifest: Manifest) -> dict[str
     if all(spec.kind != "problem" for spec in specs.values()):
         return {name: load_encoder(spec, directory / ASSETS) for name, spec in specs.items()}
     _require_full_install(export, "tensor2tensor", "its problem has an encoder of its own")
-    process = EncoderProcess(directory)
+    process = EncoderProcess(directory, manifest)
     return {name: OwnEncoder(process, name) for name in used}
 
 
-def _fast_engine(directory: Path, manifest: Manifest, threads: Threads) -> Engine:
+def _fast_engine(directory: Path, manifest: Manifest, options: LoadOptions) -> Engine:
     from t2tflow._inference.engines.ctranslate2_engine import CTranslate2Engine
 
-    return CTranslate2Engine(directory / CTRANSLATE2, manifest, threads)
+    return CTranslate2Engine(directory / CTRANSLATE2, manifest, options.threads)
 
 
-def _tensorflow_engine(directory: Path, manifest: Manifest, threads: Threads) -> Engine:
+def _tensorflow_engine(directory: Path, manifest: Manifest, options: LoadOptions) -> Engine:
     from t2tflow._inference.engines import saved_graphs
     from t2tflow._inference.engines.tensorflow_engine import BATCHES_AT_ONCE, TensorFlowEngine
 
     assert manifest.interface
+    threads = options.threads
     # The first session sizes the threads of the whole process, so the default leaves that alone.
     each = threads.count or 0
     each = max(1, each // BATCHES_AT_ONCE) if each and threads.side_by_side else each
-    scoring, weights = directory / SCORING_GRAPH, directory / saved_graphs.VARIABLES
-    load_scoring = functools.partial(saved_graphs.load_scoring_graph, scoring, weights, each)
+    graphs = saved_graphs.SavedGraphs(directory, each, trust_code=options.trust_code)
     return TensorFlowEngine(
         manifest.interface,
         Decoding.of(manifest.decode_hparams),
-        saved_graphs.load_serving_graph(directory, each),
-        load_scoring if scoring.is_file() else None,
+        graphs.load_serving(),
+        graphs.load_scoring if graphs.can_score else None,
         side_by_side=threads.side_by_side,
     )

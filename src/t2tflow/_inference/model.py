@@ -1,12 +1,21 @@
 """A loaded model. Each question gets an outcome of its own, so a bad one spoils no other."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from t2tflow._inference.codec import Codec, Question, RefusalError, stripped
-from t2tflow._inference.engines.base import Engine, Hypothesis, Ids, Input, InputRejectedError
+from t2tflow._inference.engines.base import (
+    Engine,
+    Hypothesis,
+    Ids,
+    Input,
+    InputRejectedError,
+    IsCancelled,
+    never,
+)
 from t2tflow.errors import InputError
 
 # A beam's memory grows with its width.
@@ -28,6 +37,10 @@ class Candidate(NamedTuple):
     def cut(self) -> bool:
         """Whether the limit on an answer's length may have cost it its end."""
         return False
+
+
+# What a blank input gets.
+BLANK = Candidate("", 0.0)
 
 
 class _CutCandidate(Candidate):
@@ -61,22 +74,39 @@ class Model:
 
         Unless `scored`, a score that would cost a second pass is NaN.
         """
+        self.widths(n_best)
+        search = functools.partial(self.search, n_best=n_best, scored=scored)
+        asked = [question for question in questions if not is_blank(question)]
+        outcomes = iter(_each(asked, self.codec.encode, search))
+        return [[BLANK] if is_blank(question) else next(outcomes) for question in questions]
+
+    def search(
+        self,
+        inputs: Sequence[Input],
+        n_best: int | None,
+        *,
+        scored: bool,
+        is_cancelled: IsCancelled = never,
+    ) -> list[list[Candidate] | RefusalError]:
+        """Return what `answer` does, for inputs that have been encoded."""
         width, count = self.widths(n_best)
 
-        def search(inputs: Sequence[Input]) -> list[list[Candidate]]:
-            found = self.engine.search(inputs, width, count)
-            found = self._with_scores(inputs, found) if scored else found
+        def compute(batch: Sequence[Input]) -> list[list[Candidate]]:
+            found = self.engine.search(batch, width, count, is_cancelled)
+            found = self._with_scores(batch, found) if scored else found
             return [list(map(self._candidate, hypotheses)) for hypotheses in found]
 
-        asked = [question for question in questions if not _is_blank(question)]
-        outcomes = iter(_each(asked, self.codec.encode, search))
-        return [[Candidate("", 0.0)] if _is_blank(q) else next(outcomes) for q in questions]
+        return _isolating(inputs, compute)
 
     def score(self, pairs: Sequence[tuple[Question, str]]) -> list[float | RefusalError]:
         def compute(ready: Sequence[tuple[Input, Ids]]) -> list[float]:
             return self.engine.log_probabilities([a for a, _ in ready], [b for _, b in ready])
 
-        return _each(pairs, lambda pair: self.codec.encode_pair(*pair), compute)
+        return _each(
+            pairs,
+            lambda pair: self.codec.encode_pair(*pair),
+            lambda ready: _isolating(ready, compute),
+        )
 
     def widths(self, n_best: int | None) -> tuple[int, int]:
         """The beam to search with, and how many answers to keep."""
@@ -116,14 +146,14 @@ def accepted(outcomes: Sequence[Result | RefusalError], noun: str = "Input") -> 
     return results
 
 
-def _is_blank(question: Question) -> bool:
+def is_blank(question: Question) -> bool:
     return isinstance(question, str) and not stripped(question)
 
 
 def _each(
     given: Sequence[Given],
     encode: Callable[[Given], Ready],
-    compute: Callable[[Sequence[Ready]], Sequence[Result]],
+    compute: Callable[[Sequence[Ready]], Sequence[Result | RefusalError]],
 ) -> list[Result | RefusalError]:
     ready, refused = [], {}
     for place, item in enumerate(given):
@@ -131,7 +161,7 @@ def _each(
             ready.append(encode(item))
         except RefusalError as refusal:
             refused[place] = refusal
-    computed = iter(_isolating(ready, compute) if ready else ())
+    computed = iter(compute(ready))
     return [refused.get(place) or next(computed) for place in range(len(given))]
 
 
@@ -140,7 +170,7 @@ def _isolating(
 ) -> list[Result | RefusalError]:
     """An engine rejects a whole batch, so that is halved until the culprits stand alone."""
     try:
-        return [*compute(ready)]
+        return [*compute(ready)] if ready else []
     except InputRejectedError as error:
         if half := len(ready) // 2:
             return _isolating(ready[:half], compute) + _isolating(ready[half:], compute)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from t2tflow._backends.base import Backend
-from t2tflow._records.data_dir import DataDir
+from t2tflow._records.data_dir import UPLOAD_MARKER, DataDir
 from t2tflow._spec.pretrained import ENCODER_FILES
 from t2tflow._spec.recipe import Recipe
 from t2tflow._storage import Location, name_under
@@ -69,9 +69,9 @@ class InputUpload:
             digests = {name_under(file, source.parent): file_digest(file) for file in files}
             # The names of the folder and its marker are those that data directories already hold.
             folder = DataDir(recipe.data_dir).uploads / value_digest(digests)[:16]
-            if not self._dry_run and not (folder / ".whole").is_file():
+            if not self._dry_run and not (folder / UPLOAD_MARKER).is_file():
                 copy_tree(source.parent, folder, files)
-                write_atomically(folder / ".whole", "")
+                write_atomically(folder / UPLOAD_MARKER, "")
             self._stored[source] = folder / source.name
         return self._stored[source]
 

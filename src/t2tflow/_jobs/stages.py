@@ -102,6 +102,13 @@ def build_test_set_job(
     return single_job("gate", request, model.recipe.speed)
 
 
-def score_export_job(directory: RunDir, export: Location, speed: Speed, *, is_new: bool) -> Job:
-    request = ScoreExport(export_dir=export, test_set=staged_test_set(directory), is_new=is_new)
+def score_export_job(
+    directory: RunDir, export: Location, speed: Speed, *, is_new: bool, trusts_code: bool = False
+) -> Job:
+    request = ScoreExport(
+        export_dir=export,
+        test_set=staged_test_set(directory),
+        is_new=is_new,
+        trusts_code=trusts_code,
+    )
     return single_job("gate", request, speed)

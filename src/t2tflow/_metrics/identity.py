@@ -23,7 +23,7 @@ def identity_of_picture(digest: str) -> bytes:
 
 
 def _hash(identity: bytes) -> int:
-    """Stored, so a change here or to an identity needs a new version in `ServingDir.seen_by`."""
+    """Stored, so a change here or to an identity needs a new version in `_records.evidence`."""
     return int.from_bytes(hashlib.blake2b(identity, digest_size=8).digest())
 
 

@@ -21,6 +21,11 @@ class Serving(Group):
     gate_new_test: bool = False
     """Set aside the examples that the served model was promoted on, as they no longer hold."""
 
+    keep_versions: int | None = Field(default=None, ge=1)
+    """Keep only this many versions in serving_dir. By default all stay."""
+    trust_code: bool = False
+    """Let the gate run Python code that the served export carries, if it is not this run's own."""
+
     tensorboard: bool = False
     """Serve TensorBoard on this machine's loopback while the flow runs."""
     tensorboard_port: int | None = Field(default=None, ge=1, lt=2**16)

@@ -16,7 +16,7 @@ DECODED_METRICS = ("bleu", "chrf", "macro_f1", "calibration_error")
 
 class Series(Group):
     keep_runs: int | None = Field(default=None, ge=1)
-    """Keep only this many of the latest runs, and the one being served. By default all stay."""
+    """Keep only this many runs and the one being served, with their shards. By default all stay."""
 
 
 class Retraining(Series):

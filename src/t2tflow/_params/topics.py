@@ -15,7 +15,7 @@ _TOPICS = {
     "restart": "stages",
     "serving_dir": "the gate",
     "tensorboard": "TensorBoard",
-    "mlflow": "MLflow",
+    "mlflow": "MLflow and Prefect",
     "image": "Kubernetes",
     "hparams_sets": "sweeps",
     "keep_runs": "schedules",

@@ -31,3 +31,5 @@ def _is_a_server(uri: str) -> str:
 class Tracking(Group):
     mlflow: Annotated[str, AfterValidator(_is_a_server)] | None = None
     """An MLflow tracking server to log to. Credentials come from MLflow's own variables."""
+    share_examples: bool = False
+    """Let Prefect and MLflow have sample predictions, and messages that quote your data."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from t2tflow._diagnostics.os_errors import explaining_os_errors
 from t2tflow._metrics.directions import check_direction
@@ -19,8 +19,7 @@ from t2tflow._records.parent import ParentDir
 from t2tflow._records.run_dir import RunDir, Settings
 from t2tflow._records.series import Series
 from t2tflow._records.sweep import TRIALS, SweepState, Trial
-from t2tflow._spec.no_code_tasks import LATEST_DEFAULTS
-from t2tflow._spec.recipe import Recipe
+from t2tflow._spec.recipe import Defaults, Recipe
 from t2tflow._storage import BucketPath, Location, locate
 from t2tflow.errors import InputError
 from t2tflow.params import Params, RetrainParams, SweepParams
@@ -39,8 +38,12 @@ class GroupPlan(Generic[GroupParams]):
     """For the datagen that all its runs share. It has no output directory."""
 
     @property
-    def defaults_version(self) -> int:
-        return self.shared_data.recipe.defaults_version
+    def defaults(self) -> Defaults:
+        return Defaults.of(self.shared_data.recipe)
+
+    def dropping_rare_words(self) -> Self:
+        recipe = self.shared_data.recipe.model_copy(update={"drops_rare_words": True})
+        return replace(self, shared_data=replace(self.shared_data, recipe=recipe))
 
 
 def member_params(params: Params, output_dir: Location | None, **changes: Any) -> Params:
@@ -69,14 +72,14 @@ def directory_of(params: Params) -> RunDir:
     return RunDir(locate(params.output_dir))
 
 
-def defaults_version_of(params: Params, *, offline: bool) -> int:
-    """That of the group's latest run. With other defaults, none of its runs would be reused."""
+def defaults_of(params: Params, *, offline: bool) -> Defaults:
+    """Return those of the group's latest run. With others, none of its runs would be reused."""
     directory = directory_of(params)
     if params.restart or (offline and isinstance(directory.path, BucketPath)):
-        return LATEST_DEFAULTS
+        return Defaults()
     with explaining_os_errors():
         recorded = filter(None, (run.read(Settings) for run in _runs_in(directory)))
-        return next((settings.recipe.defaults_version for settings in recorded), LATEST_DEFAULTS)
+        return next((Defaults.of(settings.recipe) for settings in recorded), Defaults())
 
 
 def _runs_in(group: RunDir) -> Iterator[RunDir]:
@@ -97,13 +100,18 @@ def _sweeps_bag_of_words(params: Params, plan: Plan) -> bool:
     return any(needs_bag_of_words(plan.recipe.model, f"{name}=0") for name in names)
 
 
-def example_plan(params: Params, *, offline: bool, **changes: Any) -> Plan:
+def example_plan(
+    params: Params, *, offline: bool, defaults: Defaults | None = None, **changes: Any
+) -> Plan:
     """That of a run in a new directory. What refuses it would refuse any."""
     given = member_params(params, directory_of(params).path / "RUN", **changes)
-    version = defaults_version_of(params, offline=offline)
-    plan = make_plan(given, offline=offline, defaults_version=version)
+    plan = make_plan(
+        given, offline=offline, defaults=defaults or defaults_of(params, offline=offline)
+    )
     if {"model", "hparams_set"} <= {*plan.recipe.chosen} and _sweeps_bag_of_words(params, plan):
-        return example_plan(params, offline=offline, **changes, hparams_set=plan.recipe.problem)
+        return example_plan(
+            params, offline=offline, defaults=defaults, **changes, hparams_set=plan.recipe.problem
+        )
     return plan
 
 
@@ -117,7 +125,9 @@ def _with_one_encoder(params: GroupParams, *, offline: bool) -> GroupParams:
 
 def plan_group(params: GroupParams, *, offline: bool = False) -> GroupPlan[GroupParams]:
     params, directory = _with_one_encoder(params, offline=offline), directory_of(params)
-    start = {"init_from": params.init_from if offline else _parent_to_plan_with(params, directory)}
+    start: dict[str, Any] = {
+        "init_from": params.init_from if offline else _parent_to_plan_with(params, directory)
+    }
     example = example_plan(params, offline=offline, **start)
     kind, metrics = "series of retrain", [params.best_metric]
     if isinstance(params, SweepParams):

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from t2tflow._diagnostics.redaction import reading_examples
 from t2tflow._params.base import as_list, option_for
 from t2tflow._params.own_data import OwnFiles
 from t2tflow._plan.pretrained import with_encoder
@@ -72,9 +73,11 @@ def own_data_of(
     if in_bucket and offline:
         own = _unseen(own)
     elif is_open or not (own == before or (in_bucket and job_fetches)):
-        own = choice.settle(own)
+        with reading_examples():
+            own = choice.settle(own)
     if given.get("eval_data") and own != before:
-        choice.glance_at_evaluation_data(own)
+        with reading_examples():
+            choice.glance_at_evaluation_data(own)
     if own.kind and (unfit := own.kind.unused_option) in given:
         raise InputError(
             f"{option_for(unfit)} does not apply to the task {own.task}.", "Leave it out."

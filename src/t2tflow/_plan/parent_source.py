@@ -1,12 +1,14 @@
 """Finds the model that `--init-from` names, and what is on record about it."""
 
 import re
+from pathlib import Path
 
 from t2tflow._records.checkpoints import CheckpointFiles, list_checkpoints
+from t2tflow._records.evidence import find_evidence
 from t2tflow._records.manifest import MANIFEST, Manifest, find_export, numbered_versions
-from t2tflow._records.outcome import holder_of_export
 from t2tflow._records.parent import ParentDir
 from t2tflow._records.plain_t2t import read_plain_run
+from t2tflow._records.resolver import resolve_model, runs_in, why_rejected
 from t2tflow._records.run_dir import RunDir, Settings, Status
 from t2tflow._records.series import Series
 from t2tflow._records.serving_dir import ServingDir, model_of
@@ -23,6 +25,17 @@ _WHAT_TO_GIVE = (
 
 
 def find_parent(given: Location) -> ParentSource:
+    """Return the model that `given` names, with what is recorded about it."""
+    source = _find_parent(given)
+    if isinstance(source.usr_dir, Path):
+        # Code that came with the model runs only if the user names it, with --t2t-usr-dir.
+        handed_over = [place.resolve() for place in (given, source.home) if isinstance(place, Path)]
+        if any(map(source.usr_dir.resolve().is_relative_to, handed_over)):
+            source.usr_dir = None
+    return source
+
+
+def _find_parent(given: Location) -> ParentSource:
     if found := _OF_A_CHECKPOINT.fullmatch(given.name):
         prefix = given.parent / found[1]
         if index_of(prefix).is_file():
@@ -31,16 +44,31 @@ def find_parent(given: Location) -> ParentSource:
     if not given.is_dir():
         fault = "is no checkpoint or directory" if given.exists() else "does not exist"
         raise InputError(f"--init-from {given} {fault}.", _WHAT_TO_GIVE)
-    holder = _last_good_run(given) or holder_of_export(given)
-    if chosen := _checkpoint_of(RunDir(holder)):
+    holder = _last_good_run(given) or _latest_with_exports(given)
+    chosen = _checkpoint_of(RunDir(holder))
+    if chosen and not _was_rejected(RunDir(holder), chosen):
         return _checkpoint(given, chosen)
     if numbered_versions(holder) or any(holder.glob("saved_model.pb*")):
-        return _export(given, find_export(holder)[0])
+        return _export(given, resolve_model(given))
     raise InputError(f"--init-from {given} holds no trained model.", _WHAT_TO_GIVE)
 
 
 def index_of(prefix: Location) -> Location:
     return prefix.parent / f"{prefix.name}.index"
+
+
+def _latest_with_exports(given: Location) -> Location:
+    """Return the run that a sweep, or a history of sweeps, stands for. Else return `given`."""
+    runs = list(runs_in(given))
+    return next((run for run in runs if numbered_versions(run)), runs[0])
+
+
+def _was_rejected(run: RunDir, checkpoint: Location) -> bool:
+    """Return True if the newest export of this checkpoint has been rejected."""
+    manifests = ((v, Manifest.read(v / MANIFEST)) for v in numbered_versions(run.exports))
+    step = CheckpointFiles.at(checkpoint).step
+    export = next((v for v, found in manifests if found and found.global_step == step), None)
+    return bool(export and why_rejected(export))
 
 
 def _last_good_run(series: Location) -> Location | None:
@@ -58,13 +86,12 @@ def _last_good_run(series: Location) -> Location | None:
 def last_good_run(directory: RunDir) -> RunDir | None:
     """Of a series: the latest that succeeded, and whose model no gate or person has turned down."""
     series = directory.read(Series) or Series(flow="retrain")
-    rejected = set[str]().union(*(ServingDir(locate(s)).rejected() for s in series.serving_dirs))
     for member in reversed(series.members):
         run = RunDir(directory.path / member.name)
         status = run.read(Status)
         if not status or status.result.status != "succeeded" or status.result.promoted is False:
             continue
-        if run.has_trained() and rejected.isdisjoint(models_of(run)):
+        if run.has_trained() and not any(map(why_rejected, numbered_versions(run.exports))):
             return run
     return None
 
@@ -155,9 +182,10 @@ def _export(given: Location, export: Location) -> ParentSource:
     if export.parent == run.exports and (settings := run.read(Settings)):
         source.home = run.path
         _add_run(source, run, settings)
-    elif seen := serving.find_seen_by(model):
-        source.home, source.seen = serving.path, [seen]
-        source.test = test if (test := serving.test_of(model)).is_file() else None
+    elif any(decision.model == model for decision in serving.decisions()):
+        evidence = find_evidence(serving, model)
+        source.home, source.test = serving.path, evidence.test
+        source.seen = [evidence.seen] if evidence.seen else []
         _add_settings_of_origin(source, serving, model)
     return source
 

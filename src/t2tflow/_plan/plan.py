@@ -17,8 +17,7 @@ from t2tflow._plan.shape import gpus_wanted
 from t2tflow._records.data_dir import DataDir
 from t2tflow._records.plain_t2t import PlainRun, read_plain_run
 from t2tflow._records.run_dir import RunDir, Settings
-from t2tflow._spec.no_code_tasks import LATEST_DEFAULTS
-from t2tflow._spec.recipe import Recipe
+from t2tflow._spec.recipe import Defaults, Recipe
 from t2tflow._storage import BucketPath, locate
 from t2tflow._storage.digests import value_digest
 from t2tflow.errors import InputError
@@ -77,9 +76,8 @@ class Plan:
         params = self.params.model_copy(update={"restart": False}) if has_job else self.params
         if params == self.params and _look_into(self.directory, params) == self.found:
             return self
-        version = self.recipe.defaults_version
         return make_plan(
-            params, self.stages, role=self.role, trial=self.trial, defaults_version=version
+            params, self.stages, role=self.role, trial=self.trial, defaults=Defaults.of(self.recipe)
         )
 
 
@@ -103,11 +101,11 @@ def make_plan(
     role: Role | None = None,
     trial: TrialTerms | None = None,
     offline: bool = False,
-    defaults_version: int = LATEST_DEFAULTS,
+    defaults: Defaults | None = None,
 ) -> Plan:
     """With `offline`, no bucket is asked, and this machine need not be able to run the plan.
 
-    `defaults_version` is for a run that is not on record yet.
+    `defaults` are for a run that is not on record yet.
     """
     planned, share = _possible(stages, params), trial.share if trial else None
     with explaining_os_errors():
@@ -119,7 +117,7 @@ def make_plan(
             found = _look_into(output, params)
             if "train" not in planned and planned != ("datagen",):
                 checks.check_has_trained(output)
-        recipe = _recipe(params, planned, found, trial, offline, defaults_version)
+        recipe = _recipe(params, planned, found, trial, offline, defaults or Defaults())
         if "train" in planned:
             checks.check_deterministic(params, recipe, role)
         directory = output or RunDir(recipe.data_dir)
@@ -174,7 +172,7 @@ def _recipe(
     found: _Found,
     trial: TrialTerms | None,
     offline: bool,
-    defaults_version: int,
+    defaults: Defaults,
 ) -> Recipe:
     inherited = inherited_from_plain_run(found.plain) if found.plain else {}
     if found.settings:
@@ -187,9 +185,7 @@ def _recipe(
         )
     return make_recipe(
         params,
-        {"defaults_version": defaults_version}
-        | inherited
-        | ({"horizon": trial.horizon} if trial else {}),
+        defaults._asdict() | inherited | ({"horizon": trial.horizon} if trial else {}),
         needs_model=stages != ("datagen",),
         offline=offline,
         has_begun=found.has_begun,

@@ -36,6 +36,8 @@ _CHOOSABLE = ("model", "hparams_set", "train_steps", "task", "input_column", "ta
 def inherited_from_record(recipe: Recipe, params: Params, *, has_trained: bool) -> dict[str, Any]:
     """Until a checkpoint depends on them, values that no option gave are chosen again."""
     values = recipe.model_dump(exclude_none=True, exclude={"fitted_hparams"})
+    if not has_trained:
+        del values["drops_rare_words"]
     for name in () if has_trained else recipe.chosen:
         values.pop(name, None)
         if given_for_files(params):

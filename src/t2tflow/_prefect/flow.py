@@ -13,6 +13,7 @@ from prefect.runtime import deployment, flow_run
 from prefect.states import Cancelled, Failed
 from pydantic import Field
 
+from t2tflow._diagnostics.redaction import redacting_errors
 from t2tflow._params.base import places_in
 from t2tflow._params.topics import capitalized, leading, topics_of
 from t2tflow._plan.flows import MODELS, FlowPlan, plan_flow
@@ -58,14 +59,19 @@ class PlannedFlow(Flow[..., Any]):
                 return Flow.__call__(called, **kwargs)
         # Bad parameters need no server, and starting one takes seconds.
         values = {k: v for k, v in kwargs.items() if k not in ("return_state", "wait_for")}
-        return self.carry_out(_plan(self.fn.__name__, values), values)
+        return self.carry_out(_plan(self.fn.__name__, MODELS[self.fn.__name__](**values)), values)
 
     def carry_out(self, plan: FlowPlan, shown: dict[str, Any]) -> Any:
         """Run the flow on a plan that has been made. Prefect records `shown` as its parameters."""
         planned = copy.copy(self)
         planned.fn = _flow_function(inspect.unwrap(self.fn), plan)
-        with prefect_api():
-            return Flow.__call__(planned, **shown)
+        try:
+            with prefect_api():
+                return Flow.__call__(planned, **shown)
+        except T2TFlowError as error:
+            # It has left Prefect, so the caller gets the whole message.
+            error._redacted = None
+            raise
 
     def with_options(self, **options: Any) -> "PlannedFlow":
         return with_class_of(self, super().with_options(**options)).with_titles()
@@ -100,7 +106,9 @@ def _flow_function(
         at_default = {k for k, field in fields.items() if values.get(k) == field.default}
         values = {k: v for k, v in values.items() if k in named or k not in at_default}
         try:
-            return final_state(body(plan or _plan(body.__name__, values)))
+            params = plan.params if plan else model(**values)
+            with redacting_errors(share_examples=params.share_examples):
+                return final_state(body(plan or _plan(body.__name__, params)))
         except RunCancelledError as error:
             return Cancelled(message=error.cause, data=error)
 
@@ -120,8 +128,7 @@ def _flow_function(
     return run_flow
 
 
-def _plan(flow: str, values: dict[str, Any]) -> FlowPlan:
-    params = MODELS[flow](**values)
+def _plan(flow: str, params: Params) -> FlowPlan:
     check_places_last(params)
     return plan_flow(flow, params)
 
@@ -150,11 +157,12 @@ def run_as_subflow(name: str, params: Params, body: Callable[[], RunResult]) -> 
     def trial(hparams_set: str, hparams: str, train_steps: int, output_dir: str) -> Any:
         """One trial of a sweep, up to its next rung."""
         try:
-            outcomes.append(result := body())
+            with redacting_errors(share_examples=params.share_examples):
+                outcomes.append(result := body())
         except T2TFlowError as error:
             outcomes.append(error)
             state = Cancelled if isinstance(error, RunCancelledError) else Failed
-            return state(message=error.cause, data=error)
+            return state(message=error._redacted or error.cause, data=error)
         return final_state(result)
 
     shown = params.model_dump(include=set(inspect.signature(trial).parameters))

@@ -6,13 +6,14 @@ from typing import Any
 
 from prefect.context import FlowRunContext
 
+from t2tflow._diagnostics.os_errors import explaining_os_errors
 from t2tflow._plan.groups import GroupPlan
 from t2tflow._prefect.cancelling import obeying_prefect
 from t2tflow._prefect.outages import await_server
 from t2tflow._prefect.reporter import PrefectReporter
 from t2tflow._records.lock import LockHeldError
 from t2tflow._run.group import RunGroup, holding
-from t2tflow._run.series import prune
+from t2tflow._run.retention import prune
 from t2tflow._run.tensorboard import tensorboard_beside
 from t2tflow._tracking.following import following
 from t2tflow.errors import InputError, RunCancelledError
@@ -21,7 +22,7 @@ from t2tflow.errors import InputError, RunCancelledError
 @contextmanager
 def open_group(plan: GroupPlan[Any]) -> Iterator[RunGroup]:
     """At its end, it prunes the runs that `keep_runs` has no room for."""
-    params, reporter = plan.params, PrefectReporter()
+    params, reporter = plan.params, PrefectReporter(share_examples=plan.params.share_examples)
     with ExitStack() as stack:
         stack.callback(await_server, reporter)
         stack.enter_context(tensorboard_beside(params, reporter.line))
@@ -31,7 +32,8 @@ def open_group(plan: GroupPlan[Any]) -> Iterator[RunGroup]:
         with following(params, plan.directory, reporter.line, group.last_warnings):
             yield group
         if params.keep_runs:
-            prune(plan.directory, params.keep_runs, reporter)
+            with explaining_os_errors():
+                prune(plan.directory, plan.shared_data.data, params.keep_runs, reporter)
 
 
 @contextmanager

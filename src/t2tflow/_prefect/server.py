@@ -15,7 +15,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import filelock
 from prefect.context import FlowRunContext, TaskRunContext
@@ -53,7 +53,7 @@ def prefect_api() -> Iterator[None]:
         return
     with _starting:
         api = _start_server()
-    settings = {PREFECT_API_URL: api.url, PREFECT_API_AUTH_STRING: api.auth_string}
+    settings: dict[Any, str] = {PREFECT_API_URL: api.url, PREFECT_API_AUTH_STRING: api.auth_string}
     with temporary_settings(settings), explaining_server_errors(api.url):
         try:
             yield

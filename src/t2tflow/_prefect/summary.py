@@ -10,6 +10,7 @@ from prefect.states import Completed
 from t2tflow._metrics.coverage import part_in_words
 from t2tflow._prefect.internals import BLOCKING
 from t2tflow._prefect.outages import await_server
+from t2tflow._records.sharing import shareable_result
 from t2tflow._report.data_summary import in_words
 from t2tflow._run.reporter import Reporter
 from t2tflow.results import RunResult, SweepResult
@@ -30,6 +31,8 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def leave_summary(result: RunResult | SweepResult, reporter: Reporter) -> None:
+    if not reporter.share_examples:
+        result = shareable_result(result)
     text = sweep_markdown(result) if isinstance(result, SweepResult) else summary_markdown(result)
     await_server(reporter)
     try:

@@ -26,7 +26,7 @@ def named_columns(own: OwnData) -> set[str]:
 
 
 def _shown(row: Row) -> str:
-    return ", ".join(filter(None, map(str.strip, row.cells)))[:200]
+    return repr(", ".join(filter(None, map(str.strip, row.cells)))[:200])
 
 
 def with_header(grid: Table, own: OwnData, *, cells_may_shift: bool = False) -> Table:

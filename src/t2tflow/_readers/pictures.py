@@ -37,7 +37,11 @@ def take_over_pillow() -> None:
 
 
 def read_picture(
-    file: Path | IO[bytes], side: int | None, *, as_guest: bool = False
+    file: Path | IO[bytes],
+    side: int | None,
+    *,
+    as_guest: bool = False,
+    max_pixels: int = MOST_PIXELS,
 ) -> Image.Image:
     """Upright, on white, in 8-bit grey or RGB. With `side`, squeezed into an RGB square."""
     _register_formats()
@@ -45,12 +49,12 @@ def read_picture(
         take_over_pillow()
     try:
         with Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN]) as opened:
-            if opened.width * opened.height > MOST_PIXELS:
+            if opened.width * opened.height > max_pixels:
                 raise Image.DecompressionBombError
             picture = _plain(ImageOps.exif_transpose(_shrunk(opened, side) if side else opened))
     except Image.DecompressionBombError:
         raise InputError(
-            f"{file} has more than the limit of {MOST_PIXELS:,} pixels.", "Scale it down."
+            f"{file} has more than the limit of {max_pixels:,} pixels.", "Scale it down."
         ) from None
     except UnidentifiedImageError:
         raise NotAPictureError("is not a picture") from None

@@ -5,7 +5,7 @@ The `checkpoint` file is not consulted: in a copied directory it may point at th
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +14,10 @@ from typing import Self
 from t2tflow._storage import Location
 from t2tflow._storage.digests import file_digest
 from t2tflow._storage.files import copy_tree, write_atomically
+from t2tflow._storage.removal import remove
 from t2tflow._storage.staging import scratch_directory
 
+CHECKPOINT_FILE = re.compile(r"model\.ckpt-\d+\.(index|meta|data-\d{5}-of-\d{5})")
 _SHARD = re.compile(r"model\.ckpt-(\d+)\.data-\d{5}-of-(\d{5})")
 
 
@@ -37,7 +39,13 @@ class CheckpointFiles:
         return self.directory / f"{self.prefix.name}.index"
 
     def files(self) -> list[Location]:
-        return sorted(self.directory.glob(f"{self.prefix.name}.*"), key=str)
+        """Return TensorFlow's files of this checkpoint, and no others that are named after it."""
+        named = self.directory.glob(f"{self.prefix.name}.*")
+        return sorted((file for file in named if CHECKPOINT_FILE.fullmatch(file.name)), key=str)
+
+    def is_linked(self) -> bool:
+        """Return True if the user keeps any of its files elsewhere, and has linked it here."""
+        return any(file.is_symlink() for file in self.files())
 
     def digest(self) -> str:
         """The index holds a checksum of every tensor, so it stands for the whole."""
@@ -59,6 +67,14 @@ def write_state(directory: Location, kept: list[CheckpointFiles]) -> None:
     lines = [f'model_checkpoint_path: "{kept[-1].prefix.name}"']
     lines += [f'all_model_checkpoint_paths: "{each.prefix.name}"' for each in kept]
     write_atomically(directory / "checkpoint", "\n".join(lines) + "\n")
+
+
+def remove_checkpoints(root: Location, checkpoints: Iterable[CheckpointFiles]) -> None:
+    """Delete checkpoints that lie below `root`."""
+    files = [file for checkpoint in checkpoints for file in checkpoint.files()]
+    # A checkpoint without its index does not exist, so none is ever found half removed.
+    remove(root, [file for file in files if file.match("*.index")])
+    remove(root, [file for file in files if not file.match("*.index")])
 
 
 def list_checkpoints(directory: Location) -> list[CheckpointFiles]:

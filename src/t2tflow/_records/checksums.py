@@ -1,6 +1,8 @@
 """The digests of an export's files, by which a damaged or half-copied one is known."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from t2tflow._records.conversion import CTRANSLATE2, Conversion
@@ -8,9 +10,15 @@ from t2tflow._records.manifest import ASSETS, SCORING_GRAPH
 from t2tflow._records.record import Record
 from t2tflow._storage import Location, files_under, name_under
 from t2tflow._storage.digests import file_digest
+from t2tflow.errors import InputError
 
 # No export has had one of these without digests.
 _SINCE_DIGESTS = (Conversion.file_name, CTRANSLATE2, SCORING_GRAPH)
+# What an export without a list of its files consists of, whether t2tflow or plain T2T wrote it.
+_USUAL_FILE = re.compile(
+    r"saved_model\.pb(txt)?|variables/variables\.(index|data-\d{5}-of-\d{5})"
+    r"|assets\.extra/(t2tflow\.json|vocab\.(inputs|targets))"
+)
 
 
 class Checksums(Record):
@@ -27,6 +35,18 @@ def write_checksums(export: Path) -> None:
 def has_checksums(export: Location) -> bool:
     """Or ought to have."""
     return any((export / name).exists() for name in (Checksums.file_name, *_SINCE_DIGESTS))
+
+
+def files_of_export(export: Location) -> list[Location]:
+    """Return the files that were written as part of an export, and none that were added since."""
+    names = {str(name_under(file, export)) for file in files_under(export)}
+    if Checksums.file_name in names:
+        with suppress(InputError):
+            checksums = Checksums.read(export / Checksums.file_name)
+            listed = {Checksums.file_name, *(checksums.sha256 if checksums else ())}
+            return [export / name for name in sorted(names & listed)]
+    has_model = not names.isdisjoint(("saved_model.pb", "saved_model.pbtxt"))
+    return [export / name for name in sorted(names) if has_model and _USUAL_FILE.fullmatch(name)]
 
 
 def find_damage(export: Location) -> str | None:

@@ -1,8 +1,8 @@
 """The record inside an export: all that is needed to turn text into its inputs, and back."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, JsonValue
+from pydantic import AfterValidator, BaseModel, JsonValue
 
 from t2tflow._records.record import Record
 from t2tflow._spec.normalization import Normalization
@@ -17,12 +17,22 @@ SCORING_GRAPH = f"{ASSETS}/scoring.meta"
 PROBLEM_CODE, PROBLEM_DATA = f"{ASSETS}/code", f"{ASSETS}/data"
 
 
+def _check_is_a_name(name: str) -> str:
+    if "/" in name or name == "..":
+        raise ValueError("it leads out of the export")
+    return name
+
+
+# An export may come from anyone, so the files that it names must lie inside it.
+_FileName = Annotated[str, AfterValidator(_check_is_a_name)]
+
+
 class EncoderSpec(BaseModel):
     kind: Literal[
         "subwords", "tokens", "bytes", "numbers", "labels", "image", "pretrained", "problem"
     ]
     """`problem` is an encoder of the problem's own, which its code has to rebuild."""
-    file: str | None = None
+    file: _FileName | None = None
     reserved_ids: int = 2
     replace_oov: str | None = None
     reverse: bool = False
@@ -75,7 +85,8 @@ class Manifest(Record):
     interface: Interface | None
     """None where a line of text cannot stand for the model's input or its answer."""
     encoders: dict[str, EncoderSpec]
-    usr_dir: str | None = None
+    usr_dir: _FileName | None = None
+    """The Python package inside the export that loading it imports, if there is one."""
 
 
 def numbered_versions(path: Location) -> list[Location]:

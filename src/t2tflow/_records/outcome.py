@@ -5,12 +5,11 @@ from contextlib import suppress
 from t2tflow._records.run_dir import RunDir, Status
 from t2tflow._records.series import Series
 from t2tflow._records.sweep import TRIALS, SweepStatus
-from t2tflow._storage import Location
 from t2tflow.errors import T2TFlowError
 from t2tflow.results import RunResult, SweepResult, TrialResult
 
 
-def _members(directory: RunDir) -> list[RunDir]:
+def members_of(directory: RunDir) -> list[RunDir]:
     """The latest first. Any other directory is its own only member."""
     series = directory.read(Series)
     names = [member.name for member in reversed(series.members)] if series else []
@@ -19,7 +18,7 @@ def _members(directory: RunDir) -> list[RunDir]:
 
 def latest_of(directory: RunDir) -> RunDir:
     """A series has a status of its own only if its last turn has not got as far as a run."""
-    return directory if directory.read(Status) else _members(directory)[0]
+    return directory if directory.read(Status) else members_of(directory)[0]
 
 
 def outcome_of(directory: RunDir) -> RunResult | SweepResult | None:
@@ -39,16 +38,6 @@ def outcome_of(directory: RunDir) -> RunResult | SweepResult | None:
 def _bring_up_to_date(trial: TrialResult, directory: RunDir) -> None:
     if now := directory.current_status():
         trial.global_step, trial.replicas = now.global_step, now.replicas
-
-
-def holder_of_export(path: Location) -> Location:
-    """Where to look for the export: a series' latest run with one, or a sweep's winner."""
-    for member in _members(RunDir(path)):
-        if (sweep := member.read(SweepStatus)) and sweep.result.best:
-            return member.path / TRIALS / sweep.result.best.name
-        if any(member.exports.glob("[0-9]*")):
-            return member.path
-    return path
 
 
 def note_refusal(directory: RunDir, error: T2TFlowError) -> None:

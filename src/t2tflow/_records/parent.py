@@ -11,8 +11,12 @@ from t2tflow._records.record import Record
 from t2tflow._records.run_dir import RunRecord
 from t2tflow._spec.normalization import Normalization
 from t2tflow._spec.recipe import Parent
-from t2tflow._storage import Location
+from t2tflow._storage import Location, files_under
+from t2tflow._storage.digests import file_digest
 from t2tflow.results import ParentComparison
+
+# The files that the parent's own problem read, under the names that it knows them by.
+ORIGINALS = "originals"
 
 
 class Encoders(Record):
@@ -95,6 +99,18 @@ class ParentDir:
 
     def found(self) -> ParentFound | None:
         return ParentFound.read(self.path / ParentFound.file_name)
+
+    def files(self) -> list[Location]:
+        """Return the files that t2tflow wrote here."""
+        files = [self.path / ParentFound.file_name, self.seen, self.test, *self.weights.files()]
+        if encoders := Encoders.read(record := self.vocabulary / Encoders.file_name):
+            stored = {self.vocabulary / s.file for s in encoders.features.values() if s.file}
+            # The originals keep the names that the parent's own problem gave them, so they are
+            # recognized as copies of the stored vocabularies.
+            digests = {file_digest(file) for file in stored if file.is_file()}
+            originals = files_under(self.vocabulary / ORIGINALS)
+            files += [record, *stored, *(f for f in originals if file_digest(f) in digests)]
+        return [file for file in files if file.is_file()]
 
     def encoders(self) -> Encoders:
         encoders = Encoders.read(self.vocabulary / Encoders.file_name)

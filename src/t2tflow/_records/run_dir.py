@@ -1,5 +1,6 @@
 """An output directory: its layout and its records."""
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,35 +11,22 @@ from typing import TypeVar
 from pydantic import JsonValue
 
 from t2tflow._records import lease, lock
-from t2tflow._records.checkpoints import CheckpointFiles, list_checkpoints
+from t2tflow._records.checkpoints import CHECKPOINT_FILE, CheckpointFiles, list_checkpoints
 from t2tflow._records.record import Record
 from t2tflow._records.versions import remove_if_unfinished
 from t2tflow._spec.recipe import Description, Recipe
 from t2tflow._spec.statistics import Scores
 from t2tflow._storage import Location, in_parallel, name_under
 from t2tflow._storage.digests import Stamps, file_digest
-from t2tflow._storage.files import publish
-from t2tflow._storage.transfer import copy_file
+from t2tflow._storage.files import move, write_atomically
+from t2tflow._storage.removal import remove
 from t2tflow.errors import InputError
 from t2tflow.results import RunResult
 
-# All that a run writes, ours or plain T2T's. Anything else in the directory is the user's.
-_RUN_FILES = (
-    "model.ckpt-*",
-    "checkpoint",
-    "events.out.tfevents.*",
-    "graph.pbtxt",
-    "hparams.json",
-    "flags.txt",
-    "flags_t2t.txt",
-    "averaged/*/model.ckpt-*",
-    "eval*/events.out.tfevents.*",
-    "t2tflow/history",
-    "t2tflow/parent",
-    "t2tflow/*.json",
-    "t2tflow/answers.csv",
-)
+# A run cannot begin in a directory where a file of the user's has one of these names.
+T2T_FILES = ("checkpoint", "graph.pbtxt", "hparams.json", "flags.txt", "flags_t2t.txt")
 REPORT, LEADERBOARD, ANSWERS = "report.html", "leaderboard.csv", "answers.csv"
+_TIMESTAMPED = re.compile(r"\d{8}T\d{6}\.\d{6}Z\.json")
 _SIGNATURES = {REPORT: b'name="generator" content="t2tflow"', LEADERBOARD: b"rank,trial,status,"}
 
 
@@ -50,7 +38,7 @@ class Settings(RunRecord):
     """What the checkpoints were trained with. Every later stage starts from it."""
 
     file_name = "settings.json"
-    format_version: int = 2
+    format_version: int = 3
     recipe: Recipe
     description: Description
     described_as: str
@@ -110,7 +98,7 @@ class Lineage(Record):
     """One invocation: all that is needed to say where its model came from."""
 
     file_name = "history/*.json"
-    format_version: int = 2
+    format_version: int = 3
     flow: str
     started: datetime
     seconds: float
@@ -128,6 +116,12 @@ R = TypeVar("R", bound=RunRecord)
 
 def timestamp(moment: datetime) -> str:
     return moment.strftime("%Y%m%dT%H%M%S.%fZ")
+
+
+def timestamped_records(folder: Location) -> list[Location]:
+    """Return the records in `folder` that are named by `timestamp`, oldest first."""
+    files = folder.glob("*.json")
+    return sorted((file for file in files if _TIMESTAMPED.fullmatch(file.name)), key=str)
 
 
 @dataclass(frozen=True)
@@ -153,8 +147,11 @@ class RunDir:
 
     @property
     def staging(self) -> Location:
-        """Unfinished output. It is on the same file system, so that a rename publishes it."""
-        return self.records / "staging"
+        """Scratch space for unfinished output, which exists only while the run is open.
+
+        It is on the same file system as the run, so that a rename publishes what is finished.
+        """
+        return self.records / "tmp"
 
     @property
     def version_being_published(self) -> Location:
@@ -188,11 +185,18 @@ class RunDir:
 
     def history(self) -> list[Lineage]:
         """Oldest first."""
-        files: list[Location] = sorted(self.records.glob(Lineage.file_name), key=str)
-        return list(filter(None, in_parallel(Lineage.read, files)))
+        return list(filter(None, in_parallel(Lineage.read, self.history_files())))
+
+    def history_files(self) -> list[Location]:
+        return timestamped_records(self.records / "history")
 
     def latest_checkpoint(self) -> CheckpointFiles | None:
         return max(list_checkpoints(self.path), default=None)
+
+    def averages(self) -> list[CheckpointFiles]:
+        """Return the averages of checkpoints, each of which lies in a folder named by a digest."""
+        folders = self.path.glob("averaged/" + "[0-9a-f]" * 12)
+        return [average for folder in folders for average in list_checkpoints(folder)]
 
     def has_trained(self) -> bool:
         latest = self.latest_checkpoint()
@@ -261,59 +265,56 @@ class RunDir:
     def foreign_entry(self) -> Location | None:
         """Something of the user's, under a name that a run would take for its own."""
         names = {entry.name for entry in self.path.glob("*")}
-        taken = min(names.intersection(_RUN_FILES), default=None)
-        if not taken or self._training_began() or (self.records / Settings.file_name).is_file():
+        taken = min(names.intersection(T2T_FILES), default=None)
+        if not taken or self.has_begun_training() or (self.records / Settings.file_name).is_file():
             return None
         return self.path / taken
 
-    def _training_began(self) -> bool:
-        return any(self.path.glob("model.ckpt-*")) or (self.path / "flags_t2t.txt").exists()
-
-    def new_aside(self) -> Location:
-        aside = self.path / "previous" / timestamp(datetime.now(UTC))
-        aside.mkdir(parents=True)
-        return aside
-
-    def move_aside(self) -> Location | None:
-        """Move the run into a new directory under `previous`, and return that.
-
-        Where training never began there is no run, and whatever is there is the user's.
-        """
-        if not self._training_began():
-            return None
-        return self.set_aside(self.own_entries())
+    def has_begun_training(self) -> bool:
+        names = (file.name for file in self.path.glob("model.ckpt-*"))
+        return any(map(CHECKPOINT_FILE.fullmatch, names)) or (self.path / "flags_t2t.txt").exists()
 
     def set_aside(self, entries: list[Location]) -> Location:
-        aside = self.new_aside()
+        """Move `entries` into a new directory under `previous`, and return that directory."""
+        aside = self.path / "previous" / timestamp(datetime.now(UTC))
+        aside.mkdir(parents=True)
         for entry in entries:
-            publish(entry, aside / str(name_under(entry, self.path)))
+            move(entry, aside / str(name_under(entry, self.path)))
+        # An emptied folder would pass for an export or a trial.
+        remove(self.path, {entry.parent for entry in entries})
         return aside
 
-    def own_entries(self) -> list[Location]:
-        entries: list[Location] = [e for pattern in _RUN_FILES for e in self.path.glob(pattern)]
-        entries += {model.parent for model in self.exports.glob("[0-9]*/saved_model.pb*")}
-        entries += (self.path / name for name in _SIGNATURES if self._has_our(name))
-        entries += [self.path / ANSWERS] * self._has_our_answers()
-        return [*entries, *self.logs.glob("*-*-[0-9]*.log")]
+    def pages(self) -> list[Location]:
+        """Return the report, leaderboard and table of predictions that t2tflow wrote here."""
+        names = [name for name in _SIGNATURES if self._has_our(name)]
+        if self._has_our_answers():
+            names.append(ANSWERS)
+        return [self.path / name for name in names]
 
     def _has_our(self, name: str) -> bool:
         file = self.path / name
-        return file.is_file() and _SIGNATURES[name] in file.read_bytes()[:500]
+        is_plain = file.is_file() and not file.is_symlink()
+        return is_plain and _SIGNATURES[name] in file.read_bytes()[:500]
 
     def _has_our_answers(self) -> bool:
         """People take notes in a table, so it is ours only while it equals the one on record."""
         files = (self.path / ANSWERS, self.records / ANSWERS)
-        return all(file.is_file() for file in files) and len(set(map(file_digest, files))) == 1
+        are_plain = all(file.is_file() and not file.is_symlink() for file in files)
+        return are_plain and len(set(map(file_digest, files))) == 1
 
     def take_answers(self, staged: Location) -> None:
         """Those of a new evaluation, which may have none."""
-        if self._has_our_answers():
-            (self.path / ANSWERS).unlink()
-        (self.records / ANSWERS).unlink(missing_ok=True)
-        if staged.is_file():
-            publish(staged, self.records / ANSWERS)
-            if not (self.path / ANSWERS).exists():
-                copy_file(self.records / ANSWERS, self.path / ANSWERS)
+        beside, recorded = self.path / ANSWERS, self.records / ANSWERS
+        is_free = self._has_our_answers() or not self._is_taken(ANSWERS)
+        files = [recorded, beside] if is_free else [recorded]
+        if not staged.is_file():
+            remove(self.path, files)
+            return
+        for file in files:
+            write_atomically(file, staged.read_bytes().decode())
+
+    def _is_taken(self, name: str) -> bool:
+        return (self.path / name).exists() or (self.path / name).is_symlink()
 
     def answers(self) -> Location | None:
         """The table of the evaluation on record."""
@@ -322,5 +323,5 @@ class RunDir:
 
     def place_for(self, name: str) -> Location:
         """For the report or the leaderboard. It gives way to a file of the user's."""
-        is_taken = (self.path / name).exists() and not self._has_our(name)
+        is_taken = self._is_taken(name) and not self._has_our(name)
         return (self.records if is_taken else self.path) / name

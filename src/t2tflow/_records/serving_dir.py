@@ -1,5 +1,6 @@
 """TF Serving's directory of numbered versions, and the decisions that led to them."""
 
+import functools
 import itertools
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
@@ -14,15 +15,17 @@ from t2tflow._records.checksums import find_damage, has_checksums
 from t2tflow._records.conversion import Conversion
 from t2tflow._records.manifest import MANIFEST
 from t2tflow._records.record import Record
-from t2tflow._records.run_dir import RunDir, Settings, timestamp
+from t2tflow._records.run_dir import RunDir, Settings, timestamp, timestamped_records
 from t2tflow._records.versions import is_unfinished, publish_version, remove_if_unfinished
-from t2tflow._storage import Location, in_parallel, locate, remove_tree
+from t2tflow._storage import Location, in_parallel, locate
 from t2tflow._storage.digests import file_digest, value_digest
 from t2tflow._storage.files import copy_tree
+from t2tflow._storage.removal import remove_scratch
 from t2tflow.errors import InputError
 from t2tflow.results import GateResult
 
 _LOCK_SECONDS = 600
+Rejection = Literal["refused", "rolled_back"]
 
 
 class Decision(Record):
@@ -40,6 +43,12 @@ class Decision(Record):
     terms: str = ""
     """A digest of the evaluation data and the gate's options."""
     restores: int | None = None
+
+
+@functools.lru_cache(10_000)
+def _read_decision(file: Location) -> Decision | None:
+    """A decision never changes, and a server asks for all of them twice a second."""
+    return Decision.read(file)
 
 
 def model_of(export: Location) -> str:
@@ -73,18 +82,6 @@ class ServingDir:
     def export(self, version: int) -> Location:
         return self._numbered()[version]
 
-    def seen_by(self, model: str, version: int = 2) -> Location:
-        """The hashes of what `model` was trained on. Version 1 lacks the loose ones."""
-        return self._records / "seen" / f"{model}.v{version}.npy"
-
-    def find_seen_by(self, model: str) -> Location | None:
-        files = (self.seen_by(model), self.seen_by(model, 1))
-        return next((file for file in files if file.is_file()), None)
-
-    def test_of(self, model: str) -> Location:
-        """The examples that `model` was promoted on, which its successor has to take too."""
-        return self._records / "tests" / f"{model}.json"
-
     def _numbered(self) -> dict[int, Location]:
         entries = self.path.glob("[0-9]*")
         return {int(entry.name): entry for entry in entries if entry.name.isdecimal()}
@@ -100,20 +97,25 @@ class ServingDir:
 
     def decisions(self) -> list[Decision]:
         """Oldest first."""
-        files: list[Location] = sorted(self._records.glob(Decision.file_name), key=str)
-        return list(filter(None, in_parallel(Decision.read, files)))
+        files = timestamped_records(self._records / "decisions")
+        return list(filter(None, in_parallel(_read_decision, files)))
 
-    def rejected(self) -> set[str]:
-        """The models that were refused or rolled back, and have not been served since."""
-        models = set[str]()
+    def rejected(self) -> dict[str, Rejection]:
+        """Return the models that were refused or rolled back, and have not been served since."""
+        models: dict[str, Rejection] = {}
         for decision in self.decisions():
             if decision.kind == "refused":
-                models.add(decision.model)
+                models.setdefault(decision.model, "refused")
                 continue
-            models.discard(decision.model)
+            models.pop(decision.model, None)
             if decision.kind == "rolled_back" and decision.served_model:
-                models.add(decision.served_model)
+                models[decision.served_model] = "rolled_back"
         return models
+
+    def rolled_back_versions(self) -> set[int]:
+        """Return the versions whose model was rolled back, and has not been served since."""
+        models = {model for model, why in self.rejected().items() if why == "rolled_back"}
+        return {d.gate.version for d in self.decisions() if d.gate.version and d.model in models}
 
     def export_now(self, decision: Decision) -> Location | None:
         """Where the judged export is today: `--restart` moves it, and pruning removes it."""
@@ -137,7 +139,7 @@ class ServingDir:
         decision.gate.version = max([0, *self._numbered(), *promised]) + 1
         self.record(decision)
         staging = self._records / "staging"
-        remove_tree(staging)
+        remove_scratch(staging)
         copy_tree(export, staging)
         publish_version(staging, self.path / str(decision.gate.version))
 
@@ -185,14 +187,14 @@ class ServingDir:
         return decision
 
     def _previous(self, versions: list[int]) -> int:
-        """The version before the one under which the served model was promoted."""
+        """Return the last version from before the served model that was not rolled back."""
         restored = {d.gate.version: d.restores for d in self.decisions() if d.restores is not None}
         origin = versions[-1]
         while origin in restored:
             origin = restored[origin]
-        if earlier := [version for version in versions if version < origin]:
-            return earlier[-1]
+        if earlier := {v for v in versions if v < origin} - self.rolled_back_versions():
+            return max(earlier)
         raise InputError(
-            f"No model was served from {self.path} before this one.",
+            f"{self.path} has no model from before this one that has not been rolled back.",
             f"--to names any of its versions: {', '.join(map(str, versions))}.",
         )

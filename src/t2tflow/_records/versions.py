@@ -8,8 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from t2tflow._records.manifest import MANIFEST
-from t2tflow._storage import Location, remove_tree
+from t2tflow._storage import Location
 from t2tflow._storage.files import publish
+from t2tflow._storage.removal import remove_scratch
 from t2tflow.errors import T2TFlowError
 
 
@@ -31,4 +32,4 @@ def is_unfinished(version: Location) -> bool:
 def remove_if_unfinished(version: Location) -> None:
     """Only for a number that t2tflow itself has taken, and that nobody is writing to."""
     if is_unfinished(version):
-        remove_tree(version)
+        remove_scratch(version)

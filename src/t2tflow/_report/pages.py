@@ -3,8 +3,11 @@
 from datetime import UTC, datetime, timedelta
 
 import jinja2
+from markupsafe import Markup
 
+from t2tflow._diagnostics.redaction import without_examples
 from t2tflow._metrics.coverage import part_in_words, parts_in_words
+from t2tflow._records.sharing import PRIVATE_PART
 
 
 def _number(value: float | None) -> str:
@@ -15,6 +18,16 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 100 else str(timedelta(seconds=round(seconds)))
 
 
+def _private(part: str, substitute: str = "") -> Markup:
+    """Mark a part that shows the user's examples, so that a shared copy can leave it out."""
+    return Markup(PRIVATE_PART).format(part, substitute)
+
+
+def _message(text: str) -> str:
+    redacted = without_examples(text)
+    return text if redacted == text else _private(text, redacted)
+
+
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("t2tflow._report"),
     autoescape=True,
@@ -23,6 +36,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= {"number": _number, "duration": _duration}
+_templates.filters |= {"private": _private, "message": _message}
 _templates.filters |= {"part": part_in_words, "parts": parts_in_words}
 
 

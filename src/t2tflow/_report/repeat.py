@@ -8,6 +8,7 @@ from t2tflow._params.base import given_in
 from t2tflow._params.hparams import as_mapping, joined
 from t2tflow._params.serving import TENSORBOARD_OPTIONS
 from t2tflow._params.sweep import Series as OfSeries
+from t2tflow._params.topics import topics_of
 from t2tflow._records.group_settings import GroupSettings
 from t2tflow._records.run_dir import ExportDone, Lineage, RunDir, Settings
 from t2tflow._records.series import Series
@@ -21,7 +22,7 @@ from t2tflow.params import Params
 Values = dict[str, Any]
 
 _OF_THAT_TIME = ("restart", "retry_failed", "timeout", "gate_new_test", *TENSORBOARD_OPTIONS)
-_OF_THE_GATE = [name for name in Params.model_fields if name.startswith(("serving_dir", "gate_"))]
+_OF_THE_GATE = [name for name, topic in topics_of(Params).items() if topic == "the gate"]
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Ties an output directory to a run's settings and data, once both have passed their checks."""
 
 from t2tflow._records.run_dir import Settings
+from t2tflow._records.run_files import move_run_aside
 from t2tflow._records.tracking import Tracked
 from t2tflow._run.run import OpenRun
 from t2tflow._spec.filters import IN_EVALUATION
@@ -24,8 +25,6 @@ def claim_directory(run: OpenRun, *, keeps_recipe: bool = False) -> None:
     """With `keeps_recipe`, how the run is trained and exported stays as it is on record."""
     assert run.described and run.dataset
     directory, before = run.directory, run.claimed or run.plan.found.settings
-    if not run.claimed:
-        directory.remove_unfinished_export()
     if not (run.claimed or run.has_job) and (run.params.restart or not directory.has_trained()):
         _clear(run, run.dataset.id)
     elif before and before.train_digest != run.statistics.train_digest:
@@ -57,7 +56,7 @@ def _clear(run: OpenRun, dataset: str) -> None:
     """Move an old run aside. One that never trained is in the way only if its settings differ."""
     before = run.plan.found.settings
     same = before and (before.recipe, before.dataset) == (run.recipe, dataset)
-    if not same and (aside := run.directory.move_aside()):
+    if not same and (aside := move_run_aside(run.directory)):
         run.say(f"Moved the previous run to {aside}.")
         run.save_status()
     elif not same:

@@ -13,7 +13,7 @@ from t2tflow._params.t2t_flags import PASSED_ON
 from t2tflow._plan.defaults import batches_in
 from t2tflow._plan.own_data import check_recorded_files
 from t2tflow._records import lock
-from t2tflow._records.data_dir import DatasetRecord
+from t2tflow._records.data_dir import DatasetRecord, piece_files
 from t2tflow._records.sources import first_change, first_gone, own_sources, variable_digest
 from t2tflow._report.data_summary import concerns
 from t2tflow._run import vocabularies
@@ -23,8 +23,9 @@ from t2tflow._run.pretrained import encoder_for_job
 from t2tflow._run.run import OpenRun
 from t2tflow._spec.requests import BYTES_PER_SHARD, PREPARED, VOCABULARY_BYTES, Generate
 from t2tflow._spec.statistics import DatasetStatistics, Sources
-from t2tflow._storage import Location, name_under, remove_tree
+from t2tflow._storage import Location, name_under
 from t2tflow._storage.digests import code_digest, value_digest
+from t2tflow._storage.removal import remove, using_scratch
 from t2tflow.errors import InputError, RunFailedError
 from t2tflow.results import Dataset
 
@@ -41,7 +42,8 @@ def find_or_generate(run: OpenRun) -> bool:
             # The run that held the lock may have made just this data.
             dataset = _current(run) or _adopt(run)
             if dataset is None:
-                dataset, is_new = _generate(run, confirm_lock), True
+                with using_scratch(run.plan.data.staging):
+                    dataset, is_new = _generate(run, confirm_lock), True
     _use(run, dataset)
     return is_new
 
@@ -56,6 +58,11 @@ def use_given(run: OpenRun, given: Dataset) -> None:
         fits = dataset.definition in (_definition(run), None) or is_trained_on
         if dataset.id == given.id and fits:
             run.take_data(dataset)
+            return
+        other_rule = _definition(run, drops_rare_words=not run.recipe.drops_rare_words)
+        if (dataset.id, dataset.definition) == (given.id, other_rule):
+            # The same files, but only one of the two runs has a vocabulary with rare words.
+            find_or_generate(run)
             return
     raise InputError(
         f"The data set in {given.path} is gone, or is not that of the run in {run.directory.path}.",
@@ -172,8 +179,8 @@ def _say_length(run: OpenRun, statistics: DatasetStatistics) -> None:
     run.say(f"{text} To learn from all of it, give more --train-steps.", warning=True)
 
 
-def _definition(run: OpenRun) -> str:
-    recipe, description = run.recipe, run.description
+def _definition(run: OpenRun, **changes: object) -> str:
+    recipe, description = run.recipe.model_copy(update=changes), run.description
     return value_digest(
         description.base_problem,
         # Without defaults, so that a new option leaves existing data sets current.
@@ -181,6 +188,7 @@ def _definition(run: OpenRun) -> str:
         code_digest(recipe.usr_dir) if description.problem_is_users else "",
         {name: value for name, value in recipe.flags.items() if name not in PASSED_ON},
         *([recipe.parent.vocabulary] if recipe.parent else []),
+        *(["no rare words"] if recipe.builds_vocabulary and recipe.drops_rare_words else []),
     )
 
 
@@ -288,10 +296,10 @@ def _generate(run: OpenRun, confirm_lock: Callable[[], None]) -> DatasetRecord:
         piece_bytes=BYTES_PER_SHARD,
         vocabulary_bytes=VOCABULARY_BYTES,
     )
-    (pieces / PREPARED).unlink(missing_ok=True)
+    remove(pieces, [pieces / PREPARED])
     statistics = execute(run, datagen_job(run.params, request), DatasetStatistics)
     if before and (change := first_change(before, run.recipe, {})):
-        remove_tree(pieces)
+        remove(pieces.parent, piece_files(pieces))
         raise RunFailedError(f"{change} changed while it was read.", "Run the command again.")
     sources = statistics.sources = before or statistics.sources
     # Changes are looked for from here, so the variables are noted as this machine sees them.
@@ -301,7 +309,7 @@ def _generate(run: OpenRun, confirm_lock: Callable[[], None]) -> DatasetRecord:
     confirm_lock()
     problem = run.description.base_problem
     dataset = run.plan.data.publish_staging(problem, _definition(run), statistics)
-    remove_tree(pieces)
+    remove(pieces.parent, piece_files(pieces))
     if run.description.problem_is_users:
         _keep_neighbours(run, dataset)
     return dataset

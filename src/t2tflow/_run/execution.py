@@ -1,6 +1,7 @@
 """Runs a job for an open run: shows its progress, keeps the status, and stops it on request."""
 
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -9,6 +10,7 @@ from pydantic import BaseModel
 from t2tflow._backends.base import Backend, backend_class
 from t2tflow._backends.replica_state import ReplicaState
 from t2tflow._backends.supervisor import Watcher, run_job
+from t2tflow._diagnostics.redaction import reading_examples
 from t2tflow._jobs.stages import single_job
 from t2tflow._run.curve import CurveRecorder
 from t2tflow._run.reporter import Progress
@@ -36,7 +38,10 @@ def execute(
     if reason := watcher.reason_to_stop():
         raise reason
     try:
-        with run.stopping.noting_signals():
+        with (
+            run.stopping.noting_signals(),
+            nullcontext() if job.stage == "check" else reading_examples(),
+        ):
             result = run_job(job, backend, watcher)
     finally:
         for replica in run.result.replicas:

@@ -7,14 +7,17 @@ from t2tflow._jobs.stages import export_jobs, staged_export
 from t2tflow._records.checkpoints import CheckpointFiles
 from t2tflow._records.conversion import Conversion
 from t2tflow._records.run_dir import ExportDone
+from t2tflow._records.serving_dir import model_of
 from t2tflow._records.temperatures import keep_temperatures, temperatures_of
+from t2tflow._records.verdicts import note_verdict
 from t2tflow._records.versions import publish_version
 from t2tflow._run.execution import execute
 from t2tflow._run.run import OpenRun
 from t2tflow._spec.requests import Exported, Nothing
-from t2tflow._storage import Location, files_under, remove_tree
+from t2tflow._storage import Location, files_under, locate
 from t2tflow._storage.digests import all_match, code_digest, stamp_files, value_digest
 from t2tflow._storage.files import write_atomically
+from t2tflow._storage.removal import remove_scratch
 from t2tflow.errors import InputError
 from t2tflow.results import Coverage, StageResult
 
@@ -68,6 +71,9 @@ def _publish_new(
     keep_temperatures(directory, checkpoint, execute(run, write, Exported).temperatures)
     execute(run, verify, Nothing)
 
+    if run.params.serving_dir:
+        # Before it appears, so that a server which follows this run waits for the gate.
+        note_verdict(directory, model_of(staged), "pending", locate(run.params.serving_dir))
     directory.exports.mkdir(exist_ok=True)
     taken = [int(entry.name) for entry in directory.exports.iterdir() if entry.name.isdecimal()]
     # TF Serving serves the highest number, even if the clock has been set back.
@@ -75,7 +81,7 @@ def _publish_new(
     target = directory.exports / str(version)
     write_atomically(directory.version_being_published, str(version))
     publish_version(staged, target)
-    remove_tree(staged.parent)
+    remove_scratch(staged.parent)
     files = stamp_files(target, files_under(target))
     done = ExportDone(fingerprint=fingerprint, version=version, files=files)
     directory.write(done)

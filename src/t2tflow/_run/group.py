@@ -9,7 +9,7 @@ from t2tflow._records.run_dir import RunDir, Status
 from t2tflow._records.sweep import SweepStatus
 from t2tflow._run.run import status_after
 from t2tflow._run.stopping import Stopping, naming_stops
-from t2tflow.errors import InputError, T2TFlowError, _ContactLostError
+from t2tflow.errors import InputError, T2TFlowError, _ContactLostError, _message
 from t2tflow.results import RunResult
 
 
@@ -33,7 +33,7 @@ class RunGroup:
         except Exception as error:
             known = error.result if isinstance(error, T2TFlowError) else None
             result = known if isinstance(known, RunResult) else RunResult(status="running")
-            result._close(status_after(error), str(error))
+            result._close(status_after(error), _message(error))
             if isinstance(error, InputError) and self.directory.read(SweepStatus):
                 # A refused command has changed nothing, so the sweep's status stands.
                 self.directory.forget(Status)

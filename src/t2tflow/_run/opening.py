@@ -7,6 +7,7 @@ from t2tflow._backends.local import last_checkpoint
 from t2tflow._diagnostics.os_errors import explaining_os_errors
 from t2tflow._plan.plan import Plan
 from t2tflow._records.run_dir import Status
+from t2tflow._records.verdicts import release_from_gate
 from t2tflow._run.claim import claim_directory
 from t2tflow._run.describe import checked_description
 from t2tflow._run.lineage import record_lineage
@@ -15,8 +16,10 @@ from t2tflow._run.report import report_run
 from t2tflow._run.reporter import Reporter
 from t2tflow._run.run import OpenRun, status_after
 from t2tflow._run.stopping import CTRL_C, Stopping, naming_stops
+from t2tflow._storage import locate
+from t2tflow._storage.removal import using_scratch
 from t2tflow._tracking.following import following
-from t2tflow.errors import InputError, T2TFlowError, _ContactLostError
+from t2tflow.errors import InputError, T2TFlowError, _ContactLostError, _message
 from t2tflow.results import RunResult
 
 _BY_AN_ERROR = "an error elsewhere in its flow"
@@ -31,6 +34,9 @@ def opened(plan: Plan, reporter: Reporter, group: Stopping | None = None) -> Ite
                 lock_lost = stack.enter_context(plan.directory.locked())
                 last_checkpoint.await_end(plan.directory, reporter.line)
                 has_job = plan.directory.has_job_of(str(plan.backend.token))
+                plan.directory.remove_unfinished_export()
+                if not has_job:
+                    stack.enter_context(using_scratch(plan.directory.staging))
                 current = plan.under_lock(has_job=has_job)
                 run = OpenRun(current, reporter, group, lock_lost, has_job=has_job)
                 before = plan.directory.read(Status)
@@ -88,6 +94,9 @@ def _record_end(run: OpenRun, before: Status | None, error: BaseException | None
     if before and not run.claimed and (is_idle or isinstance(error, InputError)):
         # What was refused, or did not touch the model, leaves the directory's status as it was.
         run.directory.write(before)
+        if error:
+            # `clean` would take such a use for that of a run which has been moved away.
+            run.plan.data.forget_uses(run.new_uses)
         return
     if error and run.claimed and (latest := run.directory.latest_checkpoint()):
         run.result.global_step = latest.step
@@ -98,6 +107,8 @@ def _record_end(run: OpenRun, before: Status | None, error: BaseException | None
     elif run.dataset and not run.claimed and not run.directory.has_trained():
         # So that a later stage needs no more than the output directory.
         claim_directory(run)
+    if not error and "export" in run.result.stages and run.result.export_dir:
+        release_from_gate(run.directory, locate(run.result.export_dir))
     record_lineage(run)
     result = _with_earlier_stages(run.result, before)
     if run.claimed and run.result.stages.keys() - {"datagen"}:
@@ -109,7 +120,7 @@ def _cause_of(error: BaseException, run: OpenRun) -> str:
     other = error.result if isinstance(error, T2TFlowError) else None
     if other is not None and other is not run.result and status_after(error) == "failed":
         return f"Its flow broke off when the run in {other.output_dir} failed."
-    return str(error) or f"It was interrupted, as by a timeout in Prefect: {error!r}."
+    return _message(error) or f"It was interrupted, as by a timeout in Prefect: {error!r}."
 
 
 def _with_earlier_stages(result: RunResult, before: Status | None) -> RunResult:

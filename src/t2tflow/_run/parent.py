@@ -11,9 +11,10 @@ from t2tflow._run.pretrained import check_is_parents
 from t2tflow._run.run import OpenRun
 from t2tflow._spec.recipe import Parent, Recipe
 from t2tflow._spec.requests import CheckParent, Nothing, ParentSource, ReadParent
-from t2tflow._storage import Location, files_under, remove_tree
+from t2tflow._storage import Location, files_under
 from t2tflow._storage.digests import code_digest, file_digest, value_digest
 from t2tflow._storage.files import copy_tree
+from t2tflow._storage.removal import remove, remove_scratch
 from t2tflow._storage.transfer import copy_file
 from t2tflow.errors import InputError, RunFailedError, _ContactLostError
 from t2tflow.results import ParentResult
@@ -44,7 +45,7 @@ def _read(run: OpenRun, recipe: Recipe, planned: Parent) -> Parent:
             # Runs that read it side by side write the same bytes.
             copy_tree(staging, kept.path)
         finally:
-            remove_tree(staging)
+            remove_scratch(staging)
         found.parent = found.parent.model_copy(update={"key": key})
         found.write(kept.path / ParentFound.file_name)
     if not run.plan.trial and not run.result.parent:
@@ -106,9 +107,10 @@ def keep_parent(run: OpenRun) -> None:
     parent, own = run.recipe.parent, ParentDir(run.directory.parent)
     if not parent or (read := parent_dir(run, parent)) == own.path or run.directory.has_trained():
         return
-    remove_tree(own.path)
+    remove(run.directory.records, own.files())
     prefix, record = parent.checkpoint, read / ParentFound.file_name
-    files = [f for f in prefix.parent.glob(f"{prefix.name}.*") if not f.name.endswith(".meta")]
+    endings = (".data-?????-of-?????", ".index")
+    files = [file for ending in endings for file in prefix.parent.glob(prefix.name + ending)]
     for file in files:
         ending = file.name.removeprefix(prefix.name)
         copy_file(file, own.weights.directory / f"{own.weights.prefix.name}{ending}")

@@ -3,10 +3,20 @@
 from collections.abc import Iterable
 
 from t2tflow._jobs.stages import build_test_set_job, score_export_job, staged_test_set
-from t2tflow._records.manifest import find_export
+from t2tflow._records.evidence import (
+    Evidence,
+    FileName,
+    fetch_evidence,
+    find_evidence,
+    keep_evidence,
+    move_evidence_out,
+)
+from t2tflow._records.manifest import PROBLEM_CODE, find_export
 from t2tflow._records.serving_dir import Decision, ServingDir, model_of
+from t2tflow._records.verdicts import note_verdict
 from t2tflow._run.execution import execute
 from t2tflow._run.parent import seen_by_ancestors
+from t2tflow._run.retention import prune_versions
 from t2tflow._run.run import OpenRun
 from t2tflow._run.verdict import (
     Rules,
@@ -18,9 +28,10 @@ from t2tflow._run.verdict import (
     too_few,
 )
 from t2tflow._spec.gate import SEEN_FILE, TEST_FILE, ExportScore, GateTestSetSummary
-from t2tflow._storage import Location, locate, remove_tree
-from t2tflow._storage.digests import value_digest
-from t2tflow._storage.transfer import copy_file
+from t2tflow._storage import Location, files_under, locate, name_under
+from t2tflow._storage.digests import code_files, file_digest, value_digest
+from t2tflow._storage.removal import remove_scratch
+from t2tflow._storage.staging import stage_directory
 from t2tflow.errors import InputError, RunFailedError
 from t2tflow.results import GateResult, GateTest, StageResult
 
@@ -34,8 +45,14 @@ _TRIES = 3
 def decide(run: OpenRun, export: Location, stage: StageResult) -> Decision:
     serving = ServingDir(locate(str(run.params.serving_dir)))
     serving.remove_unfinished()
+    move_evidence_out(serving, run.plan.data)
     for _ in range(_TRIES):
         if decision := _try_to_decide(run, serving, export, stage):
+            state = serving.rejected().get(decision.model) or "promoted"
+            note_verdict(run.directory, decision.model, state, serving.path)
+            if keep := run.params.keep_versions:
+                with serving.locked():
+                    prune_versions(serving, run.plan.data, keep)
             return decision
     raise RunFailedError(
         f"The model in {serving.path} changed {_TRIES} times while this one was compared with it.",
@@ -53,7 +70,7 @@ def precheck_gate(run: OpenRun) -> None:
         return
     served = serving.served()
     test_set = _build_test_set(run, serving, served)
-    remove_tree(staged_test_set(run.directory))
+    remove_scratch(staged_test_set(run.directory))
     if not test_set.own.examples:
         raise _nothing_to_score_on(test_set)
     # These leave a model that is of use, so they end in a refusal and not in an error.
@@ -105,12 +122,15 @@ def _try_to_decide(
             return None
         if decision.kind == "promoted":
             staged = staged_test_set(run.directory)
-            copy_file(staged / SEEN_FILE, serving.seen_by(decision.model))
-            copy_file(staged / TEST_FILE, serving.test_of(decision.model))
+            files: dict[FileName, Location] = {
+                "seen.v2.npy": staged / SEEN_FILE,
+                "test.json": staged / TEST_FILE,
+            }
+            keep_evidence(serving, decision.model, run.plan.data, files)
             serving.add_version(export, decision)
         else:
             serving.record(decision)
-    remove_tree(staged_test_set(run.directory))
+    remove_scratch(staged_test_set(run.directory))
     return decision
 
 
@@ -129,16 +149,15 @@ def _known_outcome(new: Decision, earlier: list[Decision], served: Served) -> De
 
 
 def _build_test_set(run: OpenRun, serving: ServingDir, served: Served) -> GateTestSetSummary:
-    seen = earlier = None
+    evidence = _evidence_of(run, serving, *served) if served else Evidence({})
     if served:
-        seen, kept = serving.find_seen_by(served[1]), serving.test_of(served[1])
-        earlier = kept if not run.params.gate_new_test and kept.is_file() else None
+        _check_may_run_code(run, serving.export(served[0]))
     job = build_test_set_job(
         run.model_request(training=True),
-        seen_by_served=seen,
+        seen_by_served=evidence.seen,
         seen_by_ancestors=seen_by_ancestors(run),
-        loosely=not (served and seen) or seen == serving.seen_by(served[1]),
-        earlier_test=earlier,
+        loosely=not evidence.seen or "seen.v2.npy" in evidence.files,
+        earlier_test=None if run.params.gate_new_test else evidence.test,
         allowed_lost=run.params.gate_allow_lost or [],
     )
     test_set = execute(run, job, GateTestSetSummary)
@@ -163,6 +182,44 @@ def _build_test_set(run: OpenRun, serving: ServingDir, served: Served) -> GateTe
     return test_set
 
 
+def _tests_on_training_files(run: OpenRun) -> bool:
+    """Return True if the run's evaluation data is held out of its training files."""
+    return bool(run.recipe.own_data and not run.recipe.own_data.eval_data)
+
+
+def _evidence_of(run: OpenRun, serving: ServingDir, version: int, model: str) -> Evidence:
+    evidence = fetch_evidence(serving, model, run.plan.data)
+    # Examples that are held out of damaged files share their damage, and would let anything pass.
+    if evidence.lost_from and _tests_on_training_files(run) and not run.params.gate_new_test:
+        raise InputError(
+            f"The examples that version {version} was promoted on are no longer in "
+            f"{evidence.lost_from}, so the gate has nothing to check the new data against.",
+            "Give the --data-dir that has them, or a fixed --eval-data. Or give --gate-new-test "
+            "once, to trust the new data.",
+        )
+    return evidence
+
+
+def _check_may_run_code(run: OpenRun, served: Location) -> None:
+    if not _trusts_code_of(run, served) and find_export(served)[1].usr_dir:
+        raise InputError(
+            f"{served} carries Python code other than this run's, and the gate would run it.",
+            "Give --trust-code if you trust whoever can write to that directory.",
+        )
+
+
+def _trusts_code_of(run: OpenRun, export: Location) -> bool:
+    """Return True with the user's consent, or if the export carries just the run's own code."""
+    if run.params.trust_code or export.parent == run.directory.exports:
+        return True
+    code, own = export / PROBLEM_CODE, run.recipe.usr_dir
+    carried = {name_under(file, code): file_digest(file) for file in files_under(code)}
+    if not (own and carried):
+        return False
+    package = stage_directory(own)
+    return carried == {name_under(f, package.parent): file_digest(f) for f in code_files(package)}
+
+
 def _labels_of(export: Location) -> list[str]:
     targets = find_export(export)[1].encoders.get("targets")
     return targets.labels if targets else []
@@ -181,14 +238,13 @@ def _nothing_to_score_on(test_set: GateTestSetSummary) -> InputError:
 
 
 def _warn_of_gaps(run: OpenRun, serving: ServingDir, version: int, model: str) -> None:
-    own = run.recipe.own_data
-    if not serving.find_seen_by(model):
+    evidence = find_evidence(serving, model, run.plan.data)
+    if not evidence.seen:
         run.say(
-            f"Version {version} did not come through the gate, so its training data is unknown, "
-            "and may hold evaluation examples.",
+            f"What version {version} was trained on is unknown, and may hold evaluation examples.",
             warning=True,
         )
-    if own and not own.eval_data and not serving.test_of(model).is_file():
+    if _tests_on_training_files(run) and not evidence.test:
         run.say(
             f"The examples that version {version} was promoted on are not on record, so the new "
             "training files alone set the gate's test. --eval-data gives it a fixed one.",
@@ -197,7 +253,10 @@ def _warn_of_gaps(run: OpenRun, serving: ServingDir, version: int, model: str) -
 
 
 def _score(run: OpenRun, export: Location, *, is_new: bool) -> ExportScore:
-    job = score_export_job(run.directory, export, run.recipe.speed, is_new=is_new)
+    trusts_code = _trusts_code_of(run, export)
+    job = score_export_job(
+        run.directory, export, run.recipe.speed, is_new=is_new, trusts_code=trusts_code
+    )
     outcome = execute(run, job, ExportScore)
     refusals = f"{export} refuses {outcome.refused:,} of the gate's {outcome.asked:,} inputs"
     if outcome.refused == outcome.asked:

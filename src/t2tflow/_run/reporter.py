@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 from datetime import timedelta
 
+from t2tflow._diagnostics.redaction import without_examples
 from t2tflow._spec.events import Heartbeat
 
 _LINE_SECONDS = 10.0
@@ -39,16 +40,21 @@ class Progress:
 
 
 class Reporter:
-    def __init__(self, name: str | None = None) -> None:
+    def __init__(self, name: str | None = None, *, share_examples: bool = False) -> None:
         """A run that shares a terminal gives its `name`. Its lines begin so, and it has no bar."""
         self._prefix = f"{name}: " if name else ""
+        self.share_examples = share_examples
         self._next_line = 0.0
         self._reported_step: int | None = None
 
     def line(self, text: str, *, warning: bool = False) -> None:
         level = logging.WARNING if warning else logging.INFO
-        self._log(level, text)
+        self._log(level, self.shareable(text) if warning else text)
         PROGRESS_LOG.log(level, self._prefix + text)
+
+    def shareable(self, message: str) -> str:
+        """Return a warning or an error as an orchestrator may store it."""
+        return message if self.share_examples else without_examples(message)
 
     def progress(self, progress: Progress) -> None:
         if not self._prefix:

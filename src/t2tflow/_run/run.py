@@ -12,7 +12,7 @@ from t2tflow._diagnostics.os_errors import explaining_os_errors
 from t2tflow._jobs.input_upload import InputUpload
 from t2tflow._plan.defaults import fitted, room_for_answers
 from t2tflow._plan.plan import Plan, Stage
-from t2tflow._records.data_dir import DatasetRecord
+from t2tflow._records.data_dir import DatasetRecord, DatasetUse
 from t2tflow._records.run_dir import Settings, Status
 from t2tflow._report.data_summary import summarize
 from t2tflow._run.reporter import Reporter
@@ -58,6 +58,8 @@ class OpenRun:
         self.dataset: DatasetRecord | None = None
         self.claimed: Settings | None = None
         """What this run has put on record."""
+        self.new_uses: list[DatasetUse] = []
+        """The uses of data sets that this invocation has recorded."""
         self.failures: dict[str, BaseException] = {}
         self._fitted: Recipe | None = None
         self._turn, self._is_closed = threading.Lock(), False
@@ -80,7 +82,8 @@ class OpenRun:
     def take_data(self, dataset: DatasetRecord) -> None:
         recipe, statistics = (self.described or self.plan).recipe, dataset.statistics
         self.dataset, self._fitted = dataset, fitted(recipe, self.description, statistics)
-        self.plan.data.note_use(dataset, self.directory.path)
+        if self.plan.data.note_use(dataset, self.directory.path):
+            self.new_uses.append(DatasetUse(output_dir=self.directory.path, dataset=dataset.id))
         self.result.data_dir = str(self.plan.data.shards_of(dataset))
         cuts = bool(recipe.own_data and recipe.own_data.has_labels)
         self.result.data = summarize(statistics, self.description.max_length, cuts=cuts)

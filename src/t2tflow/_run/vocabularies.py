@@ -60,7 +60,7 @@ def warn_of_whole_runs(run: OpenRun, dataset: DatasetRecord) -> None:
         file = run.plan.data.shards_of(dataset) / name
         if len(runs := _WHOLE_RUN.findall(file.read_bytes().decode())) >= _FEWEST_RUNS:
             run.say(
-                f"An earlier t2tflow made {file}, with whole clauses such as {runs[-1][:-1][:40]}, "
+                f"An earlier t2tflow made {file} with whole clauses like {runs[-1][:-1][:40]!r}, "
                 "from which a model learns little. For a better one, give a new --data-dir and "
                 "--output-dir.",
                 warning=True,

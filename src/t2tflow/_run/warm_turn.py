@@ -16,15 +16,17 @@ def warm_parent(plan: GroupPlan[RetrainParams]) -> Location | None:
         return None
     if plan.params.serving_dir:
         serving = ServingDir(locate(plan.params.serving_dir))
-        if served := serving.served():
-            return serving.export(served[0])
+        if versions := set(serving.versions()) - serving.rolled_back_versions():
+            return serving.export(max(versions))
     run = last_good_run(plan.directory)
     return run.path if run else None
 
 
 def data_plan(plan: GroupPlan[RetrainParams], parent: Location | str | None) -> Plan:
     init_from = parent and str(parent)
-    return shared_data_plan(example_plan(plan.params, offline=False, init_from=init_from))
+    return shared_data_plan(
+        example_plan(plan.params, offline=False, defaults=plan.defaults, init_from=init_from)
+    )
 
 
 def turn_plan(plan: GroupPlan[RetrainParams], member: RunDir, parent: Parent | None) -> Plan:
@@ -33,7 +35,7 @@ def turn_plan(plan: GroupPlan[RetrainParams], member: RunDir, parent: Parent | N
         parent = settings.recipe.parent
     init_from = parent and str(parent.checkpoint)
     params = member_params(plan.params, member.path, init_from=init_from)
-    return make_plan(params, defaults_version=plan.defaults_version)
+    return make_plan(params, defaults=plan.defaults)
 
 
 def still_stands(member: RunDir, parent: Parent | None, serving_dirs: list[str]) -> bool:

@@ -37,9 +37,10 @@ from t2tflow._spec.requests import (
     WriteExport,
 )
 from t2tflow._spec.statistics import DatasetStatistics
-from t2tflow._storage import PREFIXES, BucketPath, Location, files_under, locate, remove_tree
+from t2tflow._storage import PREFIXES, BucketPath, Location, files_under, locate
 from t2tflow._storage.files import copy_tree
 from t2tflow._storage.mirror import mirrored
+from t2tflow._storage.removal import remove_scratch
 from t2tflow._storage.staging import cached_path, scratch_directory, stage_directory, stage_file
 from t2tflow.errors import InputError
 
@@ -157,7 +158,7 @@ class StagedFiles:
         return self._stack.enter_context(CheckpointFiles.at(prefix).on_this_disk())
 
     def _empty(self, directory: Location) -> Path:
-        remove_tree(directory)
+        remove_scratch(directory)
         if isinstance(directory, Path):
             directory.mkdir(parents=True)
             return directory

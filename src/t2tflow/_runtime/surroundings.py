@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from t2tflow._storage.removal import remove_scratch
 from t2tflow._storage.staging import original_of
 from t2tflow.errors import InputError
 
@@ -41,7 +42,7 @@ def in_place_of(data_dir: Path, staging: Path) -> Iterator[Path]:
     # From each folder above the stand-in to the real one.
     above = dict(zip(stand_in.parents[:_LEVELS], data_dir.parents, strict=False))
     if original_of(data_dir) is not data_dir or not _build(stand_in, above, staging):
-        shutil.rmtree(root, ignore_errors=True)
+        remove_scratch(root)
         yield staging
         return
     _roots.append(root)
@@ -57,7 +58,7 @@ def in_place_of(data_dir: Path, staging: Path) -> Iterator[Path]:
             for entry in _written_to(folder):
                 if not stand_in.is_relative_to(entry):
                     _move(entry, real / entry.name)
-        shutil.rmtree(root)
+        remove_scratch(root)
 
 
 def _build(stand_in: Path, above: dict[Path, Path], staging: Path) -> bool:

@@ -1,11 +1,11 @@
 """A run's settings. Records store these, so a change here is a change of their format."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 
 from t2tflow._metrics.directions import metric_name
-from t2tflow._spec.no_code_tasks import NO_CODE_TASKS, NoCodeTask, TaskName
+from t2tflow._spec.no_code_tasks import LATEST_DEFAULTS, NO_CODE_TASKS, NoCodeTask, TaskName
 from t2tflow._storage import Location
 
 FILES = ("train_data", "train_targets", "eval_data", "eval_targets")
@@ -98,6 +98,8 @@ class Recipe(_Frozen):
     """For own data, the settings that no option gave."""
     defaults_version: int = 1
     """Which release's defaults it follows."""
+    drops_rare_words: bool = False
+    """Whether a vocabulary that is built for it lacks what only one or two examples contain."""
     model: str | None = None
     hparams_set: str | None = None
     adopted_hparams: dict[str, JsonValue] = {}
@@ -140,6 +142,13 @@ class Recipe(_Frozen):
         return bool(self.parent or has_encoder or self.flags.get("warm_start_from"))
 
     @property
+    def builds_vocabulary(self) -> bool:
+        """Whether t2tflow builds a vocabulary from the user's text for it."""
+        own = self.own_data
+        is_text = bool(own and own.kind and own.kind.takes != "picture")
+        return is_text and not (self.parent or (own and own.pretrained))
+
+    @property
     def best_metric_name(self) -> str:
         return metric_name(self.best_metric)
 
@@ -152,6 +161,17 @@ class Recipe(_Frozen):
     def held_out_split(self) -> str:
         on_test_set = self.flags.get("eval_use_test_set", "").lower() in ("true", "t", "1")
         return "test" if on_test_set else "eval"
+
+
+class Defaults(NamedTuple):
+    """What a run that is not recorded yet takes over from the sweep or history that it joins."""
+
+    defaults_version: int = LATEST_DEFAULTS
+    drops_rare_words: bool = True
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "Defaults":
+        return cls(recipe.defaults_version, recipe.drops_rare_words or not recipe.builds_vocabulary)
 
 
 class Description(_Frozen):

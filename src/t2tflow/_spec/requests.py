@@ -257,6 +257,7 @@ class ScoreExport(BaseModel):
     export_dir: Location
     test_set: Location
     is_new: bool
+    trusts_code: bool = False
 
 
 class Nothing(BaseModel):

@@ -11,7 +11,6 @@ from t2tflow._storage.location import (
     locate,
     name_under,
     on_disk,
-    remove_tree,
 )
 
 __all__ = [
@@ -23,5 +22,4 @@ __all__ = [
     "locate",
     "name_under",
     "on_disk",
-    "remove_tree",
 ]

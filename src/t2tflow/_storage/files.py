@@ -1,12 +1,16 @@
 """Atomic writes and moves, on a disk or in a bucket."""
 
 import os
+import shutil
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
-from t2tflow._storage import BucketPath, Location, files_under, in_parallel, name_under, remove_tree
+from t2tflow._storage import BucketPath, Location, files_under, in_parallel, name_under
 from t2tflow._storage.fence import before_write
+from t2tflow._storage.removal import remove
 from t2tflow._storage.transfer import copy_file
 
 # A bucket cannot rename a directory, so the files whose presence says "complete" arrive last:
@@ -20,9 +24,39 @@ def write_atomically(path: Location, text: str) -> None:
         path.write_bytes(text.encode())
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    partial.write_text(text, encoding="utf-8")
-    publish(partial, path)
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Open a new file that takes the place of `path` once the block has ended without an error.
+
+    From its first byte on, it has the owner, group and permissions of the file that it replaces.
+    """
+    partial = path.with_name(f".{path.name[:40]}.{uuid.uuid4().hex[:8]}.partial")
+    replaces = path.is_file()
+    try:
+        partial.touch(0o600 if replaces else 0o666, exist_ok=False)
+        with partial.open("wb") as file:
+            if replaces:
+                _copy_access(path, partial)
+            yield file
+        publish(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    # Only root may give a file away, and some file systems have no owners or modes.
+    with suppress(OSError):
+        before = old.stat()
+        os.chown(new, -1, before.st_gid)
+        os.chown(new, before.st_uid, -1)
+    with suppress(OSError):
+        # It copies access control lists too. The times are then set back to now.
+        shutil.copystat(old, new)
+        new.touch()
 
 
 def publish(source: Location, target: Location) -> None:
@@ -39,8 +73,18 @@ def publish(source: Location, target: Location) -> None:
         copy_file(source, target)
         source.unlink()
     else:
-        copy_tree(source, target)
-        remove_tree(source)
+        copy_tree(source, target, files := files_under(source))
+        remove(source.parent, files)
+
+
+def move(source: Location, target: Location) -> None:
+    """Move a file. A link is moved as a link, and still leads to the same place afterwards."""
+    if isinstance(source, Path) and isinstance(target, Path) and source.is_symlink():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.symlink_to(source.resolve())
+        source.unlink()
+    else:
+        publish(source, target)
 
 
 def copy_tree(source: Location, target: Location, files: Sequence[Location] | None = None) -> None:

@@ -1,7 +1,6 @@
 """A local path or a bucket's address."""
 
 import os
-import shutil
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,7 +9,6 @@ from typing import Annotated, TypeVar
 from pydantic import PlainSerializer, PlainValidator
 
 from t2tflow._storage.bucket_path import PREFIXES, BucketPath
-from t2tflow._storage.fence import before_write
 
 _TRANSFERS_AT_ONCE = 8
 
@@ -44,18 +42,17 @@ def name_under(location: Location, directory: Location) -> str | None:
     return inner.removeprefix(outer).removesuffix("/") if inner.startswith(outer) else None
 
 
+def moved_along(place: Location, old_anchor: Location, new_anchor: Location) -> Location:
+    """Return where `place` is now, if it was moved together with a directory near it."""
+    if isinstance(place, Path) and isinstance(old_anchor, Path) and isinstance(new_anchor, Path):
+        return locate(new_anchor / os.path.relpath(place, old_anchor))
+    return place
+
+
 def files_under(directory: Location) -> list[Location]:
     if isinstance(directory, BucketPath):
         return sorted(blob.path for blob in directory.blobs_under())
     return sorted(path for path in directory.rglob("*") if path.is_file())
-
-
-def remove_tree(directory: Location) -> None:
-    if isinstance(directory, BucketPath):
-        in_parallel(lambda blob: blob.path.unlink(), directory.blobs_under())
-    else:
-        before_write()
-        shutil.rmtree(directory, ignore_errors=True)
 
 
 def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

@@ -3,18 +3,21 @@
 import fcntl
 import functools
 import os
-import shutil
+import re
 import socket
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
+from t2tflow._storage.removal import remove_scratch
+
 # Backup programs know it too.
 _MARK, _MARKS_TEXT = "CACHEDIR.TAG", "Signature: 8a477f597d28d172789f06886806bc55\n"
+_SCRATCH_NAME = re.compile(r"(?P<pid>\d{1,7})-[a-z0-9_]{8}")
 _LOCK, _LOCK_SECONDS = "in-use.lock", 10
 
 
@@ -38,7 +41,8 @@ def is_ours(folder: Path) -> bool:
 @functools.cache
 def _mark(folder: Path) -> None:
     with suppress(OSError):
-        folder.mkdir()
+        # It will hold copies of data that a bucket's permissions guard.
+        folder.mkdir(mode=0o700)
         (folder / _MARK).write_text(_MARKS_TEXT)
 
 
@@ -73,8 +77,26 @@ def scratch_directory() -> Iterator[Path]:
     """Beside the cache, as /tmp is often small. What killed processes left is cleared first."""
     root = cache_directory() / "scratch" / socket.gethostname()
     root.mkdir(parents=True, exist_ok=True)
-    for entry in root.glob("[0-9]*-*"):
-        if not psutil.pid_exists(int(entry.name.partition("-")[0])):
-            shutil.rmtree(entry, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix=f"{os.getpid()}-", dir=root) as name:
-        yield Path(name)
+    for entry in root.iterdir():
+        if _is_abandoned(entry):
+            remove_scratch(entry)
+    with ExitStack() as stack:
+        directory = Path(tempfile.mkdtemp(prefix=f"{os.getpid()}-", dir=root))
+        stack.callback(os.close, descriptor := os.open(directory, os.O_RDONLY))
+        stack.callback(remove_scratch, directory)
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        yield directory
+
+
+def _is_abandoned(entry: Path) -> bool:
+    """Return True for the scratch directory of a process that has died."""
+    name = _SCRATCH_NAME.fullmatch(entry.name)
+    if not name or psutil.pid_exists(int(name["pid"])):
+        return False
+    # Containers can share this folder without seeing each other's processes, but not the lock.
+    with suppress(OSError), ExitStack() as stack:
+        descriptor = os.open(entry, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        stack.callback(os.close, descriptor)
+        return _try_lock(descriptor, fcntl.LOCK_EX)
+    return False

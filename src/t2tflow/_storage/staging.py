@@ -1,11 +1,13 @@
 """Local copies of what lies in a bucket, in a cache."""
 
 import fnmatch
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from t2tflow._storage import files_under
 from t2tflow._storage.bucket_path import STORES, Blob, BucketPath
 from t2tflow._storage.location import Location, in_parallel, name_under
+from t2tflow._storage.removal import remove
 from t2tflow._storage.scratch import cache_directory as cache_directory
 from t2tflow._storage.scratch import cache_folder
 from t2tflow._storage.scratch import scratch_directory as scratch_directory
@@ -52,10 +54,15 @@ def stage_directory(location: Location, patterns: Sequence[str] = ("*",)) -> Pat
     blobs = [blob for blob in location.blobs_under() if is_wanted(blob.path, location)]
     current = set(in_parallel(_refresh, blobs))
     directory.mkdir(parents=True, exist_ok=True)
-    for path in set(directory.rglob("*")) - current:
-        if path.is_file() and path.suffix != ".partial" and is_wanted(path, directory):
-            path.unlink(missing_ok=True)
+    stale = (path for path in files_under(directory) if path not in current)
+    remove(directory, [p for p in stale if not p.match("*.partial") and is_wanted(p, directory)])
     return directory
+
+
+def drop_copies(files: Iterable[Location]) -> None:
+    """Remove this machine's copies of files that have been deleted from their bucket."""
+    if copies := [cached_path(file) for file in files if isinstance(file, BucketPath)]:
+        remove(cache_directory(), copies)
 
 
 def _refresh(blob: Blob) -> Path:

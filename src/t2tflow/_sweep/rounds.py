@@ -18,7 +18,7 @@ from t2tflow._run.stopping import Stopping
 from t2tflow._sweep.precheck import check_gate
 from t2tflow._sweep.report import report_sweep
 from t2tflow._sweep.sweep import Sweep
-from t2tflow.errors import T2TFlowError, _ContactLostError, _LockLostError
+from t2tflow.errors import T2TFlowError, _ContactLostError, _LockLostError, _message
 from t2tflow.params import Params
 from t2tflow.results import RunResult
 
@@ -45,7 +45,7 @@ def run_rounds(sweep: Sweep, stopping: Stopping, run_trial: RunTrial) -> None:
     except _LockLostError:
         raise
     except T2TFlowError as error:
-        sweep.result._close(status_after(error), str(error))
+        sweep.result._close(status_after(error), _message(error))
         error.result = sweep.result
         report_sweep(sweep)
         raise
@@ -92,6 +92,8 @@ def _score(
         "gate_floor": None,
         "gate_allow_lost": None,
         "gate_new_test": False,
+        "keep_versions": None,
+        "trust_code": False,
     }
     sweep.begin(trial)
     try:

@@ -9,6 +9,7 @@ from t2tflow._metrics.coverage import part_in_words
 from t2tflow._metrics.directions import metric_name
 from t2tflow._plan.groups import with_one_parent
 from t2tflow._records.run_dir import RunDir
+from t2tflow._records.run_files import move_sweep_aside
 from t2tflow._records.sweep import TRIALS, SweepState, SweepStatus, Trial
 from t2tflow._report.command import command_of
 from t2tflow._report.repeat import Repeat, group_settings
@@ -19,7 +20,7 @@ from t2tflow._storage import locate
 from t2tflow._storage.digests import code_digest
 from t2tflow._sweep import halving
 from t2tflow._tracking.marks import mark_sweep
-from t2tflow.errors import RunFailedError, T2TFlowError
+from t2tflow.errors import RunFailedError, T2TFlowError, _message
 from t2tflow.params import SweepParams
 from t2tflow.results import RunResult, StageResult, SweepResult, TrialResult
 
@@ -58,9 +59,7 @@ class Sweep:
     def _open(self, terms: dict[str, JsonValue]) -> SweepState:
         state, code = self.directory.read(SweepState), code_digest(self.shared.recipe.usr_dir)
         if state and self.params.restart:
-            aside = self.directory.set_aside(
-                [*self.directory.path.glob(TRIALS), *self.directory.own_entries()]
-            )
+            aside = move_sweep_aside(self.directory)
             self.reporter.line(f"Moved the previous sweep to {aside}.")
         elif state and any(map(self._has_trained, state.trials.values())):
             before, now = map(differences.binding_terms, (state.terms, terms))
@@ -137,7 +136,7 @@ class Sweep:
     def note_failure(self, trial: Trial, error: T2TFlowError) -> None:
         result = error.result if isinstance(error.result, RunResult) else None
         with self._lock:
-            trial.error = str(error)
+            trial.error = _message(error)
             self.note(trial, result or RunResult(status="failed", error=trial.error))
         self.reporter.line(f"{trial.name}: failed. {error.cause}", warning=True)
 

@@ -11,7 +11,7 @@ from t2tflow._diagnostics.summary import summarize
 from t2tflow._tracking.messages import Ended
 
 
-def _listen(pipe: Connection, requests: SimpleQueue[tuple[str, str, str]]) -> None:
+def _listen(pipe: Connection, requests: SimpleQueue[tuple[str, str, str, bool]]) -> None:
     try:
         while True:
             requests.put(pipe.recv())
@@ -32,7 +32,7 @@ def _cause(error: BaseException) -> str:
 
 
 def main(pipe: Connection) -> None:
-    requests: SimpleQueue[tuple[str, str, str]] = SimpleQueue()
+    requests: SimpleQueue[tuple[str, str, str, bool]] = SimpleQueue()
     threading.Thread(target=_listen, args=(pipe, requests), daemon=True).start()
     make_round: Callable[[], None] | None = None
     while request := requests.get():

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from t2tflow._diagnostics.redaction import without_examples
 from t2tflow._records.curve import Curve
-from t2tflow._records.run_dir import LEADERBOARD, REPORT, Lineage, RunDir, Settings
+from t2tflow._records.run_dir import LEADERBOARD, REPORT, RunDir, Settings
 from t2tflow._records.scores import CheckpointScores
 from t2tflow._records.sweep import SweepState
 from t2tflow._storage import Location
@@ -66,7 +67,7 @@ def flattened(values: Mapping[str, object], prefix: str = "") -> dict[str, str]:
 
 def stamp_of(directory: RunDir, result: RunResult | SweepResult, tags: Mapping[str, str]) -> str:
     """It changes with each invocation, and is cheaper to get than the entry."""
-    names = sorted(file.name for file in directory.records.glob(Lineage.file_name))
+    names = sorted(file.name for file in directory.history_files())
     return value_digest(str(directory.path), result.model_dump(mode="json"), names, tags)[:16]
 
 
@@ -118,12 +119,12 @@ def _add_history(entry: Entry, directory: RunDir, result: RunResult) -> None:
     for earlier in [*(lineage.result for lineage in history), result]:
         _add_scores(entry, earlier)
     _add_outcome(entry, result)
-    entry.files += [(file, LINEAGE) for file in directory.records.glob(Lineage.file_name)]
+    entry.files += [(file, LINEAGE) for file in directory.history_files()]
     if history:
         last = history[-1]
         entry.tags |= flattened({"versions": last.versions, "usr_dir_digest": last.usr_dir_digest})
         # An invocation that was killed has left no lineage.
-        if last.result.error == result.error:
+        if result.error in (last.result.error, without_examples(last.result.error or "")):
             entry.ended = last.started + timedelta(seconds=last.seconds)
 
 

@@ -37,7 +37,9 @@ def following(
         yield
         return
     serving = locate(params.serving_dir) if params.serving_dir else None
-    sender = Sender(params.mlflow, directory.path, serving, say)
+    sender = Sender(
+        params.mlflow, directory.path, serving, say, share_examples=params.share_examples
+    )
     rounds = _Rounds(params.mlflow, sender, say, is_ready)
     try:
         yield

@@ -20,9 +20,14 @@ from t2tflow.results import RunResult, SweepResult
 
 class Mirror:
     def __init__(
-        self, uri: str, directory: str, serving_dir: str, tell: Callable[[Asking | Line], None]
+        self,
+        uri: str,
+        directory: str,
+        serving_dir: str,
+        share_examples: bool,
+        tell: Callable[[Asking | Line], None],
     ) -> None:
-        self._server = Server(uri, tell)
+        self._server, self._share_examples = Server(uri, tell), share_examples
         self._directory = RunDir(locate(directory)) if directory else None
         self._serving = ServingDir(locate(serving_dir)) if serving_dir else None
         self._runs: dict[str, TrackedRun] = {}
@@ -88,5 +93,11 @@ class Mirror:
             self._experiments[experiment] = self._server.experiment(experiment)
         known = mark.model_dump_json()
         if known not in self._runs:
-            self._runs[known] = TrackedRun(self._server, mark, self._experiments[experiment], name)
+            self._runs[known] = TrackedRun(
+                self._server,
+                mark,
+                self._experiments[experiment],
+                name,
+                share_examples=self._share_examples,
+            )
         return self._runs[known]

@@ -8,8 +8,9 @@ from datetime import datetime
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag
 
 from t2tflow._records.run_dir import RunDir
+from t2tflow._records.sharing import shareable_file, shareable_result
 from t2tflow._records.tracking import Tracked
-from t2tflow._storage.staging import stage_file
+from t2tflow._storage.scratch import scratch_directory
 from t2tflow._tracking.entries import LINEAGE, Entry, entry_of, stamp_of
 from t2tflow._tracking.server import KEY, PREFIX, Server
 from t2tflow.results import RunResult, SweepResult
@@ -28,8 +29,10 @@ def _milliseconds(moment: datetime) -> int:
 class TrackedRun:
     """It remembers what the server holds, so it is to be dropped after a failure."""
 
-    def __init__(self, server: Server, mark: Tracked, experiment: str, name: str) -> None:
-        self._server, self._mark = server, mark
+    def __init__(
+        self, server: Server, mark: Tracked, experiment: str, name: str, *, share_examples: bool
+    ) -> None:
+        self._server, self._mark, self._share_examples = server, mark, share_examples
         self._run = run = self._find_or_make(experiment, name)
         self.id: str = run.info.run_id
         self.address = f"{server.uri}/#/experiments/{experiment}/runs/{self.id}"
@@ -55,7 +58,9 @@ class TrackedRun:
         self, directory: RunDir, result: RunResult | SweepResult, tags: dict[str, str]
     ) -> None:
         """`tags` give its place in a group."""
-        stamp = stamp_of(directory, result, tags)
+        if not self._share_examples:
+            result = shareable_result(result)
+        stamp = stamp_of(directory, result, tags) + ("+examples" if self._share_examples else "")
         if self._tags.get(_COMPLETE) == stamp:
             return
         entry = entry_of(directory, result)
@@ -133,8 +138,12 @@ class TrackedRun:
     def _send_files(self, entry: Entry) -> None:
         listed = self._server.ask().list_artifacts(self.id, LINEAGE)
         sizes = {file.path: file.file_size for file in listed}
-        for file, folder in entry.files:
-            local = stage_file(file)
-            # A lineage never changes.
-            if sizes.get(f"{folder}/{file.name}") != (size := local.stat().st_size):
-                self._server.ask(size).log_artifact(self.id, str(local), folder)
+        with scratch_directory() as scratch:
+            for file, folder in entry.files:
+                content: str | None = file.read_bytes().decode()
+                if content and not self._share_examples:
+                    content = shareable_file(file.name, content)
+                size = (scratch / file.name).write_bytes((content or "").encode())
+                # A lineage never changes.
+                if size and sizes.get(f"{folder}/{file.name}") != size:
+                    self._server.ask(size).log_artifact(self.id, str(scratch / file.name), folder)

@@ -56,8 +56,10 @@ class Sender:
         directory: Location | None,
         serving_dir: Location | None,
         say: Callable[[str], None],
+        *,
+        share_examples: bool = False,
     ) -> None:
-        self._request = (uri, str(directory or ""), str(serving_dir or ""))
+        self._request = (uri, str(directory or ""), str(serving_dir or ""), share_examples)
         self._say = say
         self._started: tuple[subprocess.Popen[bytes], Connection] | None = None
 

@@ -8,6 +8,7 @@ import bz2
 import gzip
 import lzma
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import PurePath
 from typing import IO, Any
 
@@ -44,16 +45,16 @@ def writer_for(name: str, table: Table) -> Writer:
             f"t2tflow cannot write a table as {name}.",
             f"End --output in one of {', '.join(WRITERS)}, or in .txt for the answers alone.",
         )
-    if pack is None:
-        return write
-    if write is excel.write:
+    if pack and write is excel.write:
         raise InputError(f"A workbook is compressed already, so {name} will not do.", "Use .xlsx.")
 
-    def write_packed(extended: Extended, file: IO[bytes]) -> None:
-        with pack(file, "wb") as packed:
-            write(extended, packed)
+    def write_checked(extended: Extended, file: IO[bytes]) -> None:
+        if write is not excel.write and excel.is_from_workbook(extended):
+            excel.check_has_all_values(extended)
+        with pack(file, "wb") if pack else nullcontext(file) as target:
+            write(extended, target)
 
-    return write_packed
+    return write_checked
 
 
 def _own_writer(table: Table, suffix: str) -> Writer | None:

@@ -4,7 +4,7 @@ import codecs
 import csv
 from typing import IO
 
-from t2tflow._diagnostics.spreadsheet import as_text, without_formula
+from t2tflow._diagnostics.spreadsheet import as_text, without_call, without_formula
 from t2tflow._readers.separators import NO_SEPARATOR
 from t2tflow._writers.extended import Extended
 
@@ -30,6 +30,7 @@ def _write(extended: Extended, file: IO[bytes], separator: str) -> None:
     form, text = extended.table.form, codecs.getwriter("utf-8-sig")(file)
     is_bare = form.quotes_are_text and form.separator == separator
     writer, guarded = csv.writer(text, delimiter=separator), 0
+    guard = without_call if form.separator else without_formula
 
     def put(cells: list[str]) -> None:
         if is_bare:
@@ -38,11 +39,11 @@ def _write(extended: Extended, file: IO[bytes], separator: str) -> None:
             writer.writerow(cells)
 
     if header := extended.header:
-        put(list(map(without_formula, header)))
+        put(list(map(guard, header)))
     for cells, values, beyond in extended.cells():
         # The user's own numbers and dates are meant as such. An answer is text.
         new = (as_text(v) if isinstance(v, str) else "" if v is None else str(v) for v in values)
-        row = [*map(without_formula, cells), *new, *map(without_formula, beyond)]
+        row = [*map(guard, cells), *new, *map(guard, beyond)]
         before = (*cells, *values, *beyond)
         guarded += sum(isinstance(a, str) and a != b for a, b in zip(before, row, strict=True))
         put(row)

@@ -5,9 +5,13 @@ from collections import deque
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from t2tflow._backends.kubernetes.pod_request import EVENT_MARK
-from t2tflow._spec.events import EVENT, Event
+from t2tflow._backends.kubernetes.pod_request import EVENT_MARK, STORED_EVENT_MARK
+from t2tflow._spec.events import EVENT, Event, Failure
+from t2tflow._storage import Location
+from t2tflow._storage.removal import remove
+from t2tflow.errors import T2TFlowError
 
+_STORED_EVENT = re.compile(STORED_EVENT_MARK + r"(outcome-\w+\.json)")
 _STAMP = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d+))?(Z|[+-]\d\d:\d\d)")
 
 
@@ -40,15 +44,27 @@ class LogCursor:
             fresh.append(text)
         return fresh
 
-    def new_events(self, log: bytes) -> list[Event]:
+    def new_events(self, log: bytes, stored_in: Location) -> list[Event]:
+        """Return the events in the new lines, and those that they point to in `stored_in`."""
         events: list[Event] = []
         for line in self.new_lines(log):
             if line.startswith(EVENT_MARK):
                 self.has_spoken = True
                 events.append(EVENT.validate_json(line.removeprefix(EVENT_MARK)))
+            elif stored := _STORED_EVENT.fullmatch(line):
+                events.append(_take_stored(stored_in / stored[1]))
             else:
                 self.last_lines.append(line[:300])
         return events
+
+
+def _take_stored(file: Location) -> Event:
+    try:
+        event = EVENT.validate_json(file.read_bytes())
+        remove(file.parent, [file])
+    except (OSError, T2TFlowError) as error:
+        return Failure(cause=f"Its result cannot be read: {error}", remedy="Run the command again.")
+    return event
 
 
 def _sortable(stamp: str) -> str:

@@ -16,6 +16,9 @@ from t2tflow.role import RoleName
 # A pod has one stream, so events are marked off from the runtime's log. The mark and the form of
 # a failure must never change: they are how one version tells another that they differ.
 EVENT_MARK = "t2tflow-event "
+# A cluster copies its pods' logs elsewhere. So an outcome that may hold the user's examples goes
+# to a file beside the run's logs, and the pod's log has only this mark and the file's name.
+STORED_EVENT_MARK = "t2tflow-event-in "
 # The exit status of a pod that no replacement would improve on.
 FINAL_STATUS = 3
 _NOT_IN_PODS = ("flows", "tasks", "deployments")

@@ -196,7 +196,7 @@ class KubernetesJob:
                 # If this lasts, it is no fault of the replica's.
                 followed.seen = Observation(None, trouble=diagnosis.LOST_ITS_NODE)
                 continue
-            events = followed.cursor.new_events(log)
+            events = followed.cursor.new_events(log, self._directory.logs)
             followed.unread += [e for e in events if not (followed.doom and isinstance(e, Failure))]
             followed.seen = self._judge(followed, pod)
 

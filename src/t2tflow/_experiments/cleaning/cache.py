@@ -1,27 +1,22 @@
 """This machine's copies of what lies in buckets."""
 
-import shutil
-
 from t2tflow._experiments.cleaning.waste import Waste, waste_of
 from t2tflow._storage import files_under
 from t2tflow._storage.bucket_path import STORES
-from t2tflow._storage.scratch import cache_directory, cache_to_oneself, is_ours, scratch_directory
+from t2tflow._storage.removal import lies_inside, remove
+from t2tflow._storage.scratch import cache_directory, cache_to_oneself, is_ours
 
 
-def clean_cache(*, remove: bool) -> list[Waste] | None:
-    """None while a process uses it."""
-    folders = filter(is_ours, (cache_directory() / scheme for scheme in STORES))
-    buckets = [bucket for folder in folders for bucket in folder.iterdir() if bucket.is_dir()]
-    found = [
-        waste
-        for bucket in buckets
-        for waste in waste_of(
-            "cache", bucket, "downloads, which are fetched again", files_under(bucket)
-        )
-    ]
+def clean_cache(*, removes: bool) -> list[Waste] | None:
+    """Return what the cache holds, and remove it if asked. Return None while a process uses it."""
+    cache, found = cache_directory(), list[Waste]()
+    for folder in filter(is_ours, (cache / scheme for scheme in STORES)):
+        for bucket in filter(lambda entry: entry.is_dir(), folder.iterdir()):
+            files = [file for file in files_under(bucket) if lies_inside(file, cache)]
+            found += waste_of("cache", bucket, "downloads, which are fetched again", files)
     if not found:
         return []
-    with scratch_directory() as doomed, cache_to_oneself() as is_free:
-        for number, bucket in enumerate(buckets if remove and is_free else ()):
-            shutil.move(bucket, doomed / str(number))
+    with cache_to_oneself() as is_free:
+        if removes and is_free:
+            remove(cache, [file for waste in found for file in waste.files])
     return found if is_free else None

@@ -1,19 +1,20 @@
 """A run's checkpoints that t2tflow wrote, and that nothing refers to any more."""
 
-import re
 from collections.abc import Container
-from contextlib import suppress
-from pathlib import Path
 
-from t2tflow._experiments.cleaning.waste import Waste, remove_files, waste_of
+from t2tflow._experiments.cleaning.waste import Waste, waste_of
 from t2tflow._experiments.search import real
-from t2tflow._records.checkpoints import CheckpointFiles, list_checkpoints, write_state
+from t2tflow._records.checkpoints import (
+    CheckpointFiles,
+    list_checkpoints,
+    remove_checkpoints,
+    write_state,
+)
 from t2tflow._records.run_dir import OwnCheckpoints, RunDir, Settings, Status, TrainDone
 from t2tflow._records.scores import CheckpointScores
 from t2tflow._storage import Location, locate
 from t2tflow._storage.digests import all_match
-
-_OF_TENSORFLOW = re.compile(r"model\.ckpt-\d+\.(index|meta|data-\d{5}-of-\d{5})")
+from t2tflow._storage.removal import lies_inside
 
 
 def old_checkpoints(run: RunDir, parents: Container[Location], keep: int) -> list[Waste]:
@@ -30,12 +31,17 @@ def old_checkpoints(run: RunDir, parents: Container[Location], keep: int) -> lis
     best = (run.read(CheckpointScores) or CheckpointScores()).best_step(recipe.best_metric, steps)
     ours = set((run.read(OwnCheckpoints) or OwnCheckpoints()).steps) - {best}
     old = [checkpoint for checkpoint in present[:-last] if checkpoint.step in ours]
-    averages = [found for place in run.path.glob("averaged/*") for found in list_checkpoints(place)]
+    averages = run.averages()
     # By its name, since the directory may have been moved.
     chosen = locate(status.result.checkpoint) if status and status.result.checkpoint else None
     old = [found for found in old if not chosen or chosen.name != found.prefix.name]
     averages = [a for a in averages if chosen and a.directory.name != chosen.parent.name]
-    old, averages = ([c for c in part if real(c.prefix) not in parents] for part in (old, averages))
+
+    def may_go(checkpoint: CheckpointFiles) -> bool:
+        is_here = all(lies_inside(file, run.path) for file in checkpoint.files())
+        return is_here and real(checkpoint.prefix) not in parents
+
+    old, averages = list(filter(may_go, old)), list(filter(may_go, averages))
     span = " to ".join(dict.fromkeys(f"{c.step:,}" for c in old[:1] + old[-1:]))
     what = f"{len(old):,} of {len(present):,} checkpoints, at step {span}"
     return [
@@ -45,20 +51,15 @@ def old_checkpoints(run: RunDir, parents: Container[Location], keep: int) -> lis
 
 
 def _files(checkpoints: list[CheckpointFiles]) -> list[Location]:
-    return [file for c in checkpoints for file in c.files() if _OF_TENSORFLOW.fullmatch(file.name)]
+    return [file for c in checkpoints for file in c.files()]
 
 
-def remove_checkpoints(run: RunDir, found: list[Waste]) -> None:
-    """The run's lock must be held."""
-    files = [file for waste in found for file in waste.files]
-    kept = [c for c in list_checkpoints(run.path) if c.index not in files]
+def remove_old_checkpoints(run: RunDir, found: list[Waste]) -> None:
+    """Delete what `old_checkpoints` has found. The run's lock must be held."""
+    files = {file for waste in found for file in waste.files}
+    present = list_checkpoints(run.path)
+    kept = [checkpoint for checkpoint in present if checkpoint.index not in files]
     write_state(run.path, kept)
-    # A checkpoint without its index does not exist, so none is ever found half removed.
-    remove_files([file for file in files if file.name.endswith(".index")])
-    remove_files(files)
+    remove_checkpoints(run.path, [c for c in (*present, *run.averages()) if c.index in files])
     own = run.read(OwnCheckpoints) or OwnCheckpoints()
     run.write(OwnCheckpoints(steps=[c.step for c in kept if c.step in own.steps]))
-    for folder in {file.parent for file in files} - {run.path}:
-        if isinstance(folder, Path):
-            with suppress(OSError):
-                folder.rmdir()

@@ -7,13 +7,14 @@ from pydantic import BaseModel, Field
 
 from t2tflow._diagnostics.os_errors import explaining_os_errors
 from t2tflow._experiments.cleaning.cache import clean_cache
-from t2tflow._experiments.cleaning.checkpoints import old_checkpoints, remove_checkpoints
-from t2tflow._experiments.cleaning.datasets import remove_data, unused_data
+from t2tflow._experiments.cleaning.checkpoints import old_checkpoints, remove_old_checkpoints
+from t2tflow._experiments.cleaning.datasets import Needs, remove_data, unused_data
 from t2tflow._experiments.cleaning.waste import Waste
 from t2tflow._experiments.search import Found, real, search
 from t2tflow._records import lock
-from t2tflow._records.data_dir import DataDir
+from t2tflow._records.data_dir import DataDir, DatasetUse
 from t2tflow._records.run_dir import RunDir, Settings
+from t2tflow._records.sweep import TRIALS
 from t2tflow._storage import Location, name_under
 from t2tflow._storage.scratch import cache_directory
 from t2tflow.errors import InputError, T2TFlowError
@@ -59,18 +60,18 @@ def clean(roots: Sequence[Location], *, remove: bool, keep: int, forgets_missing
             waste = old_checkpoints(run, parents, keep)
             if waste and remove:
                 with run.locked():
-                    remove_checkpoints(run, waste := old_checkpoints(run, parents, keep))
+                    remove_old_checkpoints(run, waste := old_checkpoints(run, parents, keep))
             cleaning.items += waste
     for data in map(DataDir, found.data_dirs):
         with cleaning.at(data.path):
             _check_is_inside(data.path, roots)
-            waste = _unused(data, found, cleaning)
+            waste = unused_data(data, _needs(data, found, cleaning))
             if waste and remove:
                 with lock.hold(data.lock, wait=0):
-                    remove_data(data, waste := _unused(data, found, cleaning))
+                    waste = remove_data(data, _needs(data, found, cleaning))
             cleaning.items += waste
     with cleaning.at(cache_directory()):
-        if (cached := clean_cache(remove=remove)) is None:
+        if (cached := clean_cache(removes=remove)) is None:
             raise _LeftAloneError("a run or a server on this machine is using it")
         cleaning.items += cached
     cleaning.bytes = sum(waste.bytes for waste in cleaning.items)
@@ -82,33 +83,58 @@ def _check_is_inside(place: Location, roots: Sequence[Location]) -> None:
         raise _LeftAloneError(f"it is a link to {real(place)}, which was not named")
 
 
-def _unused(data: DataDir, found: Found, cleaning: Cleaning) -> list[Waste]:
+def _needs(data: DataDir, found: Found, cleaning: Cleaning) -> Needs:
+    """Find out what the listed runs, and those that the data directory has recorded, need of it."""
     if found.unreadable:
         place, cause = next(iter(found.unreadable.items()))
         raise InputError(f"{place} may hold a run that uses it: {cause}.", "Name other folders.")
-    uses, records = data.uses(), {record.id: record for record in data.records()}
-    on_record, used, known = [RunDir(use.output_dir) for use in uses], set[str](), set[RunDir]()
-    for run in dict.fromkeys([*found.groups, *found.runs, *on_record]):
+    uses, ids = data.uses(), {record.id for record in data.records()}
+    recorded, needs = [RunDir(use.output_dir) for use in uses], Needs(top=bool(found.plain_runs))
+    for run in dict.fromkeys([*found.groups, *found.runs, *recorded]):
         settings = run.read(Settings)
         is_elsewhere = settings and real(settings.recipe.data_dir) != real(data.path)
-        if run.is_in_use() and (run in on_record or not is_elsewhere):
+        if run.is_in_use() and (run in recorded or not is_elsewhere):
             raise _LeftAloneError(f"the run in {run.path} is using it")
         if settings:
-            known.add(run)
             # The data directory may have been moved, and its data set made again.
-            used.add(settings.dataset if settings.dataset in records else settings.train_digest)
-        # It may have been scored on other evaluation files since.
-        used.update(str(past.data["id"]) for past in run.history()[-1:])
-    for use, run in zip(uses, on_record, strict=True):
-        if run in known or use.dataset in used or use.dataset not in records:
-            continue
-        if run.latest_checkpoint():
-            used.add(use.dataset)
-        elif not run.path.exists() and not cleaning.forgets_missing:
-            used.add(use.dataset)
-            text = (
-                f"A data set in {data.path} is left alone: {run.path} used it, and may only have "
-                "been moved. If that run is gone for good, give --forget-missing."
+            needs.datasets.add(
+                settings.dataset if settings.dataset in ids else settings.train_digest
             )
-            cleaning.left_alone += [text] * (text not in cleaning.left_alone)
-    return unused_data(data, used, keeps_top=bool(found.plain_runs))
+        if settings and settings.recipe.parent:
+            needs.parents.add(settings.recipe.parent.key)
+        # It may have been scored on other evaluation files since.
+        needs.datasets.update(str(past.data["id"]) for past in run.history()[-1:])
+
+    for use, run in zip(uses, recorded, strict=True):
+        if use.dataset not in ids or use.dataset in needs.datasets or _accounts_for(run, use):
+            continue
+        if run.latest_checkpoint() and not run.read(Settings):
+            needs.datasets.add(use.dataset)
+        elif not cleaning.forgets_missing:
+            needs.datasets.add(use.dataset)
+            needs.all_parents = True
+            text = (
+                f"A data set in {data.path} is left alone: a run in {run.path} used it, and may "
+                "only have been moved. If that run is gone for good, give --forget-missing."
+            )
+            if text not in cleaning.left_alone:
+                cleaning.left_alone.append(text)
+    return needs
+
+
+def _accounts_for(directory: RunDir, use: DatasetUse) -> bool:
+    """Return True if the run that made `use` is still in `directory`, or was moved aside there.
+
+    Otherwise it has been moved elsewhere or deleted, even if another run has taken its place.
+    """
+    place = directory.path
+    asides: list[Location] = [*place.glob("previous/*")]
+    if place.parent.name == TRIALS:
+        asides += (aside / TRIALS / place.name for aside in place.parent.parent.glob("previous/*"))
+    for run in map(RunDir, [place, *asides]):
+        settings = run.read(Settings)
+        if settings and settings.dataset == use.dataset:
+            return True
+        if any(past.data["id"] == use.dataset for past in run.history()):
+            return True
+    return False

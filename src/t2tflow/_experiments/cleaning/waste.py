@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from t2tflow._storage import Location, in_parallel
 from t2tflow._storage.digests import size_and_change
 
-Kind = Literal["checkpoints", "shards", "uploads", "cache"]
+Kind = Literal["checkpoints", "shards", "parents", "uploads", "cache"]
 
 
 class Waste(BaseModel):
@@ -22,7 +22,3 @@ def waste_of(kind: Kind, place: Location, what: str, files: list[Location]) -> l
     """Nothing without files."""
     size = sum(size for size, _ in in_parallel(size_and_change, files))
     return [Waste(kind=kind, path=str(place), what=what, bytes=size, files=files)] * bool(files)
-
-
-def remove_files(files: list[Location]) -> None:
-    in_parallel(lambda file: file.unlink(missing_ok=True), files)

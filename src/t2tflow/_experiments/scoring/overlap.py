@@ -8,6 +8,7 @@ from t2tflow._backends.local.one_off import ask_once
 from t2tflow._experiments.scoring.examples import TestSet
 from t2tflow._metrics.identity import is_among
 from t2tflow._records.data_dir import DataDir
+from t2tflow._records.evidence import find_evidence
 from t2tflow._records.manifest import find_export
 from t2tflow._records.origin import origin_of
 from t2tflow._records.parent import ParentDir
@@ -40,7 +41,7 @@ class Overlap:
 
 
 def _files(export: Location) -> list[Location]:
-    if promoted_with := ServingDir(export.parent).find_seen_by(model_of(export)):
+    if promoted_with := find_evidence(ServingDir(export.parent), model_of(export)).seen:
         return [promoted_with]
     if (origin := origin_of(export)) is None:
         raise InputError("It lies apart from its run.")

@@ -1,10 +1,11 @@
 """What an engine is."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self
 
 from t2tflow._inference.text.encoders import EOS_ID
+from t2tflow.errors import InputError
 
 Ids = list[int]
 # Attention needs memory in the square of the length.
@@ -19,6 +20,11 @@ class Picture(NamedTuple):
 
 
 Input = Ids | Picture
+IsCancelled = Callable[[], bool]
+
+
+def never() -> bool:
+    return False
 
 
 class Hypothesis(NamedTuple):
@@ -34,13 +40,34 @@ class InputRejectedError(Exception):
     """The model cannot take one of the inputs, and does not say which."""
 
 
+class UntrustedCodeError(InputError):
+    """Loading an export would run code, and the user has not agreed to that."""
+
+    def __init__(self, cause: str, _remedy: str = "") -> None:
+        super().__init__(
+            cause,
+            "It would run with all your rights. If you trust whoever made the export, give "
+            "--trust-code, trust_code=True in Python, or T2TFLOW_TRUST_CODE=1 under MLflow.",
+        )
+
+
 class Engine(Protocol):
     name: str
 
     def search(
-        self, inputs: Sequence[Input], beam_size: int, n_best: int
+        self,
+        inputs: Sequence[Input],
+        beam_size: int,
+        n_best: int,
+        is_cancelled: IsCancelled = never,
     ) -> list[list[Hypothesis]]:
-        """For each input its best answers, best first. None depends on the other inputs."""
+        """Return the best outputs of each input, best first. None depends on the other inputs.
+
+        A slow search raises `CancelledError` soon after `is_cancelled` has returned True.
+        """
+
+    def searches_slowly(self, beam_size: int, n_best: int) -> bool:
+        """Return True if such a search runs the whole model again for each token."""
 
     def log_probabilities(self, inputs: Sequence[Input], targets: Sequence[Ids]) -> list[float]: ...
 
@@ -72,3 +99,5 @@ class Threads:
     """None for one a core."""
     side_by_side: bool = True
     """Decoding is a chain of small operations, so several batches use cores better than one."""
+    spare: int = 0
+    """How many more batches may be under way, so that a slow one does not hold up the others."""

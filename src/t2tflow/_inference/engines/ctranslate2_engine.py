@@ -16,7 +16,9 @@ from t2tflow._inference.engines.base import (
     Ids,
     Input,
     InputRejectedError,
+    IsCancelled,
     Threads,
+    never,
 )
 from t2tflow._inference.text.encoders import EOS_ID
 from t2tflow._records.manifest import Manifest
@@ -59,7 +61,7 @@ class CTranslate2Engine:
         at_once = min(cores, MOST_BATCHES_AT_ONCE) if threads.side_by_side else 1
         self._model = (ctranslate2.Generator if self._continues else ctranslate2.Translator)(
             str(directory),
-            inter_threads=at_once,
+            inter_threads=at_once + threads.spare,
             intra_threads=cores // at_once,
             max_queued_batches=-1,
         )
@@ -67,7 +69,11 @@ class CTranslate2Engine:
         self._known = [_vocabulary_size(directory, side) for side in sides]
 
     def search(
-        self, inputs: Sequence[Input], beam_size: int, n_best: int
+        self,
+        inputs: Sequence[Input],
+        beam_size: int,
+        n_best: int,
+        is_cancelled: IsCancelled = never,
     ) -> list[list[Hypothesis]]:
         sources = self._sources(inputs)
         pending: dict[int, Any] = {}
@@ -78,6 +84,9 @@ class CTranslate2Engine:
             self._finish(source, pending[place], beam_size)[:n_best]
             for place, source in enumerate(sources)
         ]
+
+    def searches_slowly(self, beam_size: int, n_best: int) -> bool:
+        return False
 
     def log_probabilities(self, inputs: Sequence[Input], targets: Sequence[Ids]) -> list[float]:
         sources = self._sources(inputs)

@@ -1,16 +1,30 @@
 """The TensorFlow graphs of an export, each in a session of its own."""
 
+import itertools
+import re
+import shutil
+import tempfile
+import weakref
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from t2tflow._diagnostics.summary import summarize
-from t2tflow._inference.engines.base import InputRejectedError
+from t2tflow._inference.engines.base import InputRejectedError, UntrustedCodeError
 from t2tflow._inference.engines.tensorflow_import import import_as_a_guest
+from t2tflow._records.manifest import SCORING_GRAPH
 
 # Computes the named outputs that it has, from inputs by name.
 Graph = Callable[[tuple[str, ...], Mapping[str, Any]], Mapping[str, Any]]
 VARIABLES = "variables/variables"
+_SAVES = re.compile("Save|SaveSlices|SaveV2|MergeV2Checkpoints")
+# TensorFlow's operations that read or write files, call Python or use the network.
+_REACHES_OUT = re.compile(
+    r"^(Read|Write|Matching)File|Reader|PyFunc|Rpc|^Debug(Identity|NanCount|NumericSummary)"
+    r"|Summary(File|Db)Writer|DataService|DatasetToTFRecord"
+    r"|(Cache|CSV|Load|Record|Register|Save|Snapshot\w*|Sql|TextLine|MatchingFiles)Dataset"
+)
 
 
 def as_graph(session: Any, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> Graph:
@@ -26,27 +40,78 @@ def as_graph(session: Any, inputs: Mapping[str, Any], outputs: Mapping[str, Any]
     return run
 
 
-def load_serving_graph(export: Path, threads: int) -> Graph:
-    """`serving_default`. For `threads`, 0 leaves the choice to TensorFlow."""
-    import_as_a_guest()
-    # The public function does the same, and logs that it is deprecated.
-    from tensorflow.python.saved_model.loader_impl import SavedModelLoader
+class SavedGraphs:
+    """The graphs of one export. For `threads`, 0 leaves the choice to TensorFlow.
 
-    session = _new_session(threads)
-    with session.graph.as_default():
-        loaded = SavedModelLoader(str(export)).load(session, ["serve"])
-    return _signature(session, loaded.signature_def["serving_default"])
+    The scoring graph is loaded only when it is needed, and the export may have been removed by
+    then. So its files are opened at once, and held open.
+    """
+
+    def __init__(self, export: Path, threads: int, *, trust_code: bool) -> None:
+        self._export, self._threads, self._trust_code = export, threads, trust_code
+        self.can_score = (export / SCORING_GRAPH).is_file()
+        needed = [export / SCORING_GRAPH, *export.glob(f"{VARIABLES}.*")] if self.can_score else []
+        files = ExitStack()
+        weakref.finalize(self, files.close)
+        self._held = {path.name: files.enter_context(path.open("rb")) for path in needed}
+
+    def load_serving(self) -> Graph:
+        """Load the signature `serving_default`."""
+        import_as_a_guest()
+        # The public function does the same, and logs that it is deprecated.
+        from tensorflow.python.saved_model.loader_impl import SavedModelLoader
+
+        session, loader = _new_session(self._threads), SavedModelLoader(str(self._export))
+        if not self._trust_code:
+            for stored in loader.saved_model.meta_graphs:
+                _check_only_computes(stored.graph_def)
+        with session.graph.as_default():
+            loaded = loader.load(session, ["serve"])
+        return _signature(session, loaded.signature_def["serving_default"])
+
+    def load_scoring(self) -> Graph:
+        with tempfile.TemporaryDirectory() as folder:
+            for name, file in self._held.items():
+                file.seek(0)
+                with Path(folder, name).open("wb") as copy:
+                    shutil.copyfileobj(file, copy)
+            graph_file, prefix = (Path(folder, Path(n).name) for n in (SCORING_GRAPH, VARIABLES))
+            return load_scoring_graph(
+                graph_file, prefix, self._threads, trust_code=self._trust_code
+            )
 
 
-def load_scoring_graph(file: Path, checkpoint: Path, threads: int) -> Graph:
+def load_scoring_graph(file: Path, checkpoint: Path, threads: int, *, trust_code: bool) -> Graph:
+    """Load a scoring graph with the weights of `checkpoint`."""
     tf, session = import_as_a_guest(), _new_session(threads, optimized=False)
     stored = tf.MetaGraphDef.FromString(file.read_bytes())
+    if not trust_code:
+        _check_only_computes(stored.graph_def)
     with session.graph.as_default():
         tf.import_graph_def(stored.graph_def, name="")
     saver = stored.saver_def
     session.run(saver.restore_op_name, {saver.filename_tensor_name: str(checkpoint)})
     session.run(stored.collection_def["start_up"].node_list.value[0])
     return _signature(session, stored.signature_def["scoring"])
+
+
+def _check_only_computes(graph: Any) -> None:
+    """Refuse a graph that would touch files or the network."""
+    in_functions = (function.node_def for function in graph.library.function)
+    for node in itertools.chain(graph.node, *in_functions):
+        if _SAVES.fullmatch(node.op):
+            # Every export has a saver, which predicting never runs. Now nothing else can.
+            node.op = "NoOp"
+            node.ClearField("input")
+            node.ClearField("attr")
+        elif _REACHES_OUT.search(node.op) or _prints_to_a_file(node):
+            raise UntrustedCodeError(
+                f"The model's graph has the operation {node.op}, which reaches outside it."
+            )
+
+
+def _prints_to_a_file(node: Any) -> bool:
+    return bool(node.op == "PrintV2" and node.attr["output_stream"].s.startswith(b"file:"))
 
 
 def _new_session(threads: int, *, optimized: bool = True) -> Any:

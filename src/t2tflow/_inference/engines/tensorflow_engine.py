@@ -9,12 +9,20 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from t2tflow._inference.engines.base import Decoding, Hypothesis, Ids, Input, Picture
+from t2tflow._inference.engines.base import (
+    Decoding,
+    Hypothesis,
+    Ids,
+    Input,
+    IsCancelled,
+    Picture,
+    never,
+)
 from t2tflow._inference.engines.beam_search import beam_search, greedy_search
 from t2tflow._inference.engines.examples import as_example
 from t2tflow._inference.engines.saved_graphs import Graph
@@ -49,19 +57,26 @@ class TensorFlowEngine:
         self._at_once = BATCHES_AT_ONCE if side_by_side else 1
 
     def search(
-        self, inputs: Sequence[Input], beam_size: int, n_best: int
+        self,
+        inputs: Sequence[Input],
+        beam_size: int,
+        n_best: int,
+        is_cancelled: IsCancelled = never,
     ) -> list[list[Hypothesis]]:
-        interface = self._interface
-        held = self._decoding.beam_size if interface.returns_beams else 1
-        if interface.gives_labels or (beam_size == self._decoding.beam_size and n_best <= held):
+        if not self.searches_slowly(beam_size, n_best):
             found = self._in_batches(
                 inputs, lambda places: self._decode([inputs[n] for n in places], n_best)
             )
             return [hypotheses[:n_best] for hypotheses in found]
         graph = self._scoring("search with another beam, or give several answers")
         with ThreadPoolExecutor(self._at_once) as pool:
-            search = functools.partial(self._search_one, graph, beam_size, n_best)
+            search = functools.partial(self._search_one, graph, beam_size, n_best, is_cancelled)
             return list(pool.map(search, inputs))
+
+    def searches_slowly(self, beam_size: int, n_best: int) -> bool:
+        held = self._decoding.beam_size if self._interface.returns_beams else 1
+        is_as_exported = beam_size == self._decoding.beam_size and n_best <= held
+        return not (self._interface.gives_labels or is_as_exported)
 
     def log_probabilities(self, inputs: Sequence[Input], targets: Sequence[Ids]) -> list[float]:
         if self._interface.gives_labels:
@@ -148,9 +163,18 @@ class TensorFlowEngine:
         }
 
     def _search_one(
-        self, graph: Graph, beam_size: int, n_best: int, given: Input
+        self, graph: Graph, beam_size: int, n_best: int, is_cancelled: IsCancelled, given: Input
     ) -> list[Hypothesis]:
         def next_tokens(beams: list[Ids], count: int) -> list[list[tuple[int, float]]]:
+            if is_cancelled():
+                raise CancelledError
+            # The graph computes logits for every token of every beam, so those go in parts.
+            if (
+                len(beams) > 1
+                and len(beams) * (len(given) + len(beams[0])) > _TOKENS_PER_BATCH // 2
+            ):
+                half = len(beams) // 2
+                return next_tokens(beams[:half], count) + next_tokens(beams[half:], count)
             # The model sees only what comes before a place, so any id can stand in the last one.
             feed = self._feed([given] * len(beams), [[*ids, 0] for ids in beams])
             found = graph(("last_ids", "last_log_probabilities"), feed | {"count": count})

@@ -3,22 +3,23 @@
 import signal
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import uvicorn
 
 from t2tflow._inference.engines.base import MOST_BATCHES_AT_ONCE
 from t2tflow._inference.loading import LoadOptions
-from t2tflow._inference.server.app import Service, create_app
-from t2tflow._inference.server.batching import FULL_REQUESTS_IN_QUEUE, Batcher
+from t2tflow._inference.server.app import create_app
+from t2tflow._inference.server.batching import Queues
+from t2tflow._inference.server.connections import IDLE_SECONDS, Connection
 from t2tflow._inference.server.metrics import Metrics
+from t2tflow._inference.server.service import Service
 from t2tflow._inference.server.settings import Settings
 from t2tflow._inference.server.versions import Say, Versions
 from t2tflow._spec.cores import core_count
 from t2tflow._storage import Location
 from t2tflow.errors import InputError
-
-# Longer than a load balancer keeps an idle connection, so that this end is not the one to close it.
-_IDLE_SECONDS = 75
 
 
 def serve(place: Location, options: LoadOptions, settings: Settings, say: Say) -> None:
@@ -26,20 +27,25 @@ def serve(place: Location, options: LoadOptions, settings: Settings, say: Say) -
     settings.require_protection()
     with _bound(settings) as listener:
         metrics, stop = Metrics(), threading.Event()
-        versions = Versions(place, options, metrics, say)
-        most_bytes = FULL_REQUESTS_IN_QUEUE * settings.max_request_bytes
-        batcher = Batcher(lambda: versions.current, metrics, settings.max_queue, most_bytes)
-        batcher.start(min(options.threads.count or core_count(), MOST_BATCHES_AT_ONCE))
+        workers = min(options.threads.count or core_count(), MOST_BATCHES_AT_ONCE)
+        threads = replace(options.threads, spare=max(1, workers // 2))
+        versions = Versions(place, replace(options, threads=threads), metrics, say)
+        queues = Queues(metrics, settings.max_queue)
+        queues.ordinary.start(workers)
+        queues.expensive.start(threads.spare)
         threading.Thread(target=versions.follow, args=(stop,), daemon=True).start()
+
         config = uvicorn.Config(
-            create_app(Service(settings, lambda: versions.current, batcher, metrics, say)),
+            create_app(
+                Service(settings, versions, ThreadPoolExecutor(workers), queues, metrics, say)
+            ),
             log_level="error",
             access_log=False,
             server_header=False,
-            # It bounds the size of the headers.
-            http="h11",
+            loop="asyncio",
+            http=Connection.with_deadline(settings.timeout),
             ws="none",
-            timeout_keep_alive=_IDLE_SECONDS,
+            timeout_keep_alive=IDLE_SECONDS,
             timeout_graceful_shutdown=int(2 * settings.timeout) + 1,
         )
         server = uvicorn.Server(config)

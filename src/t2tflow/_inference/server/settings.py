@@ -32,8 +32,9 @@ class Settings:
     max_request_bytes: int = 4 << 20
     max_queue: int = 1024
     """Inputs that wait for the model."""
+    max_input_tokens: int = 1024
     timeout: float = 60.0
-    """Seconds for a request's body to arrive, and again for its answer."""
+    """Seconds for a request's headers to arrive, for its body, and for its predictions."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,62}", self.name, re.ASCII):
@@ -43,7 +44,7 @@ class Settings:
             )
         if not 0 <= self.port < 1 << 16:
             raise InputError(f"There is no port {self.port}.", "Use 1 to 65535, or 0 for any.")
-        for name in ("max_request_bytes", "max_queue", "timeout"):
+        for name in ("max_request_bytes", "max_queue", "max_input_tokens", "timeout"):
             if not 0 < getattr(self, name) < 1 << 31:
                 option = name.replace("_", "-")
                 raise InputError(f"--{option} is out of range.", "Use 1 to 2,000,000,000.")

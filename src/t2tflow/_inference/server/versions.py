@@ -1,18 +1,25 @@
-"""Follows a directory of versions: the highest one that loads is served."""
+"""Follows a directory of versions: the highest one that loads and is not rejected is served."""
 
 import threading
 import time
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from t2tflow._diagnostics.summary import summarize
-from t2tflow._inference.loading import LoadOptions, load_model, newest_export
+from t2tflow._inference.loading import LoadOptions, load_model
 from t2tflow._inference.model import Model
 from t2tflow._inference.server.metrics import Metrics
-from t2tflow._records.manifest import ASSETS, numbered_versions
-from t2tflow._records.outcome import holder_of_export
-from t2tflow._storage import Location, files_under, remove_tree
+from t2tflow._records.manifest import ASSETS
+from t2tflow._records.resolver import exports_in, resolve_model, why_rejected
+from t2tflow._records.run_dir import RunDir
+from t2tflow._records.verdicts import verdicts_of
+from t2tflow._storage import BucketPath, Location, files_under
 from t2tflow._storage.digests import size_and_change, value_digest
-from t2tflow._storage.staging import cached_path
+from t2tflow._storage.files import copy_tree
+from t2tflow._storage.scratch import scratch_directory
 from t2tflow.errors import InputError, T2TFlowError
 
 # Each look at a bucket is a dozen billed requests.
@@ -46,45 +53,51 @@ class _Failure(NamedTuple):
 
 
 class Versions:
-    """`current` is replaced whole, so a batch under way ends on the model that it began on."""
+    """`current` is replaced whole, so a request under way ends on the model that it began on."""
 
     def __init__(self, place: Location, options: LoadOptions, metrics: Metrics, say: Say) -> None:
         self._place, self._options, self._metrics, self._say = place, options, metrics, say
         self._failures: dict[Location, _Failure] = {}
         self._trouble = ""
-        if not self._candidates():
-            newest_export(place)
-        first = self._best(None)
-        if first is None:
+        self.current = self._best(None)
+        """None while the model has been rejected, and no other loads."""
+        if self.current is None:
+            resolve_model(place)
             raise next(iter(self._failures.values())).error
-        self._announce(first)
-        self.current = first
+        self._announce(self.current)
 
     def follow(self, stop: threading.Event) -> None:
-        is_local = cached_path(self._place) == self._place
-        while not stop.wait(DISK_SECONDS if is_local else BUCKET_SECONDS):
+        while not stop.wait(BUCKET_SECONDS if self._looks_at_a_bucket() else DISK_SECONDS):
             self.refresh()
 
     def refresh(self) -> None:
+        best, trouble = self.current, ""
         try:
-            best, trouble = self._best(self.current), ""
+            best = self._best(self.current)
         except Exception as error:
-            best, trouble = (
-                None,
-                error.cause if isinstance(error, T2TFlowError) else summarize(error),
-            )
+            trouble = error.cause if isinstance(error, T2TFlowError) else summarize(error)
         if trouble and trouble != self._trouble:
-            self._say(f"Version {self.current.version} stays. {trouble}", warning=True)
+            self._say(f"The served version stays as it is. {trouble}", warning=True)
         self._trouble = trouble
-        if best and best is not self.current:
-            replaced, self.current = self.current.export, best
+        if best is not self.current:
+            self.current = best
             self._announce(best)
-            if replaced != best.export and cached_path(replaced) != replaced:
-                remove_tree(cached_path(replaced))
 
-    def _candidates(self) -> list[Location]:
-        numbered = numbered_versions(holder_of_export(self._place))
-        return numbered or [self._place] * (self._place / ASSETS).exists()
+    def _looks_at_a_bucket(self) -> bool:
+        """Return True if the models lie in a bucket, or their gate's decisions do."""
+        places = [self._place]
+        with suppress(T2TFlowError, OSError):
+            if self.current and isinstance(self._place, Path):
+                verdicts = verdicts_of(RunDir(self.current.export.parent.parent)).by_model
+                places += (verdict.serving_dir for verdict in verdicts.values())
+        return any(isinstance(place, BucketPath) for place in places)
+
+    def _candidates(self) -> Iterator[Location]:
+        """Yield what may be served, best first. An export that is named exactly always may."""
+        if (self._place / ASSETS).exists():
+            yield self._place
+        else:
+            yield from (export for export in exports_in(self._place) if not why_rejected(export))
 
     def _best(self, current: Served | None) -> Served | None:
         for export in self._candidates():
@@ -100,10 +113,18 @@ class Versions:
             if is_current:
                 # What is in memory is sound, whatever has become of its files.
                 return current
+        if current and (current.export == self._place or not why_rejected(current.export)):
+            return current
         return None
 
     def _load(self, export: Location) -> Model:
-        model = load_model(export, self._options)
+        with ExitStack() as stack:
+            copy = None
+            if isinstance(export, BucketPath):
+                # Other processes use the cache, so it could not be freed of a replaced version.
+                copy_tree(export, copy := stack.enter_context(scratch_directory()))
+            model = load_model(export, self._options, copy)
+            weakref.finalize(model, stack.pop_all().close)
         try:
             # TensorFlow optimizes a graph on its first run, which no request should wait for.
             model.answer([] if model.codec.interface.takes == "image" else ["1"])
@@ -121,7 +142,10 @@ class Versions:
             self._metrics.passed_over.inc()
             self._say(f"{export} is passed over. {error.cause}", warning=True)
 
-    def _announce(self, served: Served) -> None:
+    def _announce(self, served: Served | None) -> None:
+        if served is None:
+            self._say("The model has been rejected, and there is no other to serve.", warning=True)
+            return
         self._metrics.version.set(int(served.version))
         self._say(
             f"Loaded version {served.version}, on {served.model.engine.name}: {served.export}"

@@ -14,16 +14,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from t2tflow._records.manifest import Manifest
 from t2tflow.errors import InputError, RunFailedError
 
 _START_SECONDS, _CALL_SECONDS = 300, 60
 
 
 class EncoderProcess:
-    def __init__(self, export: Path) -> None:
+    def __init__(self, export: Path, manifest: Manifest) -> None:
+        """The child is told which package to import, so it is the one that the user agreed to."""
         self._lock = threading.Lock()
+        arguments = (str(export), manifest.problem, manifest.usr_dir or "")
         self._child = subprocess.Popen(
-            [sys.executable, "-P", "-B", "-m", "t2tflow._runtime.export.encoder_process", export],
+            [
+                sys.executable,
+                "-P",
+                "-B",
+                "-m",
+                "t2tflow._runtime.export.encoder_process",
+                *arguments,
+            ],
             env=os.environ | {"CUDA_VISIBLE_DEVICES": "", "NO_GCE_CHECK": "true"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

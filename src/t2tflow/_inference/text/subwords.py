@@ -5,9 +5,10 @@ closed with `_`, and spelt with the longest subwords that fit, from the left.
 """
 
 import functools
+import itertools
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 # A lone space between two words is dropped, since decoding can put it back.
 _WORD = re.compile(r"[^\W_]+|(?! [^\W_])[\W_]+|\A ")
@@ -25,13 +26,17 @@ class SubwordEncoder:
         self.ids = {subword: number for number, subword in enumerate(subwords) if subword}
         self.alphabet = set("".join([*subwords, _ESCAPE_CHARACTERS])) - {"\n"}
         self._longest = max(map(len, subwords))
-        self._spell_again = functools.lru_cache(_REMEMBERED_WORDS)(self._spell)
+        self._spell_again = functools.lru_cache(_REMEMBERED_WORDS)(
+            lambda word: [*self._spell(word)]
+        )
 
-    def encode(self, text: str) -> list[int]:
-        ids: list[int] = []
-        for word in _WORD.findall(text):
-            ids += self._spell(word) if len(word) > _LONGEST_REMEMBERED else self._spell_again(word)
-        return ids
+    def encode(self, text: str, max_ids: int | None = None) -> list[int]:
+        """Return the ids of `text`. With `max_ids`, no more than that many are worked out."""
+        words = (
+            self._spell(word) if len(word) > _LONGEST_REMEMBERED else self._spell_again(word)
+            for word in _WORD.findall(text)
+        )
+        return list(itertools.islice(itertools.chain.from_iterable(words), max_ids))
 
     def decode(self, ids: Sequence[int]) -> str:
         known = range(len(self.subwords))
@@ -44,18 +49,17 @@ class SubwordEncoder:
             after_word = is_word
         return "".join(parts)
 
-    def _spell(self, word: str) -> list[int]:
+    def _spell(self, word: str) -> Iterator[int]:
         escaped = "".join(map(self._escaped, word)) + "_"
-        ids, start = [], 0
+        start = 0
         while start < len(escaped):
             piece = escaped[start : start + self._longest]
             while piece and piece not in self.ids:
                 piece = piece[:-1]
             if not piece:
                 raise ValueError(f"it has no subword for {escaped[start]!r}")
-            ids.append(self.ids[piece])
+            yield self.ids[piece]
             start += len(piece)
-        return ids
 
     def _escaped(self, character: str) -> str:
         if character in "\\_":

@@ -143,7 +143,7 @@ class LargeCorpus:
 
     def _count_words(self, number: int) -> Any:
         self._offer(filter(self._counts_for_vocabulary, self._take(number)))
-        return Words(self._problem.generate_text_for_vocab(str(self._directory), "")).as_values()
+        return self._problem.count_words().as_values()
 
     def _records(self, examples: Iterable[Example], split: str) -> list[bytes]:
         self._offer(examples)

@@ -86,6 +86,7 @@ def _with_notes(found: DatasetStatistics, notes: dict[str, Any]) -> DatasetStati
 def _problem(request: Generate, *, splits_runs: bool) -> Any:
     problem = registry.problem(request.recipe.problem)
     problem.splits_runs = splits_runs and isinstance(problem, TextProblem)
+    problem.drops_rare_words = request.recipe.drops_rare_words
     return problem
 
 

@@ -12,10 +12,12 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, NoReturn
 
+from t2tflow._records.data_dir import piece_files
 from t2tflow._runtime.channel import Channel
 from t2tflow._spec.requests import Generate
-from t2tflow._storage import Location, remove_tree
+from t2tflow._storage import Location
 from t2tflow._storage.digests import file_digest
+from t2tflow._storage.removal import remove
 from t2tflow._storage.staging import scratch_directory
 from t2tflow._storage.transfer import copy_file
 from t2tflow.errors import RunFailedError
@@ -81,7 +83,7 @@ class Pieces:
 
     def _give_up_on(self, name: str) -> NoReturn:
         """A machine's crash can leave any of them cut short."""
-        remove_tree(self.place)
+        remove(self.place.parent, piece_files(self.place))
         raise RunFailedError(
             f"The piece {name} of an earlier attempt is damaged, so all were discarded.",
             "Run the command again.",

@@ -12,8 +12,8 @@ from t2tflow._runtime.datagen.steps import seed_data
 from t2tflow._spec.recipe import Recipe
 from t2tflow._spec.requests import PREPARED
 from t2tflow._spec.statistics import Sources
-from t2tflow._storage import remove_tree
 from t2tflow._storage.digests import value_digest
+from t2tflow._storage.removal import remove
 from t2tflow._storage.staging import original_of
 
 # Does some work, and gives what that has read.
@@ -70,7 +70,7 @@ def _discard_if_stale(pieces: Pieces, kind: str, count: int, recipe: Recipe) -> 
     kept = filter(pieces.has, (f"{kind}/{task}" for task in range(count)))
     sources = (Sources.model_validate_json(pieces.get(name)[1]) for name in kept)
     if any(first_change(read, recipe, os.environ) for read in sources):
-        remove_tree(pieces.place / kind)
+        remove(pieces.place, [pieces.place / kind / str(task) for task in range(count)])
 
 
 def _disk_of(recipe: Recipe) -> tuple[str, str]:

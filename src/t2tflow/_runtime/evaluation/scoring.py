@@ -57,7 +57,8 @@ def score_export(request: ScoreExport, channel: Channel) -> ExportScore:
     tests = filter(None, (own, earlier, None if request.is_new else leaked))
     questions = list(dict.fromkeys(e.question for test in tests for e in test.examples))
     threads = Threads(core_count(), speedups.is_on())
-    model = load_model(request.export_dir, LoadOptions(threads=threads, cut_at=SCORED_TOKENS))
+    options = LoadOptions(threads=threads, cut_at=SCORED_TOKENS, trust_code=request.trusts_code)
+    model = load_model(request.export_dir, options)
     channel.heartbeat.activity = DECODING
     answers: dict[Question, str] = {}
     for start in range(0, len(questions), _LINES_AT_ONCE):

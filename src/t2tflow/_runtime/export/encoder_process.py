@@ -7,19 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from t2tflow._diagnostics.summary import summarize
-from t2tflow._records.manifest import PROBLEM_CODE, PROBLEM_DATA, find_export
+from t2tflow._records.manifest import PROBLEM_CODE, PROBLEM_DATA
 from t2tflow._runtime import compat
 
 
-def _load_encoders(export: Path) -> dict[str, Any]:
+def _load_encoders(export: Path, problem_name: str, package: str) -> dict[str, Any]:
     compat.install()
     from tensor2tensor.utils import registry
 
     from t2tflow._runtime import registries
 
-    _, manifest = find_export(export)
-    registries.load_usr_dir(export / PROBLEM_CODE / manifest.usr_dir if manifest.usr_dir else None)
-    problem = registry.problem(manifest.problem)
+    registries.load_usr_dir(export / PROBLEM_CODE / package if package else None)
+    problem = registry.problem(problem_name)
     encoders = dict(problem.feature_encoders(str(export / PROBLEM_DATA)))
     return dict(problem.maybe_reverse_and_copy(encoders))
 
@@ -33,7 +32,7 @@ def main() -> None:
         print(json.dumps(content), file=replies, flush=True)
 
     try:
-        encoders = _load_encoders(Path(sys.argv[1]))
+        encoders = _load_encoders(Path(sys.argv[1]), *sys.argv[2:])
     except Exception as error:
         reply(error=summarize(error))
         return

@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict
 
 from t2tflow._inference.engines.base import InputRejectedError, Threads
-from t2tflow._inference.engines.saved_graphs import load_serving_graph
+from t2tflow._inference.engines.saved_graphs import SavedGraphs
 from t2tflow._inference.loading import EngineName, LoadOptions, load_model
 from t2tflow._inference.model import accepted
 from t2tflow._records.conversion import CTRANSLATE2
@@ -34,7 +34,7 @@ def verify(request: Verify, channel: Channel) -> Nothing:
     probes, export = Probes.model_validate_json(request.probes.read_bytes()), request.export_dir
     try:
         if probes.records:
-            graph = load_serving_graph(on_disk(export), 0)
+            graph = SavedGraphs(on_disk(export), 0, trust_code=True).load_serving()
             answers = graph(("outputs",), {"input": probes.records})["outputs"]
         else:
             answers = _answers(on_disk(export), "tensorflow", probes)
@@ -54,5 +54,6 @@ def verify(request: Verify, channel: Channel) -> Nothing:
 
 
 def _answers(export: Path, engine: EngineName, probes: Probes) -> list[str]:
-    model = load_model(export, LoadOptions(engine, threads=Threads(core_count(), speedups.is_on())))
+    threads = Threads(core_count(), speedups.is_on())
+    model = load_model(export, LoadOptions(engine, threads=threads, trust_code=True))
     return [found[0].text for found in accepted(model.answer(probes.lines or probes.pictures))]

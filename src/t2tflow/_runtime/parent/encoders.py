@@ -11,7 +11,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from t2tflow._records.checksums import find_damage, has_checksums
 from t2tflow._records.manifest import ASSETS, PROBLEM_DATA, find_export
-from t2tflow._records.parent import Encoders
+from t2tflow._records.parent import ORIGINALS, Encoders
 from t2tflow._runtime.experiment import Experiment
 from t2tflow._runtime.export.encoders import store_encoder
 from t2tflow._runtime.export.interface import live_encoders
@@ -24,8 +24,6 @@ from t2tflow._storage.staging import stage_directory, stage_file
 from t2tflow.errors import InputError
 
 VOCABULARY_FILES = "*vocab*"
-# The files that the parent's own problem read, under the names that it knows them by.
-ORIGINALS = "originals"
 # What T2T's encoders raise for a file that is not there.
 NO_VOCABULARY = (ValueError, OSError, tf.errors.NotFoundError)
 _SPACES = ("input_space_id", "target_space_id")

@@ -10,11 +10,11 @@ import tensorflow.compat.v1 as tf
 from tensor2tensor.data_generators import tokenizer
 
 from t2tflow._records.gate_test import GateExamples
-from t2tflow._records.parent import Encoders, ParentDir
+from t2tflow._records.parent import ORIGINALS, Encoders, ParentDir
 from t2tflow._runtime.experiment import Experiment
 from t2tflow._runtime.export.encoders import store_encoder
 from t2tflow._runtime.export.interface import live_encoders
-from t2tflow._runtime.parent.encoders import ORIGINALS, text_digests
+from t2tflow._runtime.parent.encoders import text_digests
 from t2tflow._runtime.problems.base import TextProblem
 from t2tflow._runtime.shards import read_records, shard_files
 from t2tflow._spec.no_code_tasks import NO_CODE_PROBLEMS, PRETRAINED

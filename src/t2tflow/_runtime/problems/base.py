@@ -57,6 +57,7 @@ class TextProblem(NoCodeProblem):
     pieces = Pieces(longest=8, fewest_runs=100)
     splits_runs = True
     """Turn it off for the vocabulary of the first release. It turns off if the text has none."""
+    drops_rare_words = True
     _spaces: Mapping[str, int] = {}
 
     @property
@@ -77,11 +78,13 @@ class TextProblem(NoCodeProblem):
     def _text(self, text: str) -> str:
         return normalized(text[:USED_CHARACTERS], self.normalization)
 
-    def generate_text_for_vocab(self, data_dir: str, tmp_dir: str) -> Iterator[str]:
-        for example in self._examples(TRAIN):
-            yield self._text(example.inputs)
-            if not self.source.has_labels:
-                yield self._text(example.targets)
+    def count_words(self) -> Words:
+        """Count the words of the training examples."""
+        examples = self._examples(TRAIN)
+        if self.source.has_labels:
+            return Words([self._text(example.inputs)] for example in examples)
+        sides = ([e.inputs, e.targets] if e.inputs else [e.targets] for e in examples)
+        return Words(list(map(self._text, texts)) for texts in sides)
 
     def _inherit(self, data_dir: str) -> dict[str, Any]:
         """A parent's encoders, unless they are of the usual kind."""
@@ -103,8 +106,7 @@ class TextProblem(NoCodeProblem):
         file = Path(data_dir, self.vocab_filename)
         if force_get or file.exists():
             return text_encoder.SubwordTextEncoder(str(file))
-        words = Words(self.generate_text_for_vocab(data_dir, tmp_dir))
-        return self.build_vocabulary(words, data_dir)
+        return self.build_vocabulary(self.count_words(), data_dir)
 
     def builds_vocabulary(self, data_dir: str) -> bool:
         is_given = self.source.pretrained or inherited_in(data_dir)
@@ -113,7 +115,9 @@ class TextProblem(NoCodeProblem):
     def build_vocabulary(self, words: Words, data_dir: str) -> Any:
         runs = words.runs(self.pieces) if self.splits_runs else set()
         self.splits_runs = bool(runs)
-        encoder = build_vocabulary(words.counts, runs, self.pieces, self.approx_vocab_size)
+        encoder = build_vocabulary(
+            words, runs, self.pieces, self.approx_vocab_size, drops_rare_words=self.drops_rare_words
+        )
         encoder.store_to_file(str(Path(data_dir, self.vocab_filename)))
         return encoder
 

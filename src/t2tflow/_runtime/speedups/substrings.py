@@ -30,15 +30,25 @@ class Substrings:
     """Those substrings of `words` that are frequent enough to become subwords.
 
     Each word is escaped, so it ends in its only underscore.
+
+    With `examples`, a substring of several characters must also occur in three different examples.
+    It has a row for each word, with the ids of three examples that contain the word. A word that
+    fewer examples contain repeats an id.
     """
 
     def __init__(
-        self, words: Sequence[str], counts: Sequence[int], min_count: int, longest: int | None
+        self,
+        words: Sequence[str],
+        counts: Sequence[int],
+        min_count: int,
+        longest: int | None,
+        examples: Integers | None = None,
     ) -> None:
         self._text, self._min_count = "".join(words), min_count
         lengths = np.fromiter(map(len, words), np.int64, len(words))
         self._word_starts = np.cumsum(lengths) - lengths
         self._weights = np.repeat(np.array(counts, np.float64), lengths)
+        self._examples = None if examples is None else np.repeat(examples, lengths, axis=0)
         encoded = self._text.encode("utf-32-le", "surrogatepass")
         code_points = np.frombuffer(encoded, "<u4").astype(np.int64)
         self._ends_word = code_points == ord("_")
@@ -56,6 +66,9 @@ class Substrings:
             distinct, nodes = _numbered(keys)
             # No round counts more than every occurrence, so a rare substring never comes back.
             frequent = (np.bincount(nodes, self._weights[positions]) >= self._min_count)[nodes]
+            if self._examples is not None:
+                examples = self._examples[positions[frequent]]
+                frequent &= _has_three_ids(nodes[frequent], examples, len(distinct))[nodes]
             # Single characters are kept however rare they are.
             kept = frequent if levels else slice(None)
             levels.append(_Level(positions[kept], nodes[kept], distinct // self._base))
@@ -118,6 +131,16 @@ def _numbered(keys: Integers) -> tuple[Integers, Integers]:
     distinct = np.flatnonzero(present)
     places[distinct] = np.arange(len(distinct))
     return distinct, places[keys]
+
+
+def _has_three_ids(groups: Integers, ids: Integers, size: int) -> NDArray[np.bool_]:
+    """Return for each group whether its rows hold an id between their lowest and their highest."""
+    limits = np.iinfo(np.int64)
+    lowest, highest = np.full(size, limits.max), np.full(size, limits.min)
+    np.minimum.at(lowest, groups, ids.min(axis=1))
+    np.maximum.at(highest, groups, ids.max(axis=1))
+    is_between = (ids > lowest[groups, None]) & (ids < highest[groups, None])
+    return np.bincount(groups[is_between.any(axis=1)], minlength=size) > 0
 
 
 def _sums(groups: Integers, values: Counts, size: int) -> Counts:

@@ -1,6 +1,5 @@
 """Writes checkpoints so that each appears atomically, and prunes only those that it wrote."""
 
-import shutil
 import tempfile
 import time
 from collections.abc import Iterator
@@ -11,7 +10,12 @@ from pathlib import Path
 import numpy as np
 from tensor2tensor.bin import t2t_trainer
 
-from t2tflow._records.checkpoints import CheckpointFiles, list_checkpoints, write_state
+from t2tflow._records.checkpoints import (
+    CheckpointFiles,
+    list_checkpoints,
+    remove_checkpoints,
+    write_state,
+)
 from t2tflow._records.run_dir import OwnCheckpoints, RunDir
 from t2tflow._records.scores import CheckpointScores
 from t2tflow._runtime.channel import Channel
@@ -25,6 +29,7 @@ from t2tflow._runtime.registries import FLAGS
 from t2tflow._spec.requests import Train
 from t2tflow._storage import Location
 from t2tflow._storage.files import publish, write_atomically
+from t2tflow._storage.removal import remove_scratch
 from t2tflow._storage.staging import scratch_directory, with_addresses
 from t2tflow.errors import RunFailedError, T2TFlowError
 
@@ -42,7 +47,7 @@ class DivergedError(RunFailedError):
 def open_checkpointer(request: Train, channel: Channel) -> Iterator["Checkpointer"]:
     staging = RunDir(request.output_dir).staging / "checkpoints"
     if isinstance(staging, Path):
-        shutil.rmtree(staging, ignore_errors=True)
+        remove_scratch(staging)
         staging.mkdir(parents=True)
         yield Checkpointer(request, channel, staging, uploader=None)
         return
@@ -93,7 +98,7 @@ class Checkpointer:
         # Where the network is slower than training, a checkpoint that still waits gives way.
         for upload, files in list(self._uploads.items()):
             if upload.cancel():
-                shutil.rmtree(files)
+                remove_scratch(files)
                 del self._uploads[upload]
             elif upload.done():
                 del self._uploads[upload]
@@ -133,7 +138,7 @@ class Checkpointer:
                     file.read_text().replace(str(staging), str(self._run_dir.path))
                 )
                 write_atomically(self._run_dir.path / file.name, text)
-        shutil.rmtree(staging)
+        remove_scratch(staging)
 
     def _is_for_keeps(self) -> bool:
         """Whether T2T's `keep_checkpoint_every_n_hours` exempts this checkpoint from pruning."""
@@ -146,10 +151,7 @@ class Checkpointer:
         return Path(tempfile.mkdtemp(dir=self._staging))
 
     def _set_aside(self, checkpoint: CheckpointFiles) -> Location:
-        aside = self._run_dir.new_aside()
-        for file in checkpoint.files():
-            publish(file, aside / file.name)
-        return aside
+        return self._run_dir.set_aside(checkpoint.files())
 
     def _dispensable(self, ours: list[CheckpointFiles]) -> list[CheckpointFiles]:
         recipe, keep = self._request.recipe, FLAGS.keep_checkpoint_max
@@ -167,13 +169,10 @@ class Checkpointer:
     def _prune(self, own: OwnCheckpoints) -> None:
         present = list_checkpoints(self._run_dir.path)
         ours = [checkpoint for checkpoint in present if checkpoint.step in own.steps]
-        doomed = self._dispensable(ours)
+        doomed = [old for old in self._dispensable(ours) if not old.is_linked()]
         write_state(self._run_dir.path, [kept for kept in present if kept not in doomed])
-        for checkpoint in doomed:
-            checkpoint.index.unlink()
-        cut_off = {CheckpointFiles(step, self._run_dir.path) for step in own.steps} - set(present)
-        for checkpoint in (*doomed, *cut_off):
-            for file in checkpoint.files():
-                file.unlink()
+        # A crash has left these without some of their files.
+        partial = {CheckpointFiles(step, self._run_dir.path) for step in own.steps} - set(present)
+        remove_checkpoints(self._run_dir.path, [*doomed, *partial])
         own.steps = [checkpoint.step for checkpoint in ours if checkpoint not in doomed]
         self._run_dir.write(own)

@@ -1,6 +1,5 @@
 """The fast engine's model, for T2T's `transformer`. Any other export records why it has none."""
 
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,6 +22,7 @@ from t2tflow._runtime.export.probes import probe_pairs
 from t2tflow._runtime.features import SCORED_TOKENS
 from t2tflow._spec.requests import WriteExport
 from t2tflow._storage import on_disk
+from t2tflow._storage.removal import remove_scratch
 
 # For the log-probability of a whole answer, which is a sum of rounded terms.
 _TOLERANCE = {"atol": 0.01, "rtol": 1e-4}
@@ -41,7 +41,7 @@ def write(model: ServingGraph, request: WriteExport) -> None:
         raise
     except Exception as error:
         # The SavedModel serves without it.
-        shutil.rmtree(export / CTRANSLATE2, ignore_errors=True)
+        remove_scratch(export / CTRANSLATE2)
         failure = f"its conversion failed ({summarize(error)})"
         conversion = Conversion(obstacle=str(error) if type(error) is _ObstacleError else failure)
     conversion.write(export / Conversion.file_name)

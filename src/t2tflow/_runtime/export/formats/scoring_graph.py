@@ -54,7 +54,7 @@ def write(model: ServingGraph, request: WriteExport) -> None:
 
 def scoring_model(experiment: Experiment, interface: Interface, file: Path, weights: Path) -> Model:
     """A model that can only score."""
-    graph = load_scoring_graph(file, weights, 0)
+    graph = load_scoring_graph(file, weights, 0, trust_code=True)
     engine = TensorFlowEngine(
         interface, Decoding.of(experiment.decode_hparams.values()), graph, lambda: graph
     )

@@ -1,0 +1,169 @@
+"""What the routes do: a request is read, admitted, queued and predicted, each within limits."""
+
+import asyncio
+import time
+from collections.abc import Coroutine, Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from fastapi import Request, Response
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from t2tflow._diagnostics.summary import summarize
+from t2tflow._inference.model import Candidate, Model
+from t2tflow._inference.server import protocol
+from t2tflow._inference.server.admission import Admission
+from t2tflow._inference.server.batching import Job, QueueFullError, Queues
+from t2tflow._inference.server.metrics import Metrics
+from t2tflow._inference.server.settings import Settings
+from t2tflow._inference.server.versions import Say, Served, Versions
+from t2tflow.errors import InputError
+
+# The bodies of all requests under way may be as large as this many of the largest.
+_MAX_FULL_BODIES = 32
+# A body up to this size does not count, so that large requests cannot lock out small ones.
+_SMALL_BODY_BYTES = 16 << 10
+
+
+@dataclass
+class Service:
+    settings: Settings
+    versions: Versions
+    encoding: Executor
+    queues: Queues
+    metrics: Metrics
+    say: Say
+    _body_bytes: int = 0
+
+    def served(self) -> Served:
+        if (served := self.versions.current) is None:
+            raise HTTPException(503, "The model has been rejected, and there is no other to serve.")
+        return served
+
+    def find(self, name: str, version: str | None = None) -> Served:
+        served = self.served()
+        if (version or name).endswith(":predict"):
+            raise HTTPException(405, "Send the inputs with POST.", {"Allow": "POST"})
+        if name != self.settings.name:
+            raise HTTPException(404, f"There is no such model. This is {self.settings.name}.")
+        if version not in (None, served.version):
+            raise HTTPException(404, f"That version is not being served. {served.version} is.")
+        return served
+
+    def status(self, name: str, version: str | None = None) -> protocol.ModelStatus:
+        served = self.find(name, version)
+        interface = served.model.codec.interface
+        return protocol.ModelStatus(
+            model_version_status=[protocol.VersionStatus(version=served.version)],
+            name=name,
+            engine=served.model.engine.name,
+            takes=interface.takes,
+            gives="label" if interface.gives_labels else "text",
+        )
+
+    async def predict(self, request: Request, name: str, version: str | None = None) -> Response:
+        began = time.monotonic()
+        try:
+            model = self.find(name, version).model
+            with self._as_http_errors(), self._room_for_body(request):
+                parsed = protocol.PredictRequest.parse(
+                    await self._body(request), self.settings.max_queue
+                )
+                async with asyncio.timeout(self.settings.timeout):
+                    found = await _while_connected(request, self._predictions(parsed, model))
+            self.metrics.cut.inc(sum(candidates[0].cut for candidates in found))
+            response: Response = JSONResponse(parsed.answer(found))
+        except HTTPException as error:
+            response = error_response(request, error)
+        self.metrics.requests.labels(response.status_code).inc()
+        self.metrics.seconds.observe(time.monotonic() - began)
+        return response
+
+    async def _predictions(
+        self, request: protocol.PredictRequest, model: Model
+    ) -> list[list[Candidate]]:
+        admission, loop = Admission(request, model, self.settings), asyncio.get_running_loop()
+        admission.check_response_size()
+        # One at a time, so that the inputs of all requests take turns.
+        inputs = [
+            await loop.run_in_executor(self.encoding, admission.encode, place)
+            for place in range(len(request.values))
+        ]
+        job = Job(request, model, inputs, list(map(admission.cost, inputs)))
+        self.queues.submit(job)
+        return await asyncio.wrap_future(job.result)
+
+    @contextmanager
+    def _as_http_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            status = 413 if isinstance(error, protocol.TooLargeError) else 400
+            raise HTTPException(status, f"{error.cause} {error.remedy}") from None
+        except QueueFullError:
+            raise HTTPException(
+                429, "The queue is full. Try again.", {"Retry-After": "1"}
+            ) from None
+        except TimeoutError:
+            raise HTTPException(504, f"No answer came in {self.settings.timeout:g} s.") from None
+        except HTTPException:
+            raise
+        except Exception as error:
+            self.say(f"A request failed. {summarize(error)}", warning=True)
+            raise HTTPException(500, "The model failed. See the server's log.") from None
+
+    @contextmanager
+    def _room_for_body(self, request: Request) -> Iterator[None]:
+        """Count a request's body against the limit for all of them, before it is read."""
+        limit = self.settings.max_request_bytes
+        is_chunked = "transfer-encoding" in request.headers
+        size = limit if is_chunked else int(request.headers.get("content-length", 0))
+        self._check_size(size)
+        counted = size if size > _SMALL_BODY_BYTES else 0
+        if self._body_bytes + counted > _MAX_FULL_BODIES * limit:
+            raise QueueFullError
+        self._body_bytes += counted
+        try:
+            yield
+        finally:
+            self._body_bytes -= counted
+
+    def _check_size(self, size: int) -> None:
+        if size > (limit := self.settings.max_request_bytes):
+            raise protocol.TooLargeError(
+                f"The request is larger than the limit of {limit:,} bytes.", "Split it."
+            )
+
+    async def _body(self, request: Request) -> bytes:
+        body = bytearray()
+        try:
+            async with asyncio.timeout(self.settings.timeout):
+                async for chunk in request.stream():
+                    body += chunk
+                    self._check_size(len(body))
+        except (TimeoutError, ClientDisconnect):
+            late = f"The request did not arrive within {self.settings.timeout:g} s."
+            raise HTTPException(408, late, {"Connection": "close"}) from None
+        return bytes(body)
+
+
+async def _while_connected(
+    request: Request, work: Coroutine[None, None, list[list[Candidate]]]
+) -> list[list[Candidate]]:
+    """Return the result of `work`, or cancel it when the client has gone."""
+    task = asyncio.create_task(work)
+    try:
+        while not (await asyncio.wait([task], timeout=0.5))[0]:
+            if await request.is_disconnected():
+                raise HTTPException(408, "The client has gone.")
+        return task.result()
+    finally:
+        task.cancel()
+
+
+def error_response(_request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    return JSONResponse({"error": error.detail}, error.status_code, error.headers)

@@ -1,0 +1,45 @@
+"""What is taken out of a message before Prefect, MLflow or a pod's log gets it."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from t2tflow._diagnostics.redaction import reading_examples, redacting_errors, without_examples
+from t2tflow._records.sharing import shareable_file
+from t2tflow.errors import InputError
+
+
+@given(st.lists(st.text("ab '\"\\\n"), min_size=2, max_size=2))
+def test_whatever_is_cited_goes_and_the_rest_stays(texts):
+    message = "The file's row 3 has {!r}, and the parent's has {!r}. Give --sheet."
+    assert without_examples(message.format(*texts)) == message.format("…", "…")
+
+
+@pytest.mark.parametrize(
+    ("message", "shared"),
+    [
+        ("It has 'a text that was cut sho", "It has '…'"),
+        ("Its labels are ['a', b'b'].", "Its labels are ['…', '…']."),
+        ('  File "/a/b.py", line 3, in f', '  File "/a/b.py", line 3, in f'),
+        ("datagen: master-0 failed: KeyError: Ann Lee", "datagen: master-0 failed: KeyError: …"),
+    ],
+)
+def test_other_ways_of_citing(message, shared):
+    assert without_examples(message) == shared
+
+
+def test_an_error_keeps_its_cause_and_only_one_about_data_is_redacted():
+    with (
+        pytest.raises(InputError) as raised,
+        redacting_errors(share_examples=False),
+        reading_examples(),
+    ):
+        raise InputError("Row 3 has 'secret'.", "Mend it.") from ValueError("secret")
+    error = raised.value
+    assert "secret" in error.cause and "secret" not in f"{error} {error!r} {error.__cause__}"
+    with pytest.raises(InputError, match="'typo'"), redacting_errors(share_examples=False):
+        raise InputError("There is no model 'typo'.")
+
+
+def test_a_report_that_does_not_mark_its_examples_is_not_shared():
+    assert shareable_file("report.html", "<td>an example</td>") is None

@@ -1,0 +1,166 @@
+"""What the server admits, and in which order it predicts."""
+
+import base64
+import io
+import json
+import unicodedata
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from stand_ins.engine import echoing
+
+from t2tflow._inference.server.admission import Admission
+from t2tflow._inference.server.batching import Batcher, Job, QueueFullError, Queues
+from t2tflow._inference.server.metrics import Metrics
+from t2tflow._inference.server.protocol import PredictRequest, TooLargeError
+from t2tflow._inference.server.settings import Settings
+from t2tflow._inference.text.encoders import LabelEncoder
+from t2tflow._inference.text.subwords import SubwordEncoder
+from t2tflow._spec.normalization import normalized
+from t2tflow.errors import InputError
+
+
+def job(model, *instances, n_best=None):
+    request = PredictRequest(instances=list(instances), n_best=n_best)
+    admission = Admission(request, model, Settings())
+    admission.check_response_size()
+    inputs = list(map(admission.encode, range(len(instances))))
+    return Job(request, model, inputs, list(map(admission.cost, inputs)))
+
+
+def texts(job):
+    return [found[0].text for found in job.result.result(0)]
+
+
+def model_with(encoders=None, **interface):
+    model = echoing()
+    codec = replace(
+        model.codec,
+        interface=model.codec.interface.model_copy(update=interface),
+        encoders=model.codec.encoders | (encoders or {}),
+    )
+    return replace(model, codec=codec)
+
+
+@pytest.mark.parametrize("value", ["1", "[]", "{}", "null", '{"text":1}', "[[[1]]]"])
+def test_a_large_request_of_the_wrong_type_is_refused_by_its_first_input(value):
+    body = f'{{"instances": [{",".join([value] * 300_000)}]}}'
+    with pytest.raises(InputError, match=r"instances\[0\] is neither") as refusal:
+        PredictRequest.parse(body.encode(), 1024)
+    assert not isinstance(refusal.value, TooLargeError)
+
+
+def test_values_outside_the_inputs_are_bounded_too():
+    body = json.dumps({"instances": ["a"], "parameters": [[]] * 10_000})
+    with pytest.raises(TooLargeError, match="too many JSON values"):
+        PredictRequest.parse(body.encode(), 1024)
+
+
+@given(st.text('a,"\\[{', max_size=6), st.integers(0, 3), st.sampled_from([1, 1024, 1025, 9000]))
+def test_a_sound_request_is_refused_only_for_its_number_of_inputs(text, spelling, count):
+    value = [text, {"text": text}, {"b64": text}, {"text": {"b64": text}}][spelling]
+    body = json.dumps({"instances": [value] * count}).encode()
+    if count > 1024:
+        with pytest.raises(TooLargeError, match="more inputs than the limit of 1,024"):
+            PredictRequest.parse(body, 1024)
+    else:
+        assert len(PredictRequest.parse(body, 1024).values) == count
+
+
+@pytest.mark.parametrize(("n_best", "limit"), [(None, 1024), (4, 1024), (8, 512), (64, 64)])
+def test_a_wider_beam_takes_shorter_inputs(n_best, limit):
+    assert len(job(echoing(), "x" * (limit - 1), n_best=n_best).inputs[0]) == limit
+    with pytest.raises(InputError, match=rf"instances\[1\] .* limit of {limit:,}"):
+        job(echoing(), "a", "x" * limit, n_best=n_best)
+
+
+def test_an_export_that_truncates_takes_any_length():
+    assert len(job(model_with(max_input_size=2000), "x" * 9000).inputs[0]) == 2000
+
+
+def test_the_candidates_of_a_response_are_bounded():
+    model = model_with({"targets": LabelEncoder(list(map(str, range(1000))))}, gives_labels=True)
+    assert job(model, *"a" * 65, n_best=10**9).left == 65
+    with pytest.raises(TooLargeError, match="more candidates"):
+        job(model, *"a" * 66, n_best=10**9)
+
+
+@pytest.mark.parametrize(("side", "largest"), [(32, 4096), (None, 1024)])
+def test_a_small_file_of_a_huge_image_is_refused(side, largest):
+    def image(width):
+        Image.new("1", (width, largest)).save(file := io.BytesIO(), "PNG")
+        return {"b64": base64.b64encode(file.getvalue()).decode()}
+
+    model = model_with(takes="image", picture_side=side, gives_labels=True)
+    assert job(model, image(largest)).inputs[0].size == (side or largest,) * 2
+    with pytest.raises(InputError, match="more pixels than the limit"):
+        job(model, image(largest + 1))
+
+
+@given(st.text("ab é_", max_size=80), st.integers(1, 40))
+def test_encoding_that_stops_early_gives_the_start_of_the_whole(text, count):
+    encoder = SubwordEncoder([*"ab \\_u;0123456789", "ab", "ab_"])
+    assert encoder.encode(text, count) == encoder.encode(text)[:count]
+
+
+def test_a_long_run_of_combining_marks_is_normalized_in_parts():
+    ordinary = "e\u0301 \u1112\u1161\u11ab\u304b\u3099" * 500
+    assert normalized(ordinary, "normal") == unicodedata.normalize("NFC", ordinary)
+    # Sorted as a whole, which takes quadratic time, all of the second mark would come first.
+    marks = "\u0301\u0316" * 1024
+    assert normalized(marks, "normal") == ("\u0316" * 32 + "\u0301" * 32) * 32
+
+
+def test_waiting_requests_share_a_batch_within_the_queues_limit():
+    model, batcher = echoing(), Batcher(Metrics(), max_inputs=5)
+    jobs = [job(model, "a", "", "b"), job(model, "gone"), job(model, "c")]
+    for each in jobs:
+        batcher.submit(each)
+    with pytest.raises(QueueFullError):
+        batcher.submit(job(model, "d"))
+    jobs[1].result.cancel()
+    batcher.run_one_batch()
+    assert model.engine.batches == [3]
+    assert list(map(texts, jobs[::2])) == [["a", "", "b"], ["c"]]
+
+
+def test_whatever_goes_wrong_with_one_request_the_others_get_their_predictions():
+    model, batcher = echoing(), Batcher(Metrics(), 9)
+    jobs = [job(model, "a", "!"), job(model, "?"), job(model, "c")]
+    for each in jobs:
+        batcher.submit(each)
+    batcher.run_one_batch()
+    errors = [each.result.exception(0) for each in jobs]
+    assert list(map(type, errors)) == [InputError, RuntimeError, type(None)]
+    assert "instances[1] is refused" in errors[0].cause
+
+
+def test_a_large_request_gives_way_holds_its_place_and_is_dropped_when_its_caller_goes():
+    model, batcher = echoing(), Batcher(Metrics(), 100)
+    long, many = job(model, *["x" * 255] * 10), job(model, *map(str, range(70)))
+    small = job(model, "a")
+    for each in (long, many, small):
+        batcher.submit(each)
+    for _ in range(3):
+        batcher.run_one_batch()
+    assert small.result.done() and not many.result.done()
+    with pytest.raises(QueueFullError):
+        batcher.submit(job(model, *"a" * 60))
+    long.result.cancel()
+    while not many.result.done():
+        batcher.run_one_batch()
+    assert model.engine.batches == [2, 32, 1, 32, 6]
+    assert texts(many) == [*map(str, range(70))]
+    assert batcher.queued == 0
+
+
+def test_expensive_requests_take_neither_the_workers_nor_the_queue_of_small_ones():
+    model, queues = echoing(), Queues(Metrics(), max_inputs=2)
+    queues.submit(job(model, "x" * 500))
+    queues.submit(job(model, "x" * 60, n_best=64))
+    queues.submit(small := job(model, "a", "b", n_best=3))
+    queues.ordinary.run_one_batch()
+    assert texts(small) == ["a", "b"] and queues.expensive.queued == 2
