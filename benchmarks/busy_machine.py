@@ -47,8 +47,8 @@ def run_script(work: Path, number: int) -> str | None:
 def lose_a_worker(work: Path, number: int) -> str | None:
     """Return why the run failed, or None."""
     output = work / f"all-reduce-{number}"
-    options = ("--num-workers=2", "--all-reduce", "--checkpoint-steps=50", "--train-steps=600")
-    options += ("--no-export", "--no-bleu", "--eval-steps=1")
+    options = ["--num-workers=2", "--all-reduce", "--checkpoint-steps=50", "--train-steps=600"]
+    options += ["--no-export", "--no-bleu", "--eval-steps=1"]
     places = (f"--data-dir={work}/data", f"--output-dir={output}")
     with Background("run", *ALL_REDUCE, *options, *places) as run:
         run.until(lambda: (read_status(output)["global_step"] or 0) > KILLED_AFTER_STEP)

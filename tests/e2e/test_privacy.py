@@ -64,6 +64,7 @@ def test_no_planted_string_leaves_the_data_and_output_directories(servers, tmp_p
         (f"card {card(n // 2)} has a {TOPICS[n % 3]} problem", draw.choice(TOPICS))
         for n in range(400)
     ]
+    tickets.insert(200, ("billing", f"the cells of card {card(-3)} are swapped"))
     pairs = [(f"pay with {card(n)}", f"zahle mit {card(n)}") for n in range(700)]
     served = tmp_path / "serving"
 

@@ -17,19 +17,20 @@ from t2tflow._records.run_dir import OwnCheckpoints, RunDir, RunRecord
 from t2tflow._records.run_files import RECORD_NAMES
 from t2tflow.errors import T2TFlowError
 
+EVENTS = "events.out.tfevents.1700000000.host"
 # Each is close to a name that t2tflow uses.
 NAMES = (
     "MODEL_CARD.md",
     "notes.json",
     "model.ckpt-80.backup.tar",
     "model.ckpt-best.index",
-    "events.out.tfevents.1.host.zip",
+    f"{EVENTS}.backup",
     "my-run-1.log",
     "p-train-00000-of-00001.bak",
     "variables.index.orig",
     "history/notes.txt",
     "2020/notes.txt",
-    "eval_mine/scores.csv",
+    f"eval_mine/{EVENTS}",
 )
 KINDS = ("file", "link to a file", "link to a folder", "broken link")
 MINE = b"the user's "
@@ -134,6 +135,8 @@ def belongings(root):
 
 def test_the_users_files_and_links_survive_every_command_that_deletes(project, tmp_path):
     project.fill()
+    for checkpoint in project.root.glob("**/model.ckpt-80.index"):
+        checkpoint.with_name(EVENTS).touch()
     template = shutil.copytree(project.root, tmp_path / "template")
     ours = [path.relative_to(template) for path in entries_under(template)]
     folders = [path for path in ours if (template / path).is_dir()]
@@ -213,3 +216,10 @@ def test_the_shards_of_a_run_stay_when_it_is_moved_and_another_takes_its_place(p
     assert any(shards.iterdir())
     t2tflow("clean", project.root / "data", "--yes", "--forget-missing")
     assert not shards.exists()
+
+
+def test_a_copy_of_an_export_under_another_number_is_the_users(project):
+    export = Path(project.retrain(0.1).export_dir)
+    copied = contents(shutil.copytree(export, export.with_name("1")))
+    project.retrain(0.2, keep_runs=1)
+    assert not export.exists() and contents(export.with_name("1")) == copied

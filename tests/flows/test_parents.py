@@ -7,6 +7,7 @@ import pytest
 from helpers import contents, options, t2tflow
 
 from t2tflow import flows
+from t2tflow._plan.parent_source import find_parent
 from t2tflow.errors import InputError, RunFailedError
 
 
@@ -112,3 +113,15 @@ def test_what_is_no_parent_is_refused_at_once(given, parent, tmp_path, started):
     ):
         assert cause in t2tflow("run", *options(given | more), status=2).stderr
     assert not started
+
+
+def test_a_parents_code_is_imported_only_if_it_was_trained_here(given, out, tmp_path):
+    (code := tmp_path / "code").mkdir()
+    (code / "__init__.py").touch()
+    flows.pipeline(**given, t2t_usr_dir=str(code))
+    assert find_parent(out).usr_dir == code
+    copy = shutil.copytree(out, tmp_path / "downloaded")
+    assert find_parent(copy).usr_dir is None
+    shutil.rmtree(copy / "t2tflow")
+    (copy / "flags_t2t.txt").write_text(f"--t2t_usr_dir={code}\n--model=transformer\n")
+    assert find_parent(copy).usr_dir is None

@@ -69,6 +69,12 @@ def test_a_run_whose_only_model_was_refused_is_refused_everywhere(retrain, follo
         assert "was refused by the gate" in t2tflow(*words, run, status=2).stderr
 
 
+def test_exporting_a_refused_checkpoint_again_does_not_clear_it(retrain, out):
+    good, refused = retrain(0.9), retrain(0.1)
+    again = flows.export(output_dir=str(refused.parent.parent), quantize="int8")
+    assert Path(again.export_dir) != refused and resolve_model(out) == good
+
+
 def test_a_server_stops_serving_a_model_that_is_rolled_back(retrain, serving, follow):
     retrain(0.5)
     server = follow(retrain(0.9).parent.parent)

@@ -132,6 +132,14 @@ def test_a_connection_that_never_finishes_its_headers_is_closed(guarded, sent):
         assert b"HTTP" not in connection.makefile("rb").read()
 
 
+def test_bodies_that_never_come_lock_nobody_out(server):
+    with ExitStack() as stack:
+        for _ in range(40):
+            stack.enter_context(begun(server, 20_000))
+        padded = b'{"instances": ["a"]}'.ljust(19_000)
+        assert server.client.post(PREDICT, content=padded).is_success
+
+
 def test_idle_connections_make_room_for_new_ones(exported):
     few_files = ("sh", "-c", 'ulimit -n 200 && exec "$0" "$@"', *T2TFLOW)
     with served(exported.run, program=few_files) as server, ExitStack() as stack:

@@ -110,7 +110,11 @@ def test_moving_a_run_aside_leaves_the_users_files(tmp_path):
     users = ["eval/inputs.txt", "export/2020/notes.txt", "notes.txt"]
     touch(tmp_path, *users, "hparams.json")
     assert move_run_aside(RunDir(tmp_path)) is None
-    run = ["eval/events.out.tfevents.1.host", "export/7/saved_model.pb", "model.ckpt-5.index"]
+    run = [
+        "eval/events.out.tfevents.1700000000.host",
+        "export/7/saved_model.pb",
+        "model.ckpt-5.index",
+    ]
     touch(tmp_path, *run)
     assert set(contents(move_run_aside(RunDir(tmp_path)))) == {*run, "hparams.json"}
     assert {name for name in contents(tmp_path) if not name.startswith("previous")} == set(users)

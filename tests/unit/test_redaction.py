@@ -21,7 +21,7 @@ def test_whatever_is_cited_goes_and_the_rest_stays(texts):
         ("It has 'a text that was cut sho", "It has '…'"),
         ("Its labels are ['a', b'b'].", "Its labels are ['…', '…']."),
         ('  File "/a/b.py", line 3, in f', '  File "/a/b.py", line 3, in f'),
-        ("datagen: master-0 failed: KeyError: Ann Lee", "datagen: master-0 failed: KeyError: …"),
+        ("train: master-0 failed: KeyError: Ann Lee", "train: master-0 failed: KeyError: …"),
     ],
 )
 def test_other_ways_of_citing(message, shared):

@@ -119,7 +119,7 @@ def test_a_prediction_that_is_a_plain_number_stays_a_number(tmp_path, label):
 @pytest.mark.parametrize(
     ("cell", "is_kept"),
     [
-        *((cell, True) for cell in ("@anna thanks (really)", "- a point", "+49 170 123", "-")),
+        *((cell, True) for cell in ("@anna thanks(really)", "- see Fig.(2)", "+1(555)010", "-")),
         *((cell, False) for cell in ("=A1", "@SUM(1)", "-2+3+cmd|' /C calc'!A0", "+HYPERLINK(1)")),
     ],
 )

@@ -13,8 +13,8 @@ from t2tflow.errors import T2TFlowError, _message
 _QUOTED = re.compile(
     r"""(?<!\w)(?<!File )b?(?:'(?:[^'\\\n]|\\.)*(?:'|$)|"(?:[^"\\\n]|\\.)*(?:"|$))""", re.MULTILINE
 )
-# A problem's own code reads the raw text, and may cite it in any way.
-_FROM_DATAGEN = re.compile(r"(datagen: \S+ failed: \w+): .*")
+# The exceptions of libraries and of the user's own code may cite data in any way.
+_FOREIGN_ERROR = re.compile(r"\b(\w*(?:Error|Exception)): .*")
 _WHERE_IT_IS_WHOLE = (
     "Text from your data is left out here. `t2tflow status`, `t2tflow preview` or "
     "--share-examples shows it."
@@ -23,7 +23,7 @@ _WHERE_IT_IS_WHOLE = (
 
 def without_examples(message: str) -> str:
     """Return `message` with an ellipsis in place of whatever may come from the user's data."""
-    return _QUOTED.sub("'…'", _FROM_DATAGEN.sub(r"\1: …", message))
+    return _QUOTED.sub("'…'", _FOREIGN_ERROR.sub(r"\1: …", message))
 
 
 @contextmanager

@@ -12,7 +12,7 @@ _PART_OF_A_VALUE = re.compile(
 # A spreadsheet keeps 15 digits, and drops leading zeros.
 _PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
 # After any other sign than =, only a call of a function or of a program can do harm.
-_RUNS_SOMETHING = re.compile(r"\s*([=\uff1d]|[+\-@\uff0b\uff0d\uff20].*([\w.]\(|\|.*!))", re.DOTALL)
+_CALL = re.compile(r"(?i)^\s*[=\uff1d]|[-+@*/&=(,;\uff0b\uff0d\uff20]\s*[a-z_][\w.]*\(|\|[^|!]*!")
 _SIGNED_NUMBER = re.compile(r"\s*([-+]?[$€£¥]?[\d.,]*\d([eE][-+]?\d+)?\s?[%€]?|[-+]?)\s*")
 _LONGEST_VALUE = 400
 
@@ -25,7 +25,7 @@ def as_text(text: str) -> str:
 
 def without_call(cell: str) -> str:
     """For a cell that was in a CSV file already. A mention, a dash or a phone number stays."""
-    return f"'{cell}" if _RUNS_SOMETHING.match(cell) else cell
+    return without_formula(cell) if _CALL.search(cell) else cell
 
 
 def without_formula(cell: str) -> str:

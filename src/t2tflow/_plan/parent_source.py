@@ -26,16 +26,6 @@ _WHAT_TO_GIVE = (
 
 def find_parent(given: Location) -> ParentSource:
     """Return the model that `given` names, with what is recorded about it."""
-    source = _find_parent(given)
-    if isinstance(source.usr_dir, Path):
-        # Code that came with the model runs only if the user names it, with --t2t-usr-dir.
-        handed_over = [place.resolve() for place in (given, source.home) if isinstance(place, Path)]
-        if any(map(source.usr_dir.resolve().is_relative_to, handed_over)):
-            source.usr_dir = None
-    return source
-
-
-def _find_parent(given: Location) -> ParentSource:
     if found := _OF_A_CHECKPOINT.fullmatch(given.name):
         prefix = given.parent / found[1]
         if index_of(prefix).is_file():
@@ -118,8 +108,8 @@ def _kept(given: Location, kept: ParentDir) -> ParentSource | None:
         return None
     parent = found.parent.model_copy(update={"given": given, "checkpoint": kept.weights.prefix})
     source = ParentSource(parent=parent, home=kept.path, hparams={})
-    if settings := RunDir(kept.path.parent.parent).read(Settings):
-        _add_settings(source, settings.recipe)
+    if settings := (run := RunDir(kept.path.parent.parent)).read(Settings):
+        _add_settings(source, run, settings.recipe)
     return source
 
 
@@ -145,8 +135,6 @@ def _checkpoint(given: Location, prefix: Location) -> ParentSource:
     plain = read_plain_run(home)
     names = {name: plain.flags.get(name) for name in ("problem", "model", "hparams_set")}
     source = ParentSource(parent=parent.model_copy(update=names), home=home, hparams=plain.hparams)
-    usr_dirs = _places(plain.flags.get("t2t_usr_dir"), home)
-    source.usr_dir = next((d for d in usr_dirs if (d / "__init__.py").is_file()), None)
     source.data_dirs = [*_places(plain.flags.get("data_dir"), home), home]
     return source
 
@@ -194,8 +182,9 @@ def _add_settings_of_origin(source: ParentSource, serving: ServingDir, model: st
     """An export lacks the user's code. The run that it was promoted from says where that is."""
     for decision in serving.decisions():
         is_its = decision.kind == "promoted" and decision.model == model
-        if is_its and (settings := RunDir(locate(decision.source).parent.parent).read(Settings)):
-            _add_settings(source, settings.recipe)
+        run = RunDir(locate(decision.source).parent.parent)
+        if is_its and (settings := run.read(Settings)):
+            _add_settings(source, run, settings.recipe)
 
 
 def _name(source: ParentSource, of: Recipe | Manifest, ancestor_steps: int) -> None:
@@ -203,15 +192,26 @@ def _name(source: ParentSource, of: Recipe | Manifest, ancestor_steps: int) -> N
     source.parent = source.parent.model_copy(update=names | {"ancestor_steps": ancestor_steps})
 
 
-def _add_settings(source: ParentSource, recipe: Recipe) -> None:
-    if recipe.usr_dir and (recipe.usr_dir / "__init__.py").is_file():
+def _was_trained_here(run: RunDir) -> bool:
+    """Return True if a run lies on this machine, at the very path where it was last opened.
+
+    Any other may be a stranger's. Its code runs only if the user names it, with --t2t-usr-dir.
+    """
+    status = run.read(Status)
+    # Below /proc, a path can lead to the current directory of whoever reads it.
+    is_fixed = isinstance(run.path, Path) and run.path.parts[1:2] not in (("proc",), ("dev",))
+    return bool(is_fixed and status and status.result.output_dir == str(run.path))
+
+
+def _add_settings(source: ParentSource, run: RunDir, recipe: Recipe) -> None:
+    if recipe.usr_dir and _was_trained_here(run) and (recipe.usr_dir / "__init__.py").is_file():
         source.usr_dir = recipe.usr_dir
     source.own_data = recipe.own_data
     source.picture_side = recipe.own_data.image_size if recipe.own_data else None
 
 
 def _add_run(source: ParentSource, run: RunDir, settings: Settings) -> None:
-    _add_settings(source, settings.recipe)
+    _add_settings(source, run, settings.recipe)
     source.data_dirs = [settings.recipe.data_dir, *_places(str(settings.recipe.data_dir), run.path)]
     source.train_digest = settings.train_digest
     source.seen = [seen] if (seen := ParentDir(run.parent).seen).is_file() else []

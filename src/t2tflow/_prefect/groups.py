@@ -33,7 +33,13 @@ def open_group(plan: GroupPlan[Any]) -> Iterator[RunGroup]:
             yield group
         if params.keep_runs:
             with explaining_os_errors():
-                prune(plan.directory, plan.shared_data.data, params.keep_runs, reporter)
+                prune(
+                    plan.directory,
+                    plan.shared_data.data,
+                    params.keep_runs,
+                    params.keep_versions,
+                    reporter,
+                )
 
 
 @contextmanager

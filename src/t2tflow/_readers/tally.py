@@ -100,21 +100,39 @@ class Tally:
             )
         if not self.kept:
             raise InputError(f"The {self.name} data holds no examples.", "Check the files.")
-        self._point_out_lone_labels()
 
-    def _point_out_lone_labels(self) -> None:
-        """Among large classes, one of a single row is often a second header, a note or a total."""
+    def _odd_labels(self) -> dict[str, str]:
+        """Return the labels of a single row among large classes, each with its row."""
         lone, others = self._lone_labels, len(self.labels) - len(self._lone_labels)
-        are_few = 0 < len(lone) <= _MOST_DOUBTS and 0 < others <= self.kept / _USUAL_CLASS
-        if are_few and self.name == "training":
-            listed = "; ".join(f"{label!r} in {place}" for label, place in lone.items())
-            self.doubts.append(
+        are_few = len(lone) <= _MOST_DOUBTS and 0 < others <= self.kept / _USUAL_CLASS
+        return dict(lone) if are_few and self.name == "training" else {}
+
+    def skip_misplaced_texts(self) -> set[str]:
+        """Count as skipped each row whose label is really a text, and return those labels.
+
+        As a class, such a text would stand whole in the export.
+        """
+        odd = self._odd_labels()
+        longest = max(map(len, self.labels.difference(odd)), default=0)
+        texts = {label: place for label, place in odd.items() if len(label) > 1.5 * longest + 2}
+        for label, place in texts.items():
+            self.skip(
+                f"{place} has a label that no other row has, and that is far longer than theirs"
+            )
+            self.kept -= 1
+            self.labels.remove(label)
+            del self._lone_labels[label]
+        return set(texts)
+
+    def warnings(self) -> list[str]:
+        doubts = list(self.doubts)
+        if odd := self._odd_labels():
+            listed = "; ".join(f"{label!r} in {place}" for label, place in odd.items())
+            doubts.append(
                 f"These labels have one row each: {listed}. Remove a note or a total, and give "
                 "--header-line for a header."
             )
-
-    def warnings(self) -> list[str]:
-        doubts = [*self.doubts, *itertools.chain(*self._of_tables)]
+        doubts += itertools.chain(*self._of_tables)
         found = doubts[:_MOST_DOUBTS]
         if doubts[_MOST_DOUBTS:]:
             more = len(doubts) - _MOST_DOUBTS

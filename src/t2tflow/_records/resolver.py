@@ -4,11 +4,11 @@ An export that is named exactly is taken as it is. A directory stands for its ne
 has not been rejected: refused by the gate, rolled back, or not yet judged.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from t2tflow._records.manifest import MANIFEST, find_export, numbered_versions
+from t2tflow._records.manifest import MANIFEST, Manifest, find_export, numbered_versions
 from t2tflow._records.outcome import members_of
 from t2tflow._records.run_dir import RunDir
 from t2tflow._records.serving_dir import ServingDir, model_of
@@ -77,6 +77,22 @@ def why_rejected(export: Location) -> str | None:
     if exports == run.exports and (verdicts := verdicts_of(run).by_model):
         # A damaged export is refused when it is loaded, with the name of the damaged file.
         with suppress(InputError):
-            if (model := model_of(export)) in verdicts:
-                return _REASONS.get(current_state(run, model, verdicts[model]))
+            states = [
+                current_state(run, model, verdicts[model]) for model in _judged_as(export, verdicts)
+            ]
+            if states and "promoted" not in states:
+                return _REASONS[states[0]]
     return None
+
+
+def _judged_as(export: Location, verdicts: Container[str]) -> list[str]:
+    """Return the export's own model if it has a verdict, or else those of the same checkpoint.
+
+    Exporting a rejected checkpoint again, with other settings, does not make it a better model.
+    """
+    if (model := model_of(export)) in verdicts:
+        return [model]
+    manifests = {v: Manifest.read(v / MANIFEST) for v in numbered_versions(export.parent)}
+    steps = {version: found.global_step for version, found in manifests.items() if found}
+    twins = (model_of(version) for version, step in steps.items() if step == steps.get(export))
+    return [model for model in twins if model in verdicts]

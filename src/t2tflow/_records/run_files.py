@@ -12,6 +12,7 @@ from t2tflow._records.run_dir import (
     LEADERBOARD,
     REPORT,
     T2T_FILES,
+    ExportDone,
     OwnCheckpoints,
     RunDir,
 )
@@ -46,8 +47,8 @@ _LOCKS = ("run.lock", "run.holder", "job.lock", "job.guard", "saving.lock", "can
 _LOG = re.compile(
     r"(check|datagen|train|average|evaluate|export|gate)-(master|worker|ps|evaluator)-\d+\.log"
 )
-# The time, and the name of a machine. Anything may follow in that, so archives are told apart.
-_EVENTS = re.compile(r"events\.out\.tfevents\.\d+\.(?!.*\.(bak|gz|tar|tgz|xz|zip|zst)$).+")
+# The time, and the name of a machine.
+_EVENTS = re.compile(r"events\.out\.tfevents\.\d{10}\..+")
 # A run leaves these folders behind even if they hold nothing.
 _FOLDERS = ("eval", "export", "logs", "t2tflow/staging/checkpoints", "t2tflow/staging/evaluation")
 
@@ -81,11 +82,20 @@ def remove_run(run: RunDir, root: Location) -> list[Location]:
     own_steps = (run.read(OwnCheckpoints) or OwnCheckpoints()).steps
     checkpoints = [c for c in list_checkpoints(run.path) if c.step in own_steps]
     files = [file for c in checkpoints if not c.is_linked() for file in c.files()]
+    files += (file for export in _own_exports(run) for file in files_of_export(export))
     files += [*_files_beside_checkpoints(run), *(run.records / name for name in _LOCKS)]
     if lies_inside(run.staging, root):
         remove_scratch(run.staging)
     remove(root, [*files, *(run.path / folder for folder in _FOLDERS)])
     return files
+
+
+def _own_exports(run: RunDir) -> list[Location]:
+    """Return the exports that the run has recorded, and no copy under another number."""
+    names = {(past.result.export_dir or "").rpartition("/")[2] for past in run.history()}
+    if done := run.read(ExportDone):
+        names.add(str(done.version))
+    return [export for export in numbered_versions(run.exports) if export.name in names]
 
 
 def _to_move(run: RunDir) -> list[Location]:
@@ -97,6 +107,7 @@ def _to_move(run: RunDir) -> list[Location]:
         )
     entries: list[Location] = [v for v in numbered_versions(run.exports) if v.is_symlink()]
     entries += _matching(run.path, "model.ckpt-*", CHECKPOINT_FILE)
+    entries += (file for v in numbered_versions(run.exports) for file in files_of_export(v))
     entries += _files_beside_checkpoints(run)
     return [
         entry
@@ -106,12 +117,13 @@ def _to_move(run: RunDir) -> list[Location]:
 
 
 def _files_beside_checkpoints(run: RunDir) -> Iterator[Location]:
-    for export in numbered_versions(run.exports):
-        yield from files_of_export(export)
     for average in run.averages():
         yield from average.files()
-    for pattern in ("events.*", "eval*/events.*"):
-        yield from _matching(run.path, pattern, _EVENTS)
+    for folder in (run.path, run.path / "eval"):
+        events = _matching(folder, "events.*", _EVENTS)
+        # A machine's name may end in anything, so a copy is told by its original beside it.
+        originals = tuple(f"{file.name}." for file in events)
+        yield from (file for file in events if not file.name.startswith(originals))
     yield from _matching(run.logs, "*.log", _LOG)
     yield from (file for file in run.path.glob("*") if file.name in T2T_FILES)
     yield from run.pages()

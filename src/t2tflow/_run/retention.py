@@ -22,7 +22,9 @@ from t2tflow.errors import InputError
 _DATA_LOCK_SECONDS = 5
 
 
-def prune(directory: RunDir, data: DataDir, keep: int, reporter: Reporter) -> None:
+def prune(
+    directory: RunDir, data: DataDir, keep: int, keep_versions: int | None, reporter: Reporter
+) -> None:
     """Remove all but the last `keep` runs, except one that is live or whose model is served."""
     series = directory.read(Series)
     assert series is not None
@@ -46,8 +48,7 @@ def prune(directory: RunDir, data: DataDir, keep: int, reporter: Reporter) -> No
         series.members.remove(member)
         directory.write(series)
     for serving in serving_dirs:
-        # The served model's stays, and that of as many rollbacks as there are runs.
-        remove_evidence(serving, data, keep_versions=keep + 1)
+        remove_evidence(serving, data, keep_versions or keep + 1)
 
 
 def prune_versions(serving: ServingDir, data: DataDir, keep: int) -> None:

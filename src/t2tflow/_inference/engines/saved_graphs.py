@@ -22,6 +22,7 @@ _SAVES = re.compile("Save|SaveSlices|SaveV2|MergeV2Checkpoints")
 # TensorFlow's operations that read or write files, call Python or use the network.
 _REACHES_OUT = re.compile(
     r"^(Read|Write|Matching)File|Reader|PyFunc|Rpc|^Debug(Identity|NanCount|NumericSummary)"
+    r"|FromTextFile|ImmutableConst|LoadAndRemapMatrix|GenerateVocabRemapping"
     r"|Summary(File|Db)Writer|DataService|DatasetToTFRecord"
     r"|(Cache|CSV|Load|Record|Register|Save|Snapshot\w*|Sql|TextLine|MatchingFiles)Dataset"
 )

@@ -1,6 +1,7 @@
 """Encodes a request's inputs and works out what they will cost, before the model sees any."""
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -19,6 +20,7 @@ _USUAL_BEAM = 4
 _CLASSIFIED_TOKENS = 128
 _CLASSIFIED_PIXELS = 256 * 256
 _SLOW_SEARCH_COST = 32
+_TURN_SECONDS = 0.01
 # An image is decoded at its full size. This admits a photo of 16 megapixels.
 MAX_PIXELS = 4096 * 4096
 # A model that does not scale its images works on all of their pixels.
@@ -44,6 +46,13 @@ class Admission:
                 f"The request asks for more candidates than the limit of {limit:,}.",
                 "Split it, or lower n_best.",
             )
+
+    def encode_some(self, start: int) -> list[Input | None]:
+        """Encode the inputs from `start` on for a moment, so that all requests take turns."""
+        deadline, encoded = time.monotonic() + _TURN_SECONDS, [self.encode(start)]
+        while start + len(encoded) < len(self.request.values) and time.monotonic() < deadline:
+            encoded.append(self.encode(start + len(encoded)))
+        return encoded
 
     def encode(self, place: int) -> Input | None:
         """Return an input as the model takes it, or None for a blank one."""

@@ -90,10 +90,13 @@ class Batcher:
         for _ in range(workers):
             threading.Thread(target=self._work, daemon=True).start()
 
+    def check_room(self, inputs: int) -> None:
+        if self.queued + inputs > self._max_inputs:
+            raise QueueFullError
+
     def submit(self, job: Job) -> None:
         with self._changed:
-            if self.queued + job.left > self._max_inputs:
-                raise QueueFullError
+            self.check_room(job.left)
             self.queued += job.left
             self._waiting.append(job)
             self._changed.notify_all()

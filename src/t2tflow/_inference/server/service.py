@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from fastapi import Request, Response
@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from t2tflow._diagnostics.summary import summarize
+from t2tflow._inference.engines.base import Input
 from t2tflow._inference.model import Candidate, Model
 from t2tflow._inference.server import protocol
 from t2tflow._inference.server.admission import Admission
@@ -24,7 +25,7 @@ from t2tflow.errors import InputError
 
 # The bodies of all requests under way may be as large as this many of the largest.
 _MAX_FULL_BODIES = 32
-# A body up to this size does not count, so that large requests cannot lock out small ones.
+# A body up to this size is always read, so that large requests cannot lock out small ones.
 _SMALL_BODY_BYTES = 16 << 10
 
 
@@ -68,9 +69,9 @@ class Service:
         began = time.monotonic()
         try:
             model = self.find(name, version).model
-            with self._as_http_errors(), self._room_for_body(request):
+            with self._as_http_errors(), ExitStack() as until_responded:
                 parsed = protocol.PredictRequest.parse(
-                    await self._body(request), self.settings.max_queue
+                    await self._body(request, until_responded), self.settings.max_queue
                 )
                 async with asyncio.timeout(self.settings.timeout):
                     found = await _while_connected(request, self._predictions(parsed, model))
@@ -87,11 +88,11 @@ class Service:
     ) -> list[list[Candidate]]:
         admission, loop = Admission(request, model, self.settings), asyncio.get_running_loop()
         admission.check_response_size()
-        # One at a time, so that the inputs of all requests take turns.
-        inputs = [
-            await loop.run_in_executor(self.encoding, admission.encode, place)
-            for place in range(len(request.values))
-        ]
+        # Encoding would be wasted on a request that the queue has no room for.
+        self.queues.ordinary.check_room(len(request.values))
+        inputs: list[Input | None] = []
+        while len(inputs) < len(request.values):
+            inputs += await loop.run_in_executor(self.encoding, admission.encode_some, len(inputs))
         job = Job(request, model, inputs, list(map(admission.cost, inputs)))
         self.queues.submit(job)
         return await asyncio.wrap_future(job.result)
@@ -115,39 +116,37 @@ class Service:
             self.say(f"A request failed. {summarize(error)}", warning=True)
             raise HTTPException(500, "The model failed. See the server's log.") from None
 
-    @contextmanager
-    def _room_for_body(self, request: Request) -> Iterator[None]:
-        """Count a request's body against the limit for all of them, before it is read."""
-        limit = self.settings.max_request_bytes
-        is_chunked = "transfer-encoding" in request.headers
-        size = limit if is_chunked else int(request.headers.get("content-length", 0))
-        self._check_size(size)
-        counted = size if size > _SMALL_BODY_BYTES else 0
-        if self._body_bytes + counted > _MAX_FULL_BODIES * limit:
-            raise QueueFullError
-        self._body_bytes += counted
-        try:
-            yield
-        finally:
-            self._body_bytes -= counted
+    async def _body(self, request: Request, until_responded: ExitStack) -> bytes:
+        """Read a request's body, which counts against the limit for all bodies as it arrives."""
+        body, limit = bytearray(), self.settings.max_request_bytes
 
-    def _check_size(self, size: int) -> None:
-        if size > (limit := self.settings.max_request_bytes):
-            raise protocol.TooLargeError(
-                f"The request is larger than the limit of {limit:,} bytes.", "Split it."
-            )
+        def release() -> None:
+            self._body_bytes -= len(body)
 
-    async def _body(self, request: Request) -> bytes:
-        body = bytearray()
+        until_responded.callback(release)
+        _check_size(int(request.headers.get("content-length", 0)), limit)
         try:
             async with asyncio.timeout(self.settings.timeout):
                 async for chunk in request.stream():
                     body += chunk
-                    self._check_size(len(body))
+                    self._body_bytes += len(chunk)
+                    _check_size(len(body), limit)
+                    if (
+                        len(body) > _SMALL_BODY_BYTES
+                        and self._body_bytes > _MAX_FULL_BODIES * limit
+                    ):
+                        raise QueueFullError
         except (TimeoutError, ClientDisconnect):
             late = f"The request did not arrive within {self.settings.timeout:g} s."
             raise HTTPException(408, late, {"Connection": "close"}) from None
         return bytes(body)
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise protocol.TooLargeError(
+            f"The request is larger than the limit of {limit:,} bytes.", "Split it."
+        )
 
 
 async def _while_connected(

@@ -47,7 +47,13 @@ def _generate(
     problem = _problem(request, splits_runs=not request.recipe.parent)
     with scratch_directory() as scratch:
         if pieces.leads and not (pieces.has(PLAN) and pieces.get(PLAN)):
-            corpus = Corpus(own, scratch, request.corpora, pieces.show)
+            corpus = Corpus(
+                own,
+                scratch,
+                request.corpora,
+                pieces.show,
+                drops_rare_words=request.recipe.drops_rare_words,
+            )
             is_large = sum(corpus.training_bytes) >= _FEWEST_PIECES * request.piece_bytes
             if not (is_large and isinstance(problem, TextProblem)):
                 if request.workers > 1:
@@ -108,7 +114,13 @@ def _as_first_released(
 ) -> DatasetStatistics | None:
     """From all of the text and with whole runs, if that is what the run was trained on."""
     with scratch_directory() as scratch, scratch_directory() as earlier:
-        corpus = Corpus(own, scratch, request.corpora, pieces.show)
+        corpus = Corpus(
+            own,
+            scratch,
+            request.corpora,
+            pieces.show,
+            drops_rare_words=request.recipe.drops_rare_words,
+        )
         pieces.show("looking for the vocabulary that the run was trained with")
         found = _in_one_piece(request, _problem(request, splits_runs=False), corpus, earlier)
         if found.train_digest != request.trained_on:

@@ -63,7 +63,13 @@ def _counted(examples: Iterable[Example], show: Callable[[str], None]) -> Iterat
 
 class Corpus:
     def __init__(
-        self, own: OwnData, scratch: Path, corpora: Sequence[Files], show: Callable[[str], None]
+        self,
+        own: OwnData,
+        scratch: Path,
+        corpora: Sequence[Files],
+        show: Callable[[str], None],
+        *,
+        drops_rare_words: bool,
     ) -> None:
         self._training = [Spool(scratch / f"train-{n}") for n in range(len(corpora) or 1)]
         self.evaluation = Spool(scratch / "eval")
@@ -74,6 +80,8 @@ class Corpus:
             _counted(reading, show), lambda _: reading.corpus
         ):
             self._training[number].fill(examples)
+        if drops_rare_words and (misplaced := reading.tally.skip_misplaced_texts()):
+            self._keep(lambda example: example.targets not in misplaced)
         self.tallies: list[Tally] = [reading.tally]
         self.labels = sorted(reading.tally.labels)
         if len(self.labels) == 1:
@@ -92,12 +100,15 @@ class Corpus:
         holds_out = own.still_holds_out or not own.eval_data
         self.holdout_limit = holdout_limit(self._all_training(), share) if holds_out else None
 
-    def _filter(self, given: list[str]) -> dict[str, int]:
-        filters = Filters(given, self._all_training, lambda: self.evaluation)
+    def _keep(self, is_wanted: Callable[[Example], bool]) -> None:
         for spool in self._training:
             kept = Spool(spool.path.with_suffix(".kept"))
-            kept.fill(filter(filters.keeps, spool))
+            kept.fill(filter(is_wanted, spool))
             kept.path.replace(spool.path)
+
+    def _filter(self, given: list[str]) -> dict[str, int]:
+        filters = Filters(given, self._all_training, lambda: self.evaluation)
+        self._keep(filters.keeps)
         if not any(self.training_bytes):
             raise InputError(
                 f"--drop leaves no training example: {filtered_in_words(filters.dropped)}.",
