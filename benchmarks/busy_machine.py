@@ -25,7 +25,7 @@ from t2tflow.flows import pipeline
 
 pairs = (word.removeprefix("--").split("=") for word in sys.argv[1:])
 options = {name.replace("-", "_"): value for name, value in pairs}
-print(pipeline(**options, train_steps=5, eval_steps=1).status)
+print(pipeline(**options, train_steps=5, eval_steps=1, no_export=True, no_bleu=True).status)
 """
 ALL_REDUCE = (
     "--problem=algorithmic_reverse_binary40_test",
@@ -40,7 +40,7 @@ def run_script(work: Path, number: int) -> str | None:
     """Return why the run failed, or None."""
     places = (f"--data-dir={work}/data", f"--output-dir={work}/script-{number}")
     with Background(*MODEL, *places, program=(sys.executable, str(work / "script.py"))) as run:
-        status = run.wait()
+        status = run.process.wait(1200)
         return None if (status, run.stdout) == (0, "succeeded\n") else f"{status}: {run.stderr}"
 
 
@@ -79,8 +79,10 @@ def main() -> int:
         for _ in range(arguments.spinners):
             stack.enter_context(Background("-c", "while True: pass", program=[sys.executable]))
         for kind, count in ((run_script, arguments.scripts), (lose_a_worker, arguments.all_reduce)):
-            causes = list(filter(None, pool.map(partial(kind, work), range(count))))
-            print(*causes, sep="\n", file=sys.stderr)
+            causes = []
+            for cause in filter(None, pool.map(partial(kind, work), range(count))):
+                print(cause, file=sys.stderr, flush=True)
+                causes.append(cause)
             load = f"at a load average of {os.getloadavg()[1]:.1f}"
             print(
                 f"{kind.__name__}: {count - len(causes)} of {count} succeeded, {load}.", flush=True

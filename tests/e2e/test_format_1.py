@@ -22,7 +22,9 @@ def test_it_opens_with_every_key_and_the_same_command_reuses_every_stage(name):
     before = printed(name)
     assert before.items() <= as_json("status", ROOT / name).items()
     export = before.get("best", before)["export_dir"]
-    assert resolve_model(ROOT / name) == Path(export)
+    # The last model of the series has been rolled back.
+    expected = min(ROOT.glob("series/*/export/*")) if name == "series" else Path(export)
+    assert resolve_model(ROOT / name) == expected
 
     after = again(name)
     assert before.keys() <= after.keys()

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 from helpers import as_json, t2tflow
-from releases import FORMAT_2, statuses
+from releases import FORMAT_2, edit, statuses
 from stand_ins.publisher import labelled
 
 from t2tflow._records.checksums import write_checksums
+from t2tflow._records.manifest import MANIFEST
 from t2tflow.errors import InputError
 from t2tflow.serving import Predictor
 
@@ -124,6 +125,8 @@ def test_the_code_in_an_export_runs_only_with_consent(tmp_path):
     export = shutil.copytree(printed("own_encoder")["export_dir"], tmp_path / "serving" / "1")
     with (export / "assets.extra/code/usr_dir/__init__.py").open("a") as code:
         code.write(f"\nopen({str(tmp_path / 'ran')!r}, 'w').close()\n")
+    # To the gate, it is then another model than the run's own.
+    edit(export / MANIFEST, lambda manifest: manifest.update(global_step=1))
     write_checksums(export)
     (tmp_path / "test.tsv").write_text("source\ttarget\na\tA!\nb\tB!\n")
 

@@ -53,7 +53,7 @@ def test_a_pipe_gets_plain_lines_and_the_noise_goes_to_the_logs(demo):
 def test_the_lineage_is_recorded(demo):
     (path,) = (demo / "model" / "t2tflow" / "history").iterdir()
     lineage = json.loads(path.read_text())
-    assert (lineage["format_version"], lineage["parameters"]["train_steps"]) == (2, 600)
+    assert (lineage["format_version"], lineage["parameters"]["train_steps"]) == (3, 600)
     assert (lineage["hparams"]["hidden_size"], lineage["hparams"]["num_heads"]) == (64, 4)
     assert lineage["versions"]["tensor2tensor"] == "1.15.7"
     assert str(demo / "dates.txt") in lineage["data"]["survey"]["sources"]["files"]

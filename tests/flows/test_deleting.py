@@ -180,7 +180,7 @@ def test_the_users_files_and_links_survive_every_command_that_deletes(project, t
         assert in_archive <= set(contents(project.archive))
         if not archived:
             assert len(list(project.root.glob("nightly/*/model.ckpt-80.index"))) == 1
-            assert len(list(project.root.glob("serving/?/saved_model.pb"))) == 1
+            assert len(list(project.root.glob("serving/[0-9]*/saved_model.pb"))) == 1
             assert len(list(project.root.glob("run/previous/*/model.ckpt-?0.index"))) == 1
 
     check()
