@@ -51,6 +51,7 @@ def child(original, tmp_path, out):
     pairs = [(written, iso.replace("-", "/")) for written, iso in dates.make_pairs(1700)[1100:]]
     return {
         "init_from": original,
+        "t2t_usr_dir": tmp_path / "usr_dir",
         "train_data": table(tmp_path / "slashes.csv", pairs),
         "task": "translate",
         "data_dir": tmp_path / "data",
@@ -112,7 +113,7 @@ def test_a_checkpoint_without_its_code_needs_only_its_vocabulary(original, child
     for flags in bare.glob("flags*.txt"):
         flags.unlink()
     named = child | {"init_from": bare, "model": "transformer", "hparams_set": "transformer_tiny"}
-    del named["output_dir"]
+    del named["output_dir"], named["t2t_usr_dir"]
     assert "vocabulary, of 128 subwords" in t2tflow("datagen", *options(named), status=2).stderr
     shutil.copy(next((original.parent / "data").glob("vocab.*")), bare)
     assert "is taken for its vocabulary" in t2tflow("datagen", *options(named)).stderr
@@ -123,7 +124,9 @@ def test_a_problem_gets_its_parents_vocabulary_for_new_data(original, out, tmp_p
     pairs = dates.make_pairs(1200)[1100:]
     (tmp_path / "tmp" / "dates.tsv").write_text("".join(f"on {a}\t{b}\n" for a, b in pairs))
     given = {"init_from": original, "data_dir": tmp_path / "data", "tmp_dir": tmp_path / "tmp"}
-    t2tflow("datagen", *options(given))
+    # The code that the parent's flags name lies beside it, and may be a stranger's.
+    assert "--t2t-usr-dir" in t2tflow("datagen", *options(given), status=2).stderr
+    t2tflow("datagen", *options(given), "--t2t-usr-dir", tmp_path / "usr_dir")
     name = "vocab.written_dates.128.subwords"
     assert (tmp_path / "data" / name).read_bytes() == (original.parent / "data" / name).read_bytes()
 
