@@ -8,6 +8,8 @@ import argparse
 import base64
 import io
 import json
+import math
+import struct
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -20,7 +22,7 @@ from harness import go_offline
 from http_server import PREDICT, Server, served
 from PIL import Image
 
-from t2tflow._inference.server.admission import MAX_PIXELS
+from t2tflow._inference.server.images import MAX_COSTLY_PIXELS, MAX_PIXELS, MAX_SIDE
 from t2tflow._inference.server.settings import Settings
 
 MAX_HEALTH_SECONDS = 1.0
@@ -28,6 +30,8 @@ MAX_ADDED_MEGABYTES = 200
 # A request that takes longer gets 504 in any case, so the default of 60 would only prolong this.
 TIMEOUT_SECONDS = 10
 ROOM = Settings.max_request_bytes - 100
+# Pillow cannot write this format.
+HEIC_FILES = Path(__file__).resolve().parents[1] / "tests" / "fixtures" / "heic"
 Body = bytes | Iterator[bytes]
 
 
@@ -57,28 +61,50 @@ def texts() -> dict[str, Body]:
     return {
         "one word of 4 MB": request(["\U0001f415" * (ROOM // 4 - 1)]),
         "4 MB of combining marks": request([marks]),
-        "1,024 texts of 1,023 words": request(["a " * 1023] * 1024),
-        "the same, with a last one that is too long": request(["a " * 1023] * 1023 + ["a " * 5000]),
-        "1,024 texts of 63 words, n_best 64": request(["a " * 63] * 1024, n_best=64),
-        "1,024 texts of 127 words": request(["a " * 127] * 1024),
+        # A full queue of 1,024 would be refused at once whenever the small request is waiting.
+        "1,000 texts of 1,023 words": request(["a " * 1023] * 1000),
+        "the same, with a last one that is too long": request(["a " * 1023] * 999 + ["a " * 5000]),
+        "1,000 texts of 63 words, n_best 64": request(["a " * 63] * 1000, n_best=64),
+        "1,000 texts of 127 words": request(["a " * 127] * 1000),
     }
 
 
-def image(side: int, file_format: str, mode: str = "RGBA") -> dict[str, str]:
-    Image.new(mode, (side, side)).save(file := io.BytesIO(), file_format)
-    return {"b64": base64.b64encode(file.getvalue()).decode()}
+def image_file(size: tuple[int, int], file_format: str, mode: str, **options: object) -> bytes:
+    Image.new(mode, size).save(file := io.BytesIO(), file_format, **options)
+    return file.getvalue()
+
+
+def instance(file: bytes) -> dict[str, str]:
+    return {"b64": base64.b64encode(file).decode()}
+
+
+def as_many_as_fit(file: bytes) -> bytes:
+    one = instance(file)
+    return request([one] * min(1000, ROOM // (len(one["b64"]) + 20)))
+
+
+def icon_around(png: bytes) -> bytes:
+    """Return an ICO file whose header says 16 pixels a side, whatever the size of `png`."""
+    return struct.pack("<3H4B2H2I", 0, 1, 1, 16, 16, 0, 0, 1, 32, len(png), 22) + png
 
 
 def images() -> dict[str, Body]:
-    def as_many_as_fit(one: dict[str, str]) -> bytes:
-        return request([one] * min(Settings.max_queue, ROOM // (len(one["b64"]) + 20)))
-
-    side = int(MAX_PIXELS**0.5)
-    bodies: dict[str, Body] = {"a PNG of 225 megapixels": request([image(15_000, "PNG", "1")])}
-    for name in ("PNG", "JPEG", "WEBP", "JPEG2000", "AVIF"):
-        mode = "CMYK" if name == "JPEG" else "RGBA"
-        bodies[f"{name} files of 16 megapixels"] = as_many_as_fit(image(side, name, mode))
-    return bodies
+    largest, costly = (math.isqrt(MAX_PIXELS),) * 2, (math.isqrt(MAX_COSTLY_PIXELS),) * 2
+    files = {
+        "PNG of 225 megapixels": image_file((15_000, 15_000), "PNG", "1"),
+        "ICO around a PNG of 81 megapixels": icon_around(image_file((9000, 9000), "PNG", "RGBA")),
+        "PNG, one pixel wide": image_file((1, MAX_PIXELS), "PNG", "RGBA"),
+        "PNG, as high as may be": image_file((MAX_PIXELS // MAX_SIDE, MAX_SIDE), "PNG", "RGBA"),
+        "PNG": image_file(largest, "PNG", "RGBA"),
+        "PNG of 16 bits": image_file(largest, "PNG", "I;16"),
+        "progressive JPEG": image_file(largest, "JPEG", "CMYK", progressive=True),
+        "HEIC": (HEIC_FILES / "8_bits.heic").read_bytes(),
+        "GIF": image_file(largest, "GIF", "P", transparency=0),
+        "TIFF": image_file(costly, "TIFF", "RGBA", compression="tiff_deflate", strip_size=1 << 30),
+    }
+    for name in ("WEBP", "JPEG2000", "AVIF"):
+        files[name] = image_file(costly, name, "RGBA")
+    return {name: as_many_as_fit(file) for name, file in files.items()}
 
 
 def longest_wait(ask: Callable[[], httpx.Response], until: Future[str]) -> float:
@@ -122,7 +148,7 @@ def main() -> int:
     arguments = parser.parse_args()
     go_offline(arguments.work.absolute())
     bodies = images() if arguments.images else malformed() | texts()
-    small = image(32, "PNG") if arguments.images else "A dog runs."
+    small = instance(image_file((32, 32), "PNG", "RGB")) if arguments.images else "A dog runs."
     options = (f"--engine={arguments.engine}", f"--timeout={TIMEOUT_SECONDS}")
 
     print("| request | status | /healthz | a small request | added memory |\n" + "| --- " * 5 + "|")

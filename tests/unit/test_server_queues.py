@@ -7,9 +7,10 @@ import unicodedata
 from dataclasses import replace
 
 import pytest
+from helpers import FIXTURES
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, TiffImagePlugin
 from stand_ins.engine import echoing
 
 from t2tflow._inference.server.admission import Admission
@@ -88,16 +89,49 @@ def test_the_candidates_of_a_response_are_bounded():
         job(model, *"a" * 66, n_best=10**9)
 
 
-@pytest.mark.parametrize(("side", "largest"), [(32, 4096), (None, 1024)])
-def test_a_small_file_of_a_huge_image_is_refused(side, largest):
-    def image(width):
-        Image.new("1", (width, largest)).save(file := io.BytesIO(), "PNG")
-        return {"b64": base64.b64encode(file.getvalue()).decode()}
+def image_file(size, file_format="PNG", **options):
+    Image.new("L", size).save(file := io.BytesIO(), file_format, **options)
+    return file.getvalue()
 
+
+def admitted_size(file, side=32):
     model = model_with(takes="image", picture_side=side, gives_labels=True)
-    assert job(model, image(largest)).inputs[0].size == (side or largest,) * 2
+    return job(model, {"b64": base64.b64encode(file).decode()}).inputs[0].size
+
+
+@pytest.mark.parametrize(
+    ("file_format", "side", "width", "height"),
+    [
+        ("PNG", 32, 4096, 4096),
+        ("JPEG", 32, 4096, 4096),
+        ("PNG", 32, 16_384, 1),
+        ("PNG", None, 1024, 1024),
+        *((name, 32, 1536, 1536) for name in ("TIFF", "WEBP", "AVIF", "JPEG2000")),
+    ],
+)
+def test_a_small_file_of_a_huge_image_is_refused(file_format, side, width, height):
+    largest = image_file((width, height), file_format)
+    assert admitted_size(largest, side) == (side or width, side or height)
     with pytest.raises(InputError, match="more pixels than the limit"):
-        job(model, image(largest + 1))
+        admitted_size(image_file((width + 1, height), file_format), side)
+
+
+def test_a_header_that_hides_the_size_of_its_image_is_refused():
+    with pytest.raises(InputError, match="Send it as PNG"):
+        admitted_size(image_file((16, 16), "ICO"))
+    # Pillow writes no tile sizes, so two private tags are renumbered to those.
+    tiff = image_file((16, 16), "TIFF", tiffinfo={60_322: 16_000, 60_323: 16_000})
+    for tag in (TiffImagePlugin.TILEWIDTH, TiffImagePlugin.TILELENGTH):
+        tiff = tiff.replace((60_000 + tag).to_bytes(2, "little"), tag.to_bytes(2, "little"))
+    with pytest.raises(InputError, match="more pixels than the limit"):
+        admitted_size(tiff)
+
+
+def test_a_heic_file_may_be_a_phones_photo_unless_it_is_costly_to_decode():
+    # Both are black, have 4,096 by 3,072 pixels, and were written by pillow-heif.
+    assert admitted_size((FIXTURES / "heic" / "8_bits.heic").read_bytes()) == (32, 32)
+    with pytest.raises(InputError, match="more pixels than the limit"):
+        admitted_size((FIXTURES / "heic" / "10_bits_with_alpha.heic").read_bytes())
 
 
 @given(st.text("ab é_", max_size=80), st.integers(1, 40))

@@ -10,7 +10,6 @@ from pathlib import Path
 from t2tflow._inference.engines.base import MOST_TOKENS, Ids, Input, Picture
 from t2tflow._inference.text.encoders import EOS_ID, Encoder, LabelEncoder
 from t2tflow._inference.text.subwords import SubwordEncoder
-from t2tflow._readers.limits import MOST_PIXELS
 from t2tflow._records.manifest import Interface
 from t2tflow._spec.normalization import normalized
 from t2tflow.errors import InputError
@@ -53,10 +52,10 @@ class Codec:
         most = self.interface.max_input_size
         return most - 1 if most > 0 else self.cut_at
 
-    def encode(self, question: Question, max_pixels: int = MOST_PIXELS) -> Input:
+    def encode(self, question: Question) -> Input:
         interface = self.interface
         if interface.takes == "image":
-            return self._picture(question, max_pixels)
+            return self._picture(question)
         if isinstance(question, bytes):
             raise RefusalError("is bytes, and this model takes text.", "Decode it.")
         ids = self._tokens(interface.feature, question, self._kept)
@@ -129,19 +128,15 @@ class Codec:
             )
         return ids[:kept]
 
-    def _picture(self, question: Question, max_pixels: int) -> Picture:
+    def _picture(self, question: Question) -> Picture:
         # Only the full install has Pillow, and only it can run such a model.
         from t2tflow._readers.pictures import NotAPictureError, as_png, read_picture
 
         file = Path(question.strip()) if isinstance(question, str) else io.BytesIO(question)
         try:
-            picture = read_picture(
-                file, self.interface.picture_side, as_guest=True, max_pixels=max_pixels
-            )
+            picture = read_picture(file, self.interface.picture_side, as_guest=True)
         except InputError as error:
-            raise RefusalError(
-                f"has more pixels than the limit of {max_pixels:,}.", error.remedy
-            ) from None
+            raise RefusalError("has too many pixels.", error.remedy) from None
         except NotAPictureError as error:
             if isinstance(question, bytes):
                 raise RefusalError(f"{error}.", "Give the content of a picture's file.") from None

@@ -37,24 +37,16 @@ def take_over_pillow() -> None:
 
 
 def read_picture(
-    file: Path | IO[bytes],
-    side: int | None,
-    *,
-    as_guest: bool = False,
-    max_pixels: int = MOST_PIXELS,
+    file: Path | IO[bytes], side: int | None, *, as_guest: bool = False
 ) -> Image.Image:
     """Upright, on white, in 8-bit grey or RGB. With `side`, squeezed into an RGB square."""
-    _register_formats()
     if not as_guest:
         take_over_pillow()
     try:
-        with Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN]) as opened:
-            if opened.width * opened.height > max_pixels:
-                raise Image.DecompressionBombError
-            picture = _plain(ImageOps.exif_transpose(_shrunk(opened, side) if side else opened))
+        picture = _plain(_decode(file, side))
     except Image.DecompressionBombError:
         raise InputError(
-            f"{file} has more than the limit of {max_pixels:,} pixels.", "Scale it down."
+            f"{file} has more than the limit of {MOST_PIXELS:,} pixels.", "Scale it down."
         ) from None
     except UnidentifiedImageError:
         raise NotAPictureError("is not a picture") from None
@@ -62,6 +54,20 @@ def read_picture(
         cause = getattr(error, "strerror", None) or error
         raise NotAPictureError(f"cannot be read ({cause})") from None
     return picture.convert("RGB").resize((side, side)) if side else picture
+
+
+def open_header(file: Path | IO[bytes]) -> Image.Image:
+    """Open an image for its format and size. Only an ICO file is decoded at once."""
+    _register_formats()
+    return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
+
+
+def _decode(file: Path | IO[bytes], side: int | None) -> Image.Image:
+    """Return an upright copy, so that the full-size original is freed before any conversion."""
+    with open_header(file) as opened:
+        if opened.width * opened.height > MOST_PIXELS:
+            raise Image.DecompressionBombError
+        return ImageOps.exif_transpose(_shrunk(opened, side) if side else opened)
 
 
 def _shrunk(picture: Image.Image, side: int) -> Image.Image:

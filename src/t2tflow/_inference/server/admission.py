@@ -21,10 +21,6 @@ _CLASSIFIED_TOKENS = 128
 _CLASSIFIED_PIXELS = 256 * 256
 _SLOW_SEARCH_COST = 32
 _TURN_SECONDS = 0.01
-# An image is decoded at its full size. This admits a photo of 16 megapixels.
-MAX_PIXELS = 4096 * 4096
-# A model that does not scale its images works on all of their pixels.
-MAX_UNSCALED_PIXELS = 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -61,8 +57,12 @@ class Admission:
         if is_blank(given):
             return None
         try:
-            max_pixels = MAX_PIXELS if interface.picture_side else MAX_UNSCALED_PIXELS
-            encoded = self.model.codec.encode(given, max_pixels)
+            if isinstance(given, bytes):
+                # Only the full install has Pillow, and only it can run an image model.
+                from t2tflow._inference.server.images import check_image
+
+                check_image(given, is_scaled=bool(interface.picture_side))
+            encoded = self.model.codec.encode(given)
         except RefusalError as refusal:
             raise refusal.about(name) from None
         if not isinstance(encoded, Picture):
