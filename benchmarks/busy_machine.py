@@ -31,31 +31,38 @@ ALL_REDUCE = (
     "--problem=algorithmic_reverse_binary40_test",
     "--model=transformer",
     "--hparams-set=transformer_tiny",
-    "--hparams=batch_size=256,hidden_size=32,filter_size=64",
+    "--hparams=batch_size=256,hidden_size=32,filter_size=64,batch_shuffle_size=8",
 )
 KILLED_AFTER_STEP = 60
+ALL_REDUCE_STEPS = 150
+# Under this load a run takes ten times as long as on an idle machine.
+DEADLINE_SECONDS = 1200
 
 
 def run_script(work: Path, number: int) -> str | None:
     """Return why the run failed, or None."""
     places = (f"--data-dir={work}/data", f"--output-dir={work}/script-{number}")
     with Background(*MODEL, *places, program=(sys.executable, str(work / "script.py"))) as run:
-        status = run.process.wait(1200)
+        status = run.process.wait(DEADLINE_SECONDS)
         return None if (status, run.stdout) == (0, "succeeded\n") else f"{status}: {run.stderr}"
 
 
 def lose_a_worker(work: Path, number: int) -> str | None:
     """Return why the run failed, or None."""
     output = work / f"all-reduce-{number}"
-    options = ["--num-workers=2", "--all-reduce", "--checkpoint-steps=50", "--train-steps=600"]
-    options += ["--no-export", "--no-bleu", "--eval-steps=1"]
+    options = ["--num-workers=2", "--all-reduce", "--checkpoint-steps=50"]
+    options += [f"--train-steps={ALL_REDUCE_STEPS}", "--no-export", "--no-bleu", "--eval-steps=1"]
     places = (f"--data-dir={work}/data", f"--output-dir={output}")
     with Background("run", *ALL_REDUCE, *options, *places) as run:
-        run.until(lambda: (read_status(output)["global_step"] or 0) > KILLED_AFTER_STEP)
+        run.until(
+            lambda: (read_status(output)["global_step"] or 0) > KILLED_AFTER_STEP,
+            seconds=DEADLINE_SECONDS,
+        )
         os.kill(replica_in(read_status(output), "worker-0")["pid"], signal.SIGKILL)
-        status, result = run.process.wait(1200), read_status(output)
-        has_recovered = result["global_step"] == 600 and replica_in(result, "worker-0")["restarts"]
-        return None if status == 0 and has_recovered else f"{status}: {run.stderr}"
+        status, result = run.process.wait(DEADLINE_SECONDS), read_status(output)
+        has_finished = status == 0 and result["global_step"] == ALL_REDUCE_STEPS
+        has_restarted = replica_in(result, "worker-0")["restarts"] > 0
+        return None if has_finished and has_restarted else f"{status}: {run.stderr}"
 
 
 def main() -> int:

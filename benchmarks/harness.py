@@ -105,7 +105,7 @@ class Background:
     def stderr(self) -> str:
         return self._err.read_text()
 
-    def until(self, find: Callable[[], T | None], pause: float = 0.05) -> T:
+    def until(self, find: Callable[[], T | None], pause: float = 0.05, seconds: float = 240) -> T:
         """Wait for something that should happen while the command runs."""
 
         def find_while_running() -> T | None:
@@ -114,7 +114,7 @@ class Background:
                 raise RuntimeError(f"the command ended first:\n{self.stderr}")
             return found
 
-        return wait_for(find_while_running, pause=pause)
+        return wait_for(find_while_running, seconds, pause)
 
     def wait(self) -> int:
         return self.process.wait(400)
