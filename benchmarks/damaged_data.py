@@ -40,7 +40,7 @@ KINDS = {
         TICKET_DAMAGES,
         8000,
         {"hparams": "hidden_size=16,num_filters=0,batch_size=1024,learning_rate_constant=0.02"}
-        | {"train_steps": 120, "vocab_size": 2048},
+        | {"model": "t2tflow_bag_of_words", "train_steps": 120, "vocab_size": 2048},
     ),
     "translate": Kind(
         sentence,

@@ -26,6 +26,7 @@ def settings(home: Path, examples: str, name: str, hparams: str) -> Params:
         train_data=examples,
         data_dir=str(home / "data"),
         output_dir=str(home / name),
+        model="t2tflow_bag_of_words",
         hparams=hparams,
         train_steps=100,
     )

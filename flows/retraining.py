@@ -25,7 +25,7 @@ def retrain(plan: GroupPlan[RetrainParams]) -> RunResult:
         with series.preparing(), _open_data(plan, series) as shared:
             dataset = datagen(shared)
         if needs_new_vocabulary(plan, shared._opened, shared._opened.recipe.hparams_set):
-            plan = plan.dropping_rare_words()
+            plan = plan.with_default_vocabulary_rule()
             with series.preparing(), _open_data(plan, series) as shared:
                 dataset = datagen(shared)
         recipe = shared._opened.recipe

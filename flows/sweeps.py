@@ -32,7 +32,7 @@ def sweep(plan: GroupPlan[SweepParams]) -> SweepResult:
             trials = check_trials(params, shared._opened)
             dataset = datagen(shared)
         if params.periodic and needs_new_vocabulary(plan, shared._opened, params.rank_by):
-            plan = plan.dropping_rare_words()
+            plan = plan.with_default_vocabulary_rule()
             with group.preparing(), open_run(plan.shared_data, _group=group) as shared:
                 dataset = datagen(shared)
         if params.periodic:

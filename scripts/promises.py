@@ -76,16 +76,23 @@ def shape(model: type[BaseModel]) -> list[str]:
     return sorted(lines("", schema))
 
 
-def formats() -> dict[str, str]:
-    """From each record's file, with its format version, to a digest of its shape."""
+def record_kinds() -> dict[str, type[Record]]:
+    """Return each kind of record under the name of its file."""
     for module in pkgutil.iter_modules(_records.__path__, f"{_records.__name__}."):
         importlib.import_module(module.name)
-    found = {}
-    for kind in _kinds_of(Record):
-        if hasattr(kind, "file_name"):
-            version = kind.model_fields["format_version"].default
-            found[f"{kind.file_name} {version}"] = value_digest(shape(kind))[:12]
-    return found
+    return {kind.file_name: kind for kind in _kinds_of(Record) if hasattr(kind, "file_name")}
+
+
+def format_version(kind: type[Record]) -> int:
+    return int(kind.model_fields["format_version"].default)
+
+
+def formats() -> dict[str, str]:
+    """From each record's file, with its format version, to a digest of its shape."""
+    return {
+        f"{name} {format_version(kind)}": value_digest(shape(kind))[:12]
+        for name, kind in record_kinds().items()
+    }
 
 
 def promised_formats() -> dict[str, str]:

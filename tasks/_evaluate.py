@@ -12,11 +12,9 @@ from t2tflow._run.execution import execute
 from t2tflow._run.parent import compare_with_parent
 from t2tflow._spec.statistics import Scores
 from t2tflow._storage.digests import code_digest, value_digest
-from t2tflow.results import Checkpoint, Coverage, Evaluation
+from t2tflow.results import Checkpoint, Evaluation
 from t2tflow.tasks._open_run import Run
 from t2tflow.tasks._stage_task import stage_task
-
-_FIRST_DECODES_PER_STEP = 32
 
 
 @stage_task
@@ -38,7 +36,7 @@ def evaluate(run: Run, checkpoint: Checkpoint | None = None) -> Evaluation:
                 recipe.speed.tuned,
             )
             done = opened.directory.read(EvaluateDone)
-            if done is None or done.fingerprint != fingerprint or _has_unfit_bleu(done.scores):
+            if done is None or done.fingerprint != fingerprint:
                 if run.params.servers and run.params.worker_gpu:
                     opened.say("evaluate: this runs on the CPU, since the GPUs are the servers'.")
                 gpus = opened.plan.backend.take_gpus(gpus_for_evaluation(run.params))
@@ -57,8 +55,7 @@ def evaluate(run: Run, checkpoint: Checkpoint | None = None) -> Evaluation:
         samples = run.result.samples = done.scores.samples
         signatures = done.scores.signatures
         run.result.signatures = signatures or None
-        total = opened.statistics.examples[recipe.held_out_split]
-        partial = _partial(done.scores, total, recipe.eval_steps)
+        partial = dict(done.scores.partial)
         run.result.partial = partial or None
         if partial:
             opened.say(f"evaluate: {parts_in_words(partial)}")
@@ -71,23 +68,3 @@ def evaluate(run: Run, checkpoint: Checkpoint | None = None) -> Evaluation:
             signatures=signatures,
             partial=partial,
         )
-
-
-def _partial(scores: Scores, total: int, eval_steps: int) -> dict[str, Coverage]:
-    """Of the first release's scores, it can be known for those of decoded answers."""
-    if scores.partial is not None:
-        return dict(scores.partial)
-    counts = {"bleu": _FIRST_DECODES_PER_STEP * eval_steps} if "bleu" in scores.metrics else {}
-    if scores.confusion:
-        counts["macro_f1"] = sum(sum(row.values()) for row in scores.confusion.counts.values())
-    return {name: Coverage(examples=n, total=total) for name, n in counts.items() if n < total}
-
-
-def _has_unfit_bleu(scores: Scores) -> bool:
-    """The first release split text of any script at its spaces."""
-    if scores.signatures or "bleu" not in scores.metrics:
-        return False
-    # Imported here, since sacreBLEU would slow the start of every command.
-    from t2tflow._metrics.text import tokenizer_for
-
-    return tokenizer_for([sample.reference for sample in scores.samples]) != "13a"

@@ -18,6 +18,7 @@ from t2tflow import flows
 
 LABELS = [f"topic {letter}" for letter in "abcdefghijklmnopqrstuvw"] + ["007"]
 QUICK = {"train_steps": 60, "seed": 1, "vocab_size": 512, "task": "classify"}
+QUICK["model"] = "t2tflow_bag_of_words"
 QUICK["hparams"] = (
     "hidden_size=16,num_filters=0,batch_size=1024,learning_rate_constant=0.05,word_dropout=0.0"
 )

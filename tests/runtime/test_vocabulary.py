@@ -108,29 +108,30 @@ def test_a_large_corpus_is_sampled_and_keeps_every_character(monkeypatch):
     assert {*"鲸鱼海游泳", "安静地"} <= subwords
 
 
-def test_a_run_that_was_trained_on_whole_runs_gets_them_again(tmp_path, monkeypatch):
+def test_a_run_that_was_trained_on_the_whole_text_gets_unsplit_clauses_again(tmp_path, monkeypatch):
     monkeypatch.setattr(registries, "load", lambda recipe: None)
     pairs = zip(sentences("English")[:40], sentences("Chinese"), strict=False)
     (tmp_path / "a.tsv").write_text("source\ttarget\n" + "".join(f"{a}\t{b}\n" for a, b in pairs))
     own = OwnData(train_data=[tmp_path / "a.tsv"], task="translate")
     monkeypatch.setattr(NoCodeProblem, "source", own, raising=False)
-    recipe = Recipe(problem="t2tflow_translate", own_data=own, data_dir="d", tmp_dir="t")
 
-    def made(name, trained_on):
-        (tmp_path / name).mkdir()
-        request = Generate(
-            recipe=recipe, directory=tmp_path / name, trained_on=trained_on, pieces=tmp_path
+    def made(rule):
+        (tmp_path / rule).mkdir()
+        recipe = Recipe(
+            problem="t2tflow_translate",
+            own_data=own,
+            data_dir="d",
+            tmp_dir="t",
+            vocabulary_rule=rule,
         )
+        request = Generate(recipe=recipe, directory=tmp_path / rule, pieces=tmp_path)
         found = generate.generate(request, SimpleNamespace(heartbeat=SimpleNamespace()))
-        text = (tmp_path / name / "vocab.t2tflow_translate.subwords").read_text()
-        return found.train_digest, found.splits_runs, bool(re.search("[一-鿿]{9}", text))
+        text = (tmp_path / rule / "vocab.t2tflow_translate.subwords").read_text()
+        return found.train_digest[:12], found.splits_runs, bool(re.search("[一-鿿]{9}", text))
 
-    with monkeypatch.context() as first_release:
-        first_release.setattr(vocabulary.Words, "runs", lambda *_: set())
-        old = made("old", None)
-    new = made("new", None)
-    assert (old[1:], new[1:]) == ((False, True), (True, False))
-    assert (made("again", old[0]), made("changed", "that of other data")) == (old, new)
+    # The digests are those that the releases of format 1 and format 2 give for this file.
+    assert made("whole_text") == ("a0d152a39b1b", False, True)
+    assert made("sampled") == ("ffb814c13492", True, False)
 
 
 def test_a_large_corpus_takes_its_subwords_from_a_sample_unless_a_run_had_them_all(
@@ -140,9 +141,15 @@ def test_a_large_corpus_takes_its_subwords_from_a_sample_unless_a_run_had_them_a
     rows = [f"word{n}x and so on\tw{n}y und so weiter\n" for n in range(300)]
     own = OwnData(train_data=[tmp_path / "a.tsv"], task="translate", vocab_size=2000)
     monkeypatch.setattr(NoCodeProblem, "source", own, raising=False)
-    recipe = Recipe(problem="t2tflow_translate", own_data=own, data_dir="d", tmp_dir="t")
 
-    def made(name, rows, **request):
+    def made(name, rows, rule="sampled", **request):
+        recipe = Recipe(
+            problem="t2tflow_translate",
+            own_data=own,
+            data_dir="d",
+            tmp_dir="t",
+            vocabulary_rule=rule,
+        )
         (tmp_path / "a.tsv").write_text("source\ttarget\n" + "".join(rows))
         (directory := tmp_path / name).mkdir()
         request |= {"directory": directory, "pieces": tmp_path / f"{name}-pieces"}
@@ -157,8 +164,7 @@ def test_a_large_corpus_takes_its_subwords_from_a_sample_unless_a_run_had_them_a
     assert (whole[1], sample[1]) == (False, True) and sample[4] == whole[4]
     assert whole[2] / 8 < sample[2] < whole[2] / 3
     assert made("reversed", rows[::-1], **large) == sample
-    for name, trained in (("on the whole", whole), ("on the sample", sample)):
-        assert made(name, rows, trained_on=trained[0], **large) == trained
+    assert made("on the whole", rows, "whole_text", **large) == whole
 
 
 @functools.cache

@@ -11,12 +11,12 @@ from t2tflow._spec.statistics import Profile
 PAIRS = st.lists(st.tuples(st.integers(1, 400), st.integers(1, 400)), min_size=1)
 
 
-def room(pairs, problem="p", *, has_growth=True, max_length=256, **hparams):
+def room(pairs, problem="p", *, max_length=256, **hparams):
     growth = {}
     for inputs, targets in pairs:
         growth[max(inputs, targets)] = max(targets - inputs, growth.get(max(inputs, targets), 0))
     lengths = {"inputs": {}, "targets": {}, "longer": dict.fromkeys(growth, 1)}
-    profile = Profile(lengths=lengths, growth=growth if has_growth else None)
+    profile = Profile(lengths=lengths, growth=growth)
     about = {"problem_is_users": True, "shard_patterns": {}, "hparams": hparams}
     description = Description(base_problem="p", max_length=max_length, **about)
     return room_for_answers(
@@ -24,9 +24,9 @@ def room(pairs, problem="p", *, has_growth=True, max_length=256, **hparams):
     )
 
 
-@given(PAIRS, st.booleans())
-def test_every_answer_that_training_sees_has_room_in_both_directions(pairs, has_growth):
-    forth, back = (room(pairs, name, has_growth=has_growth) for name in ("p", "p_rev"))
+@given(PAIRS)
+def test_every_answer_that_training_sees_has_room_in_both_directions(pairs):
+    forth, back = (room(pairs, name) for name in ("p", "p_rev"))
     for inputs, targets in pairs:
         if max(inputs, targets) <= 256:
             assert targets <= inputs + forth and inputs <= targets + back

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from saving import as_csv, saved
 
 from t2tflow._metrics import calibration
-from t2tflow._plan.groups import plan_group
 from t2tflow._plan.plan import make_plan
-from t2tflow.params import Params, SweepParams
+from t2tflow.errors import InputError
+from t2tflow.params import Params
 
 
 def error_at(logits, labels, temperature):
@@ -35,12 +35,13 @@ def test_three_right_answers_do_not_make_a_model_certain():
     assert 0.75 < np.exp(calibration.scaled(logits, temperature))[0, 0] < 0.95
 
 
-def test_commands_that_tune_the_first_default_classifier_still_get_it(tmp_path):
+def test_an_hparam_of_another_classifier_is_refused_unless_that_model_is_named(tmp_path):
     rows = [("text", "label"), *((f"word {n}", "ab"[n % 2]) for n in range(40))]
     data = {"train_data": str(saved(tmp_path / "a.csv", as_csv(rows)))}
     data |= {name: str(tmp_path / name) for name in ("data_dir", "output_dir")}
     assert make_plan(Params(**data, hparams="dropout=0.1")).recipe.model == "t2tflow_linear"
-    assert make_plan(Params(**data, hparams="num_filters=4")).recipe.model == "t2tflow_bag_of_words"
-    for varied in ({"grid": ["hidden_size=8,16"]}, {"hparams_range": "basic_range1", "samples": 2}):
-        swept = plan_group(SweepParams(**data, **varied))
-        assert swept.shared_data.recipe.hparams_set == "t2tflow_classify"
+    for hparams in ("num_filters=4", "dropout=0.1,hidden_size=8"):
+        with pytest.raises(InputError, match="give --model t2tflow_bag_of_words"):
+            make_plan(Params(**data, hparams=hparams))
+        named = make_plan(Params(**data, hparams=hparams, model="t2tflow_bag_of_words"))
+        assert named.recipe.hparams_set == "t2tflow_classify"

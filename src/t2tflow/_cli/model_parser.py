@@ -39,7 +39,6 @@ def add_model_commands(add: AddCommand) -> None:
         "--probability", action="store_true", help="Add a tab and its probability to each label."
     )
     option("--json", action="store_true", help="Print JSON Lines, with the candidates' scores.")
-    option("--no-tuning", action="store_true", help="Answer one batch at a time.")
     tables = predict.add_argument_group("tables", "By default, all this is found out.")
     add_table_options(tables)
     tables.add_argument("--answer-column", metavar="NAME", help="The default is answer.")
@@ -106,7 +105,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
             f"This small install has the commands {' and '.join(VERBS)}, and no {words[0]!r}.",
             "`serve` is the HTTP server. Training needs the full one: `make install`.",
         )
-    spelt = list(normalized(words or ["--help"], {"--no-tuning"}))
+    spelt = list(normalized(words or ["--help"], ()))
     if spelt[0] == "serve" and any(word.startswith(_ROLE_OPTIONS) for word in spelt):
         raise InputError(
             "`t2tflow serve` serves a model over HTTP, and has no role in a cluster.",

@@ -8,12 +8,12 @@ from t2tflow._inference.loading import LoadOptions
 from t2tflow._spec.cores import core_count
 
 
-def load_options(arguments: argparse.Namespace, *, side_by_side: bool = True) -> LoadOptions:
+def load_options(arguments: argparse.Namespace) -> LoadOptions:
     count = core_count() if arguments.threads is None else arguments.threads
     return LoadOptions(
         arguments.engine,
         arguments.beam_size,
-        Threads(count, side_by_side),
+        Threads(count),
         trust_code=arguments.trust_code,
     )
 

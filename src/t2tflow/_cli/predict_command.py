@@ -28,7 +28,7 @@ _LINES_AT_ONCE = 2000
 
 
 def predict(arguments: argparse.Namespace) -> int:
-    options = load_options(arguments, side_by_side=not arguments.no_tuning)
+    options = load_options(arguments)
     export = resolve_model(locate(arguments.model))
     source, output = (
         None if name in (None, "-") else locate(name)

@@ -11,7 +11,8 @@ from t2tflow._records.run_dir import Lineage, Settings
 # These say where a run was made, or how a value was arrived at.
 _NO_SETTINGS = {
     *("chosen", "adopted_hparams", "hparams", "fitted_hparams", "data_dir", "tmp_dir"),
-    *("fits_steps_to_data", "horizon", "decodes", "drops_rare_words", "still_holds_out"),
+    *("fits_steps_to_data", "horizon", "decodes", "still_holds_out", "task_defaults"),
+    "vocabulary_rule",
 }
 _RENAMED = {"usr_dir": "t2t_usr_dir", "flags": "t2t_flag"}
 _SOURCES = ("problem", "task", "train_data", "train_targets", "vocab_size", "image_size")

@@ -8,12 +8,11 @@ from typing import Literal, get_args
 from t2tflow._diagnostics.suggestions import unknown_name
 from t2tflow._diagnostics.summary import summarize
 from t2tflow._inference.codec import Codec
-from t2tflow._inference.early_exports import find_early_damage
 from t2tflow._inference.engines.base import Decoding, Engine, Threads, UntrustedCodeError
 from t2tflow._inference.model import WIDEST_BEAM, Model
 from t2tflow._inference.text.encoders import Encoder, load_encoder
 from t2tflow._inference.text.own_encoders import EncoderProcess, OwnEncoder
-from t2tflow._records.checksums import find_damage, has_checksums
+from t2tflow._records.checksums import find_damage
 from t2tflow._records.conversion import CTRANSLATE2, Conversion
 from t2tflow._records.manifest import (
     ASSETS,
@@ -77,7 +76,8 @@ def _load(export: Location, options: LoadOptions, copy: Path | None) -> Model:
     if manifest.usr_dir and not options.trust_code:
         raise UntrustedCodeError(f"{export} carries Python code, in {PROBLEM_CODE}.")
     directory = copy or stage_directory(export)
-    _check_files(export, directory, manifest)
+    if damage := find_damage(export, directory):
+        raise _damaged(export, damage)
     is_fast = _takes_fast_engine(export, directory, options.engine)
     codec = Codec(
         manifest.interface,
@@ -94,13 +94,6 @@ def _manifest_of(export: Location) -> Manifest:
     if manifest is None:
         raise _damaged(export, f"{MANIFEST} is missing.")
     return manifest
-
-
-def _check_files(export: Location, directory: Path, manifest: Manifest) -> None:
-    is_early = not has_checksums(directory)
-    damage = find_early_damage(export, directory, manifest) if is_early else find_damage(directory)
-    if damage:
-        raise _damaged(export, damage)
 
 
 def _damaged(export: Location, cause: str) -> InputError:

@@ -6,13 +6,13 @@ from typing import Any
 from t2tflow._params.hparams import as_mapping
 from t2tflow._plan import pretrained
 from t2tflow._plan.built_in_names import built_in, check_built_in_name
-from t2tflow._spec.no_code_tasks import LINEAR, PRETRAINED, NoCodeTask, as_of
+from t2tflow._spec.no_code_tasks import BAG_OF_WORDS, LINEAR, PRETRAINED, NoCodeTask, TaskDefaults
 from t2tflow._spec.recipe import Description, Recipe
 from t2tflow._spec.statistics import DatasetStatistics, Profile
 from t2tflow.errors import InputError
 
 _LONGEST_COUNTED, _USUAL_SIDE, _FEWEST_STEPS, _SHUFFLED_PASSES = 1024, 32, 200, 4
-_OF_BAG_OF_WORDS = {"hidden_size", "num_filters", "word_dropout", "embedding_stddev"}
+_BAG_OF_WORDS_HPARAMS = {"hidden_size", "num_filters", "word_dropout", "embedding_stddev"}
 _WARM_UP = "learning_rate_warmup_steps"
 # Of the steps from scratch.
 _FINE_TUNING_SHARE, _FEWEST_FINE_TUNING_STEPS = 0.2, 300
@@ -25,14 +25,16 @@ _MOST_WEIGHTS, _FEWEST_BUCKETS, _BUCKETS_PER_TOKEN, _BUCKETS_OF_SMALL_DATA = 2**
 
 def with_defaults(values: dict[str, Any], task: NoCodeTask, *, needs_model: bool) -> dict[str, Any]:
     """A recipe's values, with the task's where neither an option nor the record has any."""
-    task = as_of(task, values.get("defaults_version", 1))
     if values["own_data"].pretrained or pretrained.is_named_in(values):
         task, values = PRETRAINED, pretrained.with_encoders_model(values)
-    models = task.models
+    defaults = _defaults_for(task, values.get("task_defaults"))
+    models = task.models | {defaults.model: defaults.hparams_set}
     model, hparams_set = values.get("model"), values.get("hparams_set")
-    if not (model or hparams_set) and needs_bag_of_words(task.default_model, values.get("hparams")):
-        hparams_set = task.problem
-    model = model or (_model_for(hparams_set, task) if hparams_set else next(iter(models)))
+    if not (model or hparams_set):
+        check_default_model_has(defaults.model, values.get("hparams", ""))
+        model = defaults.model
+    elif not model and hparams_set:
+        model = _model_for(hparams_set, task)
     hparams_set = hparams_set or models.get(str(model))
     if not values.get("usr_dir"):
         check_built_in_name("models", model)
@@ -45,20 +47,33 @@ def with_defaults(values: dict[str, Any], task: NoCodeTask, *, needs_model: bool
             f"It is not plain which {lacking} goes with {given}.",
             f"Give both. For {task.name}, these models need no set: {', '.join(models)}.",
         )
-    if task.gives == "label" and values.get("defaults_version", 1) > 1:
-        # T2T's loss is a mean of batch means, and one long text makes a batch of its own.
-        values = {"best_metric": "neg_log_perplexity"} | values
     return values | {
         "problem": task.problem,
+        "task_defaults": defaults,
         "model": model,
         "hparams_set": hparams_set,
+        "best_metric": values.get("best_metric", defaults.best_metric),
         "fits_steps_to_data": "train_steps" not in values,
     }
 
 
-def needs_bag_of_words(default_model: str | None, hparams: str | None) -> bool:
-    """Commands that tune the first release's default classifier go on getting that one."""
-    return default_model == LINEAR and not _OF_BAG_OF_WORDS.isdisjoint(as_mapping(hparams or ""))
+def _defaults_for(task: NoCodeTask, stored: object) -> TaskDefaults:
+    """Return the `stored` defaults if they are for `task`, and otherwise the task's own."""
+    defaults = TaskDefaults.model_validate(stored) if stored else task.defaults
+    return defaults if defaults.problem == task.problem else task.defaults
+
+
+def check_default_model_has(model: str | None, hparams: str) -> None:
+    """Refuse hparams that show that the user has another model in mind than the default one.
+
+    T2T would accept `hidden_size` for any model, and ignore it.
+    """
+    names = _BAG_OF_WORDS_HPARAMS.intersection(as_mapping(hparams))
+    if model == LINEAR and names:
+        raise InputError(
+            f"The default classifier, {LINEAR}, does not use the hparam {min(names)}.",
+            f"Leave it out, or give --model {BAG_OF_WORDS}, which does.",
+        )
 
 
 def _model_for(hparams_set: str, task: NoCodeTask) -> str | None:
@@ -85,12 +100,12 @@ def _size(statistics: DatasetStatistics, shortest: int = 0) -> int:
 
 def fitted(recipe: Recipe, description: Description, statistics: DatasetStatistics) -> Recipe:
     """`recipe`, with the length and hparams that only the size of its data can settle."""
-    if not recipe.own_data:
+    if not recipe.task_defaults:
         return recipe
     has_encoder = recipe.problem == PRETRAINED.problem
     if recipe.fits_steps_to_data:
         steps = (
-            pretrained.fitting_steps(statistics)
+            pretrained.fitting_steps(recipe.task_defaults.length, statistics)
             if has_encoder
             else _fitting_steps(recipe, statistics)
         )
@@ -114,10 +129,10 @@ def batches_in(recipe: Recipe, description: Description, statistics: DatasetStat
 def room_for_answers(recipe: Recipe, description: Description, profile: Profile) -> int:
     """By how many tokens an answer must be able to exceed its input, if it is like the data's."""
     growth = profile.growth
-    if growth is None or recipe.problem != description.base_problem:
-        # From an earlier release, or with its sides swapped: only the lengths are known.
-        answers = "targets" in profile.lengths and (recipe.own_data or "inputs" in profile.lengths)
-        growth = {length: length for length in profile.lengths.get("longer", {}) if answers}
+    if recipe.problem != description.base_problem:
+        # With the problem's sides swapped, only the lengths are known.
+        has_pairs = "targets" in profile.lengths and "inputs" in profile.lengths
+        growth = {length: length for length in profile.lengths["longer"]} if has_pairs else {}
     limits = (description.hparams.get(name) for name in _LIMITS_OF_LENGTH)
     cut_at = min((limit for limit in limits if isinstance(limit, int) and limit > 0), default=None)
     learnt = (
@@ -128,26 +143,21 @@ def room_for_answers(recipe: Recipe, description: Description, profile: Profile)
     return math.ceil(_LEEWAY * max(learnt, default=0))
 
 
-def _task_of(recipe: Recipe) -> NoCodeTask:
-    assert recipe.own_data and recipe.own_data.kind
-    return as_of(recipe.own_data.kind, recipe.defaults_version)
-
-
 def _fitting_steps(recipe: Recipe, statistics: DatasetStatistics) -> int:
-    own, task = recipe.own_data, _task_of(recipe)
-    assert own is not None
-    length = task.lengths.get(str(recipe.model), task.length)
-    batches = _size(statistics, length.shortest) / length.batch
-    steps = max(length.passes * batches, length.fewest_steps)
+    own, defaults = recipe.own_data, recipe.task_defaults
+    assert own and defaults
+    length = defaults.model_lengths.get(str(recipe.model), defaults.length)
+    batches = _size(statistics, length.min_example_size) / length.batch_size
+    steps = max(length.epochs * batches, length.min_steps)
     cost = max(1, own.image_size / _USUAL_SIDE) ** 2
-    return max(100 * math.ceil(min(steps, length.most_steps / cost) / 100), _FEWEST_STEPS)
+    return max(100 * math.ceil(min(steps, length.max_steps / cost) / 100), _FEWEST_STEPS)
 
 
 def _fitting_hparams(
     recipe: Recipe, description: Description, statistics: DatasetStatistics
 ) -> dict[str, int | float]:
     """Lower values for those that would spoil a short run on a small file. The user's stay."""
-    assert recipe.own_data is not None
+    assert recipe.own_data and recipe.task_defaults
     usual = {name: value for name, value in description.hparams.items() if isinstance(value, int)}
     # T2T fills this buffer before the first step, which could take a thousand passes.
     batches = _SHUFFLED_PASSES * _size(statistics) // usual.get("batch_size", 1)
@@ -159,7 +169,8 @@ def _fitting_hparams(
     if recipe.hparams_set == LINEAR and not recipe.parent:
         most["num_buckets"] = _fitting_buckets(statistics)
     lowered = {k: v for k, v in most.items() if k not in recipe.hparams and usual.get(k, 0) > v}
-    if recipe.model != LINEAR and recipe.model in _task_of(recipe).lengths and not recipe.parent:
+    has_own_length = recipe.model in recipe.task_defaults.model_lengths
+    if has_own_length and recipe.model != LINEAR and not recipe.parent:
         lowered |= _shorter_warm_up(recipe, description, steps // 4)
     return lowered
 

@@ -10,7 +10,6 @@ from t2tflow._metrics.directions import check_direction
 from t2tflow._params.hparams import joined
 from t2tflow._params.serving import TENSORBOARD_OPTIONS
 from t2tflow._plan.checks import check_holds
-from t2tflow._plan.defaults import needs_bag_of_words
 from t2tflow._plan.parent_source import find_parent, last_good_run
 from t2tflow._plan.plan import Plan, make_plan
 from t2tflow._plan.pretrained import for_all_runs
@@ -19,7 +18,7 @@ from t2tflow._records.parent import ParentDir
 from t2tflow._records.run_dir import RunDir, Settings
 from t2tflow._records.series import Series
 from t2tflow._records.sweep import TRIALS, SweepState, Trial
-from t2tflow._spec.recipe import Defaults, Recipe
+from t2tflow._spec.recipe import DEFAULT_VOCABULARY_RULE, Defaults, Recipe
 from t2tflow._storage import BucketPath, Location, locate
 from t2tflow.errors import InputError
 from t2tflow.params import Params, RetrainParams, SweepParams
@@ -41,8 +40,9 @@ class GroupPlan(Generic[GroupParams]):
     def defaults(self) -> Defaults:
         return Defaults.of(self.shared_data.recipe)
 
-    def dropping_rare_words(self) -> Self:
-        recipe = self.shared_data.recipe.model_copy(update={"drops_rare_words": True})
+    def with_default_vocabulary_rule(self) -> Self:
+        rule = {"vocabulary_rule": DEFAULT_VOCABULARY_RULE}
+        recipe = self.shared_data.recipe.model_copy(update=rule)
         return replace(self, shared_data=replace(self.shared_data, recipe=recipe))
 
 
@@ -91,28 +91,13 @@ def _runs_in(group: RunDir) -> Iterator[RunDir]:
         yield RunDir(group.path / TRIALS / trial)
 
 
-def _sweeps_bag_of_words(params: Params, plan: Plan) -> bool:
-    if not isinstance(params, SweepParams):
-        return False
-    # What a range draws is unknown until T2T is loaded, so it may be any of that model's.
-    names = ["hidden_size"] if params.hparams_range else []
-    names += [axis.partition("=")[0] for axis in params.grid or ()]
-    return any(needs_bag_of_words(plan.recipe.model, f"{name}=0") for name in names)
-
-
 def example_plan(
     params: Params, *, offline: bool, defaults: Defaults | None = None, **changes: Any
 ) -> Plan:
     """That of a run in a new directory. What refuses it would refuse any."""
     given = member_params(params, directory_of(params).path / "RUN", **changes)
-    plan = make_plan(
-        given, offline=offline, defaults=defaults or defaults_of(params, offline=offline)
-    )
-    if {"model", "hparams_set"} <= {*plan.recipe.chosen} and _sweeps_bag_of_words(params, plan):
-        return example_plan(
-            params, offline=offline, defaults=defaults, **changes, hparams_set=plan.recipe.problem
-        )
-    return plan
+    defaults = defaults or defaults_of(params, offline=offline)
+    return make_plan(given, offline=offline, defaults=defaults)
 
 
 def _with_one_encoder(params: GroupParams, *, offline: bool) -> GroupParams:

@@ -7,7 +7,7 @@ from t2tflow._params.hparams import as_mapping
 from t2tflow._records.run_dir import RunDir, Settings
 from t2tflow._records.series import Series
 from t2tflow._records.sweep import TRIALS
-from t2tflow._spec.no_code_tasks import PRETRAINED
+from t2tflow._spec.no_code_tasks import PRETRAINED, TrainingLength
 from t2tflow._spec.pretrained import USUAL_MAX_LENGTH, as_on_record, folder_of, is_pinned
 from t2tflow._spec.recipe import OwnData, Recipe
 from t2tflow._spec.statistics import DatasetStatistics
@@ -17,7 +17,7 @@ from t2tflow.errors import InputError
 _EXAMPLES_IN_A_BATCH, _SMALLEST_BATCH, _LARGEST_BATCH = 32, 256, 2048
 # T2T rounds a batch's examples down, and pads them.
 _FILLED_SHARE = 0.8
-_NAMES = {"model": PRETRAINED.default_model, "hparams_set": PRETRAINED.problem}
+_NAMES = {"model": PRETRAINED.defaults.model, "hparams_set": PRETRAINED.problem}
 
 
 def with_encoder(own: OwnData, before: OwnData | None, *, offline: bool) -> OwnData:
@@ -107,8 +107,8 @@ def fitting_batch(statistics: DatasetStatistics) -> int:
     return int(2 ** math.ceil(math.log2(min(max(wanted, _SMALLEST_BATCH), _LARGEST_BATCH))))
 
 
-def fitting_steps(statistics: DatasetStatistics) -> int:
-    length, batch = PRETRAINED.length, fitting_batch(statistics)
-    steps = length.passes * _tokens(statistics) / (_FILLED_SHARE * batch)
-    steps = min(steps, length.most_steps * length.batch / batch)
-    return max(10 * math.ceil(steps / 10), length.fewest_steps)
+def fitting_steps(length: TrainingLength, statistics: DatasetStatistics) -> int:
+    batch = fitting_batch(statistics)
+    steps = length.epochs * _tokens(statistics) / (_FILLED_SHARE * batch)
+    steps = min(steps, length.max_steps * length.batch_size / batch)
+    return max(10 * math.ceil(steps / 10), length.min_steps)

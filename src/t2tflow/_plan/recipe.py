@@ -37,7 +37,7 @@ def inherited_from_record(recipe: Recipe, params: Params, *, has_trained: bool) 
     """Until a checkpoint depends on them, values that no option gave are chosen again."""
     values = recipe.model_dump(exclude_none=True, exclude={"fitted_hparams"})
     if not has_trained:
-        del values["drops_rare_words"]
+        del values["vocabulary_rule"]
     for name in () if has_trained else recipe.chosen:
         values.pop(name, None)
         if given_for_files(params):
@@ -98,6 +98,8 @@ def make_recipe(
     values["chosen"] = sorted(name for name in open_names if own and getattr(params, name) is None)
     if own and own.kind:
         values = with_defaults(values, own.kind, needs_model=needs_model)
+    else:
+        values["task_defaults"] = None
     if not values.get("problem"):
         raise InputError("There is no data to learn from.", "Give --train-data, or --problem.")
     for name in ("data_dir", *(("model", "hparams_set") if needs_model else ())):

@@ -48,7 +48,7 @@ UPLOAD_MARKER = ".whole"
 
 class DatasetRecord(Record):
     file_name = "t2tflow/datasets/*.json"
-    format_version: int = 2
+    format_version: int = 3
     id: str = Field(default_factory=lambda: uuid.uuid4().hex[:12])
     made: datetime = Field(default_factory=lambda: datetime.now(UTC))
     problem: str
@@ -59,6 +59,10 @@ class DatasetRecord(Record):
     survey: DatasetStatistics
     whole: bool = True
     """False while its files are being moved into place."""
+    is_outdated: bool = False
+    """True if datagen has to run again, though the sources are unchanged."""
+    lists_its_uses: bool = True
+    """Whether every run that has taken it has left a `DatasetUse`."""
 
     @property
     def statistics(self) -> DatasetStatistics:

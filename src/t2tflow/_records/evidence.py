@@ -9,10 +9,11 @@ import uuid
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import Field
 
+from t2tflow._records import migrations
 from t2tflow._records.data_dir import DataDir
 from t2tflow._records.record import Record
 from t2tflow._records.serving_dir import ServingDir
@@ -22,14 +23,8 @@ from t2tflow._storage.removal import remove
 from t2tflow._storage.transfer import copy_file
 from t2tflow.errors import T2TFlowError
 
-# The hashes of version 1 lack those that find a copy in another case or punctuation.
+# The hashes in seen.v1.npy do not find a copy that differs in case or punctuation.
 FileName = Literal["test.json", "seen.v2.npy", "seen.v1.npy"]
-# Where formats 1 and 2 kept each of them, in the serving directory itself.
-_EARLIER_PLACES: dict[FileName, str] = {
-    "test.json": "tests/{}.json",
-    "seen.v2.npy": "seen/{}.v2.npy",
-    "seen.v1.npy": "seen/{}.v1.npy",
-}
 
 
 class EvidencePlace(Record):
@@ -67,8 +62,8 @@ def _record_path(serving: ServingDir, model: str) -> Location:
 
 
 def _in_serving_dir(serving: ServingDir, model: str) -> dict[FileName, Location]:
-    places = {name: serving.own_file(at.format(model)) for name, at in _EARLIER_PLACES.items()}
-    return {name: file for name, file in places.items() if file.is_file()}
+    found = migrations.evidence_in_serving_dir(serving.path, model)
+    return {name: found[name] for name in get_args(FileName) if name in found}
 
 
 def find_evidence(serving: ServingDir, model: str, data: DataDir | None = None) -> Evidence:
@@ -110,10 +105,8 @@ def keep_evidence(
 
 
 def move_evidence_out(serving: ServingDir, data: DataDir) -> None:
-    """Move the files that an earlier format kept in the serving directory to the data directory."""
-    patterns = [at.format("*") for at in _EARLIER_PLACES.values()]
-    names = (file.name for p in patterns for file in serving.path.glob(f"t2tflow/{p}"))
-    models = {name.partition(".")[0] for name in names}
+    """Move any examples and hashes that lie in the serving directory to the data directory."""
+    models = migrations.models_with_evidence(serving.path)
     for model in models.intersection(decision.model for decision in serving.decisions()):
         with serving.locked():
             if files := _in_serving_dir(serving, model):

@@ -66,7 +66,7 @@ class TrainDone(RunRecord):
 
 class EvaluateDone(RunRecord):
     file_name = "evaluate.json"
-    format_version: int = 2
+    format_version: int = 3
     fingerprint: str
     scores: Scores
 

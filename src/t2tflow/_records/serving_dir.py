@@ -11,7 +11,7 @@ from typing import Literal
 from pydantic import Field
 
 from t2tflow._records import lock
-from t2tflow._records.checksums import find_damage, has_checksums
+from t2tflow._records.checksums import find_damage
 from t2tflow._records.conversion import Conversion
 from t2tflow._records.manifest import MANIFEST
 from t2tflow._records.record import Record
@@ -173,7 +173,7 @@ class ServingDir:
             if model == served:
                 raise InputError(f"Version {to} is the model being served.", "Give another --to.")
             # TF Serving would load it without a look at the digests.
-            if has_checksums(self.export(to)) and (damage := find_damage(self.export(to))):
+            if damage := find_damage(self.export(to)):
                 raise InputError(f"Version {to} is damaged. {damage}", "Give another --to.")
             decision = Decision(
                 kind="rolled_back",

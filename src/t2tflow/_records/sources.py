@@ -11,9 +11,6 @@ from t2tflow._storage.digests import Stamp, value_digest
 from t2tflow._storage.listing import inventory
 from t2tflow._storage.staging import original_of
 
-# Format 2 lists this file of t2tflow's among a problem's sources, though no data comes from it.
-_FORK_SERVER = "/t2tflow/_runtime/fork_server.py"
-
 
 def _anchors(recipe: Recipe) -> dict[str, Location]:
     anchors = {"$tmp_dir": recipe.tmp_dir, "$usr_dir": recipe.usr_dir, "$data_dir": recipe.data_dir}
@@ -65,7 +62,7 @@ def first_change(sources: Sources, recipe: Recipe, environment: Mapping[str, str
             return f"the variable {name}"
     for name, stamp in sources.files.items():
         path = _locate(name, recipe)
-        if not name.endswith(_FORK_SERVER) and not stamp.matches(path) and path.exists():
+        if not stamp.matches(path) and path.exists():
             return str(path)
     for name, digest in sources.inventories.items():
         if inventory(locate(name)) not in (digest, None):

@@ -2,7 +2,6 @@
 
 import functools
 from contextlib import suppress
-from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
@@ -31,7 +30,7 @@ class Verdicts(RunRecord):
 
 
 def verdicts_of(run: RunDir) -> Verdicts:
-    """Return a run's verdicts. Formats 1 and 2 have no such record, but their lineage tells."""
+    """Return a run's verdicts. Without their record, they are read from its lineage."""
     if recorded := run.read(Verdicts):
         return recorded
     outcomes = filter(None, in_parallel(_outcome_in, run.history_files()))
@@ -48,13 +47,8 @@ def _outcome_in(file: Location) -> tuple[str, Verdict] | None:
     lineage = Lineage.read(file)
     if lineage is None or not (lineage.result.gate and lineage.result.export_dir):
         return None
-    export, given = locate(lineage.result.export_dir), str(lineage.parameters["serving_dir"])
-    output_dir, serving_dir = export.parent.parent, locate(given)
-    if isinstance(file, Path) and not given.startswith(("/", "~")) and "://" not in given:
-        # Format 1 kept the path as it was typed, from an unknown directory above the run.
-        guesses = (locate(folder / given) for folder in file.parents)
-        serving_dir = next((guess for guess in guesses if guess.is_dir()), serving_dir)
-        output_dir = file.parents[2]
+    export = locate(lineage.result.export_dir)
+    output_dir, serving_dir = export.parent.parent, locate(str(lineage.parameters["serving_dir"]))
     state: State = "promoted" if lineage.result.promoted else "refused"
     return export.name, Verdict(state=state, serving_dir=serving_dir, output_dir=output_dir)
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
+from typing import get_args
 
 from t2tflow._backends.kubernetes.pod_request import build_id
 from t2tflow._jobs.datagen import datagen_job
@@ -16,11 +17,11 @@ from t2tflow._records import lock
 from t2tflow._records.data_dir import DatasetRecord, piece_files
 from t2tflow._records.sources import first_change, first_gone, own_sources, variable_digest
 from t2tflow._report.data_summary import concerns
-from t2tflow._run import vocabularies
 from t2tflow._run.execution import execute
 from t2tflow._run.parent import parent_dir
 from t2tflow._run.pretrained import encoder_for_job
 from t2tflow._run.run import OpenRun
+from t2tflow._spec.recipe import VocabularyRule
 from t2tflow._spec.requests import BYTES_PER_SHARD, PREPARED, VOCABULARY_BYTES, Generate
 from t2tflow._spec.statistics import DatasetStatistics, Sources
 from t2tflow._storage import Location, name_under
@@ -59,9 +60,9 @@ def use_given(run: OpenRun, given: Dataset) -> None:
         if dataset.id == given.id and fits:
             run.take_data(dataset)
             return
-        other_rule = _definition(run, drops_rare_words=not run.recipe.drops_rare_words)
-        if (dataset.id, dataset.definition) == (given.id, other_rule):
-            # The same files, but only one of the two runs has a vocabulary with rare words.
+        by_any_rule = [_definition(run, rule) for rule in get_args(VocabularyRule)]
+        if dataset.id == given.id and dataset.definition in by_any_rule:
+            # The files are the same, but the two runs build their vocabularies differently.
             find_or_generate(run)
             return
     raise InputError(
@@ -163,7 +164,6 @@ def _use(run: OpenRun, dataset: DatasetRecord) -> None:
     if run.params.tmp_dir and (gone := first_gone(dataset.statistics.sources, run.recipe)):
         run.say(f"{gone} is gone. Using the data that was generated from it.", warning=True)
     run.take_data(dataset)
-    vocabularies.warn_of_whole_runs(run, dataset)
     if run.plan.recipe.fits_steps_to_data:
         _say_length(run, dataset.statistics)
 
@@ -179,17 +179,21 @@ def _say_length(run: OpenRun, statistics: DatasetStatistics) -> None:
     run.say(f"{text} To learn from all of it, give more --train-steps.", warning=True)
 
 
-def _definition(run: OpenRun, **changes: object) -> str:
-    recipe, description = run.recipe.model_copy(update=changes), run.description
-    return value_digest(
+def _definition(run: OpenRun, rule: VocabularyRule | None = None) -> str:
+    """Return a digest of the options and code that make the run's data set."""
+    recipe, description = run.recipe, run.description
+    digest = value_digest(
         description.base_problem,
         # Without defaults, so that a new option leaves existing data sets current.
         recipe.own_data and recipe.own_data.model_dump(exclude_defaults=True),
         code_digest(recipe.usr_dir) if description.problem_is_users else "",
         {name: value for name, value in recipe.flags.items() if name not in PASSED_ON},
         *([recipe.parent.vocabulary] if recipe.parent else []),
-        *(["no rare words"] if recipe.builds_vocabulary and recipe.drops_rare_words else []),
     )
+    rule = rule or recipe.vocabulary_rule
+    if not recipe.builds_vocabulary or rule == "whole_text":
+        return digest
+    return value_digest(digest, rule)
 
 
 def _candidates(run: OpenRun) -> list[DatasetRecord]:
@@ -203,20 +207,11 @@ def _first_change(run: OpenRun, dataset: DatasetRecord) -> str | None:
 
 
 def _current(run: OpenRun) -> DatasetRecord | None:
-    candidates = vocabularies.in_order(run, _candidates(run))
-    fresh = (d for d in candidates if not _first_change(run, d) and not _flatters(d))
-    return next(fresh, None)
-
-
-def _flatters(dataset: DatasetRecord) -> bool:
-    """The first release skipped evaluation examples with unknown labels, and listed only five."""
-    profile = dataset.statistics.profile
-    may_hide_one = dataset.format_version == 1 and profile.classes
-    return any(
-        "which the training data lacks" in warning
-        or (may_hide_one and "evaluation examples: " in warning and warning.endswith("; …"))
-        for warning in profile.warnings
-    )
+    """Return a data set whose sources are unchanged, preferring the one that was trained on."""
+    found = run.plan.found
+    trained_on = found.settings.train_digest if found.settings and found.has_trained else None
+    candidates = sorted(_candidates(run), key=lambda d: d.statistics.train_digest != trained_on)
+    return next((d for d in candidates if not d.is_outdated and not _first_change(run, d)), None)
 
 
 def _change(run: OpenRun) -> str | None:
@@ -288,7 +283,6 @@ def _generate(run: OpenRun, confirm_lock: Callable[[], None]) -> DatasetRecord:
         recipe=run.upload.for_job(run.recipe, with_data=True),
         directory=run.plan.data.staging,
         entries=[] if run.recipe.own_data else _offered(run),
-        trained_on=vocabularies.digest_to_keep(run),
         parent_dir=parent_dir(run, run.recipe.parent) if run.recipe.parent else None,
         corpora=run.upload.corpora(run.recipe),
         encoder=encoder_for_job(run),
@@ -318,8 +312,7 @@ def _generate(run: OpenRun, confirm_lock: Callable[[], None]) -> DatasetRecord:
 def _place_of_pieces(run: OpenRun, sources: Sources | None) -> Location:
     """Another for other files or options. A problem's pieces each note what they have read."""
     state = sources and ({k: v.sha256 for k, v in sources.files.items()}, sources.inventories)
-    terms = (_definition(run), state, vocabularies.digest_to_keep(run), build_id())
-    return run.plan.data.pieces / value_digest(*terms)[:16]
+    return run.plan.data.pieces / value_digest(_definition(run), state, build_id())[:16]
 
 
 def _keep_neighbours(run: OpenRun, dataset: DatasetRecord) -> None:

@@ -74,11 +74,11 @@ def _release_data(data: DataDir, removed: list[RunDir]) -> None:
     with suppress(lock.LockHeldError, InputError), lock.hold(data.lock, _DATA_LOCK_SECONDS):
         others = data.uses()
         released = {use.dataset for use in own} - {use.dataset for use in others}
-        # T2T's own tools read the shards at the top, and the runs of format 1 recorded no uses.
+        # T2T's own tools read the shards at the top.
         unused = [
             record.id
             for record in data.records()
-            if record.id in released and record.location != TOP and record.format_version > 1
+            if record.id in released and record.location != TOP and record.lists_its_uses
         ]
         drop_copies(data.remove_datasets(unused))
 

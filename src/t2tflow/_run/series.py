@@ -10,7 +10,7 @@ from t2tflow._records.series import Series
 from t2tflow._report.repeat import group_settings
 from t2tflow._run.run import OpenRun
 from t2tflow._run.warm_turn import still_stands
-from t2tflow._spec.recipe import Defaults
+from t2tflow._spec.recipe import DEFAULT_VOCABULARY_RULE, Defaults
 from t2tflow._storage import locate
 from t2tflow._storage.digests import code_digest, value_digest
 from t2tflow.params import Params
@@ -31,8 +31,8 @@ _SHAPE_THE_MODEL = {
 def terms_of(shared: OpenRun) -> dict[str, JsonValue]:
     """All that decides what is learnt and how it scores, but for the hparams set."""
     statistics, recipe = shared.statistics, shared.recipe
-    # Only where they are set, so that the fingerprints of the first release stand.
-    newer: dict[str, Any] = {
+    # Only where they are set, so that a new setting leaves stored fingerprints valid.
+    optional: dict[str, Any] = {
         "parent": recipe.parent and recipe.parent.digest[:16],
         "freeze": recipe.freeze,
         "train_weights": recipe.own_data and recipe.own_data.train_weights,
@@ -42,7 +42,7 @@ def terms_of(shared: OpenRun) -> dict[str, JsonValue]:
     terms = recipe.model_dump(mode="json", include=_SHAPE_THE_MODEL)
     return (
         terms
-        | {name: value for name, value in newer.items() if value}
+        | {name: value for name, value in optional.items() if value}
         | {
             "early_stopping_patience": shared.params.early_stopping_patience,
             "training data": statistics.train_digest[:16],
@@ -60,13 +60,14 @@ def _fingerprint(params: Params, shared: OpenRun, more_terms: tuple[object, ...]
 
 
 def needs_new_vocabulary(plan: GroupPlan[Any], shared: OpenRun, *more_terms: object) -> bool:
-    """Return True if a new model would be trained on a vocabulary that holds rare words.
+    """Return True if a new model would be trained on a vocabulary of a stored rule.
 
-    Such a vocabulary is built only to find out whether an earlier member can be reused.
+    A history follows its stored rule only to find out whether one of its runs can be reused.
     """
+    if Defaults.of(shared.recipe).vocabulary_rule == DEFAULT_VOCABULARY_RULE:
+        return False
     series = plan.directory.read(Series)
-    is_known = series and series.latest_with(_fingerprint(plan.params, shared, more_terms))
-    return not (Defaults.of(shared.recipe).drops_rare_words or is_known)
+    return not (series and series.latest_with(_fingerprint(plan.params, shared, more_terms)))
 
 
 def take_member(

@@ -5,10 +5,18 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, JsonValue
 
 from t2tflow._metrics.directions import metric_name
-from t2tflow._spec.no_code_tasks import LATEST_DEFAULTS, NO_CODE_TASKS, NoCodeTask, TaskName
+from t2tflow._spec.no_code_tasks import NO_CODE_TASKS, NoCodeTask, TaskDefaults, TaskName
 from t2tflow._storage import Location
 
 FILES = ("train_data", "train_targets", "eval_data", "eval_targets")
+
+# How a vocabulary is built from the user's text. A trained run keeps its rule, so that datagen
+# gives it the same vocabulary again.
+#   whole_text: T2T's builder, on all of the text.
+#   sampled: on a sample of a large corpus, with unsegmented text split into short subwords.
+#   no_rare_words: as `sampled`, without what only one or two examples contain.
+VocabularyRule = Literal["whole_text", "sampled", "no_rare_words"]
+DEFAULT_VOCABULARY_RULE: VocabularyRule = "no_rare_words"
 
 
 class _Frozen(BaseModel):
@@ -96,10 +104,9 @@ class Recipe(_Frozen):
     own_data: OwnData | None = None
     chosen: list[str] = []
     """For own data, the settings that no option gave."""
-    defaults_version: int = 1
-    """Which release's defaults it follows."""
-    drops_rare_words: bool = False
-    """Whether a vocabulary that is built for it lacks what only one or two examples contain."""
+    task_defaults: TaskDefaults | None = None
+    """For user data, the task's defaults as they were when the run or its group began."""
+    vocabulary_rule: VocabularyRule = DEFAULT_VOCABULARY_RULE
     model: str | None = None
     hparams_set: str | None = None
     adopted_hparams: dict[str, JsonValue] = {}
@@ -154,8 +161,8 @@ class Recipe(_Frozen):
 
     @property
     def calibrates(self) -> bool:
-        """A run of the first release keeps the probabilities that its exports give."""
-        return bool(self.own_data and self.own_data.has_labels) and self.defaults_version > 1
+        """Whether a temperature is fitted to the model's probabilities."""
+        return self.task_defaults is not None and self.task_defaults.calibrates
 
     @property
     def held_out_split(self) -> str:
@@ -166,12 +173,15 @@ class Recipe(_Frozen):
 class Defaults(NamedTuple):
     """What a run that is not recorded yet takes over from the sweep or history that it joins."""
 
-    defaults_version: int = LATEST_DEFAULTS
-    drops_rare_words: bool = True
+    task_defaults: TaskDefaults | None = None
+    vocabulary_rule: VocabularyRule = DEFAULT_VOCABULARY_RULE
 
     @classmethod
     def of(cls, recipe: Recipe) -> "Defaults":
-        return cls(recipe.defaults_version, recipe.drops_rare_words or not recipe.builds_vocabulary)
+        """Return what `recipe` hands on. Its vocabulary rule counts only if it was used."""
+        if recipe.builds_vocabulary:
+            return cls(recipe.task_defaults, recipe.vocabulary_rule)
+        return cls(recipe.task_defaults)
 
 
 class Description(_Frozen):

@@ -105,8 +105,6 @@ class Generate(BaseModel):
     """Read the shards that are there, and generate none."""
     entries: list[str] = []
     """Patterns for what the problem may read in the data directory."""
-    trained_on: str | None = None
-    """A run's `train_digest`, if its vocabulary may be of the first release's kind."""
     parent_dir: Location | None = None
     corpora: list[tuple[list[Location], list[Location]]] = []
     """With `train_weights`: the files of inputs and of targets that each weight is for."""

@@ -22,7 +22,7 @@ class Profile(BaseModel):
 
     lengths: dict[str, dict[int, int]] = {}
     """For `inputs`, `targets` and the `longer` of the two: how many have each number of tokens."""
-    growth: dict[int, int] | None = None
+    growth: dict[int, int] = {}
     """For each `longer` length, the most tokens by which a whole answer exceeds its input."""
     classes: dict[str, int] = {}
     corpora: list[int] = []
@@ -90,6 +90,6 @@ class Scores(BaseModel):
     temperatures: Temperatures | None = None
     calibration: Calibration | None = None
     signatures: dict[str, str] = {}
-    partial: dict[str, Coverage] | None = None
-    """None from the first release, which did not count."""
+    partial: dict[str, Coverage] = {}
+    """For each metric that covers only a part of the evaluation data, how large a part."""
     warnings: list[str] = []

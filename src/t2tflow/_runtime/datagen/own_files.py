@@ -1,6 +1,5 @@
 """The data set of a user's own files. The flow notes their sources, since it knows them."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -33,29 +32,15 @@ def from_own_files(
     directory, pieces = on_disk(request.directory), Pieces(request, channel)
     registries.load(request.recipe)
     ClassifyPretrained.encoder_folder = on_disk(request.encoder) if request.encoder else None
-    found = _generate(request, own, directory, pieces)
-    if isinstance(found, Nothing) or request.trained_on in (None, found.train_digest):
-        return found
-    if found.splits_runs or found.sampled:
-        return _as_first_released(request, own, directory, pieces) or found
-    return found
-
-
-def _generate(
-    request: Generate, own: OwnData, directory: Path, pieces: Pieces
-) -> DatasetStatistics | Nothing:
-    problem = _problem(request, splits_runs=not request.recipe.parent)
+    problem, rule = _problem(request), request.recipe.vocabulary_rule
     with scratch_directory() as scratch:
         if pieces.leads and not (pieces.has(PLAN) and pieces.get(PLAN)):
             corpus = Corpus(
-                own,
-                scratch,
-                request.corpora,
-                pieces.show,
-                drops_rare_words=request.recipe.drops_rare_words,
+                own, scratch, request.corpora, pieces.show, drops_rare_words=rule == "no_rare_words"
             )
             is_large = sum(corpus.training_bytes) >= _FEWEST_PIECES * request.piece_bytes
-            if not (is_large and isinstance(problem, TextProblem)):
+            needs_whole_text = request.recipe.builds_vocabulary and rule == "whole_text"
+            if needs_whole_text or not (is_large and isinstance(problem, TextProblem)):
                 if request.workers > 1:
                     pieces.keep(PLAN, None)
                 pieces.show("generating data")
@@ -89,10 +74,11 @@ def _with_notes(found: DatasetStatistics, notes: dict[str, Any]) -> DatasetStati
     return found
 
 
-def _problem(request: Generate, *, splits_runs: bool) -> Any:
-    problem = registry.problem(request.recipe.problem)
-    problem.splits_runs = splits_runs and isinstance(problem, TextProblem)
-    problem.drops_rare_words = request.recipe.drops_rare_words
+def _problem(request: Generate) -> Any:
+    recipe = request.recipe
+    problem = registry.problem(recipe.problem)
+    problem.splits_runs = recipe.builds_vocabulary and recipe.vocabulary_rule != "whole_text"
+    problem.drops_rare_words = recipe.vocabulary_rule == "no_rare_words"
     return problem
 
 
@@ -107,25 +93,3 @@ def _in_one_piece(
     found = with_fragmentation(dataset_statistics(problem, directory), problem, directory, request)
     found.splits_runs = problem.splits_runs
     return _with_notes(found, _notes_on(corpus))
-
-
-def _as_first_released(
-    request: Generate, own: OwnData, directory: Path, pieces: Pieces
-) -> DatasetStatistics | None:
-    """From all of the text and with whole runs, if that is what the run was trained on."""
-    with scratch_directory() as scratch, scratch_directory() as earlier:
-        corpus = Corpus(
-            own,
-            scratch,
-            request.corpora,
-            pieces.show,
-            drops_rare_words=request.recipe.drops_rare_words,
-        )
-        pieces.show("looking for the vocabulary that the run was trained with")
-        found = _in_one_piece(request, _problem(request, splits_runs=False), corpus, earlier)
-        if found.train_digest != request.trained_on:
-            return None
-        for shard in directory.glob("*-of-*"):
-            shard.unlink()
-        shutil.copytree(earlier, directory, dirs_exist_ok=True)
-    return found

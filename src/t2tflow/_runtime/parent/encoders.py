@@ -9,7 +9,7 @@ import tensorflow.compat.v1 as tf
 from tensor2tensor.data_generators import text_encoder
 from tensorflow.core.protobuf import saved_model_pb2
 
-from t2tflow._records.checksums import find_damage, has_checksums
+from t2tflow._records.checksums import find_damage
 from t2tflow._records.manifest import ASSETS, PROBLEM_DATA, find_export
 from t2tflow._records.parent import ORIGINALS, Encoders
 from t2tflow._runtime.experiment import Experiment
@@ -46,7 +46,7 @@ def of_experiment(experiment: Experiment, directory: Path) -> Encoders:
 
 def of_export(location: Location, directory: Path) -> Encoders:
     export, manifest = stage_directory(location), find_export(location)[1]
-    if has_checksums(export) and (damage := find_damage(export)):
+    if damage := find_damage(location, export):
         raise InputError(f"The parent {location} is damaged. {damage}", "Copy it again.")
     for spec in manifest.encoders.values():
         if spec.file:

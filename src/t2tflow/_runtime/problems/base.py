@@ -56,7 +56,7 @@ class TextProblem(NoCodeProblem):
     # A rarer subword is seen too seldom for its meaning to be learnt.
     pieces = Pieces(longest=8, fewest_runs=100)
     splits_runs = True
-    """Turn it off for the vocabulary of the first release. It turns off if the text has none."""
+    """Whether unsegmented text is split. Building the vocabulary turns it off if there is none."""
     drops_rare_words = True
     _spaces: Mapping[str, int] = {}
 

@@ -1,7 +1,4 @@
-"""Text in, a label out.
-
-The default model is in `linear`. The one here was the first release's.
-"""
+"""The problem of the task `classify`, and a bag-of-words model. The default is in `linear`."""
 
 from typing import Any
 

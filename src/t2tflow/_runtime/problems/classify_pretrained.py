@@ -86,7 +86,7 @@ class ClassifyPretrained(LabelScores, TextProblem, text_problems.Text2ClassProbl
 
 def _needs_encoder() -> InputError:
     return InputError(
-        f"{PRETRAINED.default_model} is the model of a pretrained encoder.",
+        f"{PRETRAINED.defaults.model} is the model of a pretrained encoder.",
         "Give --pretrained, with --train-data.",
     )
 
@@ -109,7 +109,7 @@ def _complete(hparams: Any, shape: Architecture) -> None:
     hparams.learning_rate_constant = hparams.learning_rate_constant or suited
 
 
-@registry.register_model(PRETRAINED.default_model)
+@registry.register_model(PRETRAINED.defaults.model)
 class Bert(t2t_model.T2TModel):
     """T2T's own layer for class labels follows the encoder's summary of a text."""
 
@@ -134,7 +134,8 @@ def _hparams() -> Any:
         "hidden_size=0,num_hidden_layers=0,learning_rate_constant=0,learning_rate_warmup_steps=100,"
         "learning_rate_decay_steps=900,optimizer=adam,optimizer_adam_beta1=0.9,"
         "optimizer_adam_beta2=0.999,clip_grad_norm=1,dropout=0.1,label_smoothing=0,"
-        f"batch_size={PRETRAINED.length.batch},max_length={USUAL_MAX_LENGTH},length_bucket_step=1.2"
+        f"batch_size={PRETRAINED.defaults.length.batch_size},"
+        f"max_length={USUAL_MAX_LENGTH},length_bucket_step=1.2"
     )
     hparams.del_hparam("num_filters")
     # Most words do not occur in a small data set, and those that do would move away from them.

@@ -1,0 +1,277 @@
+"""Upgrades the records of earlier releases when they are read. Files on disk are left as they are.
+
+Each migration edits a record's JSON in place, from one format version to the next. Where an earlier
+release had another default, the migration writes that value out, so that no other code has to know
+it. The values in this file are therefore frozen, and must not be shared with today's defaults.
+
+Release 0.1.0 stored formats 1 and 2. When it rewrote a record of format 1, it kept the version and
+added the fields of format 2, so a migration from version 1 has to accept both.
+"""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from t2tflow._storage import Location, locate
+from t2tflow._storage.digests import value_digest
+from t2tflow.errors import T2TFlowError
+
+Json = dict[str, Any]
+Migration = Callable[[Json, Location], None]
+
+
+def upgrade(record: Json, path: Location, file_name: str, version: int) -> None:
+    """Bring `record`, which was read from `path`, up to `version` of its kind's format."""
+    while record["format_version"] < version:
+        MIGRATIONS[file_name, record["format_version"]](record, path)
+        record["format_version"] += 1
+
+
+def _new_fields_have_defaults(record: Json, path: Location) -> None:
+    """Change nothing, for a version that only added fields whose defaults suit older records."""
+
+
+def _lineage_of(records: Location) -> Iterator[Json]:
+    """Yield the stored JSON of a run's invocations, newest first, and skip any that is damaged."""
+    files: list[Location] = list(records.glob("history/*.json"))
+    for file in sorted(files, key=str, reverse=True):
+        with suppress(OSError, ValueError):
+            lineage = json.loads(file.read_bytes())
+            if isinstance(lineage, dict) and {"recipe", "data", "result"} <= lineage.keys():
+                yield lineage
+
+
+# Recipes, in settings.json and in the lineage.
+
+_LENGTH_FIELDS = ("batch_size", "epochs", "min_steps", "max_steps", "min_example_size")
+_CLASSIFY = "t2tflow_classify"
+_LINEAR = "t2tflow_linear"
+_BAG_OF_WORDS = "t2tflow_bag_of_words"
+# For each task's problem: its default model, and the values of `_LENGTH_FIELDS`.
+_TASKS = {
+    "t2tflow_translate": ("transformer", (2048, 20, 600, 1500, 0)),
+    "t2tflow_language_model": ("transformer", (2048, 10, 300, 1500, 0)),
+    "t2tflow_classify_images": ("t2tflow_conv_net", (64, 30, 600, 6000, 0)),
+    "t2tflow_classify_pretrained": ("t2tflow_bert", (1024, 3, 30, 1200, 0)),
+    _CLASSIFY: (_BAG_OF_WORDS, (4096, 12, 300, 15_000, 0)),
+}
+_LINEAR_LENGTH = (8192, 10, 300, 30_000, 128)
+_ENCODER_LENGTHS = {
+    "transformer_encoder": (4096, 12, 300, 1500, 0),
+    "universal_transformer_encoder": (4096, 12, 300, 1000, 0),
+    "lstm_encoder": (1024, 12, 300, 3000, 0),
+    "text_cnn": (4096, 12, 300, 1000, 0),
+}
+
+
+def _task_defaults(recipe: Json, defaults_version: int) -> Json:
+    """Return the values for which a recipe of format 2 had only the number of their release."""
+    problem = recipe["problem"]
+    model, length = _TASKS[problem]
+    defaults: Json = {"problem": problem, "model": model, "hparams_set": problem}
+    model_lengths = {_LINEAR: _LINEAR_LENGTH} if problem == _CLASSIFY else {}
+    if defaults_version == 2 and problem.startswith(_CLASSIFY):
+        defaults |= {"best_metric": "neg_log_perplexity", "calibrates": True}
+    if defaults_version == 2 and problem == _CLASSIFY:
+        model_lengths |= _ENCODER_LENGTHS
+        if not _fell_back_to_bag_of_words(recipe):
+            defaults |= {"model": _LINEAR, "hparams_set": _LINEAR}
+    defaults["length"] = dict(zip(_LENGTH_FIELDS, length, strict=True))
+    defaults["model_lengths"] = {
+        name: dict(zip(_LENGTH_FIELDS, values, strict=True))
+        for name, values in model_lengths.items()
+    }
+    return defaults
+
+
+def _fell_back_to_bag_of_words(recipe: Json) -> bool:
+    """Return True if hparams such as `hidden_size` chose that model, as they did in format 2."""
+    # A sweep names the hparams set of each trial, which has a horizon.
+    is_automatic = "hparams_set" in recipe["chosen"] or recipe["horizon"] > 0
+    return recipe["model"] == _BAG_OF_WORDS and "model" in recipe["chosen"] and is_automatic
+
+
+def _vocabulary_rule(statistics: Json) -> str:
+    """Return the rule that builds a data set's vocabulary again.
+
+    The rule of format 2 differs from that of format 1 only where it has split or sampled the text.
+    """
+    return "sampled" if statistics.get("splits_runs") or statistics.get("sampled") else "whole_text"
+
+
+def _upgrade_recipe(recipe: Json, vocabulary_rule: str) -> None:
+    defaults_version = recipe.pop("defaults_version", 1)
+    if recipe["own_data"] and recipe["problem"] in _TASKS:
+        recipe["task_defaults"] = _task_defaults(recipe, defaults_version)
+        recipe["vocabulary_rule"] = vocabulary_rule
+
+
+def _settings_to_3(settings: Json, path: Location) -> None:
+    recipe = settings["recipe"]
+    # If no invocation has ended, the release that began the run is the only clue.
+    rule = "sampled" if recipe.get("defaults_version") == 2 else "whole_text"
+    if recipe["own_data"]:
+        for lineage in _lineage_of(path.parent):
+            statistics = lineage["data"]["survey"]
+            if statistics["train_digest"] == settings["train_digest"]:
+                rule = _vocabulary_rule(statistics)
+                break
+    _upgrade_recipe(recipe, rule)
+
+
+def _lineage_to_2(lineage: Json, path: Location) -> None:
+    """Make `serving_dir` absolute. It was stored as typed, in some directory above the run."""
+    typed, output_dir = lineage["parameters"].get("serving_dir"), lineage["result"]["output_dir"]
+    if not (typed and output_dir and isinstance(path, Path)):
+        return
+    if typed.startswith(("/", "~")) or "://" in typed:
+        return
+    # The project may have moved, so the search goes up from where the run is and where it was.
+    for now, then in zip(path.parents[2].parents, Path(output_dir).parents, strict=False):
+        if (now / typed).is_dir():
+            lineage["parameters"]["serving_dir"] = str(locate(then / typed))
+            return
+
+
+def _lineage_to_3(lineage: Json, path: Location) -> None:
+    recipe, statistics = lineage["recipe"], lineage["data"]["survey"]
+    _upgrade_statistics(statistics, recipe["problem"])
+    _upgrade_recipe(recipe, _vocabulary_rule(statistics))
+
+
+# Data sets.
+
+
+def _upgrade_statistics(statistics: Json, problem: str) -> None:
+    profile, sources = statistics["profile"], statistics["sources"]
+    if profile.get("growth") is None:
+        # It was not measured, so a target may exceed its input by as much as its own length.
+        lengths = profile["lengths"]
+        has_targets = "targets" in lengths and ("inputs" in lengths or problem in _TASKS)
+        profile["growth"] = {n: int(n) for n in lengths["longer"]} if has_targets else {}
+    # This file of t2tflow's was listed by mistake, and changes with every release.
+    sources["files"] = {
+        name: stamp
+        for name, stamp in sources["files"].items()
+        if not name.endswith("/t2tflow/_runtime/fork_server.py")
+    }
+
+
+def _dataset_to_2(dataset: Json, path: Location) -> None:
+    """Mark a data set that skipped evaluation examples with unknown labels, which flatters."""
+    profile = dataset["survey"]["profile"]
+    for warning in profile["warnings"]:
+        # A warning listed only five skipped examples, and the rest may have been of that kind.
+        is_truncated = "evaluation examples: " in warning and warning.endswith("; …")
+        if "which the training data lacks" in warning or (is_truncated and profile["classes"]):
+            dataset["is_outdated"] = True
+    dataset["lists_its_uses"] = False
+
+
+def _dataset_to_3(dataset: Json, path: Location) -> None:
+    """Add the vocabulary rule to the definition, which was the same for both rules."""
+    _upgrade_statistics(dataset["survey"], dataset["problem"])
+    if dataset["definition"] and _vocabulary_rule(dataset["survey"]) == "sampled":
+        dataset["definition"] = value_digest(dataset["definition"], "sampled")
+
+
+# Evaluations.
+
+# Format 1 decoded this many examples for each of `eval_steps`.
+_DECODED_PER_STEP = 32
+
+
+def _evaluation_to_2(evaluation: Json, path: Location) -> None:
+    """Have a BLEU score computed again if its text is in a script without spaces."""
+    scores = evaluation["scores"]
+    if "bleu" in scores["metrics"] and not scores.get("signatures"):
+        # Imported here, since sacreBLEU would slow the start of every command.
+        from t2tflow._metrics.text import tokenizer_for
+
+        if tokenizer_for([sample["reference"] for sample in scores["samples"]]) != "13a":
+            evaluation["fingerprint"] = ""
+
+
+def _evaluation_to_3(evaluation: Json, path: Location) -> None:
+    """Say which scores cover only a part of the data, where that can still be known."""
+    scores = evaluation["scores"]
+    if scores.get("partial") is not None:
+        return
+    scores["partial"] = {}
+    invocations = _lineage_of(path.parent)
+    lineage = next((i for i in invocations if i["result"]["metrics"] == scores["metrics"]), None)
+    if lineage is None:
+        return
+    recipe, counts = lineage["recipe"], {}
+    if "bleu" in scores["metrics"]:
+        counts["bleu"] = _DECODED_PER_STEP * recipe["eval_steps"]
+    if scores["confusion"]:
+        rows = scores["confusion"]["counts"].values()
+        counts["macro_f1"] = sum(sum(row.values()) for row in rows)
+    on_test_set = recipe["flags"].get("eval_use_test_set", "").lower() in ("true", "t", "1")
+    total = lineage["data"]["survey"]["examples"]["test" if on_test_set else "eval"]
+    scores["partial"] = {
+        name: {"examples": count, "total": total} for name, count in counts.items() if count < total
+    }
+
+
+# From a record's `file_name` and a format version to the migration to the next version.
+MIGRATIONS: dict[tuple[str, int], Migration] = {
+    ("settings.json", 1): _new_fields_have_defaults,
+    ("settings.json", 2): _settings_to_3,
+    ("history/*.json", 1): _lineage_to_2,
+    ("history/*.json", 2): _lineage_to_3,
+    ("t2tflow/datasets/*.json", 1): _dataset_to_2,
+    ("t2tflow/datasets/*.json", 2): _dataset_to_3,
+    ("evaluate.json", 1): _evaluation_to_2,
+    ("evaluate.json", 2): _evaluation_to_3,
+    ("status.json", 1): _new_fields_have_defaults,
+    ("sweep.json", 1): _new_fields_have_defaults,
+    ("sweep-status.json", 1): _new_fields_have_defaults,
+    ("decisions/*.json", 1): _new_fields_have_defaults,
+    ("assets.extra/t2tflow.json", 1): _new_fields_have_defaults,
+}
+
+
+# Files that an earlier release did not write, or kept elsewhere.
+
+# An export that has any of these has had a checksums.json too.
+_SINCE_CHECKSUMS = ("ctranslate2.json", "ctranslate2", "scoring.meta")
+# Where formats 1 and 2 kept the gate's files for a model, under a serving directory's records.
+_EVIDENCE_PLACES = {
+    "test.json": "tests/{}.json",
+    "seen.v2.npy": "seen/{}.v2.npy",
+    "seen.v1.npy": "seen/{}.v1.npy",
+}
+
+
+def export_digests(export: Location) -> dict[str, str] | None:
+    """Return the digests that are known of an export without checksums.json.
+
+    In format 1, a run had those of its newest export, and an export had none of its own. The result
+    is None for a later export, which has lost that file.
+    """
+    if any((export / "assets.extra" / name).exists() for name in _SINCE_CHECKSUMS):
+        return None
+    # The export has to load even if its run cannot be read.
+    with suppress(T2TFlowError, OSError, ValueError, LookupError, TypeError):
+        if export.parent.name == "export":
+            done = json.loads((export.parent.parent / "t2tflow" / "export.json").read_bytes())
+            if str(done["version"]) == export.name:
+                return {name: stamp["sha256"] for name, stamp in done["files"].items()}
+    return {}
+
+
+def evidence_in_serving_dir(serving_dir: Location, model: str) -> dict[str, Location]:
+    """Return the gate's files for `model` that still lie in a serving directory, by their names."""
+    records = serving_dir / "t2tflow"
+    files = {name: records / place.format(model) for name, place in _EVIDENCE_PLACES.items()}
+    return {name: file for name, file in files.items() if file.is_file()}
+
+
+def models_with_evidence(serving_dir: Location) -> set[str]:
+    """Return the models for which `evidence_in_serving_dir` may find a file."""
+    patterns = (f"t2tflow/{place.format('*')}" for place in _EVIDENCE_PLACES.values())
+    return {file.name.partition(".")[0] for p in patterns for file in serving_dir.glob(p)}
