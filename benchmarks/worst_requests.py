@@ -20,9 +20,14 @@ import httpx
 import psutil
 from harness import go_offline
 from http_server import PREDICT, Server, served
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
-from t2tflow._inference.server.images import MAX_COSTLY_PIXELS, MAX_PIXELS, MAX_SIDE
+from t2tflow._inference.server.images import (
+    MAX_HEADER_PIXELS,
+    MAX_PIXELS,
+    MAX_PIXELS_BY_FORMAT,
+    MAX_SIDE,
+)
 from t2tflow._inference.server.settings import Settings
 
 MAX_HEALTH_SECONDS = 1.0
@@ -88,22 +93,38 @@ def icon_around(png: bytes) -> bytes:
     return struct.pack("<3H4B2H2I", 0, 1, 1, 16, 16, 0, 0, 1, 32, len(png), 22) + png
 
 
+def png_with_texts() -> bytes:
+    """Return a tiny image with compressed comments, which take 4 bytes a character in Python."""
+    texts = PngImagePlugin.PngInfo()
+    for number in range(66):
+        texts.add_itxt(f"comment {number}", "\U0001f415" + "a" * 1_000_000, zip=True)
+    return image_file((32, 32), "PNG", "RGB", pnginfo=texts)
+
+
+def square(pixels: int) -> tuple[int, int]:
+    return math.isqrt(pixels), math.isqrt(pixels)
+
+
 def images() -> dict[str, Body]:
-    largest, costly = (math.isqrt(MAX_PIXELS),) * 2, (math.isqrt(MAX_COSTLY_PIXELS),) * 2
+    largest, huge = square(MAX_PIXELS), square(MAX_HEADER_PIXELS)
     files = {
         "PNG of 225 megapixels": image_file((15_000, 15_000), "PNG", "1"),
+        "GIF of 67 megapixels": image_file(huge, "GIF", "P", disposal=2),
         "ICO around a PNG of 81 megapixels": icon_around(image_file((9000, 9000), "PNG", "RGBA")),
+        "PNG with 66 MB of comments": png_with_texts(),
         "PNG, one pixel wide": image_file((1, MAX_PIXELS), "PNG", "RGBA"),
         "PNG, as high as may be": image_file((MAX_PIXELS // MAX_SIDE, MAX_SIDE), "PNG", "RGBA"),
         "PNG": image_file(largest, "PNG", "RGBA"),
         "PNG of 16 bits": image_file(largest, "PNG", "I;16"),
+        "baseline JPEG": image_file(huge, "JPEG", "RGB"),
         "progressive JPEG": image_file(largest, "JPEG", "CMYK", progressive=True),
         "HEIC": (HEIC_FILES / "8_bits.heic").read_bytes(),
         "GIF": image_file(largest, "GIF", "P", transparency=0),
-        "TIFF": image_file(costly, "TIFF", "RGBA", compression="tiff_deflate", strip_size=1 << 30),
     }
-    for name in ("WEBP", "JPEG2000", "AVIF"):
-        files[name] = image_file(costly, name, "RGBA")
+    one_strip = {"compression": "tiff_deflate", "strip_size": 1 << 30}
+    for name in ("TIFF", "WEBP", "AVIF"):
+        options = one_strip if name == "TIFF" else {}
+        files[name] = image_file(square(MAX_PIXELS_BY_FORMAT[name]), name, "RGBA", **options)
     return {name: as_many_as_fit(file) for name, file in files.items()}
 
 

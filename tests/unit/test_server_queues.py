@@ -10,11 +10,12 @@ import pytest
 from helpers import FIXTURES
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, TiffImagePlugin
+from PIL import Image, PngImagePlugin, TiffImagePlugin
 from stand_ins.engine import echoing
 
 from t2tflow._inference.server.admission import Admission
 from t2tflow._inference.server.batching import Batcher, Job, QueueFullError, Queues
+from t2tflow._inference.server.images import limit_pillow
 from t2tflow._inference.server.metrics import Metrics
 from t2tflow._inference.server.protocol import PredictRequest, TooLargeError
 from t2tflow._inference.server.settings import Settings
@@ -103,10 +104,12 @@ def admitted_size(file, side=32):
     ("file_format", "side", "width", "height"),
     [
         ("PNG", 32, 4096, 4096),
-        ("JPEG", 32, 4096, 4096),
+        ("JPEG", 512, 4096, 4096),
         ("PNG", 32, 16_384, 1),
         ("PNG", None, 1024, 1024),
-        *((name, 32, 1536, 1536) for name in ("TIFF", "WEBP", "AVIF", "JPEG2000")),
+        ("TIFF", 32, 2048, 2048),
+        ("WEBP", 32, 2048, 2048),
+        ("AVIF", 32, 1536, 1536),
     ],
 )
 def test_a_small_file_of_a_huge_image_is_refused(file_format, side, width, height):
@@ -117,14 +120,41 @@ def test_a_small_file_of_a_huge_image_is_refused(file_format, side, width, heigh
 
 
 def test_a_header_that_hides_the_size_of_its_image_is_refused():
-    with pytest.raises(InputError, match="Send it as PNG"):
-        admitted_size(image_file((16, 16), "ICO"))
+    for name, options in (("ICO", {}), ("JPEG2000", {}), ("JPEG2000", {"no_jp2": True})):
+        with pytest.raises(InputError, match="Send it as JPEG or PNG"):
+            admitted_size(image_file((16, 16), name, **options))
     # Pillow writes no tile sizes, so two private tags are renumbered to those.
     tiff = image_file((16, 16), "TIFF", tiffinfo={60_322: 16_000, 60_323: 16_000})
     for tag in (TiffImagePlugin.TILEWIDTH, TiffImagePlugin.TILELENGTH):
         tiff = tiff.replace((60_000 + tag).to_bytes(2, "little"), tag.to_bytes(2, "little"))
     with pytest.raises(InputError, match="more pixels than the limit"):
         admitted_size(tiff)
+
+
+def test_a_cameras_jpeg_is_admitted_and_one_of_several_scans_is_not():
+    photo = Image.new("RGB", (6000, 4000))
+    photo.save(baseline := io.BytesIO(), "JPEG")
+    photo.save(progressive := io.BytesIO(), "JPEG", progressive=True)
+    assert admitted_size(baseline.getvalue()) == (32, 32)
+    # This scan's header says that it has one of the three components.
+    first_of_three = baseline.getvalue().replace(b"\xff\xda\0\x0c\x03", b"\xff\xda\0\x0c\x01")
+    for file in (progressive.getvalue(), first_of_three):
+        with pytest.raises(InputError, match="for this JPEG file: 6,000 by 4,000"):
+            admitted_size(file)
+
+
+def test_the_servers_pillow_refuses_a_header_that_would_fill_memory(monkeypatch):
+    # This has the two settings restored after the test.
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
+    monkeypatch.setattr(PngImagePlugin, "MAX_TEXT_MEMORY", PngImagePlugin.MAX_TEXT_MEMORY)
+    limit_pillow()
+    texts = PngImagePlugin.PngInfo()
+    for number in range(5):
+        texts.add_itxt(str(number), "a" * 1_000_000, zip=True)
+    with pytest.raises(InputError, match="Too much memory used in text chunks"):
+        admitted_size(image_file((32, 32), pnginfo=texts))
+    with pytest.raises(InputError, match="more pixels than any limit"):
+        admitted_size(image_file((8193, 8192), "JPEG"))
 
 
 def test_a_heic_file_may_be_a_phones_photo_unless_it_is_costly_to_decode():

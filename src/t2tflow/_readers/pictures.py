@@ -70,9 +70,14 @@ def _decode(file: Path | IO[bytes], side: int | None) -> Image.Image:
         return ImageOps.exif_transpose(_shrunk(opened, side) if side else opened)
 
 
+def decode_small(image: Image.Image, side: int) -> None:
+    """Have a JPEG file decoded at a fraction of its size, if that is plenty for a `side`."""
+    image.draft(None, (8 * side, 8 * side))
+
+
 def _shrunk(picture: Image.Image, side: int) -> Image.Image:
-    """So that no copy of a huge picture is made. A JPEG is even decoded small."""
-    picture.draft(None, (8 * side, 8 * side))
+    """So that no copy of a huge picture is made."""
+    decode_small(picture, side)
     if picture.width * picture.height <= _SMOOTHED_PIXELS:
         return picture
     orientation = picture.getexif()

@@ -61,7 +61,7 @@ class Admission:
                 # Only the full install has Pillow, and only it can run an image model.
                 from t2tflow._inference.server.images import check_image
 
-                check_image(given, is_scaled=bool(interface.picture_side))
+                check_image(given, interface.picture_side)
             encoded = self.model.codec.encode(given)
         except RefusalError as refusal:
             raise refusal.about(name) from None

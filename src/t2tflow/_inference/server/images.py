@@ -1,47 +1,79 @@
 """Refuses an image whose header shows that decoding it would take too much memory or time.
 
 A file of a few bytes can hold a huge image, so the limit on a request's size is no help here.
+`benchmarks/worst_requests.py` measures the memory that these limits allow.
 """
 
 import io
+import warnings
 
-from PIL import Image, TiffImagePlugin
+from PIL import Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
 
 from t2tflow._inference.codec import RefusalError
-from t2tflow._readers.pictures import open_header
+from t2tflow._readers.pictures import decode_small, open_header
 
-# This admits a phone's photo, and a screenshot of any screen up to 5K.
 MAX_PIXELS = 4096 * 4096
-# A HEIC file takes more memory to decode. This is still a phone's photo.
-MAX_HEIC_PIXELS = 4096 * 3072
-# The decoders of these formats need up to 30 bytes for each pixel. This admits Full HD.
-_COSTLY_FORMATS = ("TIFF", "WEBP", "AVIF", "JPEG2000", "HEIF")
-MAX_COSTLY_PIXELS = 1536 * 1536
+# The decoders of these formats need up to 30 bytes for each pixel.
+MAX_PIXELS_BY_FORMAT = {
+    "WEBP": 2048 * 2048,
+    "TIFF": 2048 * 2048,
+    "AVIF": 1536 * 1536,
+    "HEIF": 1536 * 1536,
+}
+# For a HEIC file of 8 bits without transparency, such as a phone's photo of 12 megapixels.
+MAX_PLAIN_HEIC_PIXELS = 4096 * 3072
 # A model that does not scale its images works on all of their pixels.
 MAX_UNSCALED_PIXELS = 1024 * 1024
+# Pillow refuses any image above this. Only a JPEG that is decoded small gets near it.
+MAX_HEADER_PIXELS = 8192 * 8192
 # Rows and columns have a cost of their own, however short they are.
 MAX_SIDE = 16_384
-_ICO_SIGNATURE = b"\0\0\1\0"
+_MAX_PNG_TEXT_CHARACTERS = 4 << 20
+# The headers of these formats do not tell how much memory the decoder will take.
+_REFUSED_SIGNATURES = {
+    "ICO": (b"\0\0\1\0",),
+    "JPEG 2000": (b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  "),
+}
+_JPEG_START_OF_SCAN = b"\xff\xda"
 
 
-def check_image(content: bytes, *, is_scaled: bool) -> None:
+def limit_pillow() -> None:
+    """Bound what Pillow allocates while it reads a header. This holds for the whole process."""
+    # Pillow warns above this setting, and raises an error above twice as much.
+    Image.MAX_IMAGE_PIXELS = MAX_HEADER_PIXELS // 2
+    warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+    PngImagePlugin.MAX_TEXT_MEMORY = _MAX_PNG_TEXT_CHARACTERS
+
+
+def check_image(content: bytes, side: int | None) -> None:
     """Raise RefusalError if the image file in `content` is over a limit.
 
-    A file that is no image passes, since the decoder has the better message for it.
+    `side` is that of the square to which the model scales its images, if it does. A file that is no
+    image passes, since the decoder has the better message for it.
     """
-    if content.startswith(_ICO_SIGNATURE):
-        # The header of an icon need not tell the size of the image in it.
-        raise RefusalError("is an ICO file, which the server does not decode.", "Send it as PNG.")
+    for name, signatures in _REFUSED_SIGNATURES.items():
+        if content.startswith(signatures):
+            raise RefusalError(
+                f"is in the format {name}, which the server does not decode.",
+                "Send it as JPEG or PNG.",
+            )
     try:
         with open_header(io.BytesIO(content)) as image:
+            if side and _is_single_scan_jpeg(image, content):
+                decode_small(image, side)
             width, height = _decoded_size(image)
-            limit = _max_pixels(image) if is_scaled else MAX_UNSCALED_PIXELS
+            limit, file_format = _max_pixels(image) if side else MAX_UNSCALED_PIXELS, image.format
     except Image.DecompressionBombError:
-        raise _too_many_pixels(MAX_PIXELS) from None
+        raise RefusalError("has more pixels than any limit allows.", "Scale it down.") from None
     except (OSError, ValueError, SyntaxError, EOFError):
         return
+
     if width * height > limit:
-        raise _too_many_pixels(limit)
+        raise RefusalError(
+            f"has more pixels than the limit of {limit:,} for this {file_format} file: "
+            f"{width:,} by {height:,}.",
+            "Scale it down, or send it as a baseline JPEG." if side else "Scale it down.",
+        )
     if max(width, height) > MAX_SIDE:
         raise RefusalError(
             f"has a side of more pixels than the limit of {MAX_SIDE:,}.", "Scale it down."
@@ -50,8 +82,22 @@ def check_image(content: bytes, *, is_scaled: bool) -> None:
 
 def _max_pixels(image: Image.Image) -> int:
     if image.format == "HEIF" and image.mode == "RGB" and image.info["bit_depth"] == 8:
-        return MAX_HEIC_PIXELS
-    return MAX_COSTLY_PIXELS if image.format in _COSTLY_FORMATS else MAX_PIXELS
+        return MAX_PLAIN_HEIC_PIXELS
+    return MAX_PIXELS_BY_FORMAT.get(str(image.format), MAX_PIXELS)
+
+
+def _is_single_scan_jpeg(image: Image.Image, content: bytes) -> bool:
+    """Return True for a JPEG as cameras write it. Any other is buffered at its full size."""
+    if not isinstance(image, JpegImagePlugin.JpegImageFile) or image.info.get("progressive"):
+        return False
+    # After the signature, each segment has a marker from FF C0 to FF FE, and then its length.
+    start = 2
+    while b"\xff\xc0" <= (marker := content[start : start + 2]) <= b"\xff\xfe":
+        if marker == _JPEG_START_OF_SCAN:
+            components_in_scan = int.from_bytes(content[start + 4 : start + 5])
+            return components_in_scan == len(image.getbands())
+        start += 2 + int.from_bytes(content[start + 2 : start + 4])
+    return False
 
 
 def _decoded_size(image: Image.Image) -> tuple[int, int]:
@@ -63,7 +109,3 @@ def _decoded_size(image: Image.Image) -> tuple[int, int]:
     if not (isinstance(tile_width, int) and isinstance(tile_height, int)):
         return image.size
     return max(image.width, tile_width), max(image.height, tile_height)
-
-
-def _too_many_pixels(limit: int) -> RefusalError:
-    return RefusalError(f"has more pixels than the limit of {limit:,}.", "Scale it down.")

@@ -1,5 +1,6 @@
 """Runs the server until it is asked to stop."""
 
+import importlib.util
 import signal
 import socket
 import threading
@@ -25,6 +26,11 @@ from t2tflow.errors import InputError
 def serve(place: Location, options: LoadOptions, settings: Settings, say: Say) -> None:
     """Returns after SIGTERM, once the requests in flight have been answered."""
     settings.require_protection()
+    # Only the full install has Pillow, and only it can run an image model.
+    if importlib.util.find_spec("PIL"):
+        from t2tflow._inference.server.images import limit_pillow
+
+        limit_pillow()
     with _bound(settings) as listener:
         metrics, stop = Metrics(), threading.Event()
         workers = min(options.threads.count or core_count(), MOST_BATCHES_AT_ONCE)
