@@ -34,6 +34,8 @@ from t2tflow._prefect.internals import api_application, drain_logs_and_events
 from t2tflow.errors import RunFailedError
 
 _START_SECONDS = 180
+# Runs that begin together start their servers in turn.
+_TURN_SECONDS = 1800
 _STOP_SECONDS = 30
 # Flows that start in several threads at once share one server.
 _starting = threading.Lock()
@@ -101,7 +103,7 @@ def _start_server() -> EmbeddedApi:
         thread.join(_STOP_SECONDS)
 
     # Two first runs would otherwise both migrate the new database.
-    with filelock.FileLock(home / "t2tflow-start.lock", timeout=_START_SECONDS):
+    with filelock.FileLock(home / "t2tflow-start.lock", timeout=_TURN_SECONDS):
         thread.start()
         atexit.register(stop)
         deadline = time.monotonic() + _START_SECONDS
