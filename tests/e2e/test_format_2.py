@@ -77,6 +77,11 @@ def test_it_gets_its_own_vocabulary_again_when_the_data_directory_is_gone(name):
     assert statuses(after.get("best", after))["train"] == "reused"
 
 
+def test_a_run_that_was_killed_before_it_had_a_lineage_keeps_its_data_set():
+    shutil.rmtree(ROOT / "classifier" / "t2tflow" / "history")
+    assert set(statuses(again("classifier")).values()) == {"reused"}
+
+
 def test_a_sweep_trains_on_the_trial_that_it_had_stopped():
     trials = {trial["name"]: trial for trial in again("sweep", "--no-halving")["trials"]}
     winner, stopped = (trials[trial["name"]] for trial in printed("sweep")["trials"])

@@ -69,6 +69,7 @@ def test_shards_that_left_out_a_lost_class_are_made_again(given):
     record = json.loads(file.read_text())
     skipped = "Skipped 1 of 3: line 2 of a.csv has the label 'x', which the training data lacks."
     record["survey"]["profile"]["warnings"] = [skipped]
+    record["format_version"] = 1
     file.write_text(json.dumps(record))
     for status in ("ran", "reused"):
         stages = flows.pipeline(**given).stages

@@ -76,11 +76,3 @@ def test_a_flow_that_is_retried_runs_its_subflows_again():
 
     with prefect_api():
         parent()
-
-
-def test_a_sweep_over_an_hparam_that_the_default_classifier_ignores_is_refused(given, tmp_path):
-    rows = "".join(f"word {number},{'ab'[number % 2]}\n" for number in range(40))
-    (tmp_path / "a.csv").write_text(f"text,label\n{rows}")
-    places = {name: given[name] for name in ("data_dir", "output_dir", "tmp_dir")}
-    with pytest.raises(InputError, match="give --model t2tflow_bag_of_words"):
-        flows.sweep(**places, train_data=str(tmp_path / "a.csv"), grid=["hidden_size=8,16"])

@@ -4,12 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from saving import as_csv, saved
 
 from t2tflow._metrics import calibration
-from t2tflow._plan.plan import make_plan
-from t2tflow.errors import InputError
-from t2tflow.params import Params
 
 
 def error_at(logits, labels, temperature):
@@ -33,15 +29,3 @@ def test_three_right_answers_do_not_make_a_model_certain():
     logits = np.array([[1.0, 0]] * 3)
     temperature = calibration.fit_temperature(logits, np.zeros(3, int))
     assert 0.75 < np.exp(calibration.scaled(logits, temperature))[0, 0] < 0.95
-
-
-def test_an_hparam_of_another_classifier_is_refused_unless_that_model_is_named(tmp_path):
-    rows = [("text", "label"), *((f"word {n}", "ab"[n % 2]) for n in range(40))]
-    data = {"train_data": str(saved(tmp_path / "a.csv", as_csv(rows)))}
-    data |= {name: str(tmp_path / name) for name in ("data_dir", "output_dir")}
-    assert make_plan(Params(**data, hparams="dropout=0.1")).recipe.model == "t2tflow_linear"
-    for hparams in ("num_filters=4", "dropout=0.1,hidden_size=8"):
-        with pytest.raises(InputError, match="give --model t2tflow_bag_of_words"):
-            make_plan(Params(**data, hparams=hparams))
-        named = make_plan(Params(**data, hparams=hparams, model="t2tflow_bag_of_words"))
-        assert named.recipe.hparams_set == "t2tflow_classify"

@@ -1,6 +1,7 @@
 """Every record that a release stored is read whole, and gets the values of its time."""
 
 import json
+import shutil
 
 import promises
 import pytest
@@ -102,18 +103,17 @@ def test_each_release_keeps_its_default_classifier(format_1, format_2):
 
 
 @pytest.mark.parametrize(
-    ("chosen", "horizon", "default"),
+    ("recipe", "default"),
     [
-        (["model", "hparams_set"], 0, "t2tflow_bag_of_words"),
-        (["model"], 40, "t2tflow_bag_of_words"),
-        (["model"], 0, "t2tflow_linear"),
-        (["hparams_set"], 0, "t2tflow_linear"),
+        ({"hparams": "dropout=0.1,hidden_size=8"}, "t2tflow_bag_of_words"),
+        ({"hparams": "word_dropout=0.1", "chosen": []}, "t2tflow_bag_of_words"),
+        ({"chosen": ["model"], "horizon": 40}, "t2tflow_bag_of_words"),
+        ({"chosen": ["model"], "horizon": 0}, "t2tflow_linear"),
+        ({"chosen": ["hparams_set"], "horizon": 40}, "t2tflow_linear"),
     ],
 )
-def test_a_model_that_hparams_chose_in_format_2_stays_the_default(
-    format_2, chosen, horizon, default
-):
-    changes = {"model": "t2tflow_bag_of_words", "chosen": chosen, "horizon": horizon}
+def test_a_model_that_hparams_chose_in_format_2_stays_the_default(format_2, recipe, default):
+    changes = recipe | {"model": "t2tflow_bag_of_words"}
     edit(format_2 / "classifier/t2tflow/settings.json", lambda s: s["recipe"].update(changes))
     assert recipe_of(format_2 / "classifier").task_defaults.model == default
 
@@ -161,11 +161,16 @@ def test_a_run_and_its_data_set_keep_their_vocabulary_rule(format_2, statistics,
     assert after.definition == (before.definition if rule == "whole_text" else with_rule)
 
 
-def test_a_run_that_never_ended_gets_the_vocabulary_rule_of_its_release(format_1, format_2):
-    for root, rule in ((format_1, "whole_text"), (format_2, "sampled")):
+@pytest.mark.parametrize("damage", ["{", "[]", '{"data": {}}'])
+def test_without_a_lineage_the_data_set_or_else_the_release_tells_the_rule(
+    format_1, format_2, damage
+):
+    for root, rule_of_release in ((format_1, "whole_text"), (format_2, "sampled")):
         for file in RunDir(root / "translator").history_files():
-            file.write_text("{")
-        assert recipe_of(root / "translator").vocabulary_rule == rule
+            file.write_text(damage)
+        assert recipe_of(root / "translator").vocabulary_rule == "whole_text"
+        shutil.rmtree(root / "data")
+        assert recipe_of(root / "translator").vocabulary_rule == rule_of_release
 
 
 @pytest.mark.parametrize(

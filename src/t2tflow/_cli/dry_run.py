@@ -20,8 +20,8 @@ def dry_run(flow: str, params: Params, *, as_json: bool = False, notes: Sequence
     if flow in STAGES_OF:
         first = plan_run(params, STAGES_OF[flow], offline=True)
     else:
-        plan_group(cast(RetrainParams, params), offline=True)
-        first = example_plan(params, offline=True)
+        group = plan_group(cast(RetrainParams, params), offline=True)
+        first = example_plan(params, offline=True, defaults=group.defaults)
     notes = [*notes, *_notes(first.recipe)]
     plans: dict[str | None, Plan] = {None: first}
     if isinstance(params, SweepParams):

@@ -31,7 +31,6 @@ def with_defaults(values: dict[str, Any], task: NoCodeTask, *, needs_model: bool
     models = task.models | {defaults.model: defaults.hparams_set}
     model, hparams_set = values.get("model"), values.get("hparams_set")
     if not (model or hparams_set):
-        check_default_model_has(defaults.model, values.get("hparams", ""))
         model = defaults.model
     elif not model and hparams_set:
         model = _model_for(hparams_set, task)
@@ -63,13 +62,14 @@ def _defaults_for(task: NoCodeTask, stored: object) -> TaskDefaults:
     return defaults if defaults.problem == task.problem else task.defaults
 
 
-def check_default_model_has(model: str | None, hparams: str) -> None:
-    """Refuse hparams that show that the user has another model in mind than the default one.
+def refuse_bag_of_words_hparams(recipe: Recipe, hparams: str) -> None:
+    """Raise InputError if `hparams` are for the bag-of-words model, and no option names a model.
 
-    T2T would accept `hidden_size` for any model, and ignore it.
+    T2T would accept `hidden_size` for the default classifier, and ignore it.
     """
     names = _BAG_OF_WORDS_HPARAMS.intersection(as_mapping(hparams))
-    if model == LINEAR and names:
+    is_automatic = {"model", "hparams_set"} <= set(recipe.chosen)
+    if names and is_automatic and recipe.model == LINEAR:
         raise InputError(
             f"The default classifier, {LINEAR}, does not use the hparam {min(names)}.",
             f"Leave it out, or give --model {BAG_OF_WORDS}, which does.",

@@ -35,15 +35,18 @@ class GroupPlan(Generic[GroupParams]):
     directory: RunDir
     shared_data: Plan
     """For the datagen that all its runs share. It has no output directory."""
-
-    @property
-    def defaults(self) -> Defaults:
-        return Defaults.of(self.shared_data.recipe)
+    defaults: Defaults
+    """What its new runs take over from the latest one."""
 
     def with_default_vocabulary_rule(self) -> Self:
-        rule = {"vocabulary_rule": DEFAULT_VOCABULARY_RULE}
-        recipe = self.shared_data.recipe.model_copy(update=rule)
-        return replace(self, shared_data=replace(self.shared_data, recipe=recipe))
+        """Return this plan with the vocabulary rule that a new directory would get."""
+        rule = DEFAULT_VOCABULARY_RULE
+        recipe = self.shared_data.recipe.model_copy(update={"vocabulary_rule": rule})
+        return replace(
+            self,
+            shared_data=replace(self.shared_data, recipe=recipe),
+            defaults=self.defaults._replace(vocabulary_rule=rule),
+        )
 
 
 def member_params(params: Params, output_dir: Location | None, **changes: Any) -> Params:
@@ -91,12 +94,9 @@ def _runs_in(group: RunDir) -> Iterator[RunDir]:
         yield RunDir(group.path / TRIALS / trial)
 
 
-def example_plan(
-    params: Params, *, offline: bool, defaults: Defaults | None = None, **changes: Any
-) -> Plan:
+def example_plan(params: Params, *, offline: bool, defaults: Defaults, **changes: Any) -> Plan:
     """That of a run in a new directory. What refuses it would refuse any."""
     given = member_params(params, directory_of(params).path / "RUN", **changes)
-    defaults = defaults or defaults_of(params, offline=offline)
     return make_plan(given, offline=offline, defaults=defaults)
 
 
@@ -113,14 +113,15 @@ def plan_group(params: GroupParams, *, offline: bool = False) -> GroupPlan[Group
     start: dict[str, Any] = {
         "init_from": params.init_from if offline else _parent_to_plan_with(params, directory)
     }
-    example = example_plan(params, offline=offline, **start)
+    defaults = defaults_of(params, offline=offline)
+    example = example_plan(params, offline=offline, defaults=defaults, **start)
     kind, metrics = "series of retrain", [params.best_metric]
     if isinstance(params, SweepParams):
         kind = "series of sweep" if params.periodic else "sweep"
         metrics.append(params.rank_by)
         list_trials(params, str(example.recipe.hparams_set), [])
         for name in (params.hparams_sets or ())[1:]:
-            example_plan(params, offline=offline, hparams_set=name, **start)
+            example_plan(params, offline=offline, defaults=defaults, hparams_set=name, **start)
     if not (offline and isinstance(directory.path, BucketPath)):
         with explaining_os_errors():
             check_holds(directory, kind)
@@ -128,7 +129,7 @@ def plan_group(params: GroupParams, *, offline: bool = False) -> GroupPlan[Group
             if not (directory.read(Series) or directory.read(SweepState)):
                 for metric in filter(None, metrics):
                     check_direction(metric)
-    return GroupPlan(params, directory, shared_data_plan(example))
+    return GroupPlan(params, directory, shared_data_plan(example), defaults)
 
 
 def shared_data_plan(example: Plan) -> Plan:

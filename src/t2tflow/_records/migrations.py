@@ -2,13 +2,14 @@
 
 Each migration edits a record's JSON in place, from one format version to the next. Where an earlier
 release had another default, the migration writes that value out, so that no other code has to know
-it. The values in this file are therefore frozen, and must not be shared with today's defaults.
+it. The tables in this file are therefore frozen, and must not be shared with today's defaults.
 
 Release 0.1.0 stored formats 1 and 2. When it rewrote a record of format 1, it kept the version and
 added the fields of format 2, so a migration from version 1 has to accept both.
 """
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -37,9 +38,9 @@ def _lineage_of(records: Location) -> Iterator[Json]:
     """Yield the stored JSON of a run's invocations, newest first, and skip any that is damaged."""
     files: list[Location] = list(records.glob("history/*.json"))
     for file in sorted(files, key=str, reverse=True):
-        with suppress(OSError, ValueError):
+        with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
             lineage = json.loads(file.read_bytes())
-            if isinstance(lineage, dict) and {"recipe", "data", "result"} <= lineage.keys():
+            if lineage["data"]["survey"]["examples"] and lineage["recipe"] and lineage["result"]:
                 yield lineage
 
 
@@ -49,6 +50,8 @@ _LENGTH_FIELDS = ("batch_size", "epochs", "min_steps", "max_steps", "min_example
 _CLASSIFY = "t2tflow_classify"
 _LINEAR = "t2tflow_linear"
 _BAG_OF_WORDS = "t2tflow_bag_of_words"
+_BAG_OF_WORDS_HPARAM = re.compile(r"\b(hidden_size|num_filters|word_dropout|embedding_stddev)\s*=")
+_CLASSIFIERS = (_CLASSIFY, "t2tflow_classify_images", "t2tflow_classify_pretrained")
 # For each task's problem: its default model, and the values of `_LENGTH_FIELDS`.
 _TASKS = {
     "t2tflow_translate": ("transformer", (2048, 20, 600, 1500, 0)),
@@ -72,7 +75,7 @@ def _task_defaults(recipe: Json, defaults_version: int) -> Json:
     model, length = _TASKS[problem]
     defaults: Json = {"problem": problem, "model": model, "hparams_set": problem}
     model_lengths = {_LINEAR: _LINEAR_LENGTH} if problem == _CLASSIFY else {}
-    if defaults_version == 2 and problem.startswith(_CLASSIFY):
+    if defaults_version == 2 and problem in _CLASSIFIERS:
         defaults |= {"best_metric": "neg_log_perplexity", "calibrates": True}
     if defaults_version == 2 and problem == _CLASSIFY:
         model_lengths |= _ENCODER_LENGTHS
@@ -87,10 +90,15 @@ def _task_defaults(recipe: Json, defaults_version: int) -> Json:
 
 
 def _fell_back_to_bag_of_words(recipe: Json) -> bool:
-    """Return True if hparams such as `hidden_size` chose that model, as they did in format 2."""
-    # A sweep names the hparams set of each trial, which has a horizon.
-    is_automatic = "hparams_set" in recipe["chosen"] or recipe["horizon"] > 0
-    return recipe["model"] == _BAG_OF_WORDS and "model" in recipe["chosen"] and is_automatic
+    """Return True if the run's command would select that model without naming it in format 2.
+
+    An hparam of that model did so, and so did any sweep over a range.
+    """
+    if recipe["model"] != _BAG_OF_WORDS:
+        return False
+    is_trial = recipe["horizon"] > 0
+    has_its_hparam = _BAG_OF_WORDS_HPARAM.search(recipe["hparams"]) is not None
+    return has_its_hparam or (is_trial and "model" in recipe["chosen"])
 
 
 def _vocabulary_rule(statistics: Json) -> str:
@@ -108,28 +116,43 @@ def _upgrade_recipe(recipe: Json, vocabulary_rule: str) -> None:
         recipe["vocabulary_rule"] = vocabulary_rule
 
 
+def _training_statistics(settings: Json, path: Location) -> Json | None:
+    """Return the statistics of a run's data set, from its lineage or else the data directory."""
+    for lineage in _lineage_of(path.parent):
+        statistics: Json = lineage["data"]["survey"]
+        if statistics.get("train_digest") == settings["train_digest"]:
+            return statistics
+    # A run that was killed has no lineage.
+    recipe = settings["recipe"]
+    name = f"t2tflow/datasets/{recipe['problem']}-{settings['dataset']}.json"
+    with suppress(T2TFlowError, OSError, ValueError, LookupError, TypeError):
+        return dict(json.loads((locate(recipe["data_dir"]) / name).read_bytes())["survey"])
+    return None
+
+
 def _settings_to_3(settings: Json, path: Location) -> None:
     recipe = settings["recipe"]
-    # If no invocation has ended, the release that began the run is the only clue.
-    rule = "sampled" if recipe.get("defaults_version") == 2 else "whole_text"
-    if recipe["own_data"]:
-        for lineage in _lineage_of(path.parent):
-            statistics = lineage["data"]["survey"]
-            if statistics["train_digest"] == settings["train_digest"]:
-                rule = _vocabulary_rule(statistics)
-                break
+    if recipe["own_data"] and (statistics := _training_statistics(settings, path)):
+        rule = _vocabulary_rule(statistics)
+    else:
+        # The release that began the run has most likely generated its data too.
+        rule = "sampled" if recipe.get("defaults_version") == 2 else "whole_text"
     _upgrade_recipe(recipe, rule)
 
 
 def _lineage_to_2(lineage: Json, path: Location) -> None:
-    """Make `serving_dir` absolute. It was stored as typed, in some directory above the run."""
+    """Make `serving_dir` absolute.
+
+    Format 1 stored it relative to the working directory, which is looked for above the run.
+    """
     typed, output_dir = lineage["parameters"].get("serving_dir"), lineage["result"]["output_dir"]
     if not (typed and output_dir and isinstance(path, Path)):
         return
     if typed.startswith(("/", "~")) or "://" in typed:
         return
     # The project may have moved, so the search goes up from where the run is and where it was.
-    for now, then in zip(path.parents[2].parents, Path(output_dir).parents, strict=False):
+    above_then = (Path(output_dir), *Path(output_dir).parents)
+    for now, then in zip(path.parents[2:], above_then, strict=False):
         if (now / typed).is_dir():
             lineage["parameters"]["serving_dir"] = str(locate(then / typed))
             return
@@ -160,7 +183,10 @@ def _upgrade_statistics(statistics: Json, problem: str) -> None:
 
 
 def _dataset_to_2(dataset: Json, path: Location) -> None:
-    """Mark a data set that skipped evaluation examples with unknown labels, which flatters."""
+    """Mark a data set as outdated if it left out evaluation examples with unknown labels.
+
+    Scores on it are too high, since every model gets those examples wrong.
+    """
     profile = dataset["survey"]["profile"]
     for warning in profile["warnings"]:
         # A warning listed only five skipped examples, and the rest may have been of that kind.
@@ -171,7 +197,7 @@ def _dataset_to_2(dataset: Json, path: Location) -> None:
 
 
 def _dataset_to_3(dataset: Json, path: Location) -> None:
-    """Add the vocabulary rule to the definition, which was the same for both rules."""
+    """Make the definition depend on the vocabulary rule, as `datasets._definition` does."""
     _upgrade_statistics(dataset["survey"], dataset["problem"])
     if dataset["definition"] and _vocabulary_rule(dataset["survey"]) == "sampled":
         dataset["definition"] = value_digest(dataset["definition"], "sampled")
@@ -201,7 +227,9 @@ def _evaluation_to_3(evaluation: Json, path: Location) -> None:
         return
     scores["partial"] = {}
     invocations = _lineage_of(path.parent)
-    lineage = next((i for i in invocations if i["result"]["metrics"] == scores["metrics"]), None)
+    lineage = next(
+        (i for i in invocations if i["result"].get("metrics") == scores["metrics"]), None
+    )
     if lineage is None:
         return
     recipe, counts = lineage["recipe"], {}

@@ -60,8 +60,7 @@ def use_given(run: OpenRun, given: Dataset) -> None:
         if dataset.id == given.id and fits:
             run.take_data(dataset)
             return
-        by_any_rule = [_definition(run, rule) for rule in get_args(VocabularyRule)]
-        if dataset.id == given.id and dataset.definition in by_any_rule:
+        if dataset.id == given.id and dataset.definition in _definitions_by_any_rule(run):
             # The files are the same, but the two runs build their vocabularies differently.
             find_or_generate(run)
             return
@@ -191,15 +190,30 @@ def _definition(run: OpenRun, rule: VocabularyRule | None = None) -> str:
         *([recipe.parent.vocabulary] if recipe.parent else []),
     )
     rule = rule or recipe.vocabulary_rule
+    # Stored definitions depend on this formula, which `migrations._dataset_to_3` repeats.
     if not recipe.builds_vocabulary or rule == "whole_text":
         return digest
     return value_digest(digest, rule)
 
 
 def _candidates(run: OpenRun) -> list[DatasetRecord]:
-    definition = _definition(run)
-    datasets = run.plan.data.datasets(run.description.base_problem)
-    return [dataset for dataset in datasets if dataset.definition in (definition, None)]
+    """Return the data sets that have the run's definition, with those that it trained on first."""
+    found, definitions = run.plan.found, (_definition(run), None)
+    trained_on = found.settings.train_digest if found.settings and found.has_trained else None
+    by_any_rule = _definitions_by_any_rule(run)
+    own, others = [], []
+    for dataset in run.plan.data.datasets(run.description.base_problem):
+        if dataset.statistics.train_digest == trained_on:
+            # Its vocabulary is the run's, whichever rule built it.
+            if dataset.definition in (*by_any_rule, None):
+                own.append(dataset)
+        elif dataset.definition in definitions:
+            others.append(dataset)
+    return own + others
+
+
+def _definitions_by_any_rule(run: OpenRun) -> list[str]:
+    return [_definition(run, rule) for rule in get_args(VocabularyRule)]
 
 
 def _first_change(run: OpenRun, dataset: DatasetRecord) -> str | None:
@@ -207,11 +221,9 @@ def _first_change(run: OpenRun, dataset: DatasetRecord) -> str | None:
 
 
 def _current(run: OpenRun) -> DatasetRecord | None:
-    """Return a data set whose sources are unchanged, preferring the one that was trained on."""
-    found = run.plan.found
-    trained_on = found.settings.train_digest if found.settings and found.has_trained else None
-    candidates = sorted(_candidates(run), key=lambda d: d.statistics.train_digest != trained_on)
-    return next((d for d in candidates if not d.is_outdated and not _first_change(run, d)), None)
+    """Return the best data set for the run whose sources are unchanged."""
+    current = (d for d in _candidates(run) if not d.is_outdated and not _first_change(run, d))
+    return next(current, None)
 
 
 def _change(run: OpenRun) -> str | None:

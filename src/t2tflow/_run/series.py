@@ -60,9 +60,9 @@ def _fingerprint(params: Params, shared: OpenRun, more_terms: tuple[object, ...]
 
 
 def needs_new_vocabulary(plan: GroupPlan[Any], shared: OpenRun, *more_terms: object) -> bool:
-    """Return True if a new model would be trained on a vocabulary of a stored rule.
+    """Return True if a new model would be trained with an older vocabulary rule.
 
-    A history follows its stored rule only to find out whether one of its runs can be reused.
+    A history follows the rule of its latest run only to find out whether a run can be reused.
     """
     if Defaults.of(shared.recipe).vocabulary_rule == DEFAULT_VOCABULARY_RULE:
         return False

@@ -1,0 +1,45 @@
+"""Which model a classifier gets where no option names one."""
+
+import pytest
+
+from t2tflow import flows
+from t2tflow._records.run_dir import RunDir, Settings
+from t2tflow._storage import locate
+from t2tflow.errors import InputError
+
+REMEDY = "give --model t2tflow_bag_of_words"
+
+
+@pytest.fixture
+def labelled(given, tmp_path):
+    rows = "".join(f"word {number},{'ab'[number % 2]}\n" for number in range(40))
+    (tmp_path / "a.csv").write_text(f"text,label\n{rows}")
+    kept = {name: given[name] for name in ("data_dir", "output_dir", "tmp_dir", "train_steps")}
+    return kept | {"train_data": str(tmp_path / "a.csv")}
+
+
+def model_of(result):
+    return RunDir(locate(result.output_dir)).read(Settings).recipe.model
+
+
+def test_an_hparam_that_the_default_classifier_ignores_is_refused(labelled, started):
+    with pytest.raises(InputError, match=REMEDY):
+        flows.pipeline(**labelled, hparams="dropout=0.1,hidden_size=8")
+    assert not started
+
+
+def test_a_sweep_over_such_an_hparam_is_refused(labelled):
+    with pytest.raises(InputError, match=REMEDY):
+        flows.sweep(**labelled, grid=["num_filters=8,16"])
+
+
+def test_a_warm_history_takes_the_model_for_such_an_hparam_from_its_parent(
+    labelled, data, tmp_path
+):
+    labelled |= {"hparams": "hidden_size=8", "warm_start": True}
+    flows.retrain(**labelled, model="t2tflow_bag_of_words")
+    data.write_text("0.6")
+    with (tmp_path / "a.csv").open("a") as file:
+        file.write("one more,a\n")
+    second = flows.retrain(**labelled)
+    assert second.parent and model_of(second) == "t2tflow_bag_of_words"
