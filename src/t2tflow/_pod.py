@@ -41,7 +41,7 @@ from t2tflow._spec.job import Job, Replica
 from t2tflow._spec.requests import Train
 from t2tflow._storage.files import write_atomically
 from t2tflow._storage.mirror import mirrored
-from t2tflow._storage.staging import cache_directory
+from t2tflow._storage.scratch import cache_directory
 from t2tflow.errors import InputError, T2TFlowError, _ContactLostError
 from t2tflow.role import find_role
 

@@ -13,7 +13,7 @@ from stand_ins import require
 from stand_ins.tracker import PACKAGES, Tracker
 
 from t2tflow import flows
-from t2tflow._prefect.server import drain_logs_and_events
+from t2tflow._prefect.internals import drain_logs_and_events
 
 # Every planted string is a number of this form, and stands in one or two examples.
 PLANTED = re.compile(rb"4929\d{12}")

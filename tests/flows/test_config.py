@@ -113,3 +113,25 @@ def test_deploy_gives_one_deployment_the_settings_of_a_file(tmp_path):
     assert after.pop("nightly")["parameters"] == {"train_data": f"{tmp_path}/a.csv", "keep_runs": 3}
     shipped = {found["name"]: found.get("parameters", {}) for found in definitions()}
     assert all(found["parameters"] == shipped[name] for name, found in after.items())
+
+
+def test_each_setting_is_stored_and_printed_with_its_source(given, out, tmp_path):
+    t2tflow("run", *options(given), "--hparams=quality=0.9")
+    child = tmp_path / "child"
+    own = {name: given[name] for name in ("data_dir", "tmp_dir", "train_steps")}
+    t2tflow("run", *options(own), f"--init-from={out}", f"--output-dir={child}", "--hparams=a=1")
+    t2tflow("evaluate", f"--output-dir={child}")
+
+    config = json.loads((child / "t2tflow" / "settings.json").read_text())["config"]
+    expected = {
+        "model": "parent",
+        "train_steps": "user",
+        "eval_steps": "automatic",
+        "hparams.a": "user",
+    }
+    assert config["sources"].items() >= expected.items() and config["hparams"]["a"] == "1"
+    lines = t2tflow("config", child).stdout.splitlines()
+    assert {f"model: {given['model']}  # parent", "eval_steps: 100  # automatic"} <= set(lines)
+    assert f"train_steps: {given['train_steps']}" in lines
+    row = f"<td>model</td><td>{given['model']}</td><td>parent</td>"
+    assert row in (child / "report.html").read_text()

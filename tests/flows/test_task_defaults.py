@@ -4,6 +4,7 @@ import pytest
 
 from t2tflow import flows
 from t2tflow._records.run_dir import RunDir, Settings
+from t2tflow._spec.no_code_tasks.classify import CLASSIFY, LINEAR
 from t2tflow._storage import locate
 from t2tflow.errors import InputError
 
@@ -43,3 +44,20 @@ def test_a_warm_history_takes_the_model_for_such_an_hparam_from_its_parent(
         file.write("one more,a\n")
     second = flows.retrain(**labelled)
     assert second.parent and model_of(second) == "t2tflow_bag_of_words"
+
+
+def test_other_defaults_and_rules_change_only_new_runs(labelled, tmp_path, monkeypatch, started):
+    def recipe_of(result):
+        return RunDir(locate(result.output_dir)).read(Settings).recipe
+
+    labelled |= {"hparams": "quality=0.9"}
+    before = recipe_of(flows.pipeline(**labelled))
+    linear = CLASSIFY.defaults.hparams_sets[LINEAR]
+    monkeypatch.setitem(linear, "dropout", 0.125)
+    monkeypatch.setattr(type(CLASSIFY), "auto_hparams", lambda *_: {"batch_shuffle_size": 3})
+
+    started.clear()
+    assert recipe_of(flows.pipeline(**labelled)) == before and not started
+    new = recipe_of(flows.pipeline(**labelled | {"output_dir": str(tmp_path / "new")}))
+    assert new.task_defaults.hparams_sets[LINEAR]["dropout"] == 0.125
+    assert new.fitted_hparams == {"batch_shuffle_size": 3} != before.fitted_hparams

@@ -12,14 +12,15 @@ from t2tflow._plan.plan import make_plan
 from t2tflow._records.data_dir import DataDir
 from t2tflow._records.migrations import MIGRATIONS
 from t2tflow._records.run_dir import EvaluateDone, RunDir, Settings
-from t2tflow._spec.no_code_tasks import NO_CODE_PROBLEMS, NO_CODE_TASKS, TrainingLength
+from t2tflow._spec.no_code_tasks import NO_CODE_PROBLEMS, NO_CODE_TASKS
+from t2tflow._spec.no_code_tasks.base import TrainingLength
 from t2tflow._storage.digests import value_digest
 from t2tflow.errors import InputError
 from t2tflow.params import Params, RetrainParams
 
 KINDS = promises.record_kinds()
 # The migrations replace these values. They have tests of their own below.
-REPLACED = {"format_version", "defaults_version", "fork_server.py", "serving_dir"}
+REPLACED = {"format_version", "defaults_version", "chosen", "fork_server.py", "serving_dir"}
 
 
 @pytest.fixture(scope="module")
@@ -232,3 +233,34 @@ def test_a_bleu_score_of_format_1_is_computed_again_for_text_without_spaces(form
 def test_a_typed_serving_directory_becomes_absolute(format_1):
     for run in format_1.glob("series/2*"):
         assert RunDir(run).history()[-1].parameters["serving_dir"] == str(format_1 / "serving")
+
+
+def test_what_was_inferred_from_the_data_stays_automatic(stored_records):
+    for kind, file, stored in stored_records:
+        if kind is Settings:
+            assert sorted(kind.read(file).recipe.inferred) == stored["recipe"]["chosen"], file
+
+
+def test_a_migrated_child_knows_what_it_has_from_its_parent(format_2):
+    (child,) = (
+        settings
+        for run in format_2.iterdir()
+        if (settings := RunDir(run).read(Settings)) and settings.recipe.parent
+    )
+    sources = child.config.sources
+    assert [sources[name] for name in ("model", "init_from", "checkpoint_steps")] == [
+        "parent",
+        "user",
+        "automatic",
+    ]
+
+
+def test_a_migration_writes_out_the_hparams_sets_that_a_run_was_trained_with(stored_records):
+    checked = set()
+    for settings in (kind.read(file) for kind, file, _ in stored_records if kind is Settings):
+        if defaults := settings.recipe.task_defaults:
+            name = settings.recipe.hparams_set
+            values = defaults.hparams_sets.get(name, {})
+            assert values.items() <= settings.description.set_hparams.items(), name
+            checked |= {name} if values else set()
+    assert checked >= {"t2tflow_translate", "t2tflow_linear", "t2tflow_classify"}

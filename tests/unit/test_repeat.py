@@ -10,7 +10,7 @@ from t2tflow.params import Params
 # No parameter sets these: they follow from the others, or are repeated in another form.
 DERIVED = {
     Recipe: {
-        "chosen",
+        "sources",
         "adopted_hparams",
         "fitted_hparams",
         "fits_steps_to_data",
@@ -62,7 +62,7 @@ def test_the_settings_make_the_same_recipe_in_another_directory(given, tmp_path,
     beside = {name: given[name] for name in ("evaluator", "worker_gpu") if name in given}
     monkeypatch.chdir(tmp_path / "code")
     again = make_plan(Params(**values_of(first, beside), output_dir="n"), offline=True).recipe
-    assert again.model_dump(exclude={"chosen"}) == first.model_dump(exclude={"chosen"})
+    assert again.model_dump(exclude={"sources"}) == first.model_dump(exclude={"sources"})
 
 
 def test_what_plain_t2t_had_changed_becomes_hparams():

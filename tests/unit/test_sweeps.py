@@ -12,7 +12,6 @@ from t2tflow._backends.local import backend, machine
 from t2tflow._cli.flow_commands import options_from
 from t2tflow._cli.parser import parse
 from t2tflow._params.base import given_in
-from t2tflow._params.hparams import joined
 from t2tflow._plan.trials import draw_from, list_trials
 from t2tflow._records.curve import Curve, Point
 from t2tflow._records.run_dir import RunDir
@@ -20,6 +19,7 @@ from t2tflow._records.sweep import Trial
 from t2tflow._report.command import command_of
 from t2tflow._report.repeat import Repeat
 from t2tflow._report.sweep_page import leaderboard_csv
+from t2tflow._spec.hparams import joined
 from t2tflow._spec.job import Job, Replica
 from t2tflow._spec.requests import Interval, Range
 from t2tflow._storage import locate

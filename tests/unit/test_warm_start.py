@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from t2tflow._run import warm_start
-from t2tflow._spec.no_code_tasks import LABELS_FILE
+from t2tflow._spec.no_code_tasks.classifier import LABELS_FILE
 from t2tflow.errors import InputError
 
 

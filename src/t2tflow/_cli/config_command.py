@@ -1,7 +1,9 @@
 """`config`: the file of settings that repeats a run, or the schema of such files."""
 
 import argparse
+import json
 import sys
+from collections.abc import Mapping
 
 from t2tflow._cli.base_parser import AddCommand
 from t2tflow._cli.printing import print_line
@@ -9,6 +11,7 @@ from t2tflow._params.schema import schema_text
 from t2tflow._plan.flows import MODELS
 from t2tflow._records.run_dir import RunDir
 from t2tflow._report.repeat import Repeat, Values, repeat_of
+from t2tflow._spec.recipe import Source
 from t2tflow._storage import locate
 from t2tflow.params import Params, SweepParams
 
@@ -36,21 +39,34 @@ def config(arguments: argparse.Namespace) -> int:
 def as_yaml(repeat: Repeat) -> str:
     order = list(MODELS.get(repeat.verb, Params).model_fields)
     text = f"# To repeat it: t2tflow {repeat.verb} --config THIS_FILE --output-dir NEW_DIR\n"
-    text += _lines(repeat.values, order)
+    config = repeat.config
+    text += _lines(repeat.values, order, config.sources if config else {})
     for values, reason in (
         (repeat.later_files, "These came after training. Given at once, they change its examples."),
         (repeat.gate, "With these, a repeat that passes the gate is served."),
     ):
         if values:
-            lines = _lines(values, order).splitlines()
+            lines = _lines(values, order, {}).splitlines()
             text += f"\n# {reason}\n" + "".join(f"# {line}\n" for line in lines)
+    if config and (hparams := config.changed_hparams("automatic", "parent")):
+        text += (
+            "\n# These hparams differ from the set's too, and a repeat gets them the same way.\n"
+        )
+        for name, value in hparams.items():
+            text += f"# {name}: {json.dumps(value)} ({config.sources[f'hparams.{name}']})\n"
     return text
 
 
-def _lines(values: Values, order: list[str]) -> str:
+def _lines(values: Values, order: list[str], sources: Mapping[str, Source]) -> str:
+    """Return `values` as YAML, with a comment on each value that the user did not give."""
     import yaml
 
-    # What a later release has stored comes last, and is named when the file is used.
-    ordered = {name: values[name] for name in (*order, *values) if name in values}
     is_utf_8 = sys.stdout.encoding.lower() == "utf-8"
-    return yaml.safe_dump(ordered, sort_keys=False, allow_unicode=is_utf_8, width=sys.maxsize)
+    text = ""
+    # What a later release has stored comes last, and is named when the file is used.
+    for name in dict.fromkeys((*order, *values)):
+        if name in values:
+            entry = yaml.safe_dump({name: values[name]}, allow_unicode=is_utf_8, width=sys.maxsize)
+            source = sources.get(name, "user")
+            text += entry if source == "user" else f"{entry.rstrip()}  # {source}\n"
+    return text

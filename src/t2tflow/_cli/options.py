@@ -9,8 +9,8 @@ from pydantic.fields import FieldInfo
 
 from t2tflow._cli.short_help import lead_with
 from t2tflow._params.base import kinds_of, option_for
-from t2tflow._params.hparams import joined
 from t2tflow._params.topics import leading, topics_of
+from t2tflow._spec.hparams import joined
 from t2tflow._spec.recipe import FILES
 from t2tflow.params import Params, SweepParams
 

@@ -24,7 +24,8 @@ from t2tflow._readers.table import Row, name_key
 from t2tflow._readers.tally import Tally
 from t2tflow._records.origin import columns_trained_on
 from t2tflow._storage import Location
-from t2tflow._storage.staging import scratch_directory, stage_file, with_addresses
+from t2tflow._storage.scratch import scratch_directory
+from t2tflow._storage.staging import stage_file, with_addresses
 from t2tflow._writers import writer_for
 from t2tflow._writers.extended import Extended, Value
 from t2tflow.errors import InputError

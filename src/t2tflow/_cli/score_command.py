@@ -15,7 +15,8 @@ from t2tflow._inference.loading import load_model
 from t2tflow._records.manifest import Interface, find_export
 from t2tflow._records.origin import columns_trained_on
 from t2tflow._records.resolver import resolve_model
-from t2tflow._spec.no_code_tasks import NoCodeTask, Side, task_for
+from t2tflow._spec.no_code_tasks import task_for
+from t2tflow._spec.no_code_tasks.base import NoCodeTask, Side
 from t2tflow._storage import Location, locate
 from t2tflow.errors import InputError, T2TFlowError
 

@@ -5,16 +5,10 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel, JsonValue
 
-from t2tflow._params.hparams import as_mapping
 from t2tflow._records.run_dir import Lineage, Settings
 
-# These say where a run was made, or how a value was arrived at.
-_NO_SETTINGS = {
-    *("chosen", "adopted_hparams", "hparams", "fitted_hparams", "data_dir", "tmp_dir"),
-    *("fits_steps_to_data", "horizon", "decodes", "still_holds_out", "task_defaults"),
-    "vocabulary_rule",
-}
-_RENAMED = {"usr_dir": "t2t_usr_dir", "flags": "t2t_flag"}
+# The directories only say where a run was made, and each hparam has a column of its own.
+_NOT_COMPARED = ("data_dir", "tmp_dir", "hparams")
 _SOURCES = ("problem", "task", "train_data", "train_targets", "vocab_size", "image_size")
 _SOURCES_OF_EVALUATION = (*_SOURCES, "eval_data", "eval_targets")
 # Each digest is shown only where the settings that it follows from fail to show the difference.
@@ -22,6 +16,7 @@ _DIGESTS = {
     "train_digest": _SOURCES,
     "eval_digest": _SOURCES_OF_EVALUATION,
     "code_digest": ("t2t_usr_dir",),
+    "parent_digest": ("init_from",),
 }
 _DIGEST_LETTERS = 8
 
@@ -36,24 +31,21 @@ class RunSettings(BaseModel):
 
 
 def settings_of(settings: Settings, last: Lineage | None) -> RunSettings:
-    recipe = settings.recipe
-    stored = recipe.model_dump(mode="json")
-    own, speed = stored.pop("own_data") or {}, stored.pop("speed")
-    if recipe.own_data and recipe.own_data.kind:
-        del stored["problem"], own[recipe.own_data.kind.unused_option]
+    """Return what the table compares of a run, given its settings and its last invocation."""
+    config = settings.config
     values: dict[str, JsonValue] = {}
-    for name, value in (own | stored | speed).items():
-        if name not in _NO_SETTINGS:
-            values |= _flattened(_RENAMED.get(name, name), value)
-    if "tuned" in values:
-        values["no_tuning"] = not values.pop("tuned")
+    for name, value in config.parameters.items():
+        if name not in _NOT_COMPARED:
+            values |= _flattened(name, value)
     digests = {"train_digest": settings.train_digest}
+    if settings.recipe.parent:
+        digests["parent_digest"] = settings.recipe.parent.digest
     if last and isinstance(survey := last.data.get("survey"), dict):
         digests |= {"eval_digest": str(survey["eval_digest"]), "code_digest": last.usr_dir_digest}
     return RunSettings(
         values=values,
-        hparams={**settings.description.hparams, **recipe.fitted_hparams},
-        changed_hparams=[*as_mapping(recipe.hparams), *recipe.adopted_hparams],
+        hparams=config.hparams,
+        changed_hparams=list(config.changed_hparams("user", "parent", "adopted")),
         digests={name: digest[:_DIGEST_LETTERS] for name, digest in digests.items() if digest},
     )
 

@@ -21,7 +21,8 @@ from t2tflow._spec.requests import (
     Train,
 )
 from t2tflow.params import Params
-from t2tflow.role import Role, RoleName, _as_environment
+from t2tflow.results import RoleName
+from t2tflow.role import Role, _as_environment
 
 # Beyond the user's limits: the back-off before a restart, and the time to notice it.
 _SLACK_SECONDS = 30

@@ -159,3 +159,33 @@ class Core(OwnFiles, _What):
         if self.average_last and self.export_checkpoint != "average":
             raise ValueError("--average-last needs --export-checkpoint average.")
         return self
+
+
+# The parameters that a recipe has under the same name.
+RECIPE_PARAMETERS = (
+    "problem",
+    "model",
+    "hparams_set",
+    "hparams",
+    "freeze",
+    "seed",
+    "deterministic",
+    "decode_hparams",
+    "train_steps",
+    "accumulate",
+    "eval_steps",
+    "checkpoint_steps",
+    "best_metric",
+    "export_checkpoint",
+    "average_last",
+)
+# The parameters whose values a run stores, and later invocations inherit.
+STORED_PARAMETERS = (
+    *RECIPE_PARAMETERS,
+    *OwnFiles.model_fields,
+    "init_from",
+    "t2t_usr_dir",
+    "t2t_flag",
+    "data_dir",
+    "tmp_dir",
+)

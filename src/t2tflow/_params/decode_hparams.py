@@ -3,8 +3,8 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from t2tflow._params.hparams import as_mapping, is_true
 from t2tflow._params.idle import Idle
+from t2tflow._spec.hparams import as_mapping, is_true
 
 # The export's graph, the engines or `predict` obey these, if the model's answer is a sequence.
 OBEYED = frozenset(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from t2tflow._params.hparams import as_mapping
+from t2tflow._spec.hparams import as_mapping
 from t2tflow._spec.recipe import Recipe
 from t2tflow.errors import InputError
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from t2tflow._params.base import Group, HoldsPath, OneOrMore, Pairs, path_from
 from t2tflow._storage import Location
-from t2tflow.role import RoleName
+from t2tflow.results import RoleName
 
 SCRATCH = "/scratch"
 SECRET_MOUNT = "/secret/gcp-credentials"

@@ -9,9 +9,9 @@ from pydantic import BaseModel, model_validator
 from t2tflow._diagnostics.suggestions import unknown_name
 from t2tflow._params import t2t_flags
 from t2tflow._params.base import Group, Places, as_list, kinds_of, option_for, with_paths_from
-from t2tflow._params.hparams import joined
 from t2tflow._params.settings_file import SettingsFile, read_settings
 from t2tflow._params.sweep import Series, Sweeping
+from t2tflow._spec.hparams import joined
 from t2tflow.errors import InputError
 
 Model = TypeVar("Model", bound=BaseModel)

@@ -9,7 +9,8 @@ from pydantic import Field, field_validator, model_validator
 
 from t2tflow._params.base import Group, Name, NameOrFolder, OneOrMore, Places, option_for
 from t2tflow._spec.filters import RATIO, parse_filters
-from t2tflow._spec.no_code_tasks import NO_CODE_TASKS, PRETRAINED, TaskName
+from t2tflow._spec.no_code_tasks import NO_CODE_TASKS, TaskName
+from t2tflow._spec.no_code_tasks.classify_pretrained import PRETRAINED
 from t2tflow._spec.recipe import FILES
 from t2tflow._storage import PREFIXES, locate
 

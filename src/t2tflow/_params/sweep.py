@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 
 from t2tflow._metrics.directions import metric_name
 from t2tflow._params.base import Group, Name, OneOrMore
-from t2tflow._params.hparams import split_at_commas
+from t2tflow._spec.hparams import split_at_commas
 
 MEANS_OF_BATCHES = re.compile(r"loss|approx_bleu_score|rouge_.*")
 # These need the model's answers, which T2T's evaluation does not compute.

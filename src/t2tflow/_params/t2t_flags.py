@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from t2tflow._params.base import path_from
-from t2tflow._params.hparams import is_true
 from t2tflow._params.idle import Idle
+from t2tflow._spec.hparams import is_true
 from t2tflow._storage import Location
 
 _SET_BY_PIPELINE = "The pipeline sets it itself."

@@ -7,7 +7,6 @@ from typing import Any, Generic, Self, TypeVar
 
 from t2tflow._diagnostics.os_errors import explaining_os_errors
 from t2tflow._metrics.directions import check_direction
-from t2tflow._params.hparams import joined
 from t2tflow._params.serving import TENSORBOARD_OPTIONS
 from t2tflow._plan.checks import check_holds
 from t2tflow._plan.parent_source import find_parent, last_good_run
@@ -18,6 +17,7 @@ from t2tflow._records.parent import ParentDir
 from t2tflow._records.run_dir import RunDir, Settings
 from t2tflow._records.series import Series
 from t2tflow._records.sweep import TRIALS, SweepState, Trial
+from t2tflow._spec.hparams import joined
 from t2tflow._spec.recipe import DEFAULT_VOCABULARY_RULE, Defaults, Recipe
 from t2tflow._storage import BucketPath, Location, locate
 from t2tflow.errors import InputError

@@ -39,12 +39,12 @@ def own_data_of(
     params: Params,
     recorded: dict[str, Any] | None,
     *,
-    chosen: Sequence[str] = (),
+    inferred: Sequence[str] = (),
     defaults: Mapping[str, Any] | None = None,
     offline: bool,
     job_fetches: bool = False,
 ) -> OwnData | None:
-    """With `offline`, no bucket is asked. `chosen` names what no option gave.
+    """With `offline`, no bucket is asked. `inferred` names what no option gave.
 
     With `job_fetches`, files in a bucket are looked into only where the task is unknown.
     """
@@ -52,7 +52,7 @@ def own_data_of(
     before = OwnData.model_validate(recorded) if recorded and not params.problem else None
     values = dict(before or {})
     if before and given.get("train_data", before.train_data) != before.train_data:
-        values = {k: v for k, v in values.items() if k not in (*_END_WITH_THE_FILES, *chosen)}
+        values = {k: v for k, v in values.items() if k not in (*_END_WITH_THE_FILES, *inferred)}
     if before and given.get("eval_data", before.eval_data) != before.eval_data:
         del values["eval_targets"]
     if not (values := values | given):

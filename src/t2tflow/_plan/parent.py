@@ -4,7 +4,8 @@ from typing import Any
 
 from t2tflow._plan.built_in_names import built_in
 from t2tflow._plan.parent_source import find_parent
-from t2tflow._spec.no_code_tasks import NO_CODE_PROBLEMS, PRETRAINED
+from t2tflow._spec.no_code_tasks import NO_CODE_PROBLEMS
+from t2tflow._spec.no_code_tasks.classify_pretrained import PRETRAINED
 from t2tflow._spec.recipe import Parent, Recipe
 from t2tflow._storage import BucketPath, Location, locate, name_under
 from t2tflow.errors import InputError
@@ -35,13 +36,15 @@ def with_parent(
     _check_not_written_to(source.home, params)
     task = NO_CODE_PROBLEMS.get(str(parent.problem))
     values = {k: v for k, v in inherited.items() if not recorded or k not in _FROM_THE_PARENT}
-    values |= {"parent": parent} | {
-        name: value for name in ("model", "hparams_set") if (value := getattr(parent, name))
-    }
-    if not task and not params.train_data and "own_data" not in values and parent.problem:
-        values.setdefault("problem", parent.problem)
-    if source.usr_dir and (_has_code_of_its_own(parent) or values.get("problem") == parent.problem):
-        values.setdefault("usr_dir", source.usr_dir)
+    taken = {name: value for name in ("model", "hparams_set") if (value := getattr(parent, name))}
+    has_data = params.train_data or "own_data" in values or "problem" in values
+    if parent.problem and not task and not has_data:
+        taken["problem"] = parent.problem
+    sources = values.get("sources", {}) | dict.fromkeys(taken, "parent")
+    values |= taken | {"parent": parent, "sources": sources}
+    needs_code = _has_code_of_its_own(parent) or values.get("problem") == parent.problem
+    if source.usr_dir and needs_code and "usr_dir" not in values:
+        values["usr_dir"], sources["t2t_usr_dir"] = source.usr_dir, "parent"
     if params.pretrained and task is not PRETRAINED:
         raise InputError(
             f"{given} has no pretrained encoder, and a child keeps its parent's model.",

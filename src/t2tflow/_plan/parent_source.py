@@ -124,8 +124,7 @@ def _checkpoint(given: Location, prefix: Location) -> ParentSource:
         step=CheckpointFiles.at(prefix).step,
     )
     if settings := RunDir(home).read(Settings):
-        hparams = {**settings.description.hparams, **settings.recipe.fitted_hparams}
-        source = ParentSource(parent=parent, home=home, hparams=hparams)
+        source = ParentSource(parent=parent, home=home, hparams=settings.config.hparams)
         _name(source, settings.recipe, settings.recipe.ancestor_steps)
         _add_run(source, RunDir(home), settings)
         # Its vocabulary is there too, should the data directory be gone.

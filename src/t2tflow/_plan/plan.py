@@ -1,6 +1,6 @@
 """What a run is about to do, worked out without starting anything."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -17,7 +17,7 @@ from t2tflow._plan.shape import gpus_wanted
 from t2tflow._records.data_dir import DataDir
 from t2tflow._records.plain_t2t import PlainRun, read_plain_run
 from t2tflow._records.run_dir import RunDir, Settings
-from t2tflow._spec.recipe import Defaults, Recipe
+from t2tflow._spec.recipe import Defaults, Recipe, Source
 from t2tflow._storage import BucketPath, locate
 from t2tflow._storage.digests import value_digest
 from t2tflow.errors import InputError
@@ -37,6 +37,8 @@ class TrialTerms:
     """The step that the sweep trains its best trial to."""
     command: str
     share: Share | None
+    sources: Mapping[str, Source]
+    """Where the sweep's own settings came from, which it passes on as if a user had given them."""
 
 
 @dataclass(frozen=True)
@@ -183,7 +185,7 @@ def _recipe(
             f"{params.output_dir} has been trained further outside the sweep.",
             "Use it with `t2tflow run`, or give the sweep another --output-dir.",
         )
-    return make_recipe(
+    recipe = make_recipe(
         params,
         defaults._asdict() | inherited | ({"horizon": trial.horizon} if trial else {}),
         needs_model=stages != ("datagen",),
@@ -191,3 +193,8 @@ def _recipe(
         has_begun=found.has_begun,
         job_fetches=not backend_class(params.backend).shares_downloads,
     )
+    if not trial:
+        return recipe
+    automatic = {"train_steps", "eval_steps"}.difference(trial.sources)
+    sources = {name: source for name, source in recipe.sources.items() if name not in automatic}
+    return recipe.model_copy(update={"sources": sources})

@@ -1,22 +1,16 @@
-"""What `--pretrained` settles in a plan: the revision, the model, the batch and the length."""
+"""What `--pretrained` settles in a plan: the revision and the model."""
 
-import math
 from typing import Any
 
-from t2tflow._params.hparams import as_mapping
 from t2tflow._records.run_dir import RunDir, Settings
 from t2tflow._records.series import Series
 from t2tflow._records.sweep import TRIALS
-from t2tflow._spec.no_code_tasks import PRETRAINED, TrainingLength
-from t2tflow._spec.pretrained import USUAL_MAX_LENGTH, as_on_record, folder_of, is_pinned
-from t2tflow._spec.recipe import OwnData, Recipe
-from t2tflow._spec.statistics import DatasetStatistics
+from t2tflow._spec.no_code_tasks.classify_pretrained import PRETRAINED
+from t2tflow._spec.pretrained import as_on_record, folder_of, is_pinned
+from t2tflow._spec.recipe import OwnData
 from t2tflow._storage import BucketPath
 from t2tflow.errors import InputError
 
-_EXAMPLES_IN_A_BATCH, _SMALLEST_BATCH, _LARGEST_BATCH = 32, 256, 2048
-# T2T rounds a batch's examples down, and pads them.
-_FILLED_SHARE = 0.8
 _NAMES = {"model": PRETRAINED.defaults.model, "hparams_set": PRETRAINED.problem}
 
 
@@ -72,7 +66,7 @@ def with_encoders_model(values: dict[str, Any]) -> dict[str, Any]:
         raise InputError(
             f"{' and '.join(_NAMES.values())} are for a pretrained encoder.", "Give --pretrained."
         )
-    given = {k: values[k] for k in _NAMES if values.get(k) and k not in values["chosen"]}
+    given = {k: values[k] for k in _NAMES if values.get(k) and k in values["sources"]}
     for name, value in given.items():
         if value != _NAMES[name] and not values.get("usr_dir"):
             raise InputError(
@@ -80,35 +74,3 @@ def with_encoders_model(values: dict[str, Any]) -> dict[str, Any]:
                 "Leave it out. --hparams changes how the encoder is trained.",
             )
     return values | _NAMES | given
-
-
-def _tokens(statistics: DatasetStatistics) -> int:
-    counts = statistics.profile.lengths.get("inputs", {})
-    return sum(min(length, USUAL_MAX_LENGTH) * count for length, count in counts.items())
-
-
-def fitting_hparams(recipe: Recipe, statistics: DatasetStatistics) -> dict[str, int]:
-    """The rate rises for a tenth of the steps, and then falls to 0."""
-    steps = max(recipe.train_steps, recipe.horizon)
-    rising = math.ceil(steps / 10)
-    suited = {
-        "batch_size": fitting_batch(statistics),
-        "learning_rate_warmup_steps": rising,
-        "learning_rate_decay_steps": max(steps - rising, 1),
-    }
-    # A child keeps its parent's batch, and has a schedule of its own.
-    given = suited if recipe.parent else as_mapping(recipe.hparams)
-    return {name: value for name, value in suited.items() if name not in given}
-
-
-def fitting_batch(statistics: DatasetStatistics) -> int:
-    """In tokens: about as many texts as encoders are usually fine-tuned on, if memory allows."""
-    wanted = _EXAMPLES_IN_A_BATCH * _tokens(statistics) / max(statistics.examples["train"], 1)
-    return int(2 ** math.ceil(math.log2(min(max(wanted, _SMALLEST_BATCH), _LARGEST_BATCH))))
-
-
-def fitting_steps(length: TrainingLength, statistics: DatasetStatistics) -> int:
-    batch = fitting_batch(statistics)
-    steps = length.epochs * _tokens(statistics) / (_FILLED_SHARE * batch)
-    steps = min(steps, length.max_steps * length.batch_size / batch)
-    return max(10 * math.ceil(steps / 10), length.min_steps)

@@ -4,33 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from t2tflow._params.base import option_for
+from t2tflow._params.core import RECIPE_PARAMETERS, STORED_PARAMETERS
 from t2tflow._plan.defaults import with_defaults
 from t2tflow._plan.own_data import given_for_files, own_data_of
 from t2tflow._plan.parent import check_start, with_parent
 from t2tflow._records.plain_t2t import PlainRun
-from t2tflow._spec.recipe import Recipe, Speed
+from t2tflow._spec.recipe import INFERRED, Recipe, Speed
 from t2tflow._storage import BucketPath, Location, locate
 from t2tflow.errors import InputError
 from t2tflow.params import Params
-
-_COPIED = (
-    "problem",
-    "model",
-    "hparams_set",
-    "hparams",
-    "freeze",
-    "seed",
-    "deterministic",
-    "decode_hparams",
-    "train_steps",
-    "accumulate",
-    "eval_steps",
-    "checkpoint_steps",
-    "best_metric",
-    "export_checkpoint",
-    "average_last",
-)
-_CHOOSABLE = ("model", "hparams_set", "train_steps", "task", "input_column", "target_column")
 
 
 def inherited_from_record(recipe: Recipe, params: Params, *, has_trained: bool) -> dict[str, Any]:
@@ -38,7 +20,7 @@ def inherited_from_record(recipe: Recipe, params: Params, *, has_trained: bool) 
     values = recipe.model_dump(exclude_none=True, exclude={"fitted_hparams"})
     if not has_trained:
         del values["vocabulary_rule"]
-    for name in () if has_trained else recipe.chosen:
+    for name in () if has_trained else recipe.inferred:
         values.pop(name, None)
         if given_for_files(params):
             values["own_data"].pop(name, None)
@@ -57,7 +39,8 @@ def inherited_from_plain_run(plain: PlainRun) -> dict[str, Any]:
         values["data_dir"] = locate(values["data_dir"])
     if (usr_dir := plain.flags.get("t2t_usr_dir")) and locate(usr_dir).is_dir():
         values["usr_dir"] = locate(usr_dir)
-    return values
+    names = ("t2t_usr_dir" if name == "usr_dir" else name for name in values)
+    return values | {"sources": dict.fromkeys(names, "adopted")}
 
 
 def make_recipe(
@@ -72,7 +55,9 @@ def make_recipe(
     """With `offline`, what lies in a bucket is taken on trust."""
     inherited, defaults = with_parent(params, inherited, has_begun=has_begun, offline=offline)
     values = dict(inherited)
-    values |= {name: value for name in _COPIED if (value := getattr(params, name)) is not None}
+    values |= {
+        name: value for name in RECIPE_PARAMETERS if (value := getattr(params, name)) is not None
+    }
     if values.get("deterministic"):
         values.setdefault("seed", 0)
     paths = {"usr_dir": params.t2t_usr_dir, "data_dir": params.data_dir, "tmp_dir": params.tmp_dir}
@@ -83,19 +68,17 @@ def make_recipe(
         tuned=not params.no_tuning, mixed_precision=params.mixed_precision, xla=params.xla
     )
     values["decodes"] = not params.no_bleu
-    recorded = values.get("own_data")
+    sources = values.get("sources", {})
     own = values["own_data"] = own_data_of(
         params,
-        recorded,
-        chosen=values.get("chosen", ()),
+        values.get("own_data"),
+        inferred=[name for name in INFERRED if name not in sources],
         defaults=defaults,
         offline=offline,
         job_fetches=job_fetches,
     )
-    open_names = values.pop("chosen", ()) if recorded else set(_CHOOSABLE) - set(inherited)
-    if "parent" in values:
-        open_names = set(open_names) - {"model", "hparams_set", *defaults}
-    values["chosen"] = sorted(name for name in open_names if own and getattr(params, name) is None)
+    given = [name for name in STORED_PARAMETERS if getattr(params, name) is not None]
+    values["sources"] = dict.fromkeys(defaults, "parent") | sources | dict.fromkeys(given, "user")
     if own and own.kind:
         values = with_defaults(values, own.kind, needs_model=needs_model)
     else:

@@ -5,8 +5,8 @@ import math
 import re
 from typing import Any
 
-from t2tflow._params.hparams import split_at_commas
 from t2tflow._records.sweep import Trial
+from t2tflow._spec.hparams import split_at_commas
 from t2tflow._spec.requests import Interval, Range
 from t2tflow._storage.digests import value_digest
 from t2tflow.errors import InputError

@@ -8,7 +8,8 @@ from t2tflow._metrics.scripts import UNSPACED
 from t2tflow._readers import names
 from t2tflow._readers.languages import matching
 from t2tflow._readers.table import Row, Table, name_key, sample_of
-from t2tflow._spec.no_code_tasks import NoCodeTask, task_for
+from t2tflow._spec.no_code_tasks import task_for
+from t2tflow._spec.no_code_tasks.base import NoCodeTask
 from t2tflow._spec.recipe import OwnData
 from t2tflow.errors import InputError
 

@@ -15,7 +15,7 @@ from t2tflow._storage import Location
 from t2tflow._storage.digests import file_digest
 from t2tflow._storage.files import copy_tree, write_atomically
 from t2tflow._storage.removal import remove
-from t2tflow._storage.staging import scratch_directory
+from t2tflow._storage.scratch import scratch_directory
 
 CHECKPOINT_FILE = re.compile(r"model\.ckpt-\d+\.(index|meta|data-\d{5}-of-\d{5})")
 _SHARD = re.compile(r"model\.ckpt-(\d+)\.data-\d{5}-of-(\d{5})")

@@ -9,12 +9,14 @@ added the fields of format 2, so a migration from version 1 has to accept both.
 """
 
 import json
+import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from t2tflow._spec.hparams import as_mapping
 from t2tflow._storage import Location, locate
 from t2tflow._storage.digests import value_digest
 from t2tflow.errors import T2TFlowError
@@ -69,11 +71,99 @@ _ENCODER_LENGTHS = {
 }
 
 
+# The changes that each of the tasks' hparams sets made to T2T's `transformer_tiny`, or for a
+# classifier to `basic_params1`.
+_CLASSIFIER_HPARAMS = {
+    "learning_rate_schedule": "constant*linear_warmup*linear_decay",
+    "learning_rate_warmup_steps": 20,
+    "learning_rate_decay_steps": 200,
+    "weight_decay": 0.0,
+    "clip_grad_norm": 0.0,
+    "batch_shuffle_size": 32,
+    "initializer": "xavier",
+    "initializer_gain": 1.0,
+}
+_HPARAMS_SETS: dict[str, Json] = {
+    "t2tflow_translate": {
+        "batch_size": 2048,
+        "learning_rate_warmup_steps": 500,
+        "learning_rate_constant": 0.7,
+    },
+    "t2tflow_language_model": {
+        "batch_size": 2048,
+        "learning_rate_warmup_steps": 200,
+        "learning_rate_constant": 0.5,
+    },
+    _LINEAR: {
+        **_CLASSIFIER_HPARAMS,
+        "batch_size": 8192,
+        "min_length_bucket": 128,
+        "length_bucket_step": 1.5,
+        "max_length": 1024,
+        "optimizer": "t2tflow_adagrad",
+        "learning_rate_constant": 0.003,
+        "learning_rate_schedule": "constant*linear_decay",
+        "learning_rate_decay_steps": 15_000,
+        "dropout": 0.5,
+        "label_smoothing": 0.0,
+        "daisy_chain_variables": False,
+        "num_buckets": 2**20,
+        "class_balance": 0.3,
+        "adagrad_start": 0.3,
+    },
+    "t2tflow_classify": {
+        **_CLASSIFIER_HPARAMS,
+        "hidden_size": 64,
+        "num_filters": 32,
+        "batch_size": 4096,
+        "length_bucket_step": 1.5,
+        "max_length": 1024,
+        "optimizer": "true_adam",
+        "learning_rate_constant": 0.003,
+        "dropout": 0.3,
+        "label_smoothing": 0.0,
+        "word_dropout": 0.4,
+        "embedding_stddev": 0.01,
+    },
+    "t2tflow_classify_images": {
+        **_CLASSIFIER_HPARAMS,
+        "hidden_size": 128,
+        "num_filters": 16,
+        "batch_size": 64,
+        "dropout": 0.25,
+        "label_smoothing": 0.05,
+        "learning_rate_constant": 0.002,
+    },
+    "t2tflow_classify_pretrained": {
+        **_CLASSIFIER_HPARAMS,
+        "hidden_size": 0,
+        "num_hidden_layers": 0,
+        "learning_rate_constant": 0.0,
+        "learning_rate_warmup_steps": 100,
+        "learning_rate_decay_steps": 900,
+        "optimizer": "adam",
+        "optimizer_adam_beta1": 0.9,
+        "optimizer_adam_beta2": 0.999,
+        "clip_grad_norm": 1.0,
+        "dropout": 0.1,
+        "label_smoothing": 0.0,
+        "batch_size": 1024,
+        "max_length": 256,
+        "length_bucket_step": 1.2,
+        "train_embeddings": False,
+    },
+}
+
+
 def _task_defaults(recipe: Json, defaults_version: int) -> Json:
     """Return the values for which a recipe of format 2 had only the number of their release."""
     problem = recipe["problem"]
     model, length = _TASKS[problem]
     defaults: Json = {"problem": problem, "model": model, "hparams_set": problem}
+    own_sets = (_LINEAR, problem) if problem == _CLASSIFY else (problem,)
+    defaults["hparams_sets"] = {name: _HPARAMS_SETS[name] for name in own_sets}
+    if problem == "t2tflow_language_model":
+        defaults["decode_hparams"] = "beam_size=1"
     model_lengths = {_LINEAR: _LINEAR_LENGTH} if problem == _CLASSIFY else {}
     if defaults_version == 2 and problem in _CLASSIFIERS:
         defaults |= {"best_metric": "neg_log_perplexity", "calibrates": True}
@@ -109,11 +199,59 @@ def _vocabulary_rule(statistics: Json) -> str:
     return "sampled" if statistics.get("splits_runs") or statistics.get("sampled") else "whole_text"
 
 
+# Earlier formats listed which of these were inferred from user data, as `chosen`.
+_INFERRED = ("model", "hparams_set", "train_steps", "task", "input_column", "target_column")
+# The other parameters whose default was not empty.
+_DEFAULTS = {
+    "train_steps": 1000,
+    "eval_steps": 100,
+    "checkpoint_steps": 1000,
+    "accumulate": 1,
+    "export_checkpoint": "last",
+    "average_last": 5,
+    "vocab_size": 8192,
+    "image_size": 32,
+}
+_NO_PARAMETERS = {
+    *("adopted_hparams", "chosen", "decodes", "fits_steps_to_data", "fitted_hparams", "horizon"),
+    *("own_data", "speed", "still_holds_out", "task_defaults", "vocabulary_rule"),
+}
+_PARAMETER_NAMES = {"usr_dir": "t2t_usr_dir", "flags": "t2t_flag", "parent": "init_from"}
+
+
+def _sources(recipe: Json) -> dict[str, str]:
+    """Return where a recipe's values came from. A value that equals its default is automatic."""
+    own_data, parent = recipe["own_data"], recipe.get("parent")
+    defaults = _DEFAULTS | {
+        "best_metric": recipe.get("task_defaults", {}).get("best_metric", "loss"),
+        "tmp_dir": f"{recipe['data_dir']}/tmp",
+    }
+    sources = {}
+    for name, value in (recipe | (own_data or {})).items():
+        if own_data and name in _INFERRED:
+            is_automatic = name in recipe["chosen"]
+        else:
+            is_unset = value is False or value in (None, "", [], {})
+            is_automatic = is_unset or value == defaults.get(name)
+        if not is_automatic and name not in _NO_PARAMETERS:
+            sources[_PARAMETER_NAMES.get(name, name)] = "user"
+    if own_data:
+        del sources["problem"]
+    for name in sources.keys() & {"problem", "model", "hparams_set", "task"}:
+        if parent and (name == "task" or parent[name] == recipe[name]):
+            sources[name] = "parent"
+        elif not parent and recipe["adopted_hparams"] and name != "task":
+            sources[name] = "adopted"
+    return sources
+
+
 def _upgrade_recipe(recipe: Json, vocabulary_rule: str) -> None:
     defaults_version = recipe.pop("defaults_version", 1)
     if recipe["own_data"] and recipe["problem"] in _TASKS:
         recipe["task_defaults"] = _task_defaults(recipe, defaults_version)
         recipe["vocabulary_rule"] = vocabulary_rule
+    recipe["sources"] = _sources(recipe)
+    del recipe["chosen"]
 
 
 def _training_statistics(settings: Json, path: Location) -> Json | None:
@@ -303,3 +441,45 @@ def models_with_evidence(serving_dir: Location) -> set[str]:
     """Return the models for which `evidence_in_serving_dir` may find a file."""
     patterns = (f"t2tflow/{place.format('*')}" for place in _EVIDENCE_PLACES.values())
     return {file.name.partition(".")[0] for p in patterns for file in serving_dir.glob(p)}
+
+
+class RecoveredSweep(NamedTuple):
+    """What the records of a sweep's trials tell about its parameters."""
+
+    ranked_trials: list[str]
+    changes: Json
+    """The values in which the sweep's parameters differ from a trial's. None removes one."""
+    notes: list[str]
+
+
+def sweep_parameters(sweep_dir: Location) -> RecoveredSweep:
+    """Recover the parameters of a sweep from its state, since format 1 did not store them."""
+    state = json.loads((sweep_dir / "t2tflow" / "sweep.json").read_bytes())
+    result: Json = {"trials": state["trials"].values(), "best": None}
+    with suppress(FileNotFoundError):
+        result = json.loads((sweep_dir / "t2tflow" / "sweep-status.json").read_bytes())["result"]
+    ranked = [trial["name"] for trial in result["trials"]]
+    trials = [trial for name, trial in state["trials"].items() if name in ranked]
+
+    sets = list(dict.fromkeys(trial["hparams_set"] for trial in trials))
+    axes: dict[str, dict[str, None]] = {}
+    for trial in trials:
+        for name, value in as_mapping(trial["hparams"]).items():
+            axes.setdefault(name, {})[value] = None
+    notes = []
+    if len(sets) * math.prod(map(len, axes.values())) != len(trials):
+        notes.append("Its hparams_range and samples are only in its report. Add them.")
+        axes = {}
+
+    first_rungs = [min(map(int, trial["scores"])) for trial in trials if trial["scores"]]
+    changes = {name: state["terms"][name] for name in ("hparams", "train_steps", "rank_by")}
+    changes |= {
+        "hparams_set": None,
+        "hparams_sets": sets,
+        "grid": [f"{name}={','.join(values)}" for name, values in axes.items()],
+        "no_halving": len(first_rungs) > 1 and min(first_rungs) == changes["train_steps"],
+    }
+    if not result["best"]:
+        # Without a winner, these are a trial's, which only has to give a score.
+        changes |= dict.fromkeys(("eval_steps", "no_bleu", "no_export"))
+    return RecoveredSweep(ranked, changes, notes)

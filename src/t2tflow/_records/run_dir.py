@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from pydantic import JsonValue
+from pydantic import JsonValue, computed_field
 
 from t2tflow._records import lease, lock
 from t2tflow._records.checkpoints import CHECKPOINT_FILE, CheckpointFiles, list_checkpoints
 from t2tflow._records.record import Record
 from t2tflow._records.versions import remove_if_unfinished
 from t2tflow._spec.recipe import Description, Recipe
+from t2tflow._spec.resolved import ResolvedConfig, resolve_config
 from t2tflow._spec.statistics import Scores
 from t2tflow._storage import Location, in_parallel, name_under
 from t2tflow._storage.digests import Stamps, file_digest
@@ -45,6 +46,12 @@ class Settings(RunRecord):
     """A digest of all that the description depends on."""
     dataset: str
     train_digest: str
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def config(self) -> ResolvedConfig:
+        """Every setting with its source. It is written to the file with the rest."""
+        return resolve_config(self.recipe, self.description.hparams)
 
 
 class OwnCheckpoints(RunRecord):

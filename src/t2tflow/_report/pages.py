@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import jinja2
 from markupsafe import Markup
+from pydantic import JsonValue
 
 from t2tflow._diagnostics.redaction import without_examples
 from t2tflow._metrics.coverage import part_in_words, parts_in_words
@@ -16,6 +17,13 @@ def _number(value: float | None) -> str:
 
 def _duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 100 else str(timedelta(seconds=round(seconds)))
+
+
+def _setting(value: JsonValue) -> str:
+    """Return a parameter's value as text, with the items of a list or a mapping after commas."""
+    if isinstance(value, dict):
+        return ", ".join(f"{name}={item}" for name, item in value.items())
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def _private(part: str, substitute: str = "") -> Markup:
@@ -35,7 +43,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters |= {"number": _number, "duration": _duration}
+_templates.filters |= {"number": _number, "duration": _duration, "setting": _setting}
 _templates.filters |= {"private": _private, "message": _message}
 _templates.filters |= {"part": part_in_words, "parts": parts_in_words}
 

@@ -1,20 +1,22 @@
 """The settings that repeat a run, a sweep or a series, from what its directory has on record."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
 from t2tflow._params.base import given_in
-from t2tflow._params.hparams import as_mapping, joined
+from t2tflow._params.core import STORED_PARAMETERS
 from t2tflow._params.serving import TENSORBOARD_OPTIONS
 from t2tflow._params.sweep import Series as OfSeries
 from t2tflow._params.topics import topics_of
+from t2tflow._records import migrations
 from t2tflow._records.group_settings import GroupSettings
 from t2tflow._records.run_dir import ExportDone, Lineage, RunDir, Settings
 from t2tflow._records.series import Series
 from t2tflow._records.sources import first_change
-from t2tflow._records.sweep import TRIALS, SweepState, SweepStatus, Trial
-from t2tflow._spec.recipe import FILES, OwnData, Recipe
+from t2tflow._records.sweep import TRIALS, SweepState
+from t2tflow._spec.hparams import joined
+from t2tflow._spec.recipe import FILES, Recipe
+from t2tflow._spec.resolved import ResolvedConfig, resolve_config
 from t2tflow._spec.statistics import DatasetStatistics
 from t2tflow.errors import InputError
 from t2tflow.params import Params
@@ -36,6 +38,9 @@ class Repeat:
     later_files: Values = field(default_factory=dict)
     """Evaluation files that came after training. Given at once, they would change its examples."""
 
+    config: ResolvedConfig | None = None
+    """A single run's configuration, which says where the values came from."""
+
     def __post_init__(self) -> None:
         values = {k: v for k, v in self.values.items() if k not in _OF_THAT_TIME}
         self.gate |= {name: values.pop(name) for name in _OF_THE_GATE if name in values}
@@ -43,41 +48,24 @@ class Repeat:
 
 
 def values_of(recipe: Recipe, given: Values) -> Values:
-    """The parameters that make `recipe`, and of those `given` all that it says nothing of.
-
-    A field of the recipe that has a parameter's name is repeated under it, with no entry here.
-    """
-    stored = recipe.model_dump(mode="json")
-    values = {name: value for name, value in stored.items() if name in Params.model_fields}
-    # A child takes them from its parent again.
+    """Return the parameters that make `recipe` again, with those `given` that it does not cover."""
+    # A child takes the changes to its hparams set from its parent again.
     adopted = {} if recipe.parent else recipe.adopted_hparams
-    values |= {
-        "init_from": recipe.parent and str(recipe.parent.place),
-        "t2t_usr_dir": stored["usr_dir"],
-        "t2t_flag": [f"{name}={value}" for name, value in recipe.flags.items()],
-        "hparams": joined(_as_hparams(adopted), recipe.hparams),
-        "no_tuning": not recipe.speed.tuned,
-        "mixed_precision": recipe.speed.mixed_precision,
-        "xla": recipe.speed.xla,
-        "no_bleu": not recipe.decodes,
-    }
-    values |= dict.fromkeys(name for name in OwnData.model_fields if name in Params.model_fields)
-    if own := recipe.own_data:
-        values |= {k: v for k, v in stored["own_data"].items() if k in Params.model_fields}
-        values |= {name: values[name][0] for name in FILES if len(values[name]) == 1}
-        values |= dict.fromkeys(["problem", *([own.kind.unused_option] if own.kind else ())])
-        values |= {"vocab_size": None} if own.pretrained else {}
-    ranks = bool(given.get("evaluator")) or recipe.export_checkpoint == "best"
+    values: Values = dict.fromkeys(STORED_PARAMETERS) | resolve_config(recipe, {}).parameters
+    values["t2t_flag"] = [f"{name}={value}" for name, value in recipe.flags.items()]
+    values["hparams"] = joined(_as_hparams(adopted), recipe.hparams)
+
+    ranks_checkpoints = bool(given.get("evaluator")) or recipe.export_checkpoint == "best"
+    values["evaluator"] = ranks_checkpoints
     has_effect = {
         "tmp_dir": recipe.tmp_dir != recipe.data_dir / "tmp",
         "accumulate": recipe.accumulate > 1,
-        "best_metric": ranks,
+        "best_metric": ranks_checkpoints,
         "average_last": recipe.export_checkpoint == "average",
         "export_checkpoint": recipe.export_checkpoint != "last",
     }
-    values |= {name: None for name, has in has_effect.items() if not has} | {"evaluator": ranks}
-    merged = given | values
-    return {k: v for k, v in merged.items() if k not in values or not _says_nothing(v)}
+    values |= {name: None for name, is_effective in has_effect.items() if not is_effective}
+    return {k: v for k, v in (given | values).items() if k not in values or not _says_nothing(v)}
 
 
 def _says_nothing(value: object) -> bool:
@@ -114,7 +102,7 @@ def repeat_of(directory: RunDir) -> Repeat:
         repeat.verb = series.flow
         repeat.values |= {"periodic": True} if series.flow == "sweep" else {}
     elif sweep:
-        repeat = Repeat("sweep", stored.parameters) if stored else _of_early_sweep(directory, sweep)
+        repeat = Repeat("sweep", stored.parameters) if stored else _repeat_from_trials(directory)
         # One sweep of a series is a sweep like any other.
         for name in ("periodic", *OfSeries.model_fields):
             repeat.values.pop(name, None)
@@ -143,13 +131,28 @@ def repeat_of_run(directory: RunDir) -> Repeat:
         # A trial that its sweep stopped had the schedule of the whole length.
         changes["hparams"] = joined(_as_hparams(recipe.fitted_hparams), recipe.hparams)
     values = values_of(recipe.model_copy(update=changes), given)
-    repeat = Repeat("run", values | {"output_dir": str(directory.path)})
+    if former := _former_default_hparams(settings):
+        values["hparams"] = joined(_as_hparams(former), values.get("hparams", ""))
+    repeat = Repeat("run", values | {"output_dir": str(directory.path)}, config=settings.config)
     if recipe.own_data and recipe.own_data.still_holds_out:
         repeat.later_files = {k: repeat.values.pop(k) for k in FILES[2:] if k in repeat.values}
     repeat.notes = _doubts(history, training)
     if recipe.own_data and recipe.own_data.has_labels and not recipe.calibrates:
         repeat.notes.append("In a new directory it is calibrated, and may warm up for less long.")
     return repeat
+
+
+def _former_default_hparams(settings: Settings) -> Values:
+    """Return the run's values of the hparams for which a new run would get other defaults."""
+    recipe, in_set = settings.recipe, settings.description.set_hparams
+    if not (recipe.task and recipe.task_defaults):
+        return {}
+    stored, current = (
+        defaults.hparams_sets.get(str(recipe.hparams_set), {})
+        for defaults in (recipe.task_defaults, recipe.task.defaults)
+    )
+    changed = (name for name in stored | current if stored.get(name) != current.get(name))
+    return {name: settings.config.hparams[name] for name in changed if name in in_set}
 
 
 def _later_choices(directory: RunDir, history: list[Lineage], of_training: Values) -> Values:
@@ -187,42 +190,15 @@ def _course(past: Lineage) -> str:
     return repr((past.recipe.speed, past.recipe.accumulate, past.recipe.fitted_hparams, cluster))
 
 
-def _of_early_sweep(directory: RunDir, state: SweepState) -> Repeat:
-    """The first release kept no parameters of a sweep, but its trials show nearly all of them."""
-    status = directory.read(SweepStatus)
-    ranked = [trial.name for trial in status.result.trials] if status else list(state.trials)
-    places = (RunDir(directory.path / TRIALS / name) for name in ranked)
-    if (best := next((place for place in places if place.read(Settings)), None)) is None:
+def _repeat_from_trials(directory: RunDir) -> Repeat:
+    """Rebuild the parameters of a sweep that has no record of them, from its best trial."""
+    recovered = migrations.sweep_parameters(directory.path)
+    trials = (RunDir(directory.path / TRIALS / name) for name in recovered.ranked_trials)
+    if (best := next((trial for trial in trials if trial.read(Settings)), None)) is None:
         raise _no_record(directory)
     repeat = repeat_of_run(best)
-    trials = [trial for trial in state.trials.values() if trial.name in ranked]
-    shared = {name: state.terms[name] for name in ("hparams", "train_steps", "rank_by")}
-    sets = list(dict.fromkeys(trial.hparams_set for trial in trials))
-    axes = _axes(trials)
-    if len(sets) * math.prod(map(len, axes.values())) != len(trials):
-        repeat.notes.append("Its hparams_range and samples are only in its report. Add them.")
-        axes = {}
-    if not (status and status.result.best):
-        # A trial's, which only has to give a score.
-        shared |= dict.fromkeys(("eval_steps", "no_bleu", "no_export"))
-    goals = [min(trial.scores) for trial in trials if trial.scores]
-    values = repeat.values | shared
-    values |= {
-        "hparams_set": None,
-        "hparams_sets": sets,
-        "grid": [f"{name}={','.join(points)}" for name, points in axes.items()],
-        "no_halving": len(goals) > 1 and min(goals) == shared["train_steps"],
-    }
-    repeat.verb, repeat.values = "sweep", {k: v for k, v in values.items() if not _says_nothing(v)}
-    return repeat
-
-
-def _axes(trials: list[Trial]) -> dict[str, dict[str, None]]:
-    axes: dict[str, dict[str, None]] = {}
-    for trial in trials:
-        for name, value in as_mapping(trial.hparams).items():
-            axes.setdefault(name, {})[value] = None
-    return axes
+    values = {k: v for k, v in (repeat.values | recovered.changes).items() if not _says_nothing(v)}
+    return Repeat("sweep", values, repeat.notes + recovered.notes, repeat.gate)
 
 
 def _no_record(directory: RunDir) -> InputError:

@@ -5,12 +5,13 @@ from collections.abc import Iterable
 
 from t2tflow._records.curve import Curve
 from t2tflow._records.parent import LoadedWeights
-from t2tflow._records.run_dir import REPORT, Lineage, RunDir
+from t2tflow._records.run_dir import REPORT, Lineage, RunDir, Settings
 from t2tflow._records.scores import CheckpointScores
 from t2tflow._report.charts import Line, bar_chart, line_chart
 from t2tflow._report.classes import answers_link, calibration_of, classes_of
 from t2tflow._report.data_summary import in_words
 from t2tflow._report.pages import render
+from t2tflow._spec.resolved import ResolvedConfig
 from t2tflow.results import RunResult
 
 _LEADING_METRICS = ("bleu", "accuracy", "loss", "neg_log_perplexity")
@@ -47,6 +48,12 @@ def metric_points(history: list[Lineage], scores: CheckpointScores) -> dict[str,
     return points
 
 
+def config_of(directory: RunDir) -> ResolvedConfig | None:
+    """Return a run's configuration, or None if it has stored none."""
+    settings = directory.read(Settings)
+    return settings.config if settings else None
+
+
 def run_page(directory: RunDir, result: RunResult, command: str, scored_as: str) -> str:
     history, curve = directory.history(), directory.read(Curve) or Curve()
     points = metric_points(history, CheckpointScores.current(directory, scored_as))
@@ -77,6 +84,7 @@ def run_page(directory: RunDir, result: RunResult, command: str, scored_as: str)
         history=history,
         weights=directory.read(LoadedWeights),
         lineage=history[-1],
+        config=config_of(directory),
         batches=batches,
         restarts=restarts,
         warnings=list(dict.fromkeys(text for past in history for text in past.result.warnings)),

@@ -15,7 +15,7 @@ from t2tflow._report.charts import COLOURS, PALE, Line, bar_chart, line_chart
 from t2tflow._report.classes import answers_link, classes_of
 from t2tflow._report.data_summary import in_words
 from t2tflow._report.pages import render
-from t2tflow._report.run_page import loss_points, rate_points, stage_seconds
+from t2tflow._report.run_page import config_of, loss_points, rate_points, stage_seconds
 from t2tflow._storage import Location, in_parallel, locate, name_under
 from t2tflow.results import SweepResult
 
@@ -99,5 +99,6 @@ def sweep_page(
         steps=sum(trial.global_step or 0 for trial in result.trials),
         all_steps=len(names) * int(str(state.terms["train_steps"])) if state else None,
         lineage=next((pasts[-1] for pasts in history.values() if pasts), None),
+        config=next(filter(None, map(config_of, homes.values())), None),
         command=command,
     )

@@ -3,7 +3,7 @@
 from importlib import metadata
 
 from t2tflow._params.decode_hparams import idle_for_any_model
-from t2tflow._plan.defaults import refuse_bag_of_words_hparams
+from t2tflow._plan.defaults import check_hparams_apply
 from t2tflow._records.plain_t2t import PlainRun
 from t2tflow._run import differences
 from t2tflow._run.execution import ask_t2t
@@ -26,7 +26,7 @@ _DESCRIBED = {
 
 def checked_description(run: OpenRun) -> Described:
     """Refuses settings that differ from those of the checkpoints in the output directory."""
-    refuse_bag_of_words_hparams(run.plan.recipe, run.plan.recipe.hparams)
+    check_hparams_apply(run.plan.recipe, run.plan.recipe.hparams)
     found, described, changes = run.plan.found, describe(run, run.plan.recipe), []
     if found.plain:
         described = _with_hparams_of(found.plain, run, described)

@@ -7,6 +7,7 @@ from importlib import metadata
 from t2tflow._params.base import given_in
 from t2tflow._records.run_dir import Lineage
 from t2tflow._run.run import OpenRun
+from t2tflow._spec.resolved import resolve_config
 from t2tflow._storage.digests import code_digest
 
 _PACKAGES = (
@@ -34,7 +35,7 @@ def record_lineage(run: OpenRun) -> None:
             seconds=round((datetime.now(UTC) - run.started).total_seconds(), 2),
             parameters=given_in(run.params),
             recipe=run.recipe,
-            hparams={**run.description.hparams, **run.recipe.fitted_hparams},
+            hparams=resolve_config(run.recipe, run.description.hparams).hparams,
             data=run.dataset.model_dump(mode="json", include={"id", "location", "survey"}),
             usr_dir_digest=code_digest(run.recipe.usr_dir),
             versions={"python": platform.python_version(), **versions},

@@ -75,7 +75,7 @@ def _check(run: OpenRun, *, warns: bool) -> None:
     run.described = checked_description(run)
     announce_parent(run)
     recipe = run.recipe
-    if {"model", "hparams_set"} & set(recipe.chosen) and "train" in run.plan.stages:
+    if {"model", "hparams_set"} & set(recipe.inferred) and "train" in run.plan.stages:
         run.say(f"The model is {recipe.model}, with {recipe.hparams_set}.")
 
 

@@ -65,6 +65,7 @@ def _terms(source: ParentSource, child: Recipe) -> list[object]:
         sorted(map(file_digest, files if source.parent.problem != child.problem else ())),
         code_digest(child.usr_dir or source.usr_dir),
         [child.model, child.hparams_set] if source.parent.hparams_set is None else None,
+        child.task_defaults.hparams_sets if child.task_defaults else None,
     ]
 
 

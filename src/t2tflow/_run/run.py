@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, Self
 
 from t2tflow._diagnostics.os_errors import explaining_os_errors
 from t2tflow._jobs.input_upload import InputUpload
-from t2tflow._plan.defaults import fitted, room_for_answers
+from t2tflow._plan.defaults import fit_to_data, room_for_answers
 from t2tflow._plan.plan import Plan, Stage
 from t2tflow._records.data_dir import DatasetRecord, DatasetUse
 from t2tflow._records.run_dir import Settings, Status
@@ -81,7 +81,9 @@ class OpenRun:
 
     def take_data(self, dataset: DatasetRecord) -> None:
         recipe, statistics = (self.described or self.plan).recipe, dataset.statistics
-        self.dataset, self._fitted = dataset, fitted(recipe, self.description, statistics)
+        trained_with = self.plan.found.settings if self.plan.found.has_trained else None
+        self.dataset = dataset
+        self._fitted = fit_to_data(recipe, self.description, statistics, trained_with)
         if self.plan.data.note_use(dataset, self.directory.path):
             self.new_uses.append(DatasetUse(output_dir=self.directory.path, dataset=dataset.id))
         self.result.data_dir = str(self.plan.data.shards_of(dataset))

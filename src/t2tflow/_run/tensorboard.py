@@ -11,7 +11,7 @@ from pathlib import Path
 
 from t2tflow._backends.local.process import GuardedProcess
 from t2tflow._storage import BucketPath, Location, locate, name_under
-from t2tflow._storage.staging import scratch_directory
+from t2tflow._storage.scratch import scratch_directory
 from t2tflow.errors import InputError, RunFailedError, T2TFlowError
 from t2tflow.params import Params
 

@@ -11,7 +11,7 @@ from t2tflow._records.manifest import ASSETS, MANIFEST, Manifest
 from t2tflow._records.plain_t2t import read_plain_run
 from t2tflow._records.run_dir import RunDir, Settings
 from t2tflow._run.run import OpenRun
-from t2tflow._spec.no_code_tasks import LABELS_FILE
+from t2tflow._spec.no_code_tasks.classifier import LABELS_FILE
 from t2tflow._spec.statistics import DatasetStatistics
 from t2tflow._storage import Location, locate
 from t2tflow._storage.digests import file_digest

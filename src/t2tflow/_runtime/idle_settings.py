@@ -15,8 +15,8 @@ from tensor2tensor.utils import decoding, registry
 from tensor2tensor.utils.t2t_model import T2TModel
 
 from t2tflow._params.decode_hparams import LEFT_TO_MODELS, idle_for_any_model
-from t2tflow._params.hparams import as_mapping
 from t2tflow._params.idle import Idle
+from t2tflow._spec.hparams import as_mapping
 from t2tflow._spec.recipe import Recipe
 from t2tflow._storage import on_disk
 from t2tflow._storage.digests import code_files

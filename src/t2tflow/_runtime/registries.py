@@ -71,12 +71,13 @@ def load(recipe: Recipe) -> None:
     load_usr_dir(recipe.usr_dir)
     if recipe.own_data:
         NoCodeProblem.source = recipe.own_data
+    NoCodeProblem.defaults = recipe.task_defaults
     for name in ("problem", "model", "hparams_set", "hparams"):
         setattr(FLAGS, name, getattr(recipe, name))
-    FLAGS.decode_hparams = _decode_changes(recipe)
+    FLAGS.decode_hparams = recipe.all_decode_hparams
     FLAGS.data_dir, FLAGS.tmp_dir = str(recipe.data_dir), str(recipe.tmp_dir)
     FLAGS.t2t_usr_dir = recipe.usr_dir and str(recipe.usr_dir)
-    FLAGS.train_steps, FLAGS.eval_steps = max(recipe.train_steps, recipe.horizon), recipe.eval_steps
+    FLAGS.train_steps, FLAGS.eval_steps = recipe.schedule_steps, recipe.eval_steps
     FLAGS.local_eval_frequency, FLAGS.random_seed = recipe.checkpoint_steps, recipe.seed
     for name, value in recipe.flags.items():
         _set_flag(name, value, recipe.usr_dir)
@@ -144,16 +145,8 @@ def make_hparams(recipe: Recipe) -> Any:
     return _override(hparams, recipe.hparams, "hparam")
 
 
-def _decode_changes(recipe: Recipe) -> str:
-    # A beam would find that the likeliest continuation of any prompt is to end at once.
-    is_greedy = recipe.problem in NO_CODE_PROBLEMS and not NO_CODE_PROBLEMS[recipe.problem].takes
-    if is_greedy and "beam_size" not in recipe.decode_hparams:
-        return f"beam_size=1,{recipe.decode_hparams}".removesuffix(",")
-    return recipe.decode_hparams
-
-
 def make_decode_hparams(recipe: Recipe) -> Any:
-    hparams = _override(decoding.decode_hparams(), _decode_changes(recipe), "decode hparam")
+    hparams = _override(decoding.decode_hparams(), recipe.all_decode_hparams, "decode hparam")
     if hparams.beam_size < 1:
         raise InputError("beam_size in --decode-hparams is below 1.", "Use 1 for greedy decoding.")
     if hparams.batch_size < 0:

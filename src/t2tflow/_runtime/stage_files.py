@@ -41,7 +41,8 @@ from t2tflow._storage import PREFIXES, BucketPath, Location, files_under, locate
 from t2tflow._storage.files import copy_tree
 from t2tflow._storage.mirror import mirrored
 from t2tflow._storage.removal import remove_scratch
-from t2tflow._storage.staging import cached_path, scratch_directory, stage_directory, stage_file
+from t2tflow._storage.scratch import scratch_directory
+from t2tflow._storage.staging import cached_path, stage_directory, stage_file
 from t2tflow.errors import InputError
 
 

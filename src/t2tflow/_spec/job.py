@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from t2tflow._spec.recipe import Speed
 from t2tflow._spec.requests import Request, runtime_command
-from t2tflow.role import RoleName
+from t2tflow.results import RoleName
 
 
 @dataclass(frozen=True)

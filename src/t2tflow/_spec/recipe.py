@@ -5,7 +5,9 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, JsonValue
 
 from t2tflow._metrics.directions import metric_name
-from t2tflow._spec.no_code_tasks import NO_CODE_TASKS, NoCodeTask, TaskDefaults, TaskName
+from t2tflow._spec.hparams import joined
+from t2tflow._spec.no_code_tasks import NO_CODE_PROBLEMS, NO_CODE_TASKS, TaskName
+from t2tflow._spec.no_code_tasks.base import NoCodeTask, TaskDefaults
 from t2tflow._storage import Location
 
 FILES = ("train_data", "train_targets", "eval_data", "eval_targets")
@@ -17,6 +19,12 @@ FILES = ("train_data", "train_targets", "eval_data", "eval_targets")
 #   no_rare_words: as `sampled`, without what only one or two examples contain.
 VocabularyRule = Literal["whole_text", "sampled", "no_rare_words"]
 DEFAULT_VOCABULARY_RULE: VocabularyRule = "no_rare_words"
+
+
+# Where a setting's value came from. "adopted" is an output directory that plain T2T wrote.
+Source = Literal["user", "parent", "adopted", "automatic"]
+# For user data, these are inferred from the files unless they have another source.
+INFERRED = ("model", "hparams_set", "train_steps", "task", "input_column", "target_column")
 
 
 class _Frozen(BaseModel):
@@ -102,8 +110,8 @@ class Recipe(_Frozen):
 
     problem: str
     own_data: OwnData | None = None
-    chosen: list[str] = []
-    """For own data, the settings that no option gave."""
+    sources: dict[str, Source] = {}
+    """Maps parameters to where their values came from. Any other value is automatic."""
     task_defaults: TaskDefaults | None = None
     """For user data, the task's defaults as they were when the run or its group began."""
     vocabulary_rule: VocabularyRule = DEFAULT_VOCABULARY_RULE
@@ -137,6 +145,28 @@ class Recipe(_Frozen):
     speed: Speed = Speed()
     decodes: bool = True
     """Whether this invocation's evaluation decodes, for BLEU and sample answers."""
+
+    @property
+    def inferred(self) -> list[str]:
+        """The parameters whose values were inferred from the user's data."""
+        return [name for name in INFERRED if self.own_data and name not in self.sources]
+
+    @property
+    def task(self) -> NoCodeTask | None:
+        """The no-code task, or None for a T2T problem."""
+        return NO_CODE_PROBLEMS[self.task_defaults.problem] if self.task_defaults else None
+
+    @property
+    def schedule_steps(self) -> int:
+        """The step at which the learning rate schedule ends."""
+        return max(self.train_steps, self.horizon)
+
+    @property
+    def all_decode_hparams(self) -> str:
+        """The user's decode hparams, on top of the task's."""
+        if self.task_defaults and self.task_defaults.decode_hparams:
+            return joined(self.task_defaults.decode_hparams, self.decode_hparams)
+        return self.decode_hparams
 
     @property
     def ancestor_steps(self) -> int:

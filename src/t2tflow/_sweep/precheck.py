@@ -3,7 +3,7 @@
 from t2tflow._diagnostics.suggestions import unknown_name
 from t2tflow._metrics.directions import metric_name
 from t2tflow._params.sweep import DECODED_METRICS, MEANS_OF_BATCHES
-from t2tflow._plan.defaults import refuse_bag_of_words_hparams
+from t2tflow._plan.defaults import check_hparams_apply
 from t2tflow._plan.groups import trial_params, with_one_parent
 from t2tflow._plan.plan import make_plan
 from t2tflow._plan.trials import draw_from, list_trials
@@ -30,7 +30,7 @@ def check_trials(params: SweepParams, shared: OpenRun) -> list[Trial]:
     for trial in trials:
         recipe = make_plan(trial_params(params, trial, None), ["datagen"]).recipe
         try:
-            refuse_bag_of_words_hparams(shared.recipe, trial.hparams)
+            check_hparams_apply(shared.recipe, trial.hparams)
             described = describe(shared, recipe)
             check_fit(shared, described.recipe)
             trial.resolved = described.description.hparams

@@ -111,4 +111,5 @@ def _terms(
     sweep: Sweep, trial: Trial, changes: dict[str, Any], share: Share | None = None
 ) -> tuple[Params, TrialTerms]:
     params = trial_params(sweep.trial_base, trial, sweep.directory_of(trial).path, **changes)
-    return params, TrialTerms(trial.name, sweep.train_steps, sweep.command, share)
+    sources = sweep.shared.recipe.sources
+    return params, TrialTerms(trial.name, sweep.train_steps, sweep.command, share, sources)

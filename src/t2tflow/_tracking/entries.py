@@ -18,14 +18,6 @@ from t2tflow.results import RunResult, SweepResult
 
 LINEAGE = "lineage"
 _LONGEST_NAME, _LONGEST_VALUE = 200, 5000
-_NOT_SETTINGS = {
-    "chosen",
-    "adopted_hparams",
-    "fitted_hparams",
-    "fits_steps_to_data",
-    "horizon",
-    "tmp_dir",
-}
 
 # For each name, the value at each step.
 Points = dict[str, dict[int, float]]
@@ -94,12 +86,11 @@ def _add_sweep(entry: Entry, state: SweepState, result: RunResult | SweepResult)
 
 
 def _add_settings(entry: Entry, settings: Settings, result: RunResult) -> None:
-    recipe = settings.recipe
-    values = recipe.model_dump(mode="json", exclude=_NOT_SETTINGS)
+    recipe, config = settings.recipe, settings.config
     # A trial's own goal rises with each rung.
-    values["train_steps"] = max(recipe.train_steps, recipe.horizon)
-    hparams = settings.description.hparams | recipe.fitted_hparams
-    entry.params = flattened(values) | flattened(hparams, "hparams.")
+    parameters = config.parameters | {"train_steps": recipe.schedule_steps}
+    entry.params = flattened(parameters) | flattened(config.hparams, "hparams.")
+    entry.tags |= flattened({"sources": json.dumps(config.sources)})
     if result.data_dir:
         entry.dataset = (recipe.problem, settings.dataset, result.data_dir)
 

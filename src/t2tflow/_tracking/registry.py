@@ -22,7 +22,8 @@ from t2tflow._records.serving_dir import Decision, ServingDir
 from t2tflow._records.tracking import Registered, Tracked
 from t2tflow._storage import Location
 from t2tflow._storage.digests import value_digest
-from t2tflow._storage.staging import scratch_directory, stage_directory
+from t2tflow._storage.scratch import scratch_directory
+from t2tflow._storage.staging import stage_directory
 from t2tflow._tracking.entries import flattened
 from t2tflow._tracking.server import KEY, PREFIX, Server, is_taken, tag_is
 

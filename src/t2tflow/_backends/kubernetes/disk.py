@@ -10,7 +10,6 @@ from pydantic import JsonValue
 from t2tflow._records.run_dir import RunDir, Settings
 from t2tflow._spec import requests
 from t2tflow._spec.job import Job
-from t2tflow._spec.no_code_tasks import PRETRAINED
 from t2tflow._spec.pretrained import ENCODER_FILES, STORED_WEIGHTS
 from t2tflow._storage import BucketPath, Location, name_under
 from t2tflow._storage.listing import expand
@@ -45,7 +44,7 @@ def disk_gib(job: Job, directory: RunDir) -> dict[str, int]:
 
 def _grown(request: requests.Request) -> int:
     """A pretrained encoder's weights, with Adam's moments. No hparam tells their size."""
-    if isinstance(request, requests.Train) and request.recipe.problem == PRETRAINED.problem:
+    if isinstance(request, requests.Train) and request.recipe.own_data:
         return 3 * _bytes_in(request.shards / STORED_WEIGHTS)
     return 0
 
@@ -85,7 +84,7 @@ def _checkpoint_bytes(directory: RunDir) -> int:
     if latest := directory.latest_checkpoint():
         return sum(map(_bytes_in, latest.files()))
     settings = directory.read(Settings)
-    return _BYTES_PER_WEIGHT * estimated_weights(settings.description.hparams if settings else {})
+    return _BYTES_PER_WEIGHT * estimated_weights(settings.config.hparams if settings else {})
 
 
 def estimated_weights(hparams: Mapping[str, JsonValue]) -> int:

@@ -11,7 +11,7 @@ from t2tflow._spec.recipe import Speed
 from t2tflow._spec.requests import Request
 from t2tflow._storage import Location
 from t2tflow._storage.digests import file_digest, value_digest
-from t2tflow.role import RoleName
+from t2tflow.results import RoleName
 
 # A pod has one stream, so events are marked off from the runtime's log. The mark and the form of
 # a failure must never change: they are how one version tells another that they differ.

@@ -7,7 +7,7 @@ from t2tflow._metrics.identity import halves, hashes, identity_of, identity_of_p
 from t2tflow._readers import choice
 from t2tflow._readers.examples import Example, Reading
 from t2tflow._readers.limits import USED_CHARACTERS
-from t2tflow._spec.no_code_tasks import NoCodeTask
+from t2tflow._spec.no_code_tasks.base import NoCodeTask
 from t2tflow._spec.normalization import Normalization, normalized
 from t2tflow._spec.recipe import OwnData
 from t2tflow._storage.staging import with_addresses

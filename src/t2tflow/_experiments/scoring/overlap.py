@@ -14,7 +14,7 @@ from t2tflow._records.origin import origin_of
 from t2tflow._records.parent import ParentDir
 from t2tflow._records.run_dir import RunDir, Settings
 from t2tflow._records.serving_dir import ServingDir, model_of
-from t2tflow._spec.no_code_tasks import PRETRAINED
+from t2tflow._spec.no_code_tasks.classify_pretrained import PRETRAINED
 from t2tflow._spec.requests import HashTraining
 from t2tflow._storage import Location
 from t2tflow._storage.digests import value_digest

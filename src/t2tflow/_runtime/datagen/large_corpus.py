@@ -23,7 +23,7 @@ from t2tflow._runtime.problems.inherited import naming_unknown_words
 from t2tflow._runtime.problems.vocabulary import Words
 from t2tflow._spec.requests import Generate
 from t2tflow._spec.statistics import DatasetStatistics
-from t2tflow._storage.staging import scratch_directory
+from t2tflow._storage.scratch import scratch_directory
 
 PLAN = "plan"
 _VOCABULARY, _EVALUATION = "vocabulary", "eval"

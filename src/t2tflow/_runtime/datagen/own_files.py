@@ -20,7 +20,8 @@ from t2tflow._spec.recipe import OwnData
 from t2tflow._spec.requests import Generate, Nothing
 from t2tflow._spec.statistics import DatasetStatistics
 from t2tflow._storage import on_disk
-from t2tflow._storage.staging import scratch_directory, with_addresses
+from t2tflow._storage.scratch import scratch_directory
+from t2tflow._storage.staging import with_addresses
 
 # Less takes under a minute in one process.
 _FEWEST_PIECES = 4

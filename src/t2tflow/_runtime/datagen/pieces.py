@@ -18,7 +18,7 @@ from t2tflow._spec.requests import Generate
 from t2tflow._storage import Location
 from t2tflow._storage.digests import file_digest
 from t2tflow._storage.removal import remove
-from t2tflow._storage.staging import scratch_directory
+from t2tflow._storage.scratch import scratch_directory
 from t2tflow._storage.transfer import copy_file
 from t2tflow.errors import RunFailedError
 from t2tflow.role import find_role

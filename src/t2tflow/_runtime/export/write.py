@@ -4,7 +4,6 @@ import traceback
 
 from t2tflow._diagnostics.summary import summarize
 from t2tflow._inference.model import accepted
-from t2tflow._params.hparams import as_mapping
 from t2tflow._records.checksums import write_checksums
 from t2tflow._records.manifest import Interface
 from t2tflow._runtime.channel import Channel
@@ -18,6 +17,7 @@ from t2tflow._runtime.export.probes import probe_pairs
 from t2tflow._runtime.export.text_signature import add_text_signature
 from t2tflow._runtime.export.verify import Probes
 from t2tflow._runtime.features import SCORED_TOKENS
+from t2tflow._spec.hparams import as_mapping
 from t2tflow._spec.requests import Exported, WriteExport
 from t2tflow._storage import on_disk
 

@@ -22,7 +22,7 @@ from t2tflow._runtime.parent.reading import COMPARED_EXAMPLES
 from t2tflow._spec.events import DECODING
 from t2tflow._spec.requests import CompareWithParent
 from t2tflow._storage import on_disk
-from t2tflow._storage.staging import scratch_directory
+from t2tflow._storage.scratch import scratch_directory
 from t2tflow.results import ParentComparison
 
 _LINES_AT_ONCE = 128

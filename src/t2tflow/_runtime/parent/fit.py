@@ -18,7 +18,7 @@ from t2tflow._runtime.parent.weights import shapes_at
 from t2tflow._runtime.problems.labels import write_labels
 from t2tflow._spec.recipe import Recipe
 from t2tflow._spec.requests import CheckParent, ModelRequest, Nothing
-from t2tflow._storage.staging import scratch_directory
+from t2tflow._storage.scratch import scratch_directory
 from t2tflow.errors import InputError
 
 

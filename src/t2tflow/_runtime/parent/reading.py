@@ -19,12 +19,14 @@ from t2tflow._runtime.export.held_out import as_item, records_of
 from t2tflow._runtime.export.interface import find_interface
 from t2tflow._runtime.parent import encoders as sources
 from t2tflow._runtime.parent.weights import shapes_at
+from t2tflow._runtime.problems.base import NoCodeProblem
 from t2tflow._spec.no_code_tasks import NO_CODE_PROBLEMS
 from t2tflow._spec.recipe import Recipe
 from t2tflow._spec.requests import ModelRequest, ParentSource, ReadParent
 from t2tflow._storage import Location, on_disk
 from t2tflow._storage.digests import size_and_change
-from t2tflow._storage.staging import scratch_directory, stage_directory, stage_file
+from t2tflow._storage.scratch import scratch_directory
+from t2tflow._storage.staging import stage_directory, stage_file
 from t2tflow.errors import InputError
 
 COMPARED_EXAMPLES = 1000
@@ -74,10 +76,13 @@ def _recipe_of(source: ParentSource, child: Recipe, usr_dir: Location | None) ->
     name = parent.hparams_set if parent.hparams_set in registered.hparams else child.hparams_set
     registries.require("models", str(model))
     registries.require("hparams-sets", str(name))
+    # The parent's hparams are stored as changes to the set that the child builds on.
+    NoCodeProblem.defaults = child.task_defaults
     usual = registries.plain_values(registry.hparams(name))
     return Recipe(
         problem=parent.problem or child.problem,
         own_data=source.own_data,
+        task_defaults=child.task_defaults,
         model=model,
         hparams_set=name,
         adopted_hparams={k: v for k, v in source.hparams.items() if _is_a_change(k, v, usual)},

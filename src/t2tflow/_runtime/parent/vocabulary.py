@@ -17,10 +17,11 @@ from t2tflow._runtime.export.interface import live_encoders
 from t2tflow._runtime.parent.encoders import text_digests
 from t2tflow._runtime.problems.base import TextProblem
 from t2tflow._runtime.shards import read_records, shard_files
-from t2tflow._spec.no_code_tasks import NO_CODE_PROBLEMS, PRETRAINED
+from t2tflow._spec.no_code_tasks import NO_CODE_PROBLEMS
+from t2tflow._spec.no_code_tasks.classify_pretrained import PRETRAINED
 from t2tflow._spec.normalization import normalized
 from t2tflow._storage import files_under, name_under, on_disk
-from t2tflow._storage.staging import scratch_directory
+from t2tflow._storage.scratch import scratch_directory
 from t2tflow.errors import InputError
 
 _SIDES = {"labels": "label", "image": "picture"}

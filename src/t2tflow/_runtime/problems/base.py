@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from tensor2tensor.data_generators import generator_utils, problem, text_encoder
-from tensor2tensor.layers import common_hparams
 from tensor2tensor.utils import metrics
 
 from t2tflow._readers.examples import Example
@@ -15,6 +14,8 @@ from t2tflow._runtime.problems import mixture
 from t2tflow._runtime.problems.corpus import Corpus, Piece
 from t2tflow._runtime.problems.inherited import inherited_in, rebuilt
 from t2tflow._runtime.problems.vocabulary import Pieces, Words, build_vocabulary
+from t2tflow._spec.no_code_tasks import NO_CODE_PROBLEMS
+from t2tflow._spec.no_code_tasks.base import TaskDefaults
 from t2tflow._spec.normalization import Normalization, normalized
 from t2tflow._spec.recipe import OwnData
 from t2tflow._spec.requests import BYTES_PER_SHARD
@@ -27,9 +28,12 @@ LABEL_METRICS = [metrics.Metrics.ACC, metrics.Metrics.NEG_LOG_PERPLEXITY]
 
 class NoCodeProblem:
     source: ClassVar[OwnData]
+    defaults: ClassVar[TaskDefaults | None] = None
     corpus: ClassVar[Corpus | Piece]
     """Set for datagen only."""
     normalization: Normalization = "normal"
+    reads_shards_lazily = True
+    """Whether a shard in a bucket can be fetched when training first reads it."""
 
     @property
     def train_shards(self) -> int:
@@ -122,11 +126,16 @@ class TextProblem(NoCodeProblem):
         return encoder
 
 
-def classifier_hparams(changes: str) -> Any:
-    hparams = common_hparams.basic_params1().parse(
-        "learning_rate_schedule=constant*linear_warmup*linear_decay,"
-        "learning_rate_warmup_steps=20,learning_rate_decay_steps=200,"
-        "weight_decay=0,clip_grad_norm=0,batch_shuffle_size=32,initializer=xavier,initializer_gain=1"
-    )
-    hparams.add_hparam("num_filters", 32)
-    return hparams.parse(changes)
+def build_hparams_set(name: str, base: Any) -> Any:
+    """Return T2T's `base` hparams, changed into the no-code task's hparams set `name`.
+
+    The values that a run has stored take the place of those that a new run would get.
+    """
+    candidates = [NoCodeProblem.defaults, *(task.defaults for task in NO_CODE_PROBLEMS.values())]
+    values = next(d.hparams_sets[name] for d in candidates if d and name in d.hparams_sets)
+    for hparam, value in values.items():
+        if hparam in base:
+            base.set_hparam(hparam, value)
+        else:
+            base.add_hparam(hparam, value)
+    return base

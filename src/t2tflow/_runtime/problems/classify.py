@@ -4,18 +4,13 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 from tensor2tensor.data_generators import text_encoder, text_problems
-from tensor2tensor.layers import modalities
+from tensor2tensor.layers import common_hparams, modalities
 from tensor2tensor.utils import registry, t2t_model
 
 from t2tflow._readers.limits import USED_CHARACTERS
 from t2tflow._runtime.features import SHOWN_FEATURE
 from t2tflow._runtime.problems import linear  # noqa: F401
-from t2tflow._runtime.problems.base import (
-    TRAIN,
-    Samples,
-    TextProblem,
-    classifier_hparams,
-)
+from t2tflow._runtime.problems.base import TRAIN, Samples, TextProblem, build_hparams_set
 from t2tflow._runtime.problems.labels import LabelScores, label_features, read_labels, write_labels
 
 
@@ -74,12 +69,7 @@ def _embed(ids: Any, hparams: Any, vocab_size: int) -> Any:
 
 @registry.register_hparams
 def t2tflow_classify() -> Any:
-    hparams = classifier_hparams(
-        "hidden_size=64,batch_size=4096,max_length=1024,dropout=0.3,label_smoothing=0.0,"
-        "learning_rate_constant=0.003,optimizer=true_adam,length_bucket_step=1.5"
-    )
-    hparams.add_hparam("word_dropout", 0.4)
-    hparams.add_hparam("embedding_stddev", 0.01)
+    hparams = build_hparams_set("t2tflow_classify", common_hparams.basic_params1())
     hparams.bottom["inputs"] = _embed
     hparams.name["inputs"] = modalities.get_name(modalities.ModalityType.SYMBOL)
     return hparams

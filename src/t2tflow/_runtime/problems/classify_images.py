@@ -8,11 +8,12 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 from tensor2tensor.data_generators import image_utils, text_encoder
+from tensor2tensor.layers import common_hparams
 from tensor2tensor.utils import registry, t2t_model
 
 from t2tflow._metrics.identity import identity_of_picture
 from t2tflow._runtime.features import DIGEST_FEATURE, LABEL_FEATURE, PICTURE_FEATURE, SHOWN_FEATURE
-from t2tflow._runtime.problems.base import NoCodeProblem, Samples, classifier_hparams
+from t2tflow._runtime.problems.base import NoCodeProblem, Samples, build_hparams_set
 from t2tflow._runtime.problems.labels import LabelScores, label_features, read_labels, write_labels
 
 
@@ -67,7 +68,4 @@ class ConvNet(t2t_model.T2TModel):
 
 @registry.register_hparams
 def t2tflow_classify_images() -> Any:
-    return classifier_hparams(
-        "hidden_size=128,num_filters=16,batch_size=64,dropout=0.25,label_smoothing=0.05,"
-        "learning_rate_constant=0.002"
-    )
+    return build_hparams_set("t2tflow_classify_images", common_hparams.basic_params1())

@@ -7,17 +7,18 @@ from typing import Any, ClassVar
 
 import tensorflow.compat.v1 as tf
 from tensor2tensor.data_generators import text_encoder, text_problems
+from tensor2tensor.layers import common_hparams
 from tensor2tensor.utils import registry, t2t_model
 
 from t2tflow._inference.text.pretrained import PretrainedEncoder
 from t2tflow._readers.limits import USED_CHARACTERS
 from t2tflow._records.pretrained import PretrainedVocabulary
 from t2tflow._runtime.features import SHOWN_FEATURE
-from t2tflow._runtime.problems.base import Samples, TextProblem, classifier_hparams
+from t2tflow._runtime.problems.base import Samples, TextProblem, build_hparams_set
 from t2tflow._runtime.problems.bert import Encoder
 from t2tflow._runtime.problems.labels import LabelScores, label_features, read_labels, write_labels
-from t2tflow._spec.no_code_tasks import PRETRAINED
-from t2tflow._spec.pretrained import STORED_WEIGHTS, USUAL_MAX_LENGTH, WEIGHTS, Architecture
+from t2tflow._spec.no_code_tasks.classify_pretrained import PRETRAINED
+from t2tflow._spec.pretrained import STORED_WEIGHTS, WEIGHTS, Architecture
 from t2tflow.errors import InputError
 
 # For 6 layers of width 384. Wider and deeper encoders need less: BERT's base size gets 3.5e-5.
@@ -26,6 +27,7 @@ _RATE_OF_MINILM = 1e-4
 
 @registry.register_problem(PRETRAINED.problem)
 class ClassifyPretrained(LabelScores, TextProblem, text_problems.Text2ClassProblem):
+    reads_shards_lazily = False
     encoder_folder: ClassVar[Path | None] = None
     """Set for datagen only."""
     _encoders: dict[str, Any] | None
@@ -128,17 +130,8 @@ def _left_to_the_body(ids: Any, _hparams: Any, _vocab_size: int) -> Any:
     return ids
 
 
-@registry.register_hparams(PRETRAINED.problem)
-def _hparams() -> Any:
-    hparams = classifier_hparams(
-        "hidden_size=0,num_hidden_layers=0,learning_rate_constant=0,learning_rate_warmup_steps=100,"
-        "learning_rate_decay_steps=900,optimizer=adam,optimizer_adam_beta1=0.9,"
-        "optimizer_adam_beta2=0.999,clip_grad_norm=1,dropout=0.1,label_smoothing=0,"
-        f"batch_size={PRETRAINED.defaults.length.batch_size},"
-        f"max_length={USUAL_MAX_LENGTH},length_bucket_step=1.2"
-    )
-    hparams.del_hparam("num_filters")
-    # Most words do not occur in a small data set, and those that do would move away from them.
-    hparams.add_hparam("train_embeddings", False)
+@registry.register_hparams
+def t2tflow_classify_pretrained() -> Any:
+    hparams = build_hparams_set("t2tflow_classify_pretrained", common_hparams.basic_params1())
     hparams.bottom["inputs"] = _left_to_the_body
     return hparams

@@ -3,10 +3,10 @@
 from typing import Any
 
 from tensor2tensor.data_generators import text_encoder, text_problems
+from tensor2tensor.models import transformer
 from tensor2tensor.utils import metrics, registry
 
-from t2tflow._runtime.problems.base import LABEL_METRICS, Samples, TextProblem
-from t2tflow._runtime.problems.translate import t2tflow_translate
+from t2tflow._runtime.problems.base import LABEL_METRICS, Samples, TextProblem, build_hparams_set
 from t2tflow._runtime.problems.vocabulary import Pieces
 from t2tflow._spec.normalization import normalized
 
@@ -35,4 +35,4 @@ class LanguageModel(TextProblem, text_problems.Text2SelfProblem):
 
 @registry.register_hparams
 def t2tflow_language_model() -> Any:
-    return t2tflow_translate().parse("learning_rate_warmup_steps=200,learning_rate_constant=0.5")
+    return build_hparams_set("t2tflow_language_model", transformer.transformer_tiny())

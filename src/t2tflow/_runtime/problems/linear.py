@@ -4,10 +4,10 @@ from typing import Any
 from unittest.mock import patch
 
 import tensorflow.compat.v1 as tf
-from tensor2tensor.layers import common_layers, modalities
+from tensor2tensor.layers import common_hparams, common_layers, modalities
 from tensor2tensor.utils import registry, t2t_model
 
-from t2tflow._runtime.problems.base import classifier_hparams
+from t2tflow._runtime.problems.base import build_hparams_set
 from t2tflow._runtime.problems.terms import KINDS, find_terms
 from t2tflow.errors import InputError
 
@@ -20,6 +20,9 @@ _TIMES_ADAMS_RATE = 0.7 / 0.003
 
 @registry.register_model("t2tflow_linear")
 class Linear(t2t_model.T2TModel):
+    # With all-reduce only the leader's counts of terms are saved, so it has to see every shard.
+    needs_all_shards = True
+
     def bottom(self, features: Any) -> Any:
         return features
 
@@ -117,15 +120,4 @@ def t2tflow_adagrad(learning_rate: Any, hparams: Any) -> Any:
 
 @registry.register_hparams
 def t2tflow_linear() -> Any:
-    # Texts of up to 128 tokens share one length bucket, which makes about 64 of them a batch.
-    hparams = classifier_hparams(
-        "batch_size=8192,min_length_bucket=128,length_bucket_step=1.5,max_length=1024,"
-        "optimizer=t2tflow_adagrad,learning_rate_constant=0.003,dropout=0.5,label_smoothing=0.0,"
-        "learning_rate_schedule=constant*linear_decay,learning_rate_decay_steps=15000,"
-        "daisy_chain_variables=False"
-    )
-    hparams.del_hparam("num_filters")
-    hparams.add_hparam("num_buckets", 2**20)
-    hparams.add_hparam("class_balance", 0.3)
-    hparams.add_hparam("adagrad_start", 0.3)
-    return hparams
+    return build_hparams_set("t2tflow_linear", common_hparams.basic_params1())

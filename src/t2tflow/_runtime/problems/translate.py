@@ -8,7 +8,7 @@ from tensor2tensor.models import transformer
 from tensor2tensor.utils import registry
 
 from t2tflow._runtime.features import SCORED_TOKENS
-from t2tflow._runtime.problems.base import Samples, TextProblem
+from t2tflow._runtime.problems.base import Samples, TextProblem, build_hparams_set
 
 
 @registry.register_problem("t2tflow_translate")
@@ -34,6 +34,4 @@ class Translate(TextProblem, text_problems.Text2TextProblem):
 
 @registry.register_hparams
 def t2tflow_translate() -> Any:
-    """`transformer_tiny`, with a warm-up that is over in minutes."""
-    changes = "batch_size=2048,learning_rate_warmup_steps=500,learning_rate_constant=0.7"
-    return transformer.transformer_tiny().parse(changes)
+    return build_hparams_set("t2tflow_translate", transformer.transformer_tiny())

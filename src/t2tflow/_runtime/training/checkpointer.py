@@ -30,7 +30,8 @@ from t2tflow._spec.requests import Train
 from t2tflow._storage import Location
 from t2tflow._storage.files import publish, write_atomically
 from t2tflow._storage.removal import remove_scratch
-from t2tflow._storage.staging import scratch_directory, with_addresses
+from t2tflow._storage.scratch import scratch_directory
+from t2tflow._storage.staging import with_addresses
 from t2tflow.errors import RunFailedError, T2TFlowError
 
 

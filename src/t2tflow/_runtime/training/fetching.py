@@ -9,10 +9,9 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 from tensor2tensor.data_generators.problem import Problem
-from tensor2tensor.utils import contrib
+from tensor2tensor.utils import contrib, registry
 
 from t2tflow._runtime.problems.base import NoCodeProblem
-from t2tflow._spec.no_code_tasks import LINEAR, PRETRAINED
 from t2tflow._spec.requests import Train
 from t2tflow._storage import Location
 from t2tflow._storage.digests import size_and_change
@@ -31,8 +30,7 @@ def fetch_shards(request: Train, problem: Any, role: Role) -> None:
         stage_directory(origin, [request.training_shards])
         return
     place, trainers = role.trainer_index or 0, len(role.trainers) or 1
-    if request.recipe.model == LINEAR:
-        # With all-reduce only the leader's counts of terms are saved, so it has to meet them all.
+    if getattr(registry.model(request.recipe.model), "needs_all_shards", False):
         place, trainers = 0, 1
     shards = _Shards(list(origin.glob(request.training_shards)), place, trainers)
     files, records = contrib.slim().parallel_reader, tf.data.TFRecordDataset
@@ -52,7 +50,7 @@ def fetch_shards(request: Train, problem: Any, role: Role) -> None:
 def _reads_as_t2t_does(problem: Any) -> bool:
     """Any other may open the files in a way of its own, and so needs all of them at once."""
     if isinstance(problem, NoCodeProblem):
-        return problem.name != PRETRAINED.problem  # type: ignore[attr-defined, no-any-return]
+        return problem.reads_shards_lazily
     ways = ("dataset", "input_fn")
     return all(getattr(type(problem), name) is getattr(Problem, name) for name in ways)
 

@@ -13,7 +13,7 @@ from unittest.mock import patch
 import tensorflow.compat.v1 as tf
 from tensor2tensor.utils import learning_rate
 
-from t2tflow._params.hparams import as_mapping
+from t2tflow._spec.hparams import as_mapping
 from t2tflow._spec.recipe import Recipe
 
 # With any of these in --hparams, the schedule is the user's.
