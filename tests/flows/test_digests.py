@@ -13,7 +13,7 @@ from PIL import Image
 from releases import FORMAT_1, FORMAT_2
 
 from t2tflow import flows
-from t2tflow._metrics.identity import hashes, identity_of
+from t2tflow._metrics.identity import identity_of, make_example
 from t2tflow._readers.examples import Example
 from t2tflow._readers.holdout import holdout_limit
 from t2tflow._records.serving_dir import ServingDir, model_of
@@ -135,7 +135,8 @@ def test_the_sources_of_a_problem(tmp_path):
 
 def test_the_identity_of_an_example():
     text = " Ein  Hund, 犬!"
-    assert hashes(identity_of(text), text, "A dog.") == (4094270313185631628, 13237012680519930825)
+    example = make_example(text, "A dog.", identity_of(text))
+    assert (example.exact_hash, example.loose_hash) == (4094270313185631628, 13237012680519930825)
     examples = [
         Example(text, "a"),
         Example("Another text", "b"),

@@ -8,9 +8,9 @@ from helpers import FIXTURES
 from tensor2tensor.utils import contrib, optimize, registry
 
 from t2tflow._diagnostics.not_bridged import NotBridgedError
-from t2tflow._runtime import registries
 from t2tflow._runtime.compat.contrib.optimizers import LazyAdamOptimizer
 from t2tflow._runtime.compat.missing import Missing
+from t2tflow._runtime.describe import describe_recipe
 from t2tflow._runtime.failures import explain
 from t2tflow._spec.recipe import Recipe
 from t2tflow._spec.requests import Describe
@@ -20,7 +20,7 @@ from t2tflow.errors import InputError
 def describe(tmp_path, **changes):
     names = {"problem": "image_mnist", "model": "transformer", "hparams_set": "transformer_tiny"}
     recipe = Recipe(**names | changes, data_dir=tmp_path, tmp_dir=tmp_path)
-    return registries.describe(Describe(recipe=recipe), None)
+    return describe_recipe(Describe(recipe=recipe), None)
 
 
 def test_t2ts_catalogue_is_registered():

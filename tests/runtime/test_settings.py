@@ -12,8 +12,9 @@ from helpers import FIXTURES
 from tensor2tensor.utils import decoding
 
 from t2tflow._params import decode_hparams, t2t_flags
-from t2tflow._runtime import registries
+from t2tflow._runtime.describe import describe_recipe
 from t2tflow._runtime.failures import explain
+from t2tflow._runtime.idle_settings import READ_BY
 from t2tflow._spec.recipe import Recipe
 from t2tflow._spec.requests import Describe
 from t2tflow.errors import InputError
@@ -32,9 +33,7 @@ def describe(tmp_path):
         names |= {"hparams_set": "transformer_tiny", "decode_hparams": decode}
         recipe, notes = Recipe(**names | changes, data_dir=tmp_path, tmp_dir=tmp_path), []
         channel = SimpleNamespace(note=lambda text, warning: notes.append(text))
-        registries.describe(
-            Describe(recipe=recipe, on_record=(on_record and recipe) or None), channel
-        )
+        describe_recipe(Describe(recipe=recipe, on_record=(on_record and recipe) or None), channel)
         return notes
 
     return ask
@@ -54,7 +53,7 @@ def test_every_decode_hparam_is_in_one_class():
 
 def test_the_classes_agree_with_what_t2ts_models_read():
     assert not read_by_models() & UNUSED.keys()
-    assert read_by_models() >= decode_hparams.LEFT_TO_MODELS
+    assert read_by_models() >= decode_hparams.LEFT_TO_MODELS == READ_BY.keys()
 
 
 def test_every_trainer_flag_is_passed_on_or_has_an_option_or_advice():
@@ -88,13 +87,11 @@ def test_an_unused_one_is_refused_unless_it_has_its_default(name):
         ("force_decode_length=True", {}, "only with beam_size=1"),
         ("force_decode_length=True,beam_size=1", {"model": "lstm_seq2seq"}, "does not read it"),
         ("alpha=1", {"model": "transformer_nat"}, "decodes in a way of its own"),
+        ("min_length_ratio=1", OWN | {"hparams_set": "transformer_tiny"}, "never reads it"),
         ("beam_size=8", CLASSIFIER, "one label"),
         ("return_beams=True", CLASSIFIER, "one label"),
         ("max_input_size=9", {"problem": "image_mnist"}, "the input is a picture"),
         ("batch_size=9", {"problem": "languagemodel_ptb10k"}, "one at a time"),
-        ("return_beams=True", OWN | {"model": "pooled"}, "decodes in a way of its own"),
-        ("alpha=1", OWN | {"model": "penalizing"}, "decodes in a way of its own"),
-        ("min_length_ratio=1", OWN | {"model": "penalizing"}, "never reads it"),
         ("", {"flags": {"parsing_path": "x"}}, "and not to translate_ende_wmt8k"),
     ],
 )

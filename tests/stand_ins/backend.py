@@ -92,6 +92,8 @@ def _save(request, step):
 
 
 def _describe(request):
+    if request.parent_checkpoint and "wider" in _hparams(request.recipe):
+        return Failure(cause="It does not fit.", bad_input=True)
     return {
         "base_problem": "p",
         "problem_is_users": False,
@@ -104,12 +106,6 @@ def _describe(request):
 def _read_parent(request):
     write_atomically(request.directory / "seen.v2.npy", "")
     return {"parent": request.source.parent.model_dump() | {"vocabulary": "p"}}
-
-
-def _check_parent(request):
-    if "wider" in _hparams(request.recipe):
-        return Failure(cause="It does not fit.", bad_input=True)
-    return None
 
 
 def _compare(request):

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from saving import as_csv, read, saved, settled
 from unspaced import sentences
 
-from t2tflow._metrics.classes import class_scores, macro_f1
+from t2tflow._metrics.classes import class_scores
+from t2tflow._metrics.text import macro_f1
 from t2tflow._plan.own_data import hint_at_aligned_files
 from t2tflow._plan.plan import make_plan
 from t2tflow._plan.recipe import inherited_from_record, make_recipe
@@ -129,7 +130,7 @@ def test_what_was_only_chosen_is_chosen_again_until_it_is_trained(tmp_path):
     again = next_recipe(False, hparams_set="transformer_tiny")
     assert (again.model, again.fits_steps_to_data, again.seed) == ("transformer_encoder", True, 3)
     assert next_recipe(False, task="language-model").model == "transformer"
-    with pytest.raises(InputError, match="which --model goes with slicenet_1"):
+    with pytest.raises(InputError, match="Cannot infer --model from slicenet_1"):
         next_recipe(False, hparams_set="slicenet_1")
 
 
@@ -204,7 +205,7 @@ def test_class_scores_follow_their_definitions(pairs):
         assert score.recall == (sum(found) / len(found) if found else None)
         harmonic = 2 / (1 / score.precision + 1 / score.recall) if score.right else 0
         assert score.f1 == pytest.approx(harmonic)
-    assert (macro_f1(counts) == 1) == all(a == b for a, b in pairs)
+    assert (macro_f1(*zip(*pairs, strict=True)).value == 1) == all(a == b for a, b in pairs)
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,8 @@ from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import PairedTest
 from sklearn.metrics import f1_score
 
-from t2tflow._metrics.classes import label_measures
-from t2tflow._metrics.resampling import estimate, p_value
-from t2tflow._metrics.text import text_measures
+from t2tflow._metrics.resampling import estimate, paired_test
+from t2tflow._metrics.text import METRICS, accuracy
 
 GERMAN = [
     "ein",
@@ -42,23 +41,25 @@ def test_the_paired_test_is_sacrebleus(words, gap, tokenizer):
     metrics = {"bleu": BLEU(tokenize=tokenizer), "chrf": CHRF()}
     _, theirs = PairedTest(list(zip("ab", systems, strict=True)), metrics, [references], "bs")()
     for name, shown in (("bleu", "BLEU"), ("chrf", "chrF2")):
-        first, second = (estimate(text_measures(s, references)[name], 61) for s in systems)
+        first, second = (estimate(METRICS[name].measure(s, references)) for s in systems)
         result = theirs[shown][1]
         assert second.value == pytest.approx(result.score)
         assert np.ptp(second.interval) / 2 == pytest.approx(result.ci, abs=1e-3)
-        assert 0.002 < p_value(first, second) == pytest.approx(result.p_value)
+        test = paired_test(first[:2], second[:2])
+        assert 0.002 < test.p_value == pytest.approx(result.p_value)
 
 
 def test_thirty_right_answers_leave_room_for_mistakes():
-    accuracy = estimate(label_measures(["a"] * 30, ["a"] * 30)["accuracy"], 30)
-    assert accuracy.interval == pytest.approx((0.8865, 1), abs=1e-4)
+    assert estimate(accuracy(["a"] * 30, ["a"] * 30)).interval == pytest.approx(
+        (0.8865, 1), abs=1e-4
+    )
 
 
 @settings(max_examples=30)
 @given(st.lists(st.tuples(*[st.sampled_from("abc")] * 2, st.integers(1, 3)), min_size=1))
 def test_a_weight_counts_an_example_so_many_times(rows):
     answers, references, weights = zip(*rows, strict=True)
-    measures = label_measures(answers, references)
+    measures = {name: metric.measure(answers, references) for name, metric in METRICS.items()}
     given_, true = (np.repeat(side, weights) for side in (answers, references))
     assert measures["accuracy"].of(np.array(weights)) == pytest.approx(np.mean(given_ == true))
     expected = f1_score(true, given_, average="macro")

@@ -227,3 +227,9 @@ def test_the_schema_is_shipped_and_takes_what_files_may_hold():
     assert is_valid({"grid": {"a": [1, 2]}, "seed": None, "volume": [{"name": "a", "path": "/a"}]})
     for faulty in ({"train_stpes": 1}, {"train_steps": 0}, {"task": "sing"}, {"sync": [True]}):
         assert not is_valid(faulty)
+
+
+def test_repeated_hparams_add_up_under_prefect_run():
+    words = ["pipeline", "--param=hparams=a=1,b=2", "--param=hparams=b=3"]
+    given = prefect_run.parse([*words, '--params={"hparams": "c=4,a=0"}'])
+    assert given.hparams == "c=4,a=1,b=3"

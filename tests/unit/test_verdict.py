@@ -6,6 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from t2tflow._metrics.resampling import resample
+from t2tflow._metrics.text import accuracy
 from t2tflow._run.verdict import Rules, forgotten, judge, left_out_in_words, lost_in_words
 from t2tflow._spec.gate import ExportScore, GateTestSetSummary, Marks, Selection
 
@@ -18,6 +20,11 @@ def scored(own, **others):
         for k, v in (others | {"own": own}).items()
     }
     return ExportScore(asked=1, **parts)
+
+
+def bootstrapped(is_right):
+    measure = accuracy(["a" if right else "b" for right in is_right], ["a"] * len(is_right))
+    return Marks(score=100 * measure.value, resampled=100 * resample(measure))
 
 
 def judged(new, served, rules=USUAL, *, lost=(), distinct=100, leaked=0):
@@ -77,7 +84,7 @@ def test_few_examples_do_for_a_first_model_or_a_wide_tolerance():
 
 def test_equal_scores_from_different_answers_need_more_examples():
     def blocks(*wrong):
-        return Marks(score=98, blocks=[0 if n in wrong else 100 for n in range(50)])
+        return bootstrapped([n not in wrong for n in range(50)])
 
     assert judged(scored(blocks(1)), scored(blocks(1)))[0]
     passes, reason = judged(scored(blocks(1)), scored(blocks(2)))
@@ -89,13 +96,13 @@ def test_equal_scores_from_different_answers_need_more_examples():
 )
 def test_luck_seldom_promotes_a_worse_model_or_stops_an_equal_one(examples, gained, least, most):
     """The new model loses 3.2% of the examples, and gains some others."""
-    draw, size, passes = random.Random(0), examples // 50, 0
-    for _ in range(200):
-        changes = draw.choices((-100, 100, 0), (0.032, gained, 0.968 - gained), k=examples)
-        blocks = [50 + sum(changes[n::50]) / size for n in range(50)]
-        new = Marks(score=sum(blocks) / 50, blocks=blocks)
-        passes += judged(scored(new), scored(Marks(score=50, blocks=[50] * 50)))[0]
-    assert least <= passes / 200 <= most
+    draw, passes = random.Random(0), 0
+    served = [n % 2 == 0 for n in range(examples)]
+    served_scores = scored(bootstrapped(served))
+    for _ in range(40):
+        new = [right ^ (draw.random() < 2 * (0.032 if right else gained)) for right in served]
+        passes += judged(scored(bootstrapped(new)), served_scores)[0]
+    assert least <= passes / 40 <= most
 
 
 def test_examples_that_only_the_new_model_saw_may_not_hide_over_twice_the_tolerance():

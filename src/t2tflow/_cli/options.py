@@ -9,18 +9,18 @@ from pydantic.fields import FieldInfo
 
 from t2tflow._cli.short_help import lead_with
 from t2tflow._params.base import kinds_of, option_for
+from t2tflow._params.layers import merge_values
 from t2tflow._params.topics import leading, topics_of
-from t2tflow._spec.hparams import joined
 from t2tflow._spec.recipe import FILES
 from t2tflow.params import Params, SweepParams
 
 
-class _Join(argparse.Action):
-    """Repeating the option adds to its list, and a name's later value counts."""
+class _Merge(argparse.Action):
+    """Merges an option that is given again with its earlier value, as files of settings are."""
 
-    def __call__(self, _parser: Any, namespace: Any, values: Any, _option: Any = None) -> None:
+    def __call__(self, _parser: Any, namespace: Any, value: Any, _option: Any = None) -> None:
         before = vars(namespace).get(self.dest)
-        setattr(namespace, self.dest, joined(before, values) if before else values)
+        setattr(namespace, self.dest, merge_values(Params, self.dest, before, value))
 
 
 def as_options(text: str) -> str:
@@ -57,7 +57,7 @@ def add_params(
         elif name == "mlflow":
             how["metavar"] = "URI"
         elif name.endswith("hparams"):
-            how = {"action": _Join, "metavar": "NAME=VALUE,…"}
+            how = {"action": _Merge, "metavar": "NAME=VALUE,…"}
         text = meaning(field) if shown is None or name in shown else argparse.SUPPRESS
         group.add_argument(option_for(name), default=argparse.SUPPRESS, help=text, **how)
     if is_whole:

@@ -12,6 +12,7 @@ from t2tflow._cli.base_parser import Parser
 from t2tflow._cli.flow_commands import run_flow
 from t2tflow._diagnostics.suggestions import unknown_name
 from t2tflow._params.base import kinds_of
+from t2tflow._params.layers import merge_values
 from t2tflow._plan.flows import MODELS
 from t2tflow.errors import InputError
 from t2tflow.params import Params, RetrainParams, SweepParams
@@ -34,7 +35,9 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     if given.flow not in MODELS:
         raise unknown_name("flow", given.flow, MODELS, f"There are {', '.join(MODELS)}.")
     pairs = [*(f"config={file}" for file in given.config or ()), *given.param]
-    values = _object(given.params) | _converted(pairs, MODELS[given.flow])
+    values = _object(given.params)
+    for name, value in _converted(pairs, MODELS[given.flow]).items():
+        values[name] = merge_values(MODELS[given.flow], name, values.get(name), value)
     for name in sorted(values.keys() - MODELS[given.flow].model_fields.keys()):
         raise unknown_name("parameter", name, MODELS[given.flow].model_fields)
     switches = {"json": given.json, "dry_run": given.dry_run}
@@ -62,8 +65,10 @@ def _converted(pairs: list[str], model: type[Params]) -> dict[str, object]:
             with suppress(ValueError):
                 value = json.loads(text)
         earlier = values.get(name)
-        gathered = [*(earlier if isinstance(earlier, list) else ()), value]
-        values[name] = gathered if repeats and isinstance(value, str) else value
+        if repeats and isinstance(value, str):
+            values[name] = [*(earlier if isinstance(earlier, list) else ()), value]
+        else:
+            values[name] = merge_values(model, name, earlier, value)
     return values
 
 

@@ -45,11 +45,11 @@ def score(arguments: argparse.Namespace) -> int:
         except T2TFlowError as error:
             warn(f"It is unknown whether {name} was trained on these examples. {error.cause}")
         for number, test in enumerate(tests):
-            with progress_bar(f"{name} on {test.name}", len(test.examples)) as advance:
+            with progress_bar(f"{name} on {test.name}", len(test.rows)) as advance:
                 answers = answer_all(model, test, advance)
             if seen := overlap.count_in(test) if overlap else None:
                 answers.warnings.append(
-                    f"It was trained on {seen:,} of the {len(test.examples):,} examples, "
+                    f"It was trained on {seen:,} of the {len(test.rows):,} examples, "
                     "so its scores are too good."
                 )
             for text in answers.warnings:
@@ -67,10 +67,10 @@ def score(arguments: argparse.Namespace) -> int:
 def _introduce(tests: list[TestSet], exports: list[Location], warn: Callable[[str], None]) -> None:
     for test in tests:
         columns = f", from the column {' to '.join(map(repr, test.columns))}" * bool(test.columns)
-        print_line(f"{test.name}: {len(test.examples):,} examples{columns}")
+        print_line(f"{test.name}: {len(test.rows):,} examples{columns}")
         for text in test.warnings:
             warn(text)
-        if len(test.examples) < _FEW_EXAMPLES:
+        if len(test.rows) < _FEW_EXAMPLES:
             warn(f"{test.name} has so few examples that its intervals may be too narrow.")
     named = {tuple(found.values()) for found in map(columns_trained_on, exports) if found}
     if len(named) > 1:

@@ -1,13 +1,8 @@
 """Scores for each class, from a confusion matrix."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from statistics import fmean
+from collections.abc import Mapping
 from typing import NamedTuple
-
-import numpy as np
-
-from t2tflow._metrics.resampling import Measure
 
 # For each true label, how often each answer was given.
 Counts = Mapping[str, Mapping[str, int]]
@@ -61,25 +56,3 @@ def confused_pairs(counts: Counts) -> list[ConfusedPair]:
         if n and answer != label
     )
     return sorted(pairs, key=lambda pair: (-pair.times, -pair.share, pair))
-
-
-def macro_f1(counts: Counts) -> float:
-    return fmean(score.f1 for score in class_scores(counts))
-
-
-def label_measures(answers: Sequence[str], references: Sequence[str]) -> dict[str, Measure]:
-    numbers = {label: n for n, label in enumerate(dict.fromkeys([*references, *answers]))}
-    given, true = (np.array([numbers[label] for label in side]) for side in (answers, references))
-    is_right = given == true
-
-    def mean_f1(weights: np.ndarray) -> float:
-        right = np.bincount(true, weights * is_right, len(numbers))
-        both = np.bincount(true, weights, len(numbers)) + np.bincount(given, weights, len(numbers))
-        return float(np.mean(2 * right[both > 0] / both[both > 0]))
-
-    return {
-        "accuracy": Measure(
-            lambda weights: float(weights @ is_right / weights.sum()), is_share=True
-        ),
-        "macro_f1": Measure(mean_f1),
-    }

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import unicodedata
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,7 +15,8 @@ _DECORATION = re.compile(r"[\s!-/:-@\[-`{-~¡«»¿\u2010-\u2027\u3001-\u3011]+"
 
 
 def identity_of(text: str) -> bytes:
-    return " ".join(text.split()).encode()
+    """Return what makes two texts the same input: their words, whatever the spaces between."""
+    return " ".join(text.split()).encode(errors="replace")
 
 
 def identity_of_picture(digest: str) -> bytes:
@@ -31,14 +33,44 @@ def _bare(text: str) -> str:
     return _DECORATION.sub("", unicodedata.normalize("NFKC", text).casefold())
 
 
-def hashes(identity: bytes, question: str | bytes, reference: str) -> tuple[int, int]:
-    """The second finds a copy that was tokenized or lower-cased.
+@dataclass(frozen=True, slots=True)
+class EvalExample:
+    """An input with its reference, in a form that any model of the task can be scored on."""
 
-    It needs the answer to match too, since to some tasks "1+2" and "1-2" are not alike.
-    """
-    exact = _hash(identity)
-    bare = _bare(question) if isinstance(question, str) else ""
-    return exact, _hash(f"\0{bare}\0{_bare(reference)}".encode()) if bare else exact
+    input: str | bytes
+    """A text, or the file of an image."""
+    reference: str
+    exact_hash: int
+    """Finds the same input in training data."""
+    loose_hash: int
+    """Finds the same example in training data, whatever its case, spacing and punctuation."""
+    display: str = field(default="", compare=False)
+    """The input as a report shows it."""
+    identity: bytes = field(default=b"", compare=False)
+
+
+def make_example(
+    model_input: str | bytes, reference: str, identity: bytes, display: str = ""
+) -> EvalExample:
+    """Return an example with its hashes. `identity` is the same for this input in any data set."""
+    exact = loose = _hash(identity)
+    # The references have to match too, since to some tasks "1+2" and "1-2" are not alike.
+    if isinstance(model_input, str) and (bare := _bare(model_input)):
+        loose = _hash(f"\0{bare}\0{_bare(reference)}".encode())
+    return EvalExample(model_input, reference, exact, loose, display, identity)
+
+
+class SeenExamples:
+    """The examples that a model was trained on, as a sorted array of their hashes."""
+
+    def __init__(self, hashes: np.ndarray, *, matches_loosely: bool = True) -> None:
+        self._hashes, self._matches_loosely = hashes, matches_loosely
+
+    def __contains__(self, example: object) -> bool:
+        assert isinstance(example, EvalExample)
+        if is_among(self._hashes, example.exact_hash):
+            return True
+        return self._matches_loosely and is_among(self._hashes, example.loose_hash)
 
 
 def is_among(ordered: np.ndarray, value: int) -> bool:

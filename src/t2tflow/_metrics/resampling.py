@@ -1,10 +1,11 @@
 """Confidence intervals and the paired test, by the bootstrap that sacreBLEU uses (Koehn, 2004)."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 # sacreBLEU's, so that it draws the same examples.
 _RESAMPLES, _SEED = 1000, 12345
@@ -12,11 +13,20 @@ _IN_A_TAIL, _Z = _RESAMPLES // 40, 1.96
 
 
 class Measure(NamedTuple):
+    """A metric of one model's predictions, which can be computed for any resample of them."""
+
     of: Callable[[np.ndarray], float]
-    """The score, where each example counts so many times."""
+    """Returns the score, given how many times each example counts."""
+    examples: int
     signature: str = ""
+    """sacreBLEU's description of the metric, which names the tokenizer."""
     is_share: bool = False
-    """Of the examples, such as those that are right."""
+    """Whether the score is a share of the examples, such as those that are right."""
+
+    @property
+    def value(self) -> float:
+        """The score on all examples."""
+        return self.of(np.ones(self.examples))
 
 
 class Estimate(NamedTuple):
@@ -35,21 +45,45 @@ def _wilson(share: float, examples: int) -> tuple[float, float]:
     return max(low, 0.0), min(high, 1.0)
 
 
-def estimate(measure: Measure, examples: int) -> Estimate:
-    random = np.random.default_rng(_SEED)
-    draws = (random.choice(examples, examples) for _ in range(_RESAMPLES))
-    resampled = [measure.of(np.bincount(drawn, minlength=examples)) for drawn in draws]
-    value, ordered = measure.of(np.ones(examples)), sorted(resampled)
-    tails = ordered[_IN_A_TAIL], ordered[-1 - _IN_A_TAIL]
-    interval = _wilson(value, examples) if measure.is_share else tails
-    return Estimate(value, np.array(resampled), interval, measure.signature)
+def resample(measure: Measure, groups: Sequence[Hashable] | None = None) -> np.ndarray:
+    """Return the score on each bootstrap resample. Every model gets the same resamples.
+
+    Examples that have the same item in `groups` are drawn together, so that the repeats of an
+    input do not pass for more evidence.
+    """
+    numbers: dict[Hashable, int] = {}
+    keys = range(measure.examples) if groups is None else groups
+    group_of = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+    random, count = np.random.default_rng(_SEED), len(numbers)
+    draws = (np.bincount(random.choice(count, count), minlength=count) for _ in range(_RESAMPLES))
+    return np.array([measure.of(times_drawn[group_of]) for times_drawn in draws])
 
 
-def p_value(first: Estimate, second: Estimate) -> float:
-    """How often the choice of examples alone would give so large a difference."""
-    difference = abs(first.value - second.value)
-    if not difference:
-        # sacreBLEU would find a system to differ significantly from itself.
-        return 1.0
-    gaps = np.abs(first.resampled - second.resampled)
-    return float(np.sum(gaps - gaps.mean() > difference) + 1) / (_RESAMPLES + 1)
+def estimate(measure: Measure) -> Estimate:
+    """Return a score with its 95% confidence interval."""
+    value, resampled = measure.value, resample(measure)
+    if measure.is_share:
+        interval = _wilson(value, measure.examples)
+    else:
+        ordered = sorted(resampled.tolist())
+        interval = ordered[_IN_A_TAIL], ordered[-1 - _IN_A_TAIL]
+    return Estimate(value, resampled, interval, measure.signature)
+
+
+class PairedTest(NamedTuple):
+    """How a model's score differs from a baseline's on the same examples."""
+
+    change: float
+    standard_error: float
+    p_value: float
+    """How often the choice of examples alone would give so large a change."""
+
+
+def paired_test(baseline: tuple[float, ArrayLike], model: tuple[float, ArrayLike]) -> PairedTest:
+    """Compare two scores, each given with its values on the same resamples."""
+    change, resampled = model[0] - baseline[0], np.subtract(model[1], baseline[1])
+    gaps = np.abs(resampled)
+    as_large = np.sum(gaps - gaps.mean() > abs(change))
+    # sacreBLEU would find a system to differ significantly from itself.
+    p_value = float(as_large + 1) / (len(gaps) + 1) if change else 1.0
+    return PairedTest(change, float(resampled.std()), p_value)

@@ -1,7 +1,7 @@
-"""Scores of answers in any script, as the `sacrebleu` command gives them."""
+"""The metrics of predicted texts and labels. Those of texts equal the `sacrebleu` command's."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -19,13 +19,6 @@ Tokenizer = Literal["13a", "zh", "char"]
 # A tenth of the letters is a quarter of what is said, where each of them is a syllable.
 _TELLING_SHARE = 0.1
 _LONGEST_NGRAM = 4
-
-
-class TextScore(NamedTuple):
-    value: float
-    """From 0 to 100."""
-    signature: str
-    """sacreBLEU's own, which names the tokenizer."""
 
 
 def tokenizer_for(references: Sequence[str]) -> Tokenizer:
@@ -46,28 +39,60 @@ def tokenizer_for(references: Sequence[str]) -> Tokenizer:
     return "zh" if is_unspaced else "13a"
 
 
-def bleu(answers: Sequence[str], references: Sequence[str]) -> TextScore:
-    return _score(BLEU(tokenize=tokenizer_for(references), force=True), answers, references)
+def bleu(predictions: Sequence[str], references: Sequence[str]) -> Measure:
+    """Return BLEU, with the tokenizer that suits the references' script."""
+    return _sacrebleu(BLEU(tokenize=tokenizer_for(references), force=True), predictions, references)
 
 
-def chrf(answers: Sequence[str], references: Sequence[str]) -> TextScore:
-    """It compares characters and passes over spaces, so it suits any script as it is."""
-    return _score(CHRF(), answers, references)
+def chrf(predictions: Sequence[str], references: Sequence[str]) -> Measure:
+    """Return chrF, which compares characters and ignores spaces, and so suits any script."""
+    return _sacrebleu(CHRF(), predictions, references)
 
 
-def text_measures(answers: Sequence[str], references: Sequence[str]) -> dict[str, Measure]:
-    def measure(metric: Metric) -> Measure:
-        # sacreBLEU's public test holds all resamples in memory: 7 GB for 100,000 sentences.
-        counts = np.array(metric._extract_corpus_statistics(answers, [references]), float)
-        return Measure(
-            lambda weights: metric._compute_score_from_stats((weights @ counts).tolist()).score,
-            str(metric.get_signature()),
-        )
-
-    tokenizer = tokenizer_for(references)
-    return {"bleu": measure(BLEU(tokenize=tokenizer, force=True)), "chrf": measure(CHRF())}
+def _sacrebleu(metric: Metric, predictions: Sequence[str], references: Sequence[str]) -> Measure:
+    # sacreBLEU's public test holds all resamples in memory: 7 GB for 100,000 sentences.
+    counts = np.array(metric._extract_corpus_statistics(predictions, [references]), float)
+    return Measure(
+        lambda weights: float(metric._compute_score_from_stats((weights @ counts).tolist()).score),
+        len(references),
+        str(metric.get_signature()),
+    )
 
 
-def _score(metric: Metric, answers: Sequence[str], references: Sequence[str]) -> TextScore:
-    value = metric.corpus_score(answers, [references]).score
-    return TextScore(value, str(metric.get_signature()))
+def accuracy(predictions: Sequence[str], references: Sequence[str]) -> Measure:
+    """Return the share of the predictions that equal their references."""
+    is_right = np.array(list(map(str.__eq__, predictions, references)))
+    return Measure(
+        lambda weights: float(weights @ is_right / weights.sum()), len(references), is_share=True
+    )
+
+
+def macro_f1(predictions: Sequence[str], references: Sequence[str]) -> Measure:
+    """Return the mean F1 of the labels that occur among the predictions or the references."""
+    ids = {label: n for n, label in enumerate(dict.fromkeys([*references, *predictions]))}
+    predicted = np.array([ids[label] for label in predictions])
+    true = np.array([ids[label] for label in references])
+
+    def mean_f1(weights: np.ndarray) -> float:
+        right = np.bincount(true, weights * (predicted == true), len(ids))
+        both = np.bincount(true, weights, len(ids)) + np.bincount(predicted, weights, len(ids))
+        return float(np.mean(2 * right[both > 0] / both[both > 0]))
+
+    return Measure(mean_f1, len(references))
+
+
+class MetricEntry(NamedTuple):
+    """A metric that t2tflow computes from a model's predictions."""
+
+    measure: Callable[[Sequence[str], Sequence[str]], Measure]
+    is_for_labels: bool
+    points: float = 1
+    """The factor that turns a value into points out of 100, in which the gate counts."""
+
+
+METRICS = {
+    "bleu": MetricEntry(bleu, is_for_labels=False),
+    "chrf": MetricEntry(chrf, is_for_labels=False),
+    "accuracy": MetricEntry(accuracy, is_for_labels=True, points=100),
+    "macro_f1": MetricEntry(macro_f1, is_for_labels=True, points=100),
+}

@@ -57,11 +57,11 @@ def over_files(
                 values.pop(name, None)
                 origins.pop(name, None)
             else:
-                values[name] = _overlaid(model, name, values.get(name), value)
+                values[name] = merge_values(model, name, values.get(name), value)
                 origins[name] = file.name
     for name, value in given.items():
         if name != "config" and (value is not None or name not in origins):
-            values[name] = _overlaid(model, name, values.get(name), value)
+            values[name] = merge_values(model, name, values.get(name), value)
             if values[name] is value:
                 origins.pop(name, None)
     try:
@@ -129,7 +129,7 @@ def _as_pairs(name: str, value: Any, file: SettingsFile) -> Any:
     return joined(*value) if is_texts and name.endswith("hparams") else value
 
 
-def _overlaid(model: type[BaseModel], name: str, before: Any, value: Any) -> Any:
+def merge_values(model: type[BaseModel], name: str, before: Any, value: Any) -> Any:
     """What is written NAME=VALUE adds up, and a name's later value counts. The rest is replaced."""
     if not before or not value or name not in model.model_fields:
         return value

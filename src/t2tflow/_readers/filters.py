@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from t2tflow._metrics.identity import is_among
+from t2tflow._metrics.identity import identity_of, is_among
 from t2tflow._readers.examples import Example
 from t2tflow._spec.filters import COPIES, DUPLICATES, IN_EVALUATION, RATIO, parse_filters
 
@@ -16,12 +16,12 @@ Examples = Callable[[], Iterable[Example]]
 _BYTES_OF_LEEWAY = 10
 
 
-def _key(text: str) -> str:
-    return " ".join(text.casefold().split())
+def _key(text: str) -> bytes:
+    return identity_of(text.casefold())
 
 
 def _hash(*texts: str) -> int:
-    data = "\0".join(map(_key, texts)).encode(errors="replace")
+    data = b"\0".join(map(_key, texts))
     return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest())
 
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 
+from t2tflow._metrics.identity import identity_of
 from t2tflow._readers.examples import Example
 from t2tflow._readers.limits import USED_CHARACTERS
 from t2tflow.errors import InputError
@@ -11,7 +12,7 @@ from t2tflow.errors import InputError
 def _draw(example: Example) -> float:
     """A number in [0, 1) that depends on the input alone, so no input lands on both sides."""
     text = example.digest or (example.inputs or example.targets)[:USED_CHARACTERS]
-    key = " ".join(text.lower().split()).encode()
+    key = identity_of(text.lower())
     return int.from_bytes(hashlib.sha256(key).digest()[:6]) / 2**48
 
 

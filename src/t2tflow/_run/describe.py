@@ -7,7 +7,7 @@ from t2tflow._plan.defaults import check_hparams_apply
 from t2tflow._records.plain_t2t import PlainRun
 from t2tflow._run import differences
 from t2tflow._run.execution import ask_t2t
-from t2tflow._run.parent import check_fit, with_parent_read
+from t2tflow._run.parent import parent_to_check, with_parent_read
 from t2tflow._run.run import Described, OpenRun
 from t2tflow._spec.recipe import Description, Recipe
 from t2tflow._spec.requests import Describe
@@ -27,7 +27,10 @@ _DESCRIBED = {
 def checked_description(run: OpenRun) -> Described:
     """Refuses settings that differ from those of the checkpoints in the output directory."""
     check_hparams_apply(run.plan.recipe, run.plan.recipe.hparams)
-    found, described, changes = run.plan.found, describe(run, run.plan.recipe), []
+    found, changes = run.plan.found, []
+    # A sweep has checked its trials.
+    checks_parent = not (found.settings and found.has_trained) and not run.plan.trial
+    described = describe(run, run.plan.recipe, checks_parent=checks_parent)
     if found.plain:
         described = _with_hparams_of(found.plain, run, described)
         changes = differences.from_plain_run(found.plain, described.recipe, described.description)
@@ -35,13 +38,10 @@ def checked_description(run: OpenRun) -> Described:
         changes = differences.from_record(found.settings, described.recipe, described.description)
     if changes and run.plan.needs_model:
         raise differences.refusal(run.directory.path, changes)
-    # A sweep has checked its trials.
-    if not (found.settings and found.has_trained) and not run.plan.trial:
-        check_fit(run, described.recipe)
     return described
 
 
-def describe(run: OpenRun, recipe: Recipe) -> Described:
+def describe(run: OpenRun, recipe: Recipe, *, checks_parent: bool = False) -> Described:
     """Ask T2T about `recipe`, unless the output directory has the answer on record."""
     recipe = with_parent_read(run, recipe)
     given = recipe.model_dump(include=_DESCRIBED)
@@ -49,9 +49,11 @@ def describe(run: OpenRun, recipe: Recipe) -> Described:
     settings = run.plan.found.settings
     # Only the runtime can say whether such a setting needs a warning.
     is_in_doubt = idle_for_any_model(recipe.decode_hparams)
-    if settings and settings.described_as == digest and not is_in_doubt:
-        return Described(recipe, settings.description, digest)
     request = Describe(recipe=recipe, on_record=settings.recipe if settings else None)
+    if checks_parent and recipe.parent:
+        request.parent_dir, request.parent_checkpoint = parent_to_check(run, recipe, recipe.parent)
+    elif settings and settings.described_as == digest and not is_in_doubt:
+        return Described(recipe, settings.description, digest)
     return Described(recipe, ask_t2t(run, request, Description), digest)
 
 

@@ -10,7 +10,7 @@ from t2tflow._run.execution import ask_t2t, execute
 from t2tflow._run.pretrained import check_is_parents
 from t2tflow._run.run import OpenRun
 from t2tflow._spec.recipe import Parent, Recipe
-from t2tflow._spec.requests import CheckParent, Nothing, ParentSource, ReadParent
+from t2tflow._spec.requests import ParentSource, ReadParent
 from t2tflow._storage import Location, files_under
 from t2tflow._storage.digests import code_digest, file_digest, value_digest
 from t2tflow._storage.files import copy_tree
@@ -83,16 +83,15 @@ def parent_dir(run: OpenRun, parent: Parent) -> Location:
     return run.directory.parent if is_own else run.plan.data.parent(parent.key)
 
 
-def check_fit(run: OpenRun, recipe: Recipe) -> None:
-    if parent := recipe.parent:
-        kept = ParentDir(parent_dir(run, parent))
-        checkpoint = kept.weights.prefix if kept.weights.index.is_file() else parent.checkpoint
-        if not index_of(checkpoint).is_file():
-            raise _changed(parent)
-        if recipe.own_data and recipe.own_data.pretrained:
-            check_is_parents(recipe.own_data.pretrained, kept)
-        request = CheckParent(recipe=recipe, parent_dir=kept.path, checkpoint=checkpoint)
-        ask_t2t(run, request, Nothing)
+def parent_to_check(run: OpenRun, recipe: Recipe, parent: Parent) -> tuple[Location, Location]:
+    """Return the parent's directory and its checkpoint, for T2T to check that they fit `recipe`."""
+    kept = ParentDir(parent_dir(run, parent))
+    checkpoint = kept.weights.prefix if kept.weights.index.is_file() else parent.checkpoint
+    if not index_of(checkpoint).is_file():
+        raise _changed(parent)
+    if recipe.own_data and recipe.own_data.pretrained:
+        check_is_parents(recipe.own_data.pretrained, kept)
+    return kept.path, checkpoint
 
 
 def announce_parent(run: OpenRun) -> None:

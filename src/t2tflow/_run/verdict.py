@@ -4,7 +4,6 @@ import math
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import stdev
 
 from t2tflow._spec.gate import ExportScore, GateTestSetSummary, Marks, Selection
 
@@ -177,9 +176,11 @@ def _worse(new: Marks, served: Marks, rules: Rules) -> str | None:
 
 
 def _in_doubt(new: Marks, served: Marks, rules: Rules) -> str | None:
-    gaps = [theirs - ours for ours, theirs in zip(new.blocks, served.blocks, strict=True)]
-    error = stdev(gaps) / math.sqrt(len(gaps)) if gaps[1:] else 0
-    at_worst = served.score - new.score + _STANDARD_ERRORS * error
+    # Imported here, since NumPy would slow the start of every flow.
+    from t2tflow._metrics.resampling import paired_test
+
+    test = paired_test((served.score, served.resampled), (new.score, new.resampled))
+    at_worst = _STANDARD_ERRORS * test.standard_error - test.change
     if not _exceeds(at_worst, 2 * rules.tolerance):
         return None
     return (

@@ -2,8 +2,8 @@
 
 import faulthandler
 import gc
-import importlib
 import os
+import pkgutil
 import sys
 import traceback
 from datetime import datetime
@@ -21,36 +21,16 @@ from t2tflow._spec.events import Done
 from t2tflow._spec.requests import REQUEST, Request
 from t2tflow.errors import _ContactLostError
 
-# Imported on demand, since the bridge has to come first.
-HANDLERS = {
-    "list": ("registries", "list_names"),
-    "describe": ("registries", "describe"),
-    "read-parent": ("parent.reading", "read_parent"),
-    "check-parent": ("parent.fit", "check_parent"),
-    "compare": ("parent.comparison", "compare_with_parent"),
-    "range": ("ranges", "describe_range"),
-    "datagen": ("datagen.generate", "generate"),
-    "train": ("trainer", "train"),
-    "average": ("training.average", "average"),
-    "serve": ("distributed.parameter_server", "serve"),
-    "score": ("evaluation.evaluator", "score_checkpoints"),
-    "evaluate": ("evaluation.evaluate", "evaluate"),
-    "build-test-set": ("evaluation.gate_test_set", "build_test_set"),
-    "hash-training": ("evaluation.gate_test_set", "hash_training"),
-    "score-export": ("evaluation.scoring", "score_export"),
-    "export": ("export.write", "export"),
-    "verify": ("export.verify", "verify"),
-}
 _STOPPED_STATUS = 143
 
 
 def _carry_out(request: Request, channel: Channel) -> BaseModel:
-    module, function = HANDLERS[request.action]
     # Importing makes millions of objects that all stay alive, so collecting among them is waste.
     gc.disable()
     speedups.before_imports()
-    compat.install_for(request.action)
-    handler = getattr(importlib.import_module(f"t2tflow._runtime.{module}"), function)
+    compat.install(compat.PATCHES if request.needs_t2t else compat.TENSORFLOW_PATCHES)
+    # The handler can be imported only once the bridge is in place.
+    handler = pkgutil.resolve_name(request.handler)
     speedups.install(request)
     gc.freeze()
     gc.enable()

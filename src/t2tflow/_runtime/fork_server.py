@@ -11,6 +11,7 @@ import gc
 import importlib
 import json
 import os
+import pkgutil
 import re
 import select
 import signal
@@ -18,10 +19,11 @@ import socket
 import sys
 import traceback
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 from t2tflow._runtime import compat, speedups
-from t2tflow._runtime.__main__ import HANDLERS, main
+from t2tflow._runtime.__main__ import main
+from t2tflow._spec.requests import Request
 
 _DESCRIPTORS = 4
 
@@ -31,8 +33,8 @@ def _import_everything() -> None:
     gc.disable()
     speedups.before_imports()
     compat.install()
-    for module, _ in HANDLERS.values():
-        importlib.import_module(f"t2tflow._runtime.{module}")
+    for request in get_args(Request):
+        pkgutil.resolve_name(request.handler)
     gc.freeze()
 
 

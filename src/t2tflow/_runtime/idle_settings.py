@@ -1,37 +1,59 @@
 """The settings that would have no effect on a recipe's own problem and model."""
 
-import ast
-import inspect
-import re
-import textwrap
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import tensorflow.compat.v1 as tf
 from tensor2tensor.data_generators.image_utils import Image2ClassProblem, ImageProblem
 from tensor2tensor.data_generators.text_problems import Text2ClassProblem, Text2SelfProblem
 from tensor2tensor.utils import decoding, registry
-from tensor2tensor.utils.t2t_model import T2TModel
 
-from t2tflow._params.decode_hparams import LEFT_TO_MODELS, idle_for_any_model
+from t2tflow._params.decode_hparams import idle_for_any_model
 from t2tflow._params.idle import Idle
 from t2tflow._spec.hparams import as_mapping
 from t2tflow._spec.recipe import Recipe
-from t2tflow._storage import on_disk
-from t2tflow._storage.digests import code_files
 
-# What T2T calls each when it passes it to a model's `infer`.
-_ARGUMENTS = {
-    "alpha": "alpha",
-    "beam_size": "beam_size",
-    "extra_length": "decode_length",
-    "return_beams": "top_beams",
+_SEARCH_HPARAMS = {"alpha", "beam_size", "extra_length", "return_beams"}
+_SEQUENCE_HPARAMS = {
+    *_SEARCH_HPARAMS,
+    "force_decode_length",
+    "skip_eos_postprocess",
+    "write_beam_scores",
 }
-_OF_SEQUENCES = {*_ARGUMENTS, "force_decode_length", "skip_eos_postprocess", "write_beam_scores"}
+# These tables describe T2T 1.15.7. The first has the model classes that read each of
+# `LEFT_TO_MODELS`, and the second those whose own `infer` ignores `_SEARCH_HPARAMS`.
+READ_BY = {
+    "force_decode_length": {"Transformer"},
+    "block_size": {"TransformerBlockParallel", "Img2imgTransformerBlockParallel"},
+    "guess_and_check_top_k": {"TransformerBlockParallel", "Img2imgTransformerBlockParallel"},
+    "guess_and_check_epsilon": {"Img2imgTransformerBlockParallel"},
+}
+_WITHOUT_SEARCH = {
+    "Aligned",
+    "AutoencoderAutoregressive",
+    "AutoencoderBasic",
+    "AutoencoderDualDiscrete",
+    "Glow",
+    "NextFrameBase",
+    "NextFrameGlow",
+    "NextFrameSv2pLegacy",
+    "Resnet",
+    "ShuffleNetwork",
+    "SimilarityTransformer",
+    "SlicedGan",
+    "TransformerNAT",
+    "TransformerScorer",
+    "VqaAttentionBaseline",
+}
 
 
 def idle_settings(recipe: Recipe, problem: Any, hparams: Any, decode_hparams: Any) -> list[Idle]:
+    """Return the decode hparams and trainer flags that would have no effect on this run."""
+    model_class = registry.model(recipe.model) if recipe.model else None
+    # Datagen alone has no model, and a model of the user's may read any decode hparam.
+    may_read_any = not _is_built_in(model_class) if model_class else bool(recipe.usr_dir)
+    if may_read_any:
+        return list(_flags(recipe, problem))
     found = idle_for_any_model(recipe.decode_hparams)
     usual, values = decoding.decode_hparams().values(), decode_hparams.values()
     for name, text in as_mapping(recipe.decode_hparams).items():
@@ -41,13 +63,17 @@ def idle_settings(recipe: Recipe, problem: Any, hparams: Any, decode_hparams: An
         reason = _against_problem(name, values[name], problem)
         if reason := reason or _against_model(name, recipe.model, hparams, values):
             found.append(Idle("decode hparam", name, text, reason))
-    return [*(s for s in found if not _users_code_reads(recipe, s.name)), *_flags(recipe, problem)]
+    return [*found, *_flags(recipe, problem)]
+
+
+def _is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith(("tensor2tensor.", "t2tflow."))
 
 
 def _against_problem(name: str, value: Any, problem: Any) -> str | None:
     if problem._was_reversed or problem._was_copy:
         return None
-    if name in _OF_SEQUENCES and isinstance(problem, Text2ClassProblem | Image2ClassProblem):
+    if name in _SEQUENCE_HPARAMS and isinstance(problem, Text2ClassProblem | Image2ClassProblem):
         return "a classifier's answer is one label, and `predict --n-best` ranks the others"
     if name == "max_input_size" and isinstance(problem, ImageProblem):
         return "it counts tokens, and the input is a picture"
@@ -60,10 +86,10 @@ def _against_model(name: str, model: str | None, hparams: Any, values: Any) -> s
     if model is None:
         return None
     model_class = registry.model(model)
-    is_read = name in {*LEFT_TO_MODELS, *_ARGUMENTS} and _class_reads(model_class, name)
-    if name in LEFT_TO_MODELS and not is_read:
+    if name in READ_BY and READ_BY[name].isdisjoint(cls.__name__ for cls in model_class.__mro__):
         return f"{model} does not read it"
-    if name in _ARGUMENTS and not is_read and not _uses(model_class.infer, _ARGUMENTS[name]):
+    owner_of_infer = model_class.infer.__qualname__.partition(".")[0]
+    if name in _SEARCH_HPARAMS and owner_of_infer in _WITHOUT_SEARCH:
         return f"{model} decodes in a way of its own, which passes over it"
     if name == "force_decode_length" and (
         values["beam_size"] > 1
@@ -73,43 +99,10 @@ def _against_model(name: str, model: str | None, hparams: Any, values: Any) -> s
     return None
 
 
-def _class_reads(model_class: type, name: str) -> bool:
-    for owner in model_class.__mro__:
-        if issubclass(owner, T2TModel) and owner is not T2TModel:
-            with suppress(OSError, TypeError):
-                if _reads(inspect.getsource(owner), name, "_decode_hparams"):
-                    return True
-    return False
-
-
-def _users_code_reads(recipe: Recipe, name: str) -> bool:
-    """Under any alias, since a refusal that is wrong would be worse than none."""
-    files = code_files(on_disk(recipe.usr_dir)) if recipe.usr_dir else []
-    sources = (file.read_text(errors="replace") for file in files)
-    return any("decode_hparams" in source and _reads(source, name) for source in sources)
-
-
-def _reads(source: str, name: str, owner: str = "") -> bool:
-    return bool(re.search(rf"""{owner}(\.{name}\b|(\.get\(|, *)["']{name}["'])""", source))
-
-
-def _uses(function: Any, argument: str) -> bool:
-    """Whether it reads that argument, or all of those that it does not name. In doubt, it does."""
-    try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
-    except (OSError, TypeError, SyntaxError):
-        return True
-    parameters = inspect.signature(function).parameters
-    rest = {name for name, known in parameters.items() if known.kind is known.VAR_KEYWORD}
-    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
-    read = {node.id for node in names if isinstance(node.ctx, ast.Load)}
-    return bool(read & ({argument, "locals"} if argument in parameters else rest))
-
-
 def _flags(recipe: Recipe, problem: Any) -> Iterator[Idle]:
     """Some of T2T's problems define flags. A problem of the user's may call on any of them."""
     modules = {owner.__module__ for owner in type(problem).__mro__}
-    if not type(problem).__module__.startswith(("tensor2tensor.", "t2tflow.")):
+    if not _is_built_in(type(problem)):
         return
     for name, value in recipe.flags.items():
         module = tf.flags.FLAGS.find_module_defining_flag(name, "")

@@ -5,7 +5,6 @@ import importlib.util
 import re
 import sys
 import traceback
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +17,15 @@ from t2tflow._diagnostics.not_bridged import unregistered
 from t2tflow._diagnostics.suggestions import unknown_name
 from t2tflow._diagnostics.summary import summarize
 from t2tflow._params import t2t_flags
-from t2tflow._params.idle import refuse_new
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.compat import deferred_problems
 from t2tflow._runtime.compat.unbridged import BROKEN_IN_T2T, missing_pieces
 from t2tflow._runtime.compat.usr_dir import import_usr_dir, is_users_file
 from t2tflow._runtime.failures import remedy_for
-from t2tflow._runtime.idle_settings import idle_settings
 from t2tflow._runtime.problems.base import NoCodeProblem
 from t2tflow._spec.no_code_tasks import NO_CODE_PROBLEMS
-from t2tflow._spec.recipe import Description, Recipe
-from t2tflow._spec.requests import Describe, ListNames, Names
+from t2tflow._spec.recipe import Recipe
+from t2tflow._spec.requests import ListNames, Names
 from t2tflow._storage import Location, on_disk
 from t2tflow.errors import InputError
 
@@ -195,45 +192,3 @@ def is_users(problem: Any) -> bool:
 
 def shard_patterns(problem: Any) -> dict[str, str]:
     return {name: problem.filepattern("", split) for name, split in _SPLITS.items()}
-
-
-def describe(request: Describe, channel: Channel) -> Description:
-    recipe = request.recipe
-    load(recipe)
-    if base_problem(recipe) not in registry.Registries.problems:
-        require("problems", base_problem(recipe))
-    problem = registry.problem(recipe.problem)
-    found: dict[str, Any] = {}
-    hparams = None
-    if recipe.model:
-        require("models", recipe.model)
-    if recipe.hparams_set:
-        require("hparams-sets", recipe.hparams_set)
-        hparams = make_hparams(recipe)
-        _check_hparams(hparams)
-        found["set_hparams"] = plain_values(registry.hparams(recipe.hparams_set))
-        found["hparams"] = plain_values(hparams)
-        cuts = hparams.get("max_input_seq_length") or hparams.get("max_target_seq_length")
-        with suppress(Exception):
-            if problem.batch_size_means_tokens and not cuts and not hparams.get("split_to_length"):
-                found["max_length"] = problem.max_length(hparams)
-            found["metrics"] = list(problem.eval_metric_fns(hparams))
-    idle = idle_settings(recipe, problem, hparams, make_decode_hparams(recipe))
-    refuse_new(idle, request.on_record)
-    for setting in idle:
-        channel.note(f"{setting} The run has it on record.", warning=True)
-    return Description(
-        base_problem=base_problem(recipe),
-        problem_is_users=is_users(problem),
-        shard_patterns=shard_patterns(problem),
-        **found,
-    )
-
-
-def _check_hparams(hparams: Any) -> None:
-    if hparams.get("batch_size", 1) < 1:
-        raise InputError("The hparam batch_size is below 1.", "Raise it with --hparams.")
-    try:
-        registry.optimizer(hparams.get("optimizer", "adam"))
-    except KeyError:
-        raise unknown_name("optimizer", hparams.optimizer, registry.list_optimizers()) from None

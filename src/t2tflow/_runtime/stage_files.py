@@ -12,6 +12,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from t2tflow._params.base import parts_of
 from t2tflow._records.checkpoints import CheckpointFiles, list_checkpoints
 from t2tflow._records.parent import ParentDir
 from t2tflow._runtime.channel import Channel
@@ -19,22 +20,12 @@ from t2tflow._spec.events import STARTING
 from t2tflow._spec.pretrained import ENCODER_FILES
 from t2tflow._spec.recipe import Recipe
 from t2tflow._spec.requests import (
-    Average,
-    BuildTestSet,
-    CheckParent,
-    CompareWithParent,
     Describe,
-    DescribeRange,
-    Evaluate,
     Generate,
-    ListNames,
     ModelRequest,
-    ReadParent,
     Request,
-    ScoreExport,
+    Staging,
     Train,
-    Verify,
-    WriteExport,
 )
 from t2tflow._spec.statistics import DatasetStatistics
 from t2tflow._storage import PREFIXES, BucketPath, Location, files_under, locate
@@ -51,6 +42,7 @@ class StagedFiles:
         self._stack = stack
         self._outputs: dict[Location, Path] = {}
         self._downloads: BucketPath | None = None
+        self._local_directories: dict[Location, Path] = {}
 
     def stage_in(self, request: Request, channel: Channel) -> Request:
         if any(f'"{prefix}' in request.model_dump_json() for prefix in PREFIXES):
@@ -61,11 +53,14 @@ class StagedFiles:
         local = request.model_copy(deep=True)
         if isinstance(local, Generate):
             self._for_datagen(local)
-        if isinstance(local, Describe | CheckParent | Generate | ModelRequest):
+        if isinstance(local, Describe | Generate | ModelRequest):
             local.recipe = self._staged(local.recipe)
         if isinstance(local, ModelRequest):
             self._for_model(local)
-        self._for_the_rest(local)
+        for name, field in type(local).model_fields.items():
+            marks = (*field.metadata, *parts_of(field.annotation))
+            if staging := next((mark for mark in marks if isinstance(mark, Staging)), None):
+                setattr(local, name, self._stage_field(getattr(local, name), staging))
         channel.heartbeat.activity = STARTING
         return local
 
@@ -115,56 +110,53 @@ class StagedFiles:
             prefix = self._checkpoint(_warm_start_prefix(locate(origin)))
             flags = request.recipe.flags | {"warm_start_from": str(prefix)}
             request.recipe = request.recipe.model_copy(update={"flags": flags})
-        if isinstance(request, Evaluate | WriteExport | CompareWithParent):
-            request.checkpoint = self._checkpoint(request.checkpoint)
 
-    def _for_the_rest(self, request: Request) -> None:
-        match request:
-            case Evaluate():
-                request.answers = self._empty(request.answers.parent) / request.answers.name
-            case WriteExport():
-                directory = self._empty(request.probes.parent)
-                request.export_dir = directory / request.export_dir.name
-                request.probes = directory / request.probes.name
-            case Verify(probes=BucketPath()):
-                directory = self._stack.enter_context(scratch_directory())
-                copy_tree(request.probes.parent, directory)
-                request.export_dir = directory / request.export_dir.name
-                request.probes = directory / request.probes.name
-            case Average():
-                request.checkpoints = [self._checkpoint(part) for part in request.checkpoints]
-                request.target = self._empty(request.target.parent) / request.target.name
-            case BuildTestSet():
-                request.test_set = self._empty(request.test_set)
-                request.seen_by_served = request.seen_by_served and stage_file(
-                    request.seen_by_served
-                )
-                request.earlier_test = request.earlier_test and stage_file(request.earlier_test)
-                request.seen_by_ancestors = request.seen_by_ancestors and stage_file(
-                    request.seen_by_ancestors
-                )
-            case ReadParent():
-                request.directory = self._empty(request.directory)
-            case Generate() | CheckParent() if request.parent_dir:
-                request.parent_dir = stage_directory(request.parent_dir, ParentDir.BUT_FOR_BULK)
-            case CompareWithParent():
-                request.parent_dir = stage_directory(request.parent_dir)
-            case ScoreExport():
-                request.export_dir = stage_directory(request.export_dir)
-                request.test_set = stage_directory(request.test_set)
-            case ListNames() | DescribeRange():
-                request.usr_dir = request.usr_dir and stage_directory(request.usr_dir)
+    def _stage_field(self, value: Location | list[Location] | None, staging: Staging) -> object:
+        """Return the value of a request's field, with local paths."""
+        if isinstance(value, list):
+            return [self._stage_path(path, staging) for path in value]
+        return None if value is None else self._stage_path(value, staging)
+
+    def _stage_path(self, path: Location, staging: Staging) -> Path:
+        match staging:
+            case Staging.INPUT_FILE:
+                return stage_file(path)
+            case Staging.INPUT_DIRECTORY:
+                return stage_directory(path)
+            case Staging.CHECKPOINT:
+                return self._checkpoint(path)
+            case Staging.PARENT_METADATA:
+                return stage_directory(path, ParentDir.BUT_FOR_BULK)
+            case Staging.STAGED_OUTPUT:
+                return self._uncached_copy(path.parent) / path.name
+            case Staging.OUTPUT_DIRECTORY:
+                return self._empty(path)
+            case Staging.OUTPUT_FILE:
+                return self._empty(path.parent) / path.name
+
+    def _uncached_copy(self, directory: Location) -> Path:
+        if isinstance(directory, Path):
+            return directory
+        if directory not in self._local_directories:
+            local = self._stack.enter_context(scratch_directory())
+            copy_tree(directory, local)
+            self._local_directories[directory] = local
+        return self._local_directories[directory]
 
     def _checkpoint(self, prefix: Location) -> Path:
         return self._stack.enter_context(CheckpointFiles.at(prefix).on_this_disk())
 
     def _empty(self, directory: Location) -> Path:
-        remove_scratch(directory)
-        if isinstance(directory, Path):
-            directory.mkdir(parents=True)
-            return directory
-        self._outputs[directory] = self._stack.enter_context(scratch_directory())
-        return self._outputs[directory]
+        """Return an empty local directory whose files end up in `directory`."""
+        if directory not in self._local_directories:
+            remove_scratch(directory)
+            if isinstance(directory, Path):
+                directory.mkdir(parents=True)
+                local = directory
+            else:
+                local = self._outputs[directory] = self._stack.enter_context(scratch_directory())
+            self._local_directories[directory] = local
+        return self._local_directories[directory]
 
 
 @contextmanager

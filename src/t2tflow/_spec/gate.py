@@ -32,8 +32,8 @@ class Marks(BaseModel):
     """Of one model in one test. Scores are of 100."""
 
     score: float
-    blocks: list[float] = []
-    """The score in each of some equal parts, whose scatter shows how much of it is chance."""
+    resampled: list[float] = [0.0]
+    """The score on each bootstrap resample, for the paired test."""
     right: dict[str, int] = {}
     """For each label, the different examples that got it rightly."""
     bleu: float | None = None

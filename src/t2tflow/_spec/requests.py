@@ -1,8 +1,9 @@
 """What a flow asks of the runtime, as one JSON argument, and the result of each request."""
 
 import sys
+from enum import Enum, auto
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, Field, JsonValue, TypeAdapter
 
@@ -17,21 +18,61 @@ UNTUNED = "T2TFLOW_NO_TUNING"
 CLUSTER_ENVIRONMENT = {"GRPC_POLL_STRATEGY": "poll"}
 
 
-class ListNames(BaseModel):
+class Staging(Enum):
+    """Marks a request's path that the runtime turns into a local one before the handler runs."""
+
+    INPUT_FILE = auto()
+    INPUT_DIRECTORY = auto()
+    CHECKPOINT = auto()
+    """The prefix of a checkpoint's files."""
+    PARENT_METADATA = auto()
+    """A `ParentDir`, without its weights and hashes."""
+    STAGED_OUTPUT = auto()
+    """An output of the job before, which is fetched with the rest of its directory."""
+    OUTPUT_DIRECTORY = auto()
+    """A directory that starts empty."""
+    OUTPUT_FILE = auto()
+    """A path in a directory that starts empty."""
+
+
+InputFile = Annotated[Location, Staging.INPUT_FILE]
+InputDirectory = Annotated[Location, Staging.INPUT_DIRECTORY]
+InputCheckpoint = Annotated[Location, Staging.CHECKPOINT]
+ParentMetadata = Annotated[Location, Staging.PARENT_METADATA]
+StagedOutput = Annotated[Location, Staging.STAGED_OUTPUT]
+OutputDirectory = Annotated[Location, Staging.OUTPUT_DIRECTORY]
+OutputFile = Annotated[Location, Staging.OUTPUT_FILE]
+
+
+class _Request(BaseModel):
+    handler: ClassVar[str]
+    """The function that carries the request out, as MODULE:FUNCTION."""
+    needs_t2t: ClassVar[bool] = True
+    """Whether the handler imports Tensor2Tensor, or only TensorFlow."""
+
+
+class ListNames(_Request):
+    handler = "t2tflow._runtime.registries:list_names"
+
     action: Literal["list"] = "list"
     kind: Literal["models", "problems", "hparams-sets"]
-    usr_dir: Location | None = None
+    usr_dir: InputDirectory | None = None
 
 
 class Names(BaseModel):
     names: list[str]
 
 
-class Describe(BaseModel):
+class Describe(_Request):
+    handler = "t2tflow._runtime.describe:describe_recipe"
+
     action: Literal["describe"] = "describe"
     recipe: Recipe
     on_record: Recipe | None = None
     """Its settings are not refused for having no effect."""
+    parent_dir: ParentMetadata | None = None
+    parent_checkpoint: Location | None = None
+    """If it is set, the model is built to check that the parent's weights fit it."""
 
 
 class ParentSource(BaseModel):
@@ -53,26 +94,23 @@ class ParentSource(BaseModel):
     test: Location | None = None
 
 
-class ReadParent(BaseModel):
+class ReadParent(_Request):
+    handler = "t2tflow._runtime.parent.reading:read_parent"
+
     action: Literal["read-parent"] = "read-parent"
     source: ParentSource
     child: Recipe
-    directory: Location
+    directory: OutputDirectory
     is_gated: bool = False
     """If so, the parent's training data is read however large it is."""
 
 
-class CheckParent(BaseModel):
-    action: Literal["check-parent"] = "check-parent"
-    recipe: Recipe
-    parent_dir: Location
-    checkpoint: Location
+class DescribeRange(_Request):
+    handler = "t2tflow._runtime.ranges:describe_range"
 
-
-class DescribeRange(BaseModel):
     action: Literal["range"] = "range"
     name: str
-    usr_dir: Location | None = None
+    usr_dir: InputDirectory | None = None
 
 
 class Interval(BaseModel):
@@ -97,7 +135,9 @@ VOCABULARY_BYTES = 64 << 20
 PREPARED = "prepared"
 
 
-class Generate(BaseModel):
+class Generate(_Request):
+    handler = "t2tflow._runtime.datagen.generate:generate"
+
     action: Literal["datagen"] = "datagen"
     recipe: Recipe
     directory: Location
@@ -105,7 +145,7 @@ class Generate(BaseModel):
     """Read the shards that are there, and generate none."""
     entries: list[str] = []
     """Patterns for what the problem may read in the data directory."""
-    parent_dir: Location | None = None
+    parent_dir: ParentMetadata | None = None
     corpora: list[tuple[list[Location], list[Location]]] = []
     """With `train_weights`: the files of inputs and of targets that each weight is for."""
     encoder: Location | None = None
@@ -119,7 +159,7 @@ class Generate(BaseModel):
     """It only makes pieces, and leaves `directory` to the leader."""
 
 
-class ModelRequest(BaseModel):
+class ModelRequest(_Request):
     recipe: Recipe
     shards: Location
     files: list[str] = ["*"]
@@ -162,6 +202,8 @@ class BareServers(BaseModel):
 
 
 class Train(ModelRequest):
+    handler = "t2tflow._runtime.trainer:train"
+
     action: Literal["train"] = "train"
     membership: Membership = Membership()
     bare_servers: BareServers | None = None
@@ -175,7 +217,10 @@ class Train(ModelRequest):
     early_stopping_patience: int | None = None
 
 
-class Serve(BaseModel):
+class Serve(_Request):
+    handler = "t2tflow._runtime.distributed.parameter_server:serve"
+    needs_t2t = False
+
     action: Literal["serve"] = "serve"
     membership: Membership = Membership()
     forever: bool = False
@@ -185,32 +230,41 @@ class Serve(BaseModel):
 
 
 class ScoreCheckpoints(ModelRequest):
+    handler = "t2tflow._runtime.evaluation.evaluator:score_checkpoints"
+
     action: Literal["score"] = "score"
     scored_as: str
     patience: float
     """Seconds to wait while no run holds the output directory."""
 
 
-class Average(BaseModel):
+class Average(_Request):
+    handler = "t2tflow._runtime.training.average:average"
+    needs_t2t = False
+
     action: Literal["average"] = "average"
-    checkpoints: list[Location]
-    target: Location
+    checkpoints: list[InputCheckpoint]
+    target: OutputFile
 
 
 class Evaluate(ModelRequest):
+    handler = "t2tflow._runtime.evaluation.evaluate:evaluate"
+
     action: Literal["evaluate"] = "evaluate"
-    checkpoint: Location
-    answers: Location
+    checkpoint: InputCheckpoint
+    answers: OutputFile
     """Where to leave the table of its answers, if it gives any."""
     temperatures: Temperatures | None = None
     """Those that the checkpoint already has."""
 
 
 class WriteExport(ModelRequest):
+    handler = "t2tflow._runtime.export.write:export"
+
     action: Literal["export"] = "export"
-    checkpoint: Location
-    export_dir: Location
-    probes: Location
+    checkpoint: InputCheckpoint
+    export_dir: OutputFile
+    probes: OutputFile
     """Where to leave some inputs with the checkpoint's answers, for `Verify`."""
     quantize: Literal["int8"] | None = None
     temperatures: Temperatures | None = None
@@ -221,39 +275,44 @@ class Exported(BaseModel):
     temperatures: Temperatures | None = None
 
 
-class Verify(BaseModel):
+class Verify(_Request):
+    handler = "t2tflow._runtime.export.verify:verify"
+    needs_t2t = False
+
     action: Literal["verify"] = "verify"
-    export_dir: Location
-    probes: Location
+    export_dir: StagedOutput
+    probes: StagedOutput
 
 
 class BuildTestSet(ModelRequest):
+    handler = "t2tflow._runtime.evaluation.gate_test_set:build_test_set"
+
     action: Literal["build-test-set"] = "build-test-set"
-    test_set: Location
+    test_set: OutputDirectory
     """A directory, for the examples and for the hashes of the training data."""
-    seen_by_served: Location | None = None
+    seen_by_served: InputFile | None = None
     loosely: bool = True
     """Whether copies in another spelling are looked for, which has to hold for both models."""
-    seen_by_ancestors: Location | None = None
-    earlier_test: Location | None = None
+    seen_by_ancestors: InputFile | None = None
+    earlier_test: InputFile | None = None
     allowed_lost: list[str] = []
 
 
-class HashTraining(ModelRequest):
-    action: Literal["hash-training"] = "hash-training"
-    target: Path
-
-
 class CompareWithParent(ModelRequest):
+    handler = "t2tflow._runtime.parent.comparison:compare_with_parent"
+
     action: Literal["compare"] = "compare"
-    checkpoint: Location
-    parent_dir: Location
+    checkpoint: InputCheckpoint
+    parent_dir: InputDirectory
 
 
-class ScoreExport(BaseModel):
+class ScoreExport(_Request):
+    handler = "t2tflow._runtime.evaluation.scoring:score_export"
+    needs_t2t = False
+
     action: Literal["score-export"] = "score-export"
-    export_dir: Location
-    test_set: Location
+    export_dir: InputDirectory
+    test_set: InputDirectory
     is_new: bool
     trusts_code: bool = False
 
@@ -267,7 +326,6 @@ Request = (
     | Describe
     | DescribeRange
     | ReadParent
-    | CheckParent
     | Generate
     | Train
     | Serve
@@ -277,7 +335,6 @@ Request = (
     | WriteExport
     | Verify
     | BuildTestSet
-    | HashTraining
     | CompareWithParent
     | ScoreExport
 )

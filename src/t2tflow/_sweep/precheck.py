@@ -10,7 +10,6 @@ from t2tflow._plan.trials import draw_from, list_trials
 from t2tflow._records.sweep import Trial
 from t2tflow._run.describe import describe
 from t2tflow._run.execution import ask_t2t
-from t2tflow._run.parent import check_fit
 from t2tflow._run.promotion import precheck_gate
 from t2tflow._run.run import OpenRun
 from t2tflow._run.stopping import Stopping
@@ -31,8 +30,7 @@ def check_trials(params: SweepParams, shared: OpenRun) -> list[Trial]:
         recipe = make_plan(trial_params(params, trial, None), ["datagen"]).recipe
         try:
             check_hparams_apply(shared.recipe, trial.hparams)
-            described = describe(shared, recipe)
-            check_fit(shared, described.recipe)
+            described = describe(shared, recipe, checks_parent=True)
             trial.resolved = described.description.hparams
         except InputError as error:
             where = f"In the trial {trial.name}: " if trial.hparams or recipe.parent else ""

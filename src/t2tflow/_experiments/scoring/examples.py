@@ -1,9 +1,15 @@
 """A test set, read as the training data of a model's task would be."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from t2tflow._metrics.identity import halves, hashes, identity_of, identity_of_picture
+from t2tflow._metrics.identity import (
+    EvalExample,
+    halves,
+    identity_of,
+    identity_of_picture,
+    make_example,
+)
 from t2tflow._readers import choice
 from t2tflow._readers.examples import Example, Reading
 from t2tflow._readers.limits import USED_CHARACTERS
@@ -16,25 +22,27 @@ from t2tflow.errors import InputError
 
 @dataclass(frozen=True)
 class TestSet:
+    """The examples in one of the files that `t2tflow score` was given."""
+
     name: str
     task: NoCodeTask
-    examples: list[Example]
-    questions: list[str]
-    references: list[str]
+    rows: list[Example]
+    """The examples as they were read."""
+    pairs: list[tuple[str, str]]
+    """The input and the reference of each row. An image is given by its path."""
     skipped: int
     columns: list[str]
     warnings: list[str]
 
-    def hashes(self, spelling: Normalization) -> list[tuple[int, int]]:
-        """As those of the training data of a model that spells so."""
-        found = []
-        for example, *pair in zip(self.examples, self.questions, self.references, strict=True):
-            text = normalized((example.inputs or example.targets)[:USED_CHARACTERS], spelling)
-            question = example.picture or pair[0]
-            found.append(
-                hashes(identity_of_picture(example.digest) or identity_of(text), question, pair[1])
-            )
-        return found
+    def examples(self, normalization: Normalization = "given") -> list[EvalExample]:
+        """Return the examples, with the hashes that they have for a model that normalizes so."""
+        examples = []
+        for row, (text, reference) in zip(self.rows, self.pairs, strict=True):
+            seen_as = normalized((row.inputs or row.targets)[:USED_CHARACTERS], normalization)
+            identity = identity_of_picture(row.digest) or identity_of(seen_as)
+            example = make_example(row.picture or text, reference, identity)
+            examples.append(replace(example, input=text))
+        return examples
 
 
 def read_test_set(own: OwnData, trained_on: dict[str, str], spelling: Normalization) -> TestSet:
@@ -62,9 +70,8 @@ def read_test_set(own: OwnData, trained_on: dict[str, str], spelling: Normalizat
     return TestSet(
         name=str(own.train_data[0]),
         task=own.kind,
-        examples=examples,
-        questions=[question for question, _ in pairs],
-        references=[reference for _, reference in pairs],
+        rows=examples,
+        pairs=pairs,
         skipped=reading.tally.skipped,
         columns=[name for name in (own.input_column, own.target_column) if name],
         warnings=[*doubts, *map(with_addresses, reading.tally.warnings())],

@@ -6,7 +6,7 @@ import numpy as np
 
 from t2tflow._backends.local.one_off import ask_once
 from t2tflow._experiments.scoring.examples import TestSet
-from t2tflow._metrics.identity import is_among
+from t2tflow._metrics.identity import SeenExamples
 from t2tflow._records.data_dir import DataDir
 from t2tflow._records.evidence import find_evidence
 from t2tflow._records.manifest import find_export
@@ -14,9 +14,10 @@ from t2tflow._records.origin import origin_of
 from t2tflow._records.parent import ParentDir
 from t2tflow._records.run_dir import RunDir, Settings
 from t2tflow._records.serving_dir import ServingDir, model_of
-from t2tflow._spec.no_code_tasks.classify_pretrained import PRETRAINED
-from t2tflow._spec.requests import HashTraining
-from t2tflow._storage import Location
+from t2tflow._spec.gate import SEEN_FILE
+from t2tflow._spec.normalization import Normalization
+from t2tflow._spec.requests import BuildTestSet
+from t2tflow._storage import Location, on_disk
 from t2tflow._storage.digests import value_digest
 from t2tflow._storage.scratch import cache_folder, scratch_directory
 from t2tflow._storage.staging import stage_file
@@ -31,13 +32,14 @@ class Overlap:
     def __init__(self, export: Location) -> None:
         manifest = find_export(export)[1]
         assert manifest.interface
-        is_pretrained = manifest.problem == PRETRAINED.problem
-        self._spelling = "lower" if is_pretrained else manifest.interface.spelling
-        self._seen = np.unique(np.concatenate([np.load(stage_file(f)) for f in _files(export)]))
+        # A publisher's tokenizer normalizes the text itself, and its hashes are of lower case.
+        has_tokenizer = any(spec.kind == "pretrained" for spec in manifest.encoders.values())
+        self._spelling: Normalization = "lower" if has_tokenizer else manifest.interface.spelling
+        hashes = [np.load(stage_file(file)) for file in _files(export)]
+        self._seen = SeenExamples(np.unique(np.concatenate(hashes)))
 
     def count_in(self, test: TestSet) -> int:
-        pairs = test.hashes(self._spelling)
-        return sum(any(is_among(self._seen, value) for value in pair) for pair in pairs)
+        return sum(example in self._seen for example in test.examples(self._spelling))
 
 
 def _files(export: Location) -> list[Location]:
@@ -60,15 +62,15 @@ def _hashed(run: RunDir, settings: Settings) -> Location:
         if dataset.statistics.train_digest != settings.train_digest:
             continue
         with scratch_directory() as scratch:
-            request = HashTraining(
+            request = BuildTestSet(
                 recipe=recipe,
                 shards=data.shards_of(dataset),
                 files=data.files_of(dataset, description, training=True),
                 output_dir=scratch,
-                target=scratch / file.name,
+                test_set=scratch / "test-set",
             )
             ask_once(request, _HASHING_SECONDS)
             file.parent.mkdir(exist_ok=True)
-            shutil.move(request.target, file)
+            shutil.move(on_disk(request.test_set / SEEN_FILE), file)
         return file
     raise InputError(f"The data set of {run.path} is no longer in {data.path}.")

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from t2tflow._experiments.scoring.answers import Answers
 from t2tflow._experiments.scoring.examples import TestSet
-from t2tflow._metrics.resampling import p_value
+from t2tflow._metrics.resampling import paired_test
 from t2tflow._storage.staging import with_addresses
 
 
@@ -56,7 +56,7 @@ def score_of(
         model=model,
         export_dir=export,
         data=test.name,
-        examples=len(test.examples),
+        examples=len(test.rows),
         skipped=test.skipped,
         trained_on=trained_on,
         metrics={name: each.value for name, each in found},
@@ -72,20 +72,23 @@ def compare(
     gains = {place: other.merit(place) - first.merit(place) for place in places}
     if test.task.gives == "label":
         # Two wrong labels say nothing of which model is better.
-        right = {n for n in places if test.references[n] in (first.texts[n], other.texts[n])}
+        right = {n for n in places if test.pairs[n][1] in (first.texts[n], other.texts[n])}
         gains = {place: gains[place] for place in sorted(right)}
-    pairs = {name: (each, other.estimates[name]) for name, each in first.estimates.items()}
+    tests = {}
+    for name, old in first.estimates.items():
+        new = other.estimates[name]
+        tests[name] = paired_test((old.value, old.resampled), (new.value, new.resampled))
     return Comparison(
         baseline=names[0],
         model=names[1],
         data=test.name,
-        changes={name: new.value - old.value for name, (old, new) in pairs.items()},
-        p_values={name: p_value(*pair) for name, pair in pairs.items()},
+        changes={name: paired.change for name, paired in tests.items()},
+        p_values={name: paired.p_value for name, paired in tests.items()},
         differing=len(places),
         examples=[
             Difference(
-                inputs=with_addresses(test.questions[place]),
-                reference=test.references[place],
+                inputs=with_addresses(test.pairs[place][0]),
+                reference=test.pairs[place][1],
                 baseline=first.texts[place],
                 model=other.texts[place],
                 model_is_better=gains[place] > 0,

@@ -23,7 +23,8 @@ PATCHES = (
     "late_models",
     "t2t_slips",
 )
-_WITHOUT_T2T = ("serve", "average", "verify", "score-export")
+# These suffice for a request that does not use Tensor2Tensor.
+TENSORFLOW_PATCHES = PATCHES[:1]
 
 
 @functools.cache
@@ -35,8 +36,3 @@ def install(patches: Sequence[str] = PATCHES) -> None:
     """Import TensorFlow in its 1.x mode and prepare the way for Tensor2Tensor."""
     for patch in patches:
         _apply(patch)
-
-
-def install_for(action: str) -> None:
-    """Install as much as a request needs."""
-    install(PATCHES[:1] if action in _WITHOUT_T2T else PATCHES)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from t2tflow._diagnostics.spreadsheet import as_text
 from t2tflow._inference.model import Candidate
+from t2tflow._metrics.identity import EvalExample
 from t2tflow._runtime.evaluation.confusion import probability_of
-from t2tflow._runtime.export.held_out import Item
 
 # A cell of Excel's holds 32,767 units of UTF-16, and the rest would spill into new rows.
 _CELL_CHARACTERS = 16_000
@@ -18,7 +18,7 @@ def _cell(text: str) -> str:
 
 
 def write_answers(
-    file: Path, items: Sequence[Item], answers: Sequence[Candidate], *, gives_labels: bool
+    file: Path, items: Sequence[EvalExample], answers: Sequence[Candidate], *, gives_labels: bool
 ) -> None:
     """The wrong answers come first, and of those the ones that a classifier was surest of."""
     rows: list[list[str | float | None]] = []
@@ -29,7 +29,7 @@ def write_answers(
             -(probability_of(pair[1]) or 0) if gives_labels else 0,
         ),
     ):
-        rows.append([*map(_cell, (item.shown, item.reference, answer.text))])
+        rows.append([*map(_cell, (item.display, item.reference, answer.text))])
         if gives_labels:
             probability = probability_of(answer)
             is_right = "yes" if answer.text == item.reference else "no"

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from t2tflow._inference.model import Candidate, accepted, cut_notice
-from t2tflow._metrics.classes import macro_f1
-from t2tflow._metrics.text import bleu, chrf
+from t2tflow._evaluation.scorer import Scored, score
+from t2tflow._inference.model import Candidate, cut_notice
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.checkpoint_files import read_values
 from t2tflow._runtime.evaluation.answers import write_answers
@@ -19,7 +18,7 @@ from t2tflow._runtime.evaluation.confusion import confusion_of
 from t2tflow._runtime.experiment import Experiment, make_experiment
 from t2tflow._runtime.export.calibration import RankedLabels, sample_size
 from t2tflow._runtime.export.graph import ServingGraph, model_on
-from t2tflow._runtime.export.held_out import held_out_count, held_out_items, scored_count
+from t2tflow._runtime.export.held_out import held_out_count, held_out_examples, scored_count
 from t2tflow._runtime.export.interface import find_interface
 from t2tflow._runtime.features import SCORED_TOKENS, SHOWN_CHARACTERS
 from t2tflow._runtime.gpus import require_gpus
@@ -38,7 +37,7 @@ def evaluate(request: Evaluate, channel: Channel) -> Scores:
     experiment = make_experiment(request)
     checkpoint, table = on_disk(request.checkpoint), on_disk(request.answers)
     recipe = request.recipe
-    return score(
+    return evaluate_checkpoint(
         experiment,
         checkpoint,
         channel,
@@ -49,7 +48,7 @@ def evaluate(request: Evaluate, channel: Channel) -> Scores:
     )
 
 
-def score(
+def evaluate_checkpoint(
     experiment: Experiment,
     checkpoint: Path,
     channel: Channel,
@@ -74,7 +73,7 @@ def score(
     has_bleu = interface.takes == "text" and interface.stops_at_eos
     is_scored = has_bleu or interface.gives_labels
     count = scored_count(experiment, interface) if is_scored else _SAMPLES
-    items = held_out_items(experiment, interface, count)
+    items = held_out_examples(experiment, interface, count)
     graph = ServingGraph(experiment, checkpoint)
 
     def counting(wanted: tuple[str, ...], inputs: Any) -> Any:
@@ -93,29 +92,31 @@ def score(
         answers, scores.calibration = ranked.answers(temperatures), ranked.measure(temperatures)
         if scores.calibration:
             scores.metrics["calibration_error"] = scores.calibration.error
-    outcomes = model.answer([item.question for item in items[len(answers) :]])
-    answers += [found[0] for found in accepted(outcomes, "Evaluation example")]
+    scored = Scored(items[: len(answers)], answers, interface.gives_labels)
+    scored += score(model, items[len(answers) :])
+    if refusal := scored.first_refusal("Evaluation example"):
+        raise refusal
+    answers = list(scored.predictions)
     if table and is_scored:
         write_answers(table, items, answers, gives_labels=interface.gives_labels)
-    texts = [answer.text for answer in answers]
-    if has_bleu:
-        references = [item.reference for item in items]
-        for name, metric in (("bleu", bleu), ("chrf", chrf)):
-            scores.metrics[name], scores.signatures[name] = metric(texts, references)
+    if is_scored:
+        # T2T has measured the accuracy already.
+        measures = {name: m for name, m in scored.measures.items() if name != "accuracy"}
+        scores.metrics |= {name: measure.value for name, measure in measures.items()}
+        scores.signatures = {name: m.signature for name, m in measures.items() if m.signature}
     if cut := sum(answer.cut for answer in answers):
         scores.warnings.append(cut_notice(f"Of {len(answers):,} evaluation answers, {cut:,}"))
     if interface.gives_labels:
         scores.confusion = confusion_of(items, answers)
-        scores.metrics["macro_f1"] = macro_f1(scores.confusion.counts)
     scores.partial |= _partial(scores.metrics.keys() - of_t2t, len(items), total)
     scores.samples = [
         Sample(
-            inputs=item.shown[:SHOWN_CHARACTERS],
+            inputs=item.display[:SHOWN_CHARACTERS],
             answer=text[:SHOWN_CHARACTERS],
             reference=item.reference[:SHOWN_CHARACTERS],
         )
-        for item, text in zip(items[:_SAMPLES], texts, strict=False)
-        if item.shown
+        for item, text in zip(items[:_SAMPLES], scored.texts, strict=False)
+        if item.display
     ]
     return scores
 

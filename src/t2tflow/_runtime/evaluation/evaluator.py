@@ -10,7 +10,7 @@ from t2tflow._records.run_dir import RunDir
 from t2tflow._records.scores import CheckpointScores
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.checkpoint_files import DamagedCheckpointError
-from t2tflow._runtime.evaluation.evaluate import score
+from t2tflow._runtime.evaluation.evaluate import evaluate_checkpoint
 from t2tflow._runtime.experiment import Experiment, make_experiment
 from t2tflow._spec.requests import Nothing, ScoreCheckpoints
 from t2tflow._storage import BucketPath
@@ -68,7 +68,9 @@ def _score(
     metric = request.recipe.best_metric_name
     with checkpoint.on_this_disk() as prefix:
         decodes, calibrates = metric in DECODED_METRICS, request.recipe.calibrates
-        scores = score(experiment, prefix, channel, decodes=decodes, calibrates=calibrates)
+        scores = evaluate_checkpoint(
+            experiment, prefix, channel, decodes=decodes, calibrates=calibrates
+        )
     metrics, part = scores.metrics, part_in_words(scores.partial, metric)
     if metric not in metrics:
         raise unknown_name("metric", metric, metrics, f"This problem has {', '.join(metrics)}.")

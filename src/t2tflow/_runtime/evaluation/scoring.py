@@ -1,13 +1,14 @@
 """An export's marks in the gate's tests. It is loaded as `Predictor` and the server load it."""
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 
-from t2tflow._inference.codec import Question, RefusalError
+from t2tflow._evaluation.scorer import Scored, score
 from t2tflow._inference.engines.base import Threads
 from t2tflow._inference.loading import LoadOptions, load_model
-from t2tflow._metrics.text import bleu, chrf
-from t2tflow._records.gate_test import GateExample, GateExamples
+from t2tflow._inference.model import BLANK, Model
+from t2tflow._metrics.identity import EvalExample
+from t2tflow._records.gate_test import StoredExamples
 from t2tflow._runtime import speedups
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.features import SCORED_TOKENS
@@ -17,65 +18,54 @@ from t2tflow._spec.gate import EARLIER_FILE, LEAKED_FILE, TEST_FILE, ExportScore
 from t2tflow._spec.requests import ScoreExport
 from t2tflow._storage import on_disk
 
-_LINES_AT_ONCE, _BLOCKS = 512, 50
+# A heartbeat has to show progress before the replica counts as stuck.
+_CHUNK_SIZE = 512
 
 
-def marks_of(
-    examples: Sequence[GateExample], answers: Mapping[Question, str], *, wants_labels: bool
-) -> Marks:
-    """An example without an answer is wrong."""
-
-    def sides(part: Sequence[GateExample]) -> tuple[list[str], list[str]]:
-        return [answers.get(e.question, "") for e in part], [e.reference for e in part]
-
-    def score(part: Sequence[GateExample]) -> float:
-        if wants_labels:
-            return 100 * sum(map(str.__eq__, *sides(part))) / len(part)
-        return chrf(*sides(part)).value
-
-    # Repeats of an input share a block, so they do not pass for more evidence.
-    ranks: dict[int, int] = {}
-    blocks: defaultdict[int, list[GateExample]] = defaultdict(list)
-    for example in examples:
-        blocks[ranks.setdefault(example.exact, len(ranks)) % _BLOCKS].append(example)
-    marks = Marks(score=score(examples), blocks=list(map(score, blocks.values())))
-    if wants_labels:
-        right = {e for e in examples if answers.get(e.question) == e.reference}
-        marks.right = Counter(example.reference for example in right)
+def gate_scores(scored: Scored) -> Marks:
+    """Return what the gate's rules need to know about a model's predictions on one test."""
+    metric = "accuracy" if scored.has_labels else "chrf"
+    scores = Marks(score=scored.points(metric), resampled=scored.resampled_points(metric))
+    if scored.has_labels:
+        pairs = zip(scored.examples, scored.texts, strict=True)
+        distinct_right = {example for example, label in pairs if label == example.reference}
+        scores.right = Counter(example.reference for example in distinct_right)
     else:
-        marks.bleu = bleu(*sides(examples)).value
-    return marks
+        scores.bleu = scored.points("bleu")
+    return scores
+
+
+def score_in_job(model: Model, examples: Sequence[EvalExample], channel: Channel) -> Scored:
+    """Score a model, and show the progress in the job's heartbeat."""
+
+    def count_batch(_examples: int) -> None:
+        channel.heartbeat.scored_batches += 1
+
+    channel.heartbeat.activity = DECODING
+    return score(model, examples, chunk_size=_CHUNK_SIZE, on_progress=count_batch)
 
 
 def score_export(request: ScoreExport, channel: Channel) -> ExportScore:
+    """Score an export on each of the gate's tests."""
     directory = on_disk(request.test_set)
-    own, leaked, earlier = (
-        GateExamples.read(directory / name) for name in (TEST_FILE, LEAKED_FILE, EARLIER_FILE)
-    )
-    assert own and leaked
-    # The new model may know the leaked ones by heart, so it is not asked them.
-    tests = filter(None, (own, earlier, None if request.is_new else leaked))
-    questions = list(dict.fromkeys(e.question for test in tests for e in test.examples))
     threads = Threads(core_count(), speedups.is_on())
     options = LoadOptions(threads=threads, cut_at=SCORED_TOKENS, trust_code=request.trusts_code)
     model = load_model(request.export_dir, options)
-    channel.heartbeat.activity = DECODING
-    answers: dict[Question, str] = {}
-    for start in range(0, len(questions), _LINES_AT_ONCE):
-        asked = questions[start : start + _LINES_AT_ONCE]
-        for question, outcome in zip(asked, model.answer(asked), strict=True):
-            # A model refuses a line with a word that it lacks, for instance.
-            if not isinstance(outcome, RefusalError):
-                answers[question] = outcome[0].text
-        channel.heartbeat.scored_batches += 1
+    own = score_in_job(model, StoredExamples.load(directory / TEST_FILE), channel)
+    earlier = score_in_job(model, StoredExamples.load(directory / EARLIER_FILE), channel)
+    asked = own + earlier
 
-    def marks(examples: Sequence[GateExample]) -> Marks:
-        return marks_of(examples, answers, wants_labels=own.wants_labels)
-
+    examples = StoredExamples.load(directory / LEAKED_FILE)
+    if request.is_new:
+        # The new model may know these by heart, so they count as wrong for it.
+        leaked = Scored(examples, [BLANK] * len(examples), own.has_labels)
+    else:
+        leaked = score_in_job(model, examples, channel)
+        asked += leaked
     return ExportScore(
-        own=marks(own.examples),
-        with_leaked=marks(own.examples + leaked.examples) if leaked.examples else None,
-        earlier=marks(earlier.examples) if earlier else None,
-        asked=len(questions),
-        refused=len(questions) - len(answers),
+        own=gate_scores(own),
+        with_leaked=gate_scores(own + leaked) if leaked.examples else None,
+        earlier=gate_scores(earlier) if earlier.examples else None,
+        asked=len(asked.examples),
+        refused=len(asked.refusals),
     )

@@ -8,9 +8,10 @@ import numpy as np
 
 from t2tflow._inference.model import Candidate, Model, accepted
 from t2tflow._metrics import calibration
+from t2tflow._metrics.identity import EvalExample
 from t2tflow._records.manifest import Interface
 from t2tflow._runtime.experiment import Experiment
-from t2tflow._runtime.export.held_out import Item, as_item, records_of, scored_count
+from t2tflow._runtime.export.held_out import parse_example, records_of, scored_count
 from t2tflow._spec.statistics import Calibration, Temperatures
 
 _FOLDS, _MOST_EXAMPLES, _MOST_SCORES = 5, 5000, 1_000_000
@@ -25,14 +26,14 @@ def fitted_to_evaluation_data(
     model: Model, experiment: Experiment, interface: Interface
 ) -> Temperatures:
     records = itertools.islice(records_of(experiment, "eval"), sample_size(experiment, interface))
-    return RankedLabels(model, [as_item(experiment, interface, r) for r in records]).fit()
+    return RankedLabels(model, [parse_example(experiment, interface, r) for r in records]).fit()
 
 
 class RankedLabels:
     """All labels of each example, as a model without a temperature scores them."""
 
-    def __init__(self, model: Model, items: Sequence[Item]) -> None:
-        questions = [item.question for item in items]
+    def __init__(self, model: Model, items: Sequence[EvalExample]) -> None:
+        questions = [item.input for item in items]
         ranked = accepted(model.answer(questions, None), "Evaluation example")
         self._best = [labels[0] for labels in ranked]
         # A blank text gets an empty answer, and no probabilities.

@@ -3,13 +3,12 @@
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from t2tflow._inference.codec import Question
 from t2tflow._inference.text.encoders import EOS_ID
-from t2tflow._metrics.identity import halves, identity_of
+from t2tflow._metrics.identity import EvalExample, halves, identity_of, make_example
 from t2tflow._records.manifest import Interface
 from t2tflow._runtime.experiment import Experiment
 from t2tflow._runtime.export.interface import is_pretrained, live_encoders
@@ -24,15 +23,6 @@ from t2tflow._runtime.shards import read_records, shard_files
 from t2tflow._spec.normalization import normalized
 
 DECODES_PER_EVAL_STEP = 32
-
-
-class Item(NamedTuple):
-    question: Question
-    reference: str
-    shown: str
-    """The question, for people."""
-    identity: bytes
-    """The same for this input in any data set."""
 
 
 def records_of(experiment: Experiment, split: str) -> Iterator[bytes]:
@@ -60,11 +50,13 @@ def scored_count(experiment: Experiment, interface: Interface) -> int:
     return int(experiment.eval_spec.steps * each)
 
 
-def held_out_items(experiment: Experiment, interface: Interface, limit: int) -> list[Item]:
-    return [as_item(experiment, interface, r) for r in held_out_records(experiment, limit)]
+def held_out_examples(
+    experiment: Experiment, interface: Interface, limit: int
+) -> list[EvalExample]:
+    return [parse_example(experiment, interface, r) for r in held_out_records(experiment, limit)]
 
 
-def as_item(experiment: Experiment, interface: Interface, record: bytes) -> Item:
+def parse_example(experiment: Experiment, interface: Interface, record: bytes) -> EvalExample:
     """A language model is asked the first half of a text."""
     encoders = live_encoders(experiment)
     stored = tf.train.Example.FromString(record).features.feature
@@ -73,9 +65,8 @@ def as_item(experiment: Experiment, interface: Interface, record: bytes) -> Item
     if interface.takes == "image":
         label = unknown or encoders["targets"].decode(list(stored[LABEL_FEATURE].int64_list.value))
         picture = stored[interface.feature].bytes_list.value[0]
-        return Item(
-            picture, str(label), shown, b"".join(stored[DIGEST_FEATURE].bytes_list.value) or picture
-        )
+        identity = b"".join(stored[DIGEST_FEATURE].bytes_list.value) or picture
+        return make_example(picture, str(label), identity, shown)
     ids = {name: list(stored[name].int64_list.value) for name in encoders}
     experiment.problem.maybe_reverse_and_copy(ids)
     reference = unknown or _decoded(
@@ -89,7 +80,7 @@ def as_item(experiment: Experiment, interface: Interface, record: bytes) -> Item
         question, whole = shown, normalized(shown, "lower")
     else:
         whole = question = _decoded(encoders["inputs"], ids["inputs"], stop_at_eos=True)
-    return Item(question, reference, shown or question, identity_of(whole))
+    return make_example(question, reference, identity_of(whole), shown or question)
 
 
 def _decoded(encoder: Any, ids: list[int], *, stop_at_eos: bool) -> str:

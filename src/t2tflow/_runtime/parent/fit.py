@@ -17,7 +17,8 @@ from t2tflow._runtime.parent.vocabulary import check_is_parents, hand_down
 from t2tflow._runtime.parent.weights import shapes_at
 from t2tflow._runtime.problems.labels import write_labels
 from t2tflow._spec.recipe import Recipe
-from t2tflow._spec.requests import CheckParent, ModelRequest, Nothing
+from t2tflow._spec.requests import ModelRequest
+from t2tflow._storage import Location
 from t2tflow._storage.scratch import scratch_directory
 from t2tflow.errors import InputError
 
@@ -48,8 +49,8 @@ def _shapes_of(experiment: Experiment) -> tuple[Shapes, list[str]]:
         return variable_shapes(), trainable_names()
 
 
-def check_parent(request: CheckParent, channel: Channel) -> Nothing:
-    recipe, parent = request.recipe, ParentDir(request.parent_dir)
+def check_parent(recipe: Recipe, parent: ParentDir, checkpoint: Location, channel: Channel) -> None:
+    """Raise InputError unless the parent's `checkpoint` fits the model of `recipe`."""
     channel.heartbeat.activity = "checking the parent"
     with scratch_directory() as scratch:
         try:
@@ -58,14 +59,13 @@ def check_parent(request: CheckParent, channel: Channel) -> Nothing:
             if recipe.own_data:
                 raise
             # The problem needs files that only its datagen makes. The leader checks again.
-            return Nothing()
+            return
         check_is_parents(experiment, parent)
         shapes, trainable = _shapes_of(experiment)
-    matched = match(shapes, shapes_at(request.checkpoint))
+    matched = match(shapes, shapes_at(checkpoint))
     frozen = frozen_among([*matched.sources, *matched.new], trainable, recipe.freeze)
     if random := [name for name in matched.new if name in frozen]:
         raise InputError(
             f"--freeze would leave {random[0]} at its random start, since the parent lacks it.",
             "Give a narrower pattern.",
         )
-    return Nothing()

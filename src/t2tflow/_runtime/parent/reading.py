@@ -9,13 +9,13 @@ from pydantic import JsonValue
 from tensor2tensor.utils import registry
 
 from t2tflow._records.data_dir import DataDir
-from t2tflow._records.gate_test import GateExamples
+from t2tflow._records.gate_test import StoredExamples
 from t2tflow._records.parent import Encoders, ParentDir, ParentFound
 from t2tflow._runtime import registries
 from t2tflow._runtime.channel import Channel
-from t2tflow._runtime.evaluation.gate_test_set import as_example, hashes_of_training
+from t2tflow._runtime.evaluation.gate_test_set import hashes_of_training
 from t2tflow._runtime.experiment import Experiment, make_experiment
-from t2tflow._runtime.export.held_out import as_item, records_of
+from t2tflow._runtime.export.held_out import parse_example, records_of
 from t2tflow._runtime.export.interface import find_interface
 from t2tflow._runtime.parent import encoders as sources
 from t2tflow._runtime.parent.weights import shapes_at
@@ -51,7 +51,7 @@ def read_parent(request: ReadParent, channel: Channel) -> ParentFound:
             found.notes.append(f"The parent's vocabulary is that in {shards}.")
         encoders.write(kept.vocabulary / Encoders.file_name)
         seen = [np.load(stage_file(file)) for file in source.seen]
-        if source.test and (test := GateExamples.read(source.test)):
+        if source.test and (test := StoredExamples.read(source.test)):
             test.examples = test.examples[:COMPARED_EXAMPLES]
             test.write(kept.test)
         if experiment and shards:
@@ -160,10 +160,12 @@ def _read_data(
     if interface is None:
         return []
     stage_directory(shards, [patterns["eval"]])
-    items = (as_item(experiment, interface, record) for record in records_of(experiment, "eval"))
-    examples = heapq.nsmallest(COMPARED_EXAMPLES, map(as_example, items), key=lambda e: e.exact)
+    items = (
+        parse_example(experiment, interface, record) for record in records_of(experiment, "eval")
+    )
+    examples = heapq.nsmallest(COMPARED_EXAMPLES, items, key=lambda e: e.exact_hash)
     if examples:
-        GateExamples(wants_labels=interface.gives_labels, examples=examples).write(kept.test)
+        StoredExamples.of(examples, has_labels=interface.gives_labels).write(kept.test)
     size = sum(size_and_change(shard)[0] for shard in shards.glob(patterns["train"]))
     if not size or (size > _MOST_BYTES_TO_HASH and not whole):
         return []

@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow.compat.v1 as tf
 from tensor2tensor.data_generators import tokenizer
 
-from t2tflow._records.gate_test import GateExamples
+from t2tflow._records.gate_test import StoredExamples
 from t2tflow._records.parent import ORIGINALS, Encoders, ParentDir
 from t2tflow._runtime.experiment import Experiment
 from t2tflow._runtime.export.encoders import store_encoder
@@ -116,7 +116,7 @@ def _pieces(encoder: Any, texts: Sequence[str]) -> int:
 
 
 def fragmentation_warnings(parent: ParentDir, problem: Any, directory: Path) -> list[str]:
-    encoders, test, warnings = parent.encoders(), GateExamples.read(parent.test), []
+    encoders, test, warnings = parent.encoders(), StoredExamples.read(parent.test), []
     for feature, encoder in problem.feature_encoders(str(directory)).items():
         if feature not in encoders.features or encoders.features[feature].kind != "subwords":
             continue

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-from t2tflow._inference.codec import RefusalError
+from t2tflow._evaluation.scorer import score
 from t2tflow._inference.model import Model
-from t2tflow._metrics.text import bleu
+from t2tflow._metrics.identity import EvalExample
 from t2tflow._records.conversion import QuantizationCost
-from t2tflow._runtime.export.held_out import Item
 
 
-def quantization_cost(exact: Model, quantized: Model, items: Sequence[Item]) -> QuantizationCost:
+def quantization_cost(
+    exact: Model, quantized: Model, items: Sequence[EvalExample]
+) -> QuantizationCost:
     # A continuation has no one right answer to be scored against.
     translates = exact.codec.interface.takes == "text"
     measure = _bleu if translates else _neg_log_perplexity
@@ -21,14 +22,12 @@ def quantization_cost(exact: Model, quantized: Model, items: Sequence[Item]) -> 
     )
 
 
-def _bleu(model: Model, items: Sequence[Item]) -> float:
-    outcomes = model.answer([item.question for item in items])
-    texts = ["" if isinstance(found, RefusalError) else found[0].text for found in outcomes]
-    return bleu(texts, [item.reference for item in items]).value
+def _bleu(model: Model, items: Sequence[EvalExample]) -> float:
+    return score(model, items).points("bleu")
 
 
-def _neg_log_perplexity(model: Model, items: Sequence[Item]) -> float:
-    outcomes = model.score([(item.question, item.reference) for item in items])
+def _neg_log_perplexity(model: Model, items: Sequence[EvalExample]) -> float:
+    outcomes = model.score([(item.input, item.reference) for item in items])
     scored = [(s, i) for s, i in zip(outcomes, items, strict=True) if isinstance(s, float)]
     tokens = sum(len(model.codec.encode_answer(item.reference)) for _, item in scored)
-    return sum(score for score, _ in scored) / max(tokens, 1)
+    return sum(value for value, _ in scored) / max(tokens, 1)

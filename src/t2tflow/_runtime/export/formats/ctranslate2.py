@@ -16,7 +16,7 @@ from t2tflow._runtime.export.conversion.cost import quantization_cost
 from t2tflow._runtime.export.conversion.obstacles import find_obstacle
 from t2tflow._runtime.export.formats.scoring_graph import scoring_model
 from t2tflow._runtime.export.graph import ServingGraph
-from t2tflow._runtime.export.held_out import DECODES_PER_EVAL_STEP, held_out_items
+from t2tflow._runtime.export.held_out import DECODES_PER_EVAL_STEP, held_out_examples
 from t2tflow._runtime.export.interface import why_no_interface
 from t2tflow._runtime.export.probes import probe_pairs
 from t2tflow._runtime.features import SCORED_TOKENS
@@ -74,7 +74,7 @@ def _convert(request: WriteExport, experiment: Experiment, export: Path) -> Conv
     if not request.quantize:
         return Conversion()
     count = min(request.recipe.eval_steps * DECODES_PER_EVAL_STEP, _MOST_EXAMPLES_FOR_COST)
-    items = held_out_items(experiment, interface, count)
+    items = held_out_examples(experiment, interface, count)
     cost = quantization_cost(exact, converted(request.quantize), items)
     return Conversion(quantization=request.quantize, cost=cost)
 

@@ -1,0 +1,1 @@
+"""Scoring: the metrics, the scorer, the paired test and the rules of the gate."""
