@@ -2,6 +2,7 @@
 
 import json
 import threading
+from dataclasses import replace
 from urllib.parse import parse_qs, quote, urlsplit
 
 from gcp_storage_emulator.server import create_server
@@ -30,6 +31,14 @@ class Gcs(Front):
 
     def error(self, status, message):
         return status, {}, json.dumps({"error": {"code": status, "message": message}}).encode()
+
+    def _serve(self, request):
+        """Repeat a multipart upload's name in its URL, where tests and preconditions look."""
+        if "uploadType=multipart" in request.target:
+            resource = json.loads(request.body.split(b"\r\n\r\n", 1)[1].split(b"\r\n", 1)[0])
+            name = quote(resource["name"], safe="")
+            request = replace(request, target=f"{request.target}&name={name}")
+        return super()._serve(request)
 
     def answer(self, request):
         with self._lock:

@@ -1,16 +1,20 @@
 """What only GCS has: its ways to sign in, its resumable uploads, and the release's records."""
 
 import base64
+import gzip
 import hashlib
-import inspect
 import json
 import logging
 import os
+import random
 import socket
 import subprocess
 import sys
+import time
 import traceback
 from contextlib import closing
+from email.utils import formatdate
+from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
@@ -19,7 +23,7 @@ import pytest
 from google.auth.exceptions import RefreshError, TransportError
 from stand_ins.front import Front
 
-from t2tflow._storage import gcs_client, patience, transfer
+from t2tflow._storage import gcs_client, gcs_credentials, patience, transfer
 from t2tflow._storage.digests import Stamp, value_digest
 from t2tflow._storage.listing import inventory
 from t2tflow._storage.staging import stage_file
@@ -55,7 +59,6 @@ def is_for_a_token(target):
 @pytest.fixture
 def metadata(bucket, gcs, tmp_path, monkeypatch):
     """Google's libraries as on a machine with no key, with both of their hosts on loopback."""
-    import gcsfs.core
     from google.auth import _exponential_backoff
     from google.auth.compute_engine import _metadata
 
@@ -84,11 +87,11 @@ def metadata(bucket, gcs, tmp_path, monkeypatch):
         monkeypatch.setattr(_metadata, "_NO_GCE_CHECK", False)
         monkeypatch.setattr(_metadata, "detect_gce_residency_linux", lambda: False)
         monkeypatch.setattr(_exponential_backoff, "time", SimpleNamespace(sleep=lambda _: None))
-        monkeypatch.setattr(gcsfs.core, "_location", lambda *_: gcs.address)
+        monkeypatch.setenv("API_ENDPOINT_OVERRIDE", gcs.address)
         gcs.meddle = want_token
-        gcs_client._client.cache_clear()
+        gcs_client._cached_client.cache_clear()
         yield server
-        gcs_client._client.cache_clear()
+        gcs_client._cached_client.cache_clear()
 
 
 def test_a_pod_waits_for_a_metadata_server_that_is_not_ready(bucket, metadata):
@@ -97,7 +100,7 @@ def test_a_pod_waits_for_a_metadata_server_that_is_not_ready(bucket, metadata):
 
 
 def test_a_pod_that_never_gets_credentials_is_denied_at_a_deadline(bucket, metadata, monkeypatch):
-    monkeypatch.setattr(gcs_client, "METADATA_SERVER_SECONDS", 0.3)
+    monkeypatch.setattr(gcs_credentials, "METADATA_SERVER_SECONDS", 0.3)
     metadata.is_down = lambda _target: True
     with pytest.raises(InputError, match="was denied: Anonymous caller"):
         (bucket / "file").read_bytes()
@@ -203,7 +206,7 @@ def test_no_message_or_log_holds_an_uploads_address(
     gcs, upload, status, message, caplog, monkeypatch
 ):
     monkeypatch.setattr(patience, "PATIENCE_SECONDS", 0.1)
-    caplog.set_level(logging.DEBUG, "gcsfs")
+    caplog.set_level(logging.DEBUG, "urllib3.connectionpool")
     ids = []
 
     def fail(request, usual):
@@ -221,8 +224,8 @@ def test_no_message_or_log_holds_an_uploads_address(
 
 def test_stamps_inventories_and_the_cache_are_as_the_first_release_made_them(bucket, gcs, tmp_path):
     (file := bucket / "file").write_bytes(b"content")
-    _, body = gcs_client.client().call(file.bucket, "GET", "b/{}/o/{}", file.bucket, file.key)
-    generation = int(json.loads(body)["generation"])
+    storage = gcs_client.shared_client().storage
+    generation = storage.bucket(file.bucket).get_blob(file.key).generation
     crc32c = base64.b64encode(google_crc32c.value(b"content").to_bytes(4)).decode()
     sha256 = hashlib.sha256(b"content").hexdigest()
     assert Stamp.of(file) == Stamp(sha256=sha256, size=7, changed_ns=generation)
@@ -245,23 +248,116 @@ def test_a_token_that_fails_to_renew_is_tried_again_unless_it_is_revoked(bucket,
         def refresh(self, _request):
             raise faults.pop(0)
 
-    monkeypatch.setattr(gcs_client.client().file_system.credentials, "credentials", Token())
+    monkeypatch.setattr(gcs_client.shared_client().credentials, "found", Token())
     with pytest.raises(InputError, match="credentials cannot be used: revoked"):
         (bucket / "file").read_bytes()
     assert faults == []
 
 
-def test_the_private_api_of_gcsfs_is_as_the_client_expects(bucket, gcs):
-    from gcsfs.core import GCSFileSystem
+def test_a_token_that_gcs_rejects_is_renewed(bucket, gcs, metadata):
+    want_token = gcs.meddle
+    rejections = [gcs.error(401, "Invalid Credentials")]
+    gcs.meddle = lambda *arguments: rejections.pop() if rejections else want_token(*arguments)
+    assert (bucket / "file").read_bytes() == b"there"
+    assert rejections == []
 
-    once = GCSFileSystem._request.__wrapped__
-    assert inspect.iscoroutinefunction(once) and not hasattr(once, "__wrapped__")
-    assert list(inspect.signature(once).parameters)[:4] == ["self", "method", "path", "args"]
-    assert gcs_client.client().file_system._location == gcs.address
-    headers, body = gcs_client.client().call(bucket.bucket, "GET", "b/{}", bucket.bucket)
-    assert "Date" in headers and bucket.bucket.encode() in body
-    # With gcsfs's own retries in the way, the fence would not stand before each of them.
-    gcs.meddle, before = lambda *_: gcs.error(503, "try again"), len(gcs.requests)
-    with pytest.raises(Exception, match="try again"):
-        gcs_client.client().file_system.call("GET", "b/{}", bucket.bucket)
-    assert len(gcs.requests) == before + 1
+
+def test_a_pod_with_credentials_does_not_retry_a_denial(bucket, gcs, metadata):
+    gcs.meddle = lambda *_: gcs.error(403, "no access")
+    gcs.requests.clear()
+    with pytest.raises(InputError, match="was denied: no access"):
+        (bucket / "file").read_bytes()
+    assert len(gcs.requests) == 1
+
+
+@pytest.mark.parametrize("scheme", ["http://", ""])
+def test_an_emulator_is_used_without_a_metadata_lookup(bucket, gcs, metadata, monkeypatch, scheme):
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", scheme + urlsplit(gcs.address).netloc)
+    with pytest.raises(InputError, match="was denied: Anonymous caller"):
+        (bucket / "file").read_bytes()
+    gcs.meddle = None
+    assert (bucket / "file").read_bytes() == b"there"
+    assert metadata.requests == []
+
+
+@pytest.mark.parametrize("size", [1, 1 << 18, (1 << 19) + 1])
+def test_an_upload_stops_at_the_size_that_the_file_had_at_the_start(gcs, upload, size):
+    source, target = upload
+    data = random.Random(0).randbytes(size)
+    source.write_bytes(data)
+
+    def append_to_source(request, usual):
+        with source.open("ab") as file:
+            file.write(b"more")
+        return usual(request)
+
+    gcs.meddle = append_to_source
+    transfer.copy_file(source, target)
+    assert target.read_bytes() == data
+    assert target.blob().size == size
+
+
+def test_an_upload_that_is_damaged_in_transit_never_replaces_the_object(gcs, upload):
+    source, target = upload
+    target.write_bytes(b"previous")
+
+    def damage(request, usual):
+        if request.method == "PUT":
+            request.body = request.body[::-1]
+        return usual(request)
+
+    gcs.meddle = damage
+    with pytest.raises(InputError, match=r"refused a request.*CRC32C"):
+        transfer.copy_file(source, target)
+    assert target.read_bytes() == b"previous"
+
+
+@pytest.mark.parametrize("stored", [{}, {"Range": "bytes=0-99"}])
+def test_an_upload_restarts_if_gcs_stores_less_than_a_chunk(gcs, upload, stored):
+    source, target = upload
+    short_responses = [(308, stored, b"")]
+
+    def store_less_once(request, usual):
+        if request.method == "PUT" and short_responses:
+            return short_responses.pop()
+        return usual(request)
+
+    gcs.meddle = store_less_once
+    transfer.copy_file(source, target)
+    assert short_responses == []
+    assert target.read_bytes() == source.read_bytes()
+
+
+def test_an_objects_age_is_measured_by_the_servers_clock(bucket, gcs, monkeypatch):
+    (bucket / "file").write_bytes(b"there")
+    in_an_hour = formatdate(time.time() + 3600, usegmt=True)
+    monkeypatch.setattr(BaseHTTPRequestHandler, "date_time_string", lambda _: in_an_hour)
+    _, age = (bucket / "file").blob_with_age()
+    assert age == pytest.approx(3600, abs=30)
+
+
+def test_a_gzip_encoded_object_arrives_unpacked(bucket, gcs):
+    (bucket / "file").write_bytes(gzip.compress(b"text"))
+
+    def mark_as_gzip(request, usual):
+        status, headers, body = usual(request)
+        if "alt=media" in request.target:
+            return status, headers | {"Content-Encoding": "gzip"}, body
+        return status, headers, json.dumps(json.loads(body) | {"contentEncoding": "gzip"}).encode()
+
+    gcs.meddle = mark_as_gzip
+    assert list(transfer.read_chunks((bucket / "file").blob())) == [b"text"]
+
+
+def test_the_library_sends_no_requests_of_its_own(bucket, gcs):
+    gcs_client._cached_client.cache_clear()
+    gcs.requests.clear()
+    (bucket / "file").write_bytes(b"there")
+    assert (bucket / "file").read_bytes() == b"there"
+    (bucket / "file").unlink()
+    assert [method for method, _ in gcs.requests] == ["POST", "GET", "DELETE"]
+
+
+def test_googles_libraries_are_not_imported_until_a_bucket_is_used():
+    code = "import sys, t2tflow._storage.transfer; print('google.auth' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

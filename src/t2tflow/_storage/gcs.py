@@ -1,15 +1,15 @@
-"""A bucket on Google Cloud Storage."""
+"""A bucket on Google Cloud Storage, accessed through google-cloud-storage."""
 
 import base64
-import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from email.utils import parsedate_to_datetime
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import google_crc32c
 
-from t2tflow._storage.gcs_client import client
+from t2tflow._storage.patience import SILENCE_SECONDS
 from t2tflow._storage.store import (
     Content,
     DamagedError,
@@ -17,23 +17,34 @@ from t2tflow._storage.store import (
     Generation,
     Page,
     Store,
+    UploadDroppedError,
     content_type,
     no_such_bucket,
 )
-from t2tflow.errors import RunFailedError
 
-_FRUITLESS_CHUNKS = 5
-_EMPTY_IN_PARTS = (
-    b"--part\r\nContent-Type: application/json\r\n\r\n{}\r\n"
-    b"--part\r\nContent-Type: text/plain\r\n\r\n\r\n--part--"
-)
+if TYPE_CHECKING:
+    from t2tflow._storage.gcs_client import GcsClient
+
+# One timeout covers connecting and sending a request's whole body, which on a slow link takes long
+# for a large upload. A small upload, such as a lock's, must notice a silent server soon.
+_LARGE_UPLOAD_BYTES = 1 << 20
+_LARGE_SEND_SECONDS = 1800.0
 
 
-def _as_gcs_writes(crc32c: int) -> str:
+def _client() -> "GcsClient":
+    # Google's libraries are slow to import, and most commands use no bucket.
+    from t2tflow._storage.gcs_client import shared_client
+
+    return shared_client()
+
+
+def _encode_crc32c(crc32c: int) -> str:
+    """Return a CRC32C checksum in GCS's format: four big-endian bytes in Base64."""
     return base64.b64encode(crc32c.to_bytes(4)).decode()
 
 
-def _entry(resource: dict[str, Any]) -> Entry:
+def _to_entry(resource: dict[str, Any]) -> Entry:
+    """Convert an object resource of GCS's JSON API to an `Entry`."""
     return Entry(
         key=resource["name"],
         size=int(resource["size"]),
@@ -45,96 +56,119 @@ def _entry(resource: dict[str, Any]) -> Entry:
     )
 
 
+class _ContentStream:
+    """A readable stream that ends after `content.size` bytes, even if the file keeps growing."""
+
+    def __init__(self, content: Content) -> None:
+        self._content = content
+        content.file.seek(0)
+
+    def tell(self) -> int:
+        return self._content.file.tell()
+
+    def read(self, size: int) -> bytes:
+        return self._content.piece(self.tell(), size)
+
+
 class Gcs(Store):
+    """The `Store` for `gs://` addresses."""
+
     title = "GCS"
     can_delete_conditionally = True
 
-    def _call(self, method: str, path: str, *parts: str, **options: Any) -> tuple[Any, bytes]:
-        answer: tuple[Any, bytes] = client().call(self.bucket, method, path, *parts, **options)
-        return answer
+    def _blob(self, key: str, **options: Any) -> Any:
+        return _client().storage.bucket(self.bucket).blob(key, **options)
+
+    def _call(self, method: Callable[..., Any], *, writes: bool, **options: Any) -> Any:
+        """Call a `Blob` method that sends one request, with our retries instead of its own."""
+        request = partial(method, retry=None, timeout=SILENCE_SECONDS, **options)
+        return _client().call(self.bucket, request, writes=writes)
 
     def entry(self, key: str) -> tuple[Entry, float]:
-        headers, body = self._call("GET", "b/{}/o/{}", self.bucket, key)
-        resource = json.loads(body)
-        age = parsedate_to_datetime(headers["Date"]) - datetime.fromisoformat(resource["updated"])
-        return _entry(resource), age.total_seconds()
+        response = _client().get_metadata(self.bucket, self._blob(key).path)
+        resource = response.json()
+        server_time = parsedate_to_datetime(response.headers["Date"])
+        age = server_time - datetime.fromisoformat(resource["updated"])
+        return _to_entry(resource), age.total_seconds()
 
     def pages(self, prefix: str, *, flat: bool = True, most: int | None = None) -> Iterator[Page]:
-        options = {"prefix": prefix, "delimiter": None if flat else "/", "maxResults": most}
+        query = {"prefix": prefix, "delimiter": None if flat else "/", "maxResults": most}
         while True:
             try:
-                page = json.loads(self._call("GET", "b/{}/o", self.bucket, **options)[1])
+                page = _client().get_metadata(self.bucket, f"/b/{self.bucket}/o", **query).json()
             except FileNotFoundError:
                 command = f"gcloud storage buckets create gs://{self.bucket}"
                 raise no_such_bucket(self.bucket, command) from None
-            yield Page(list(map(_entry, page.get("items", ()))), page.get("prefixes", []))
-            if not (token := page.get("nextPageToken")):
+            entries = [_to_entry(resource) for resource in page.get("items", [])]
+            yield Page(entries, page.get("prefixes", []))
+            if not page.get("nextPageToken"):
                 return
-            options["pageToken"] = token
+            query["pageToken"] = page["nextPageToken"]
 
-    def read(self, key: str, **options: Any) -> bytes:
-        address = "/download/storage/v1/b/{}/o/{}"
-        return self._call("GET", address, self.bucket, key, alt="media", **options)[1]
+    def _download(self, key: str, generation: Generation | None = None, **span: int) -> bytes:
+        blob = self._blob(key, generation=generation)
+        # The library cannot verify a range, so `read_chunks` verifies the checksum.
+        data: bytes = self._call(blob.download_as_bytes, writes=False, checksum=None, **span)
+        return data
+
+    def read(self, key: str) -> bytes:
+        return self._download(key)
 
     def read_range(self, entry: Entry, start: int, stop: int) -> bytes:
-        span = {"Range": f"bytes={start}-{stop - 1}"}
-        return self.read(entry.key, generation=entry.generation, headers=span)
+        return self._download(entry.key, entry.generation, start=start, end=stop - 1)
 
     def read_chunks(self, entry: Entry, chunk_bytes: int) -> Iterator[bytes]:
         if entry.is_transcoded:
-            yield self.read(entry.key, generation=entry.generation)
+            yield self._download(entry.key, entry.generation)
             return
         checksum = 0
         for start in range(0, entry.size, chunk_bytes):
             chunk = self.read_range(entry, start, min(start + chunk_bytes, entry.size))
             checksum = google_crc32c.extend(checksum, chunk)
             yield chunk
-        if entry.checksum and _as_gcs_writes(checksum) != entry.checksum:
+        if entry.checksum and _encode_crc32c(checksum) != entry.checksum:
             raise DamagedError
 
     def write(self, key: str, data: bytes, if_generation: Generation | None) -> None:
-        # The emulator takes an empty object only as a part of a longer body.
-        how, body = ("media", data) if data else ("multipart", _EMPTY_IN_PARTS)
-        kind = content_type(key) if data else "multipart/related; boundary=part"
-        self._begin_upload(
-            uploadType=how,
-            name=key,
-            data=body,
-            headers={"Content-Type": kind},
-            ifGenerationMatch=if_generation,
+        blob = self._blob(key)
+        blob.crc32c = _encode_crc32c(google_crc32c.value(data))
+        blob.upload_from_string(
+            data,
+            content_type(key),
+            if_generation_match=if_generation,
+            **self._upload_options(len(data)),
         )
-
-    def _begin_upload(self, **options: Any) -> Any:
-        return self._call("POST", "/upload/storage/v1/b/{}/o", self.bucket, **options)[0]
 
     def upload(self, key: str, content: Content, chunk_bytes: int) -> None:
-        # GCS refuses to finish an upload whose content does not have this checksum.
-        resource = {
-            "name": key,
-            "crc32c": _as_gcs_writes(content.crc32c),
-            "metadata": {"sha256": content.sha256},
+        blob = self._blob(key, chunk_size=chunk_bytes)
+        blob.metadata = {"sha256": content.sha256}
+        blob.crc32c = _encode_crc32c(content.crc32c)
+        try:
+            # Given a size, the library would ignore `chunk_bytes` for files of up to 8 MiB.
+            blob.upload_from_file(_ContentStream(content), **self._upload_options(content.size))
+        except ValueError:
+            # The library cannot continue after GCS has stored only a part of a chunk.
+            raise UploadDroppedError from None
+
+    def _upload_options(self, size: int) -> dict[str, Any]:
+        """Return the keyword arguments for the library's upload of `size` bytes."""
+        send_seconds = _LARGE_SEND_SECONDS if size > _LARGE_UPLOAD_BYTES else SILENCE_SECONDS
+        return {
+            # GCS refuses to finish an upload that does not match `blob.crc32c`. The library's own
+            # check comes later, and deletes the object on a mismatch without the write guard.
+            "checksum": None,
+            "retry": _client().upload_retry(self.bucket),
+            "timeout": (send_seconds, SILENCE_SECONDS),
         }
-        session = self._begin_upload(uploadType="resumable", json=resource)["Location"]
-        sent = fruitless = 0
-        while fruitless < _FRUITLESS_CHUNKS:
-            chunk = content.piece(sent, chunk_bytes)
-            span = {"Content-Range": f"bytes {sent}-{sent + len(chunk) - 1}/{content.size}"}
-            headers, body = self._call("PUT", session, headers=span, data=chunk)
-            if "Range" not in headers and body:
-                return
-            stored = int(headers.get("Range", "-").rpartition("-")[2] or -1) + 1
-            sent, fruitless = stored, 0 if stored > sent else fruitless + 1
-        raise RunFailedError(
-            f"The upload of gs://{self.bucket}/{key} does not advance.", "Run the command again."
-        )
 
     def copy_from(self, bucket: str, source: str, key: str) -> None:
-        address = ("b/{}/o/{}/rewriteTo/b/{}/o/{}", bucket, source, self.bucket, key)
-        headers, progress = {"Content-Type": "application/json"}, {"done": False}
-        while not progress["done"]:
-            token = progress.get("rewriteToken")
-            _, body = self._call("POST", *address, headers=headers, rewriteToken=token)
-            progress = json.loads(body)
+        source_blob = Gcs(bucket)._blob(source)
+        rewrite = self._blob(key).rewrite
+        token = None
+        while True:
+            token, _, _ = self._call(rewrite, writes=True, source=source_blob, token=token)
+            if token is None:
+                return
 
     def delete(self, key: str, if_generation: Generation | None) -> None:
-        self._call("DELETE", "b/{}/o/{}", self.bucket, key, ifGenerationMatch=if_generation)
+        self._call(self._blob(key).delete, writes=True, if_generation_match=if_generation)

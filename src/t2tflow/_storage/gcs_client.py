@@ -1,143 +1,140 @@
-"""The one gcsfs client of a process, with its retries and its errors.
-
-All use of gcsfs's private API is in this file: `_request`, `_location` and the undocumented `call`.
-The public API has no conditional delete, hides the `Date` header that a lease's age needs, checks
-an upload only after the object is visible, and retries a fixed six times with no deadline.
-"""
+"""The GCS client that a process shares, with its retry policy and its error messages."""
 
 import functools
 import logging
 import os
 import re
 import threading
-import time
+from collections.abc import Callable
 from typing import Any
 
-from t2tflow._storage import gcs_credentials
-from t2tflow._storage.patience import SILENCE_SECONDS, PatientClient, brief, is_in_a_pod
+from google.api_core.exceptions import from_http_response
+from google.api_core.retry import Retry
+from google.auth.exceptions import RefreshError, TransportError
+from google.auth.transport.requests import AuthorizedSession
+from google.cloud.storage import Client
+
+from t2tflow._storage.gcs_credentials import DefaultCredentials, unusable_credentials
+from t2tflow._storage.patience import SILENCE_SECONDS, PatientClient, brief
 from t2tflow._storage.store import UploadDroppedError
 from t2tflow.errors import InputError
 
-# Silence ends a request soon. A chunk that is moving may take long, on a slow link.
-_REQUEST_SECONDS = 1800.0
-_STALE_TOKEN_SECONDS = 3.0
-METADATA_SERVER_SECONDS = 60.0
-_creating = threading.Lock()
+_TRANSIENT_STATUSES = (408, 429, 500, 501, 502, 503, 504)
+_DENIED_STATUSES = (401, 403)
+# For a chunk, these mean that the upload must restart. A 308 is an error only if GCS has no bytes.
+_DROPPED_UPLOAD_STATUSES = (308, 404, 410, 499)
+_creation_lock = threading.Lock()
 
 
-def client() -> "GcsClient":
-    with _creating:
-        return _client(os.environ.get("STORAGE_EMULATOR_HOST"))
+def shared_client() -> "GcsClient":
+    """Return this process's client, creating it on first use."""
+    with _creation_lock:
+        return _cached_client(os.environ.get("STORAGE_EMULATOR_HOST"))
 
 
 @functools.cache
-def _client(emulator: str | None) -> "GcsClient":
-    logging.getLogger("gcsfs").addHandler(logging.NullHandler())
-    logging.getLogger("gcsfs").addFilter(_without_upload_id)
-    return GcsClient(is_emulated=bool(emulator))
+def _cached_client(emulator: str | None) -> "GcsClient":
+    # Otherwise the library fetches each bucket's metadata in a background thread, to label traces.
+    os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
+    logging.getLogger("urllib3.connectionpool").addFilter(_filter_http_log)
+    if emulator and "://" not in emulator:
+        emulator = f"http://{emulator}"
+    return GcsClient(emulator)
 
 
 class GcsClient(PatientClient):
-    def __init__(self, *, is_emulated: bool) -> None:
-        credentials = None if is_emulated else gcs_credentials.find()
-        self.file_system = _file_system(credentials)
-        # Workload Identity's metadata server does not answer in a pod's first seconds.
-        may_come = is_in_a_pod() and os.environ.get("NO_GCE_CHECK") != "true"
-        self._awaits_credentials = may_come and not is_emulated and credentials is None
-        self._awaited_until = time.monotonic() + METADATA_SERVER_SECONDS
-        self._looking = threading.Lock()
+    """Sends requests to GCS, retries them until a deadline, and translates their errors."""
 
-    def call(self, bucket: str, method: str, path: str, *parts: str, **options: Any) -> Any:
-        """One request to GCS's JSON API, and the headers and body of its answer.
+    def __init__(self, emulator: str | None) -> None:
+        self.credentials = DefaultCredentials(anonymous=bool(emulator))
+        self.storage = Client(
+            project=None, credentials=self.credentials, client_options={"api_endpoint": emulator}
+        )
+        self._session = AuthorizedSession(self.credentials)
 
-        `path` is below `/storage/v1/`, unless it starts with a slash or is a URL.
+    def call(self, bucket: str, request: Callable[[], Any], *, writes: bool) -> Any:
+        """Return the result of `request`, a function that sends a single HTTP request."""
+        return self._patiently(request, f"gs://{bucket}", writes=writes)
+
+    def upload_retry(self, bucket: str) -> Any:
+        """Return a retry policy that passes each request of an upload through `call`."""
+        call = self.call
+
+        class UploadRetry(Retry):  # type: ignore[misc]
+            def __call__(self, request: Callable[[], Any]) -> Callable[[], Any]:
+                return functools.partial(call, bucket, request, writes=True)
+
+        return UploadRetry()
+
+    def get_metadata(self, bucket: str, path: str, **query: Any) -> Any:
+        """GET `path` from GCS's JSON API, and return the HTTP response.
+
+        google-cloud-storage hides response headers, and an object's age needs the `Date` header.
         """
-        address = self.file_system._location + path if path.startswith("/") else path
+        url = f"{self.storage.api_endpoint}/storage/v1{path}"
 
         def request() -> Any:
-            used = self.file_system
-            try:
-                return used.call(method, address, *parts, **options)
-            except Exception as error:
-                if _is_denial(error) and self._may_sign_in_yet(used):
-                    raise ConnectionError("the metadata server has given no credentials") from None
-                raise
+            response = self._session.get(url, params=query, timeout=SILENCE_SECONDS)
+            if not response.ok:
+                raise from_http_response(response)
+            return response
 
-        return self._patiently(request, f"gs://{bucket}", writes=method != "GET")
-
-    def _may_sign_in_yet(self, denied: Any) -> bool:
-        """Asked only after a denial, so that nobody waits to read a public bucket."""
-        with self._looking:
-            if self._awaits_credentials and (credentials := gcs_credentials.find()):
-                self.file_system, self._awaits_credentials = _file_system(credentials), False
-            is_early = self._awaits_credentials and time.monotonic() < self._awaited_until
-            return is_early or self.file_system is not denied
+        return self.call(bucket, request, writes=False)
 
     def _is_transient(self, error: Exception, seconds: float) -> bool:
-        from gcsfs.retry import is_retriable
-        from google.auth.exceptions import TransportError
-
-        if failure := gcs_credentials.refresh_failure(error):
-            return gcs_credentials.may_pass(failure)
-        if "Invalid Credentials" in str(error):
-            return seconds < _STALE_TOKEN_SECONDS
-        passing = TransportError | TimeoutError | ConnectionError
-        return is_retriable(error) or isinstance(error, passing)
+        if isinstance(error, RefreshError):
+            # google-auth marks no failure of the metadata server as retryable, not even a timeout.
+            return bool(error.retryable) or isinstance(error.__cause__, TransportError)
+        response = getattr(error, "response", None)
+        if response is None:
+            # Every network error of the requests library is an OSError.
+            return isinstance(error, OSError | TransportError)
+        if response.status_code in _DENIED_STATUSES:
+            return self.credentials.may_resolve_denial(response.request.headers)
+        return response.status_code in _TRANSIENT_STATUSES
 
     def _describe(self, error: Exception) -> str:
-        failure = gcs_credentials.refresh_failure(error)
-        return f"no token could be had. {brief(failure)}" if failure else brief(error)
+        if isinstance(error, RefreshError):
+            return f"no token could be had. {brief(error)}"
+        response = getattr(error, "response", None)
+        if response is None:
+            return brief(error)
+        try:
+            message = response.json()["error"]["message"]
+        except (ValueError, LookupError, TypeError):
+            message = response.text or response.reason
+        return f"{brief(message)} (HTTP {response.status_code})"
 
     def _refusal(self, error: Exception, place: str) -> Exception:
-        if isinstance(error, FileNotFoundError | FileExistsError):
-            return type(error)(brief(error))
-        if isinstance(error, UploadDroppedError | InputError):
-            return error
-        if failure := gcs_credentials.refresh_failure(error):
-            return gcs_credentials.unusable(failure)
-        if _is_denial(error):
-            return InputError(
-                f"Access to {place} was denied: {brief(error)}",
-                "Give this account the role Storage Object User on the bucket. To sign in, set "
-                "GOOGLE_APPLICATION_CREDENTIALS or run `gcloud auth application-default login`.",
-            )
+        if isinstance(error, RefreshError):
+            return unusable_credentials(error)
+        reason = self._describe(error)
+        response = getattr(error, "response", None)
+        if response is not None:
+            status = response.status_code
+            if response.request.method == "PUT" and status in _DROPPED_UPLOAD_STATUSES:
+                return UploadDroppedError()
+            if status == 404:
+                return FileNotFoundError(brief(response.url))
+            if status == 412:
+                return FileExistsError(brief(response.url))
+            if status in _DENIED_STATUSES:
+                return InputError(
+                    f"Access to {place} was denied: {reason}",
+                    "Give this account the role Storage Object User on the bucket. To sign in, set "
+                    "GOOGLE_APPLICATION_CREDENTIALS or run "
+                    "`gcloud auth application-default login`.",
+                )
         return InputError(
-            f"{place} refused a request: {brief(error)}", "Check the address and the bucket."
+            f"{place} refused a request: {reason}", "Check the address and the bucket."
         )
 
 
-def _is_denial(error: Exception) -> bool:
-    return str(error).startswith("Forbidden") or getattr(error, "code", None) == 401
+def _filter_http_log(record: logging.LogRecord) -> bool:
+    """Remove upload ids, which are credentials, and drop the warning about a full pool.
 
-
-def _file_system(credentials: Any) -> Any:
-    # Imported here, since it takes a second and most runs are local.
-    from aiohttp import ClientTimeout
-    from gcsfs.core import GCSFileSystem
-
-    class FileSystem(GCSFileSystem):  # type: ignore[misc]
-        _request = GCSFileSystem._request.__wrapped__
-
-    try:
-        return FileSystem(
-            token=credentials or "anon",
-            requests_timeout=ClientTimeout(
-                _REQUEST_SECONDS, sock_connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS
-            ),
-            session_kwargs={"raise_for_status": _notice_dropped_upload},
-            skip_instance_cache=True,
-        )
-    except ValueError as error:
-        raise gcs_credentials.unusable(error) from None
-
-
-async def _notice_dropped_upload(response: Any) -> None:
-    """gcsfs believes the body of a 410, which may say 503, and takes a 499 for a success."""
-    if response.method == "PUT" and response.status in (404, 410, 499):
-        response.release()
-        raise UploadDroppedError
-
-
-def _without_upload_id(record: logging.LogRecord) -> bool:
-    record.msg, record.args = re.sub(r"upload_id=[^&\s]+", "", record.getMessage()), ()
-    return True
+    The pool keeps ten connections. Closing an eleventh after its request is harmless.
+    """
+    record.msg = re.sub(r"upload_id=[^&\s]+", "", record.getMessage())
+    record.args = ()
+    return not record.msg.startswith("Connection pool is full")

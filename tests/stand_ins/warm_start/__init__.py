@@ -68,6 +68,6 @@ def serve(descriptor):
         take_environment(environment)
 
     fork_server._take_environment = take_tag_too
-    importlib.import_module("gcsfs")
+    importlib.import_module("google.cloud.storage")
     fork_server._import_everything()
     fork_server._Server(socket.socket(fileno=descriptor)).serve()
