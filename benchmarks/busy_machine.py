@@ -17,7 +17,7 @@ from pathlib import Path
 from faults import MODEL
 from harness import T2TFLOW, Background, go_offline, read_status, replica_in
 
-from t2tflow._spec.cores import core_count
+from t2tflow._config.cores import core_count
 
 SCRIPT = """
 import sys

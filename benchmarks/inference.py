@@ -24,9 +24,9 @@ from harness import T2TFLOW, go_offline, wait_for
 from http_load import Load
 from http_server import served
 
-from t2tflow._records.conversion import CTRANSLATE2
+from t2tflow._config.cores import core_count
+from t2tflow._records.exports import CTRANSLATE2
 from t2tflow._records.serving_dir import Decision, ServingDir, model_of
-from t2tflow._spec.cores import core_count
 from t2tflow.results import GateResult
 from t2tflow.serving import Predictor
 

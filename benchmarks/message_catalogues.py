@@ -13,10 +13,10 @@ from pathlib import Path
 
 from harness import T2TFLOW, go_offline
 
-from t2tflow._readers.examples import Reading
-from t2tflow._readers.holdout import holdout_limit, is_held_out
+from t2tflow._config.text import normalized
+from t2tflow._data.readers.reading import Reading
+from t2tflow._data.readers.selection import holdout_limit, is_held_out
 from t2tflow._records.run_dir import RunDir, Settings
-from t2tflow._spec.normalization import normalized
 
 _HELD_OUT_SHARE = 0.05
 

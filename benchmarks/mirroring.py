@@ -16,7 +16,7 @@ from typing import Any
 from harness import T2TFLOW, go_offline, wait_for
 from multi30k import RECIPE, data_options
 
-from t2tflow._backends.local.machine import reserved_ports
+from t2tflow._backends.local.backend import reserved_ports
 from t2tflow._storage import locate
 
 _TRAINING = ("--train-steps=210", "--checkpoint-steps=100")

@@ -30,7 +30,7 @@ def largest_difference(name: str, onnx: Path, texts: list[str]) -> float:
     import onnxruntime
     from tokenizers import Tokenizer, Truncation
 
-    from t2tflow._pretrained import hub
+    from t2tflow._data.pretrained import hub
 
     folder = hub.download(name)
     tokenizer = Tokenizer.from_file(folder / "tokenizer.json").compile()
@@ -52,9 +52,9 @@ def our_states(folder: Path, texts: list[str], longest: int) -> list[np.ndarray]
 
     import tensorflow.compat.v1 as tf
 
-    from t2tflow._inference.text.pretrained import PretrainedEncoder
-    from t2tflow._pretrained.folder import read_vocabulary
-    from t2tflow._pretrained.weights import read_weights
+    from t2tflow._data.pretrained.folder import read_vocabulary
+    from t2tflow._data.pretrained.weights import read_weights
+    from t2tflow._inference.encoders import PretrainedEncoder
     from t2tflow._runtime.checkpoint_files import Variables
     from t2tflow._runtime.problems.bert import Encoder
 

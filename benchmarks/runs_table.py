@@ -15,8 +15,8 @@ from pathlib import Path
 
 from harness import T2TFLOW, go_offline
 
-from t2tflow._records.curve import Curve, Point
 from t2tflow._records.run_dir import RunDir, Settings, Status
+from t2tflow._records.training import Curve, Point
 
 STORED = Path(__file__).parents[1] / "tests/fixtures/format_1/runs.tar.xz"
 RUNS, TURNS, POINTS = 200, 3, 1000

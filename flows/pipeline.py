@@ -5,15 +5,15 @@ body runs. A task reuses its stage where it can.
 
 To extend the pipeline, add one file, and one line to a table:
 
-    a back end         _backends/                  _spec/backends.py
-    a file format      _readers/formats/           _readers/formats/__init__.py
-    a no-code task     _runtime/problems/          _spec/no_code_tasks.py
+    a back end         _backends/                  _config/backends.py
+    a file format      _data/readers/formats/           _data/readers/formats/__init__.py
+    a no-code task     _runtime/problems/          _config/no_code_tasks/
     an export format   _runtime/export/formats/    _runtime/export/formats/__init__.py
 """
 
 from t2tflow import tasks
-from t2tflow._plan.plan import Plan
 from t2tflow._prefect.flow import t2t_flow
+from t2tflow._run.planning.plan import Plan
 from t2tflow.params import Params
 from t2tflow.results import Checkpoint, Dataset, RunResult
 from t2tflow.tasks import Run, open_run

@@ -3,12 +3,17 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from t2tflow._plan.groups import GroupPlan
 from t2tflow._prefect.flow import t2t_flow
 from t2tflow._prefect.groups import open_group
-from t2tflow._run.group import RunGroup
-from t2tflow._run.series import needs_new_vocabulary, take_member
-from t2tflow._run.warm_turn import data_plan, turn_plan, warm_parent
+from t2tflow._run.groups import (
+    RunGroup,
+    data_plan,
+    needs_new_vocabulary,
+    take_member,
+    turn_plan,
+    warm_parent,
+)
+from t2tflow._run.planning.groups import GroupPlan
 from t2tflow.errors import InputError
 from t2tflow.flows.pipeline import _train_and_serve
 from t2tflow.params import RetrainParams

@@ -3,17 +3,15 @@
 import functools
 from contextlib import ExitStack
 
-from t2tflow._plan.groups import GroupPlan
-from t2tflow._plan.plan import TrialTerms, make_plan
+from t2tflow._config.recipe import Defaults
 from t2tflow._prefect.flow import run_as_subflow, t2t_flow
 from t2tflow._prefect.groups import open_group
-from t2tflow._prefect.summary import leave_summary
-from t2tflow._run.group import RunGroup, holding
-from t2tflow._run.series import needs_new_vocabulary, take_member
-from t2tflow._spec.recipe import Defaults
-from t2tflow._sweep.precheck import check_trials
-from t2tflow._sweep.rounds import run_rounds
-from t2tflow._sweep.sweep import Sweep
+from t2tflow._prefect.reporting import leave_summary
+from t2tflow._run.groups import RunGroup, holding, needs_new_vocabulary, take_member
+from t2tflow._run.planning.groups import GroupPlan
+from t2tflow._run.planning.plan import TrialTerms, make_plan
+from t2tflow._run.sweep.rounds import check_trials, run_rounds
+from t2tflow._run.sweep.state import Sweep
 from t2tflow.flows.pipeline import _train_and_serve
 from t2tflow.params import Params, SweepParams
 from t2tflow.results import Dataset, RunResult, SweepResult

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from t2tflow._runtime import compat
 
-LIST = Path(__file__).parents[1] / "src/t2tflow/_plan/built_in_names.json"
+LIST = Path(__file__).parents[1] / "src/t2tflow/_run/planning/built_in_names.json"
 
 
 def render() -> str:

@@ -5,9 +5,9 @@ from pathlib import Path
 from pydantic.fields import FieldInfo
 
 from t2tflow._cli.options import meaning
-from t2tflow._params.base import kinds_of, option_for
-from t2tflow._params.schema import schema_text
-from t2tflow._params.topics import capitalized, topics_of
+from t2tflow._config.params.base import kinds_of, option_for
+from t2tflow._config.params.settings_files import schema_text
+from t2tflow._config.params.topics import capitalized, topics_of
 from t2tflow.params import SweepParams
 
 PAGE = Path(__file__).parents[1] / "docs" / "parameters.md"

@@ -80,6 +80,7 @@ def record_kinds() -> dict[str, type[Record]]:
     """Return each kind of record under the name of its file."""
     for module in pkgutil.iter_modules(_records.__path__, f"{_records.__name__}."):
         importlib.import_module(module.name)
+    importlib.import_module("t2tflow._data.examples")
     return {kind.file_name: kind for kind in _kinds_of(Record) if hasattr(kind, "file_name")}
 
 

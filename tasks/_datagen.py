@@ -1,8 +1,8 @@
 """The datagen task."""
 
-from t2tflow._plan.own_data import describe_task, hint_at_aligned_files
-from t2tflow._report.data_summary import concerns, in_words
+from t2tflow._reports.data_summary import concerns, in_words
 from t2tflow._run.datasets import find_or_generate
+from t2tflow._run.planning.user_data import describe_task, hint_at_aligned_files
 from t2tflow.results import Dataset
 from t2tflow.tasks._open_run import Run
 from t2tflow.tasks._stage_task import stage_task

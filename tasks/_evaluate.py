@@ -1,16 +1,16 @@
 """The evaluate task."""
 
-from t2tflow._jobs.stages import evaluate_job, staged_answers
-from t2tflow._metrics.coverage import parts_in_words
-from t2tflow._plan.shape import gpus_for_evaluation
+from t2tflow._config.metrics import parts_in_words
+from t2tflow._config.statistics import Scores
 from t2tflow._records.run_dir import EvaluateDone
-from t2tflow._records.temperatures import keep_temperatures, temperatures_of
-from t2tflow._run.checkpoints import as_result, checkpoint_for, require_trained
-from t2tflow._run.claim import claim_directory
+from t2tflow._records.training import keep_temperatures, temperatures_of
 from t2tflow._run.datasets import check_examples, use_existing
 from t2tflow._run.execution import execute
+from t2tflow._run.jobs import evaluate_job, staged_answers
 from t2tflow._run.parent import compare_with_parent
-from t2tflow._spec.statistics import Scores
+from t2tflow._run.planning.cluster import gpus_for_evaluation
+from t2tflow._run.settings import claim_directory
+from t2tflow._run.training import as_result, checkpoint_for, require_trained
 from t2tflow._storage.digests import code_digest, value_digest
 from t2tflow.results import Checkpoint, Evaluation
 from t2tflow.tasks._open_run import Run

@@ -1,9 +1,9 @@
 """The export task."""
 
-from t2tflow._run.checkpoints import as_result, checkpoint_for, require_trained
-from t2tflow._run.claim import claim_directory
 from t2tflow._run.datasets import use_existing
 from t2tflow._run.exporting import export_checkpoint
+from t2tflow._run.settings import claim_directory
+from t2tflow._run.training import as_result, checkpoint_for, require_trained
 from t2tflow.results import Checkpoint, Export
 from t2tflow.tasks._open_run import Run
 from t2tflow.tasks._stage_task import stage_task

@@ -1,9 +1,9 @@
 """The gate task."""
 
-from t2tflow._run.checkpoints import require_trained
-from t2tflow._run.claim import claim_directory
 from t2tflow._run.datasets import use_existing
-from t2tflow._run.promotion import decide
+from t2tflow._run.gate import decide
+from t2tflow._run.settings import claim_directory
+from t2tflow._run.training import require_trained
 from t2tflow._storage import locate
 from t2tflow.errors import InputError
 from t2tflow.results import Export, GateResult

@@ -7,15 +7,14 @@ from typing import Any
 from prefect.futures import PrefectFuture
 
 from t2tflow._diagnostics.redaction import redacting_errors
-from t2tflow._plan.flows import plan_run
-from t2tflow._plan.plan import STAGES, Plan
 from t2tflow._prefect.cancelling import ending_flow_run_on_cancel, obeying_prefect
 from t2tflow._prefect.flow import check_places_last
-from t2tflow._prefect.reporter import PrefectReporter
+from t2tflow._prefect.reporting import PrefectReporter, leave_summary
 from t2tflow._prefect.server import prefect_api
-from t2tflow._prefect.summary import leave_summary
-from t2tflow._run.group import RunGroup
-from t2tflow._run.opening import opened
+from t2tflow._run.groups import RunGroup
+from t2tflow._run.lifecycle import opened
+from t2tflow._run.planning.groups import plan_run
+from t2tflow._run.planning.plan import STAGES, Plan
 from t2tflow._run.run import OpenRun
 from t2tflow._run.tensorboard import tensorboard_beside
 from t2tflow.errors import InputError, RunFailedError

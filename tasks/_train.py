@@ -1,9 +1,8 @@
 """The train task."""
 
-from t2tflow._run.checkpoints import as_result, checkpoint_for, latest_checkpoint
 from t2tflow._run.datasets import check_examples, use_existing, use_given
-from t2tflow._run.promotion import precheck_gate
-from t2tflow._run.training import train_stage
+from t2tflow._run.gate import precheck_gate
+from t2tflow._run.training import as_result, checkpoint_for, latest_checkpoint, train_stage
 from t2tflow.results import Checkpoint, Dataset
 from t2tflow.tasks._open_run import Run
 from t2tflow.tasks._stage_task import stage_task

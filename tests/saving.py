@@ -5,8 +5,8 @@ import io
 
 import openpyxl
 
-from t2tflow._plan.own_data import own_data_of
-from t2tflow._readers.examples import Reading
+from t2tflow._data.readers.reading import Reading
+from t2tflow._run.planning.user_data import own_data_of
 from t2tflow.params import Params
 
 

@@ -10,7 +10,7 @@ from harness import wait_for
 from helpers import FIXTURES, t2tflow
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
-from t2tflow._backends.local.machine import reserved_ports
+from t2tflow._backends.local.backend import reserved_ports
 from t2tflow._backends.local.process import GuardedProcess
 
 PREFECT = (sys.executable, "-m", "prefect")

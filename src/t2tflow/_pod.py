@@ -17,7 +17,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import IO
 
-from t2tflow._backends.kubernetes.pod_request import (
+from t2tflow._backends.kubernetes.pod_protocol import (
     EVENT_MARK,
     FINAL_STATUS,
     STORED_EVENT_MARK,
@@ -25,20 +25,18 @@ from t2tflow._backends.kubernetes.pod_request import (
     build_id,
 )
 from t2tflow._backends.kubernetes.pods import GRACE_SECONDS
-from t2tflow._backends.local.process import GuardedProcess
-from t2tflow._backends.local.streams import EventFile
-from t2tflow._diagnostics.os_errors import explain_os_error
+from t2tflow._backends.local.process import EventFile, GuardedProcess
+from t2tflow._config.cores import threads
+from t2tflow._config.job import Done, Event, Failure, Heartbeat, Job, Notice, Replica
+from t2tflow._config.params.kubernetes import TICKET_VARIABLE
+from t2tflow._config.requests import Train
+from t2tflow._diagnostics.explanations import explain_os_error
 from t2tflow._diagnostics.redaction import without_examples
-from t2tflow._jobs.training import member
-from t2tflow._params.kubernetes import TICKET_VARIABLE
 from t2tflow._records import lease
 from t2tflow._records.fencing import SEAT_VARIABLE, confirm_seat, fence_this_process
 from t2tflow._records.run_dir import Roster, RunDir, TrainDone
-from t2tflow._records.scores import CheckpointScores
-from t2tflow._spec.cores import threads
-from t2tflow._spec.events import Done, Event, Failure, Heartbeat, Notice
-from t2tflow._spec.job import Job, Replica
-from t2tflow._spec.requests import Train
+from t2tflow._records.training import CheckpointScores
+from t2tflow._run.jobs import member
 from t2tflow._storage.files import write_atomically
 from t2tflow._storage.mirror import mirrored
 from t2tflow._storage.scratch import cache_directory

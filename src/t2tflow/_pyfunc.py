@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from t2tflow._records.manifest import find_export
+from t2tflow._records.exports import find_export
 from t2tflow.errors import InputError
 from t2tflow.serving import Predictor
 

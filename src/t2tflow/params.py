@@ -4,14 +4,13 @@ from typing import Self
 
 from pydantic import model_validator
 
-from t2tflow._metrics.directions import metric_name
-from t2tflow._params.core import Core
-from t2tflow._params.kubernetes import Kubernetes, Toleration, Volume
-from t2tflow._params.layers import FromFiles
-from t2tflow._params.serving import Serving
-from t2tflow._params.sweep import DECODED_METRICS, Retraining, Series, Sweeping
-from t2tflow._params.tracking import Tracking
-from t2tflow._spec.backends import BACKENDS
+from t2tflow._config.backends import BACKENDS
+from t2tflow._config.metrics import metric_name
+from t2tflow._config.params.core import Core
+from t2tflow._config.params.kubernetes import Kubernetes, Toleration, Volume
+from t2tflow._config.params.serving import Serving, Tracking
+from t2tflow._config.params.settings_files import FromFiles
+from t2tflow._config.params.sweep import DECODED_METRICS, Retraining, Series, Sweeping
 
 __all__ = ["Params", "RetrainParams", "SweepParams", "Toleration", "Volume"]
 

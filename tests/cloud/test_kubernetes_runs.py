@@ -14,7 +14,7 @@ from stand_ins.kubelet import IMAGE
 
 from t2tflow import flows
 from t2tflow._records.run_dir import RunDir, Status
-from t2tflow._records.scores import CheckpointScores
+from t2tflow._records.training import CheckpointScores
 from t2tflow._run import datasets
 from t2tflow._storage import files_under, locate
 from t2tflow._storage.transfer import copy_file

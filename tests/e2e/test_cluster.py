@@ -14,8 +14,8 @@ from harness import Background, read_status, replica_in
 from helpers import as_json, options, predict, stages, steps_of, t2tflow
 
 from t2tflow import flows
-from t2tflow._backends.local.machine import reserved_ports
-from t2tflow._plan.plan import make_plan
+from t2tflow._backends.local.backend import reserved_ports
+from t2tflow._run.planning.plan import make_plan
 from t2tflow._run.training import train_as_member
 from t2tflow.errors import RunFailedError
 from t2tflow.params import Params
@@ -239,7 +239,7 @@ def test_replicas_find_their_roles_in_three_ways_and_all_end(copier, out):
 
 
 def test_a_leader_whose_worker_never_comes_fails_and_names_it(copier, monkeypatch):
-    monkeypatch.setattr("t2tflow._jobs.training._SLACK_SECONDS", -340)
+    monkeypatch.setattr("t2tflow._run.jobs._SLACK_SECONDS", -340)
     with reserved_ports(2) as ports, pytest.raises(RunFailedError, match="20 s for worker-1"):
         role = Role("worker", workers=tuple(f"127.0.0.1:{port}" for port in ports))
         train_as_member(make_plan(Params(**copier, train_steps=5), ["train"], role=role))

@@ -11,7 +11,7 @@ import httpx
 from harness import T2TFLOW, Background, read_status, wait_for
 from helpers import as_json, options, steps_of, t2tflow
 
-from t2tflow._backends.local.machine import reserved_ports
+from t2tflow._backends.local.backend import reserved_ports
 
 ENDLESS = {"hparams": "nap=0.05", "train_steps": 10**6, "checkpoint_steps": 10**6}
 

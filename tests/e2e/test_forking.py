@@ -13,9 +13,9 @@ import psutil
 import pytest
 
 from t2tflow._backends.local import forking
-from t2tflow._spec.environment import runtime_environment
-from t2tflow._spec.recipe import Speed
-from t2tflow._spec.requests import ListNames, runtime_command
+from t2tflow._config.job import runtime_environment
+from t2tflow._config.recipe import Speed
+from t2tflow._config.requests import ListNames, runtime_command
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux forks.")
 

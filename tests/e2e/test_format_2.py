@@ -11,8 +11,7 @@ from helpers import as_json, t2tflow
 from releases import FORMAT_2, edit, statuses
 from stand_ins.publisher import labelled
 
-from t2tflow._records.checksums import write_checksums
-from t2tflow._records.manifest import MANIFEST
+from t2tflow._records.exports import MANIFEST, write_checksums
 from t2tflow.errors import InputError
 from t2tflow.serving import Predictor
 

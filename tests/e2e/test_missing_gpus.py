@@ -7,8 +7,8 @@ from harness import Background
 from helpers import options
 
 from t2tflow import flows
-from t2tflow._backends.local.machine import reserved_ports
-from t2tflow._plan.plan import make_plan
+from t2tflow._backends.local.backend import reserved_ports
+from t2tflow._run.planning.plan import make_plan
 from t2tflow._run.training import train_as_member
 from t2tflow.errors import InputError
 from t2tflow.params import Params

@@ -15,11 +15,11 @@ from stand_ins import require
 from stand_ins.tracker import PACKAGES, Tracker, with_full_mlflow
 
 from t2tflow import flows
+from t2tflow._config.backends import BACKENDS, BackendEntry
 from t2tflow._prefect.server import prefect_api
-from t2tflow._records.curve import Curve
 from t2tflow._records.run_dir import RunDir
 from t2tflow._records.sharing import shareable_file
-from t2tflow._spec.backends import BACKENDS, BackendEntry
+from t2tflow._records.training import Curve
 from t2tflow.errors import RunFailedError
 from t2tflow.params import Params
 from t2tflow.tasks import datagen, evaluate, open_run, train

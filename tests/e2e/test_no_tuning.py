@@ -4,7 +4,7 @@ import pytest
 from helpers import FIXTURES
 
 from t2tflow import flows
-from t2tflow._inference.engines.tensorflow_import import import_tensorflow
+from t2tflow._inference.engines.saved_graphs import import_tensorflow
 
 OLD = FIXTURES / "tf1_run"
 

@@ -9,7 +9,7 @@ from saving import as_csv, saved
 from unspaced import sentences
 
 from t2tflow import flows
-from t2tflow._records.manifest import find_export
+from t2tflow._records.exports import find_export
 from t2tflow.errors import InputError
 from t2tflow.serving import Predictor
 

@@ -18,7 +18,7 @@ from saving import as_csv, as_xlsx, saved
 from sklearn.datasets import load_digits
 
 from t2tflow import flows
-from t2tflow._records.manifest import find_export
+from t2tflow._records.exports import find_export
 from t2tflow.errors import InputError
 from t2tflow.serving import Predictor
 

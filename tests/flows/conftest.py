@@ -3,7 +3,7 @@
 import pytest
 from stand_ins import backend
 
-from t2tflow._spec.backends import BACKENDS, BackendEntry
+from t2tflow._config.backends import BACKENDS, BackendEntry
 
 
 @pytest.fixture(autouse=True)

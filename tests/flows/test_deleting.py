@@ -80,7 +80,7 @@ class Project:
         pruner._prune(run.read(OwnCheckpoints))
 
     def delete_all_that_can_go(self):
-        from t2tflow._experiments.cleaning.survey import clean
+        from t2tflow._run.cleaning import clean
 
         def cleaning():
             clean([self.root], remove=True, keep=1, forgets_missing=True)

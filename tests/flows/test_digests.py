@@ -13,9 +13,9 @@ from PIL import Image
 from releases import FORMAT_1, FORMAT_2
 
 from t2tflow import flows
-from t2tflow._metrics.identity import identity_of, make_example
-from t2tflow._readers.examples import Example
-from t2tflow._readers.holdout import holdout_limit
+from t2tflow._data.examples import identity_of, make_example
+from t2tflow._data.readers.reading import Example
+from t2tflow._data.readers.selection import holdout_limit
 from t2tflow._records.serving_dir import ServingDir, model_of
 from t2tflow._records.sources import listing_digest, variable_digest
 from t2tflow._storage.digests import code_digest, value_digest

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from harness import Background, wait_for
 
 from t2tflow import flows
-from t2tflow._backends.local import last_checkpoint
+from t2tflow._backends.local import process
 from t2tflow._records.run_dir import RunDir
 from t2tflow._run.reporter import PROGRESS_LOG
 
@@ -28,7 +28,7 @@ def test_the_next_run_waits_for_a_leader_that_is_still_saving(
     started.clear()
     with ThreadPoolExecutor() as pool:
         with Background("600", program=["sleep"]) as leader:
-            last_checkpoint.announce(RunDir(out), leader.process.pid)
+            process.announce(RunDir(out), leader.process.pid)
             run = pool.submit(flows.pipeline, **given | {"train_steps": 90})
             wait_for(lambda: "Waiting for the last checkpoint" in caplog.text or run.done())
             assert not run.done() and not started

@@ -18,8 +18,8 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelling
 
 from t2tflow import flows
-from t2tflow._plan import plan
 from t2tflow._prefect.server import prefect_api
+from t2tflow._run.planning import plan
 from t2tflow.errors import InputError, RunCancelledError, RunFailedError
 from t2tflow.params import Params, SweepParams
 from t2tflow.results import Checkpoint, Export

@@ -7,7 +7,7 @@ import pytest
 from helpers import contents, options, t2tflow
 
 from t2tflow import flows
-from t2tflow._plan.parent_source import find_parent
+from t2tflow._run.planning.parent import find_parent
 from t2tflow.errors import InputError, RunFailedError
 
 

@@ -9,12 +9,12 @@ from stand_ins import backend
 from stand_ins.engine import echoing
 
 from t2tflow import flows
+from t2tflow._config.job import Failure
 from t2tflow._inference.loading import LoadOptions
 from t2tflow._inference.server import versions
 from t2tflow._inference.server.metrics import Metrics
-from t2tflow._plan.parent_source import find_parent
 from t2tflow._records.resolver import resolve_model
-from t2tflow._spec.events import Failure
+from t2tflow._run.planning.parent import find_parent
 from t2tflow.errors import InputError, T2TFlowError
 from t2tflow.serving import Predictor
 

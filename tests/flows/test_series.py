@@ -10,8 +10,8 @@ from stand_ins import backend
 
 from t2tflow import flows
 from t2tflow._cli import schedule_command
+from t2tflow._records.groups import LastTurn
 from t2tflow._records.run_dir import RunDir
-from t2tflow._records.series import LastTurn
 from t2tflow.errors import InputError
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from t2tflow import flows
+from t2tflow._config.no_code_tasks.classify import CLASSIFY, LINEAR
 from t2tflow._records.run_dir import RunDir, Settings
-from t2tflow._spec.no_code_tasks.classify import CLASSIFY, LINEAR
 from t2tflow._storage import locate
 from t2tflow.errors import InputError
 

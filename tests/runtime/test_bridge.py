@@ -7,13 +7,13 @@ import tensorflow.compat.v1 as tf
 from helpers import FIXTURES
 from tensor2tensor.utils import contrib, optimize, registry
 
-from t2tflow._diagnostics.not_bridged import NotBridgedError
+from t2tflow._config.recipe import Recipe
+from t2tflow._config.requests import Describe
+from t2tflow._diagnostics.explanations import NotBridgedError
 from t2tflow._runtime.compat.contrib.optimizers import LazyAdamOptimizer
 from t2tflow._runtime.compat.missing import Missing
 from t2tflow._runtime.describe import describe_recipe
 from t2tflow._runtime.failures import explain
-from t2tflow._spec.recipe import Recipe
-from t2tflow._spec.requests import Describe
 from t2tflow.errors import InputError
 
 

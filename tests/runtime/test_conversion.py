@@ -12,11 +12,11 @@ from tensor2tensor.utils import decoding
 
 from t2tflow._inference.engines.base import Threads
 from t2tflow._inference.engines.ctranslate2_engine import CTranslate2Engine, positions_needed
-from t2tflow._records.manifest import Manifest
+from t2tflow._records.exports import Manifest
 from t2tflow._runtime import registries
 from t2tflow._runtime.checkpoint_files import write_values
-from t2tflow._runtime.export.conversion.obstacles import find_obstacle
-from t2tflow._runtime.export.conversion.spec import Converter
+from t2tflow._runtime.export.ctranslate2_spec import Converter
+from t2tflow._runtime.export.ctranslate2_support import find_obstacle
 from t2tflow._runtime.export.formats import ctranslate2, scoring_graph
 from t2tflow._runtime.export.interface import find_interface
 

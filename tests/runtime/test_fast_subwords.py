@@ -8,7 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from tensor2tensor.data_generators import text_encoder, tokenizer
 
-from t2tflow._runtime.speedups import examples, subwords
+from t2tflow._runtime.speedups import data, subwords
 
 Encoder = text_encoder.SubwordTextEncoder
 # Few pieces, so that substrings repeat, and among them all that T2T treats specially.
@@ -72,4 +72,4 @@ IDS = st.lists(st.integers(-(2**63), 2**63 - 1), min_size=1)
 
 @given(st.dictionaries(st.sampled_from(["inputs", "targets", "x"]), IDS | st.just(["text"])))
 def test_examples_agree(features):
-    assert examples.to_example(features) == examples.t2t_example(features)
+    assert data.to_example(features) == data.t2t_example(features)

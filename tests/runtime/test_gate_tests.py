@@ -4,12 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from t2tflow._data.examples import EvalExample, StoredExamples, identity_of, make_example
 from t2tflow._evaluation.scorer import Scored
 from t2tflow._inference.model import BLANK, Candidate
-from t2tflow._metrics.identity import EvalExample, identity_of, make_example
-from t2tflow._records.gate_test import StoredExamples
+from t2tflow._runtime.evaluation.gate_scoring import gate_scores
 from t2tflow._runtime.evaluation.gate_test_set import draw
-from t2tflow._runtime.evaluation.scoring import gate_scores
 
 _numbers = st.integers(0, 40)
 

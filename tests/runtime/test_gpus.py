@@ -6,10 +6,10 @@ import pytest
 import tensorflow.compat.v1 as tf
 from tensor2tensor.utils import devices
 
+from t2tflow._config.requests import BareServers, Evaluate, Membership, Train
 from t2tflow._runtime import gpus, trainer
 from t2tflow._runtime.distributed.link import Link
 from t2tflow._runtime.evaluation.evaluate import evaluate
-from t2tflow._spec.requests import BareServers, Evaluate, Membership, Train
 from t2tflow.errors import InputError
 from t2tflow.role import Role
 

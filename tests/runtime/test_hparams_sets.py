@@ -3,10 +3,10 @@
 from releases import FORMAT_1, FORMAT_2
 from tensor2tensor.utils import registry
 
+from t2tflow._config.no_code_tasks import NO_CODE_PROBLEMS
 from t2tflow._records.run_dir import Settings
 from t2tflow._runtime import registries
 from t2tflow._runtime.problems.base import NoCodeProblem
-from t2tflow._spec.no_code_tasks import NO_CODE_PROBLEMS
 
 
 def stored_settings(tmp_path):

@@ -5,9 +5,8 @@ import pytest
 import tensorflow.compat.v1 as tf
 from tensor2tensor.utils import beam_search as t2t
 
-from t2tflow._inference.engines.base import Decoding
-from t2tflow._inference.engines.beam_search import beam_search
-from t2tflow._runtime.export.limit import noting_the_limit
+from t2tflow._inference.engines.base import Decoding, beam_search
+from t2tflow._runtime.export.graph import noting_the_limit
 from t2tflow._runtime.speedups import beams
 
 LENGTHS, LIMIT = [3, 6, 7, 20], 6

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from t2tflow._backends.local.machine import reserved_ports
+from t2tflow._backends.local.backend import reserved_ports
+from t2tflow._config.requests import CLUSTER_ENVIRONMENT
 from t2tflow._runtime import checkpoint_files as files
 from t2tflow._runtime.distributed import server
 from t2tflow._runtime.distributed.server import start_server
 from t2tflow._runtime.gpus import require_gpus
 from t2tflow._runtime.tracing import tracing
 from t2tflow._runtime.training.inputs import FedInputs
-from t2tflow._spec.requests import CLUSTER_ENVIRONMENT
 from t2tflow.errors import InputError
 from t2tflow.role import Role
 

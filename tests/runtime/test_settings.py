@@ -11,17 +11,16 @@ import tensorflow.compat.v1 as tf
 from helpers import FIXTURES
 from tensor2tensor.utils import decoding
 
-from t2tflow._params import decode_hparams, t2t_flags
-from t2tflow._runtime.describe import describe_recipe
+from t2tflow._config.params import ignored, t2t_flags
+from t2tflow._config.recipe import Recipe
+from t2tflow._config.requests import Describe
+from t2tflow._runtime.describe import READ_BY, describe_recipe
 from t2tflow._runtime.failures import explain
-from t2tflow._runtime.idle_settings import READ_BY
-from t2tflow._spec.recipe import Recipe
-from t2tflow._spec.requests import Describe
 from t2tflow.errors import InputError
 from t2tflow.params import Params
 
 T2T = Path(tensor2tensor.__file__).parent
-UNUSED = {name: value for group in decode_hparams.UNUSED for name, value in group.defaults.items()}
+UNUSED = {name: value for group in ignored.UNUSED for name, value in group.defaults.items()}
 OWN = {"usr_dir": FIXTURES / "own_ways", "problem": "numerals", "hparams_set": "pooled_small"}
 CLASSIFIER = {"problem": "sentiment_imdb", "model": "transformer_encoder"}
 
@@ -46,14 +45,14 @@ def read_by_models():
 
 
 def test_every_decode_hparam_is_in_one_class():
-    classified = [*decode_hparams.OBEYED, *decode_hparams.LEFT_TO_MODELS, *UNUSED]
+    classified = [*ignored.OBEYED, *ignored.LEFT_TO_MODELS, *UNUSED]
     assert sorted(classified) == sorted(decoding.decode_hparams().values())
     assert UNUSED.items() <= decoding.decode_hparams().values().items()
 
 
 def test_the_classes_agree_with_what_t2ts_models_read():
     assert not read_by_models() & UNUSED.keys()
-    assert read_by_models() >= decode_hparams.LEFT_TO_MODELS == READ_BY.keys()
+    assert read_by_models() >= ignored.LEFT_TO_MODELS == READ_BY.keys()
 
 
 def test_every_trainer_flag_is_passed_on_or_has_an_option_or_advice():
@@ -75,9 +74,9 @@ def test_every_trainer_flag_is_passed_on_or_has_an_option_or_advice():
 def test_an_unused_one_is_refused_unless_it_has_its_default(name):
     usual = UNUSED[name]
     other = {bool: not usual, str: "x"}.get(type(usual), 77)
-    (idle,) = decode_hparams.idle_for_any_model(f"beam_size=2,{name}={other}")
+    (idle,) = ignored.idle_for_any_model(f"beam_size=2,{name}={other}")
     assert str(idle).startswith(f"The decode hparam {name}={other} has no effect: ")
-    assert usual == "\n" or not decode_hparams.idle_for_any_model(f"{name}={usual}")
+    assert usual == "\n" or not ignored.idle_for_any_model(f"{name}={usual}")
 
 
 @pytest.mark.parametrize(

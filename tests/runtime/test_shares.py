@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2tflow._runtime.training.fetching import share
+from t2tflow._runtime.training.inputs import share
 
 
 def shares(sizes, trainers):

@@ -9,18 +9,8 @@ from tensor2tensor.data_generators import generator_utils, problem, text_problem
 from tensor2tensor.layers import common_hparams, common_layers, modalities
 from tensor2tensor.utils import optimize
 
-from t2tflow._runtime.speedups import (
-    beams,
-    dropout,
-    embeddings,
-    loss,
-    normalization,
-    precision,
-    projection,
-    reading,
-    sessions,
-)
-from t2tflow._spec.recipe import Speed
+from t2tflow._config.recipe import Speed
+from t2tflow._runtime.speedups import beams, data, layers, loss, precision
 
 
 @pytest.fixture(autouse=True)
@@ -85,21 +75,21 @@ def test_other_logits_get_t2ts_own_loss():
 def test_layer_normalization(session):
     inputs = [drawn(3, 5, 8), tf.range(8.0) - 2, tf.ones([8])]
     given = (inputs[0], 1e-3, *inputs[1:])
-    ours = normalization.layer_norm(*given)
+    ours = layers.layer_norm(*given)
     assert "SquaredDifference" not in operations()
-    assert_same(session, ours, normalization.t2t_layer_norm(*given), inputs)
+    assert_same(session, ours, layers.t2t_layer_norm(*given), inputs)
 
 
 def test_the_dense_product(session):
     inputs = [drawn(3, 5, 1, 8), tf.ensure_shape(drawn(8, 6), [8, 6])]
-    ours = projection.tensordot(*inputs, [[3], [0]])
+    ours = layers.tensordot(*inputs, [[3], [0]])
     assert ours.shape.as_list() == [None, 5, 1, 6] and "Prod" not in operations()
-    assert_same(session, ours, projection.tf_tensordot(*inputs, [[3], [0]]), inputs)
+    assert_same(session, ours, layers.tf_tensordot(*inputs, [[3], [0]]), inputs)
 
 
 def test_dropout_is_t2ts_on_the_values_that_it_keeps(session):
     x = drawn(7, 11, 13)
-    ours, theirs = dropout.dropout(x, 0.9), dropout.t2t_dropout(x, 0.9)
+    ours, theirs = layers.dropout(x, 0.9), layers.t2t_dropout(x, 0.9)
     both = tf.to_float(tf.not_equal(ours * theirs, 0))
     assert_same(session, ours * both, theirs * both, [x])
     values, (gradient,) = session.run([ours, tf.gradients(ours, x)])
@@ -108,7 +98,7 @@ def test_dropout_is_t2ts_on_the_values_that_it_keeps(session):
 
 @pytest.mark.parametrize("keep", [0.9, 0.5, 0.99])
 def test_dropout_keeps_each_value_with_the_chance_that_was_asked_for(session, keep):
-    kept = tf.not_equal(dropout.dropout(tf.ones([200, 101]), keep), 0)
+    kept = tf.not_equal(layers.dropout(tf.ones([200, 101]), keep), 0)
     masks = np.array([session.run(kept) for _ in range(400)])
     # Rounding 0.9 to whole 256ths would be off by 0.0016 or more.
     assert masks.mean() == pytest.approx(keep, abs=0.0006)
@@ -125,7 +115,7 @@ def test_embeddings_are_joined_outside_a_loop(session):
         return tf.while_loop(lambda step, _: step < 3, body, [0, tf.zeros([37, 8])])[1]
 
     joined = []
-    ours, theirs = total(embeddings.get_weights), total(embeddings.t2t_weights)
+    ours, theirs = total(layers.get_weights), total(layers.t2t_weights)
     assert [weights.op._control_flow_context is None for weights in joined] == [True, False]
     assert_same(session, ours, theirs, tf.trainable_variables())
 
@@ -155,9 +145,9 @@ def test_the_input_pipeline_gives_the_same_examples(session, tmp_path, kind):
                 rows += [tuple(row[row > 0]) for row in session.run(batch)]
         return sorted(rows)
 
-    expected = targets(reading.t2t_input_fn)
-    with patch.object(problem.Problem, "preprocess", reading.preprocess):
-        assert targets(reading.input_fn) == expected
+    expected = targets(data.t2t_input_fn)
+    with patch.object(problem.Problem, "preprocess", data.preprocess):
+        assert targets(data.input_fn) == expected
     assert len(expected) >= 58
 
 
@@ -200,7 +190,7 @@ def test_beam_search_gives_the_same_answers_and_scores(session, size, width, ste
 def test_xla_compiles_the_graph_and_keeps_its_values(session):
     x = drawn(4, 8)
     y = tf.reduce_sum(common_layers.saturating_sigmoid(tf.tanh(x) * x + 1) * x, 1)
-    config = sessions.configure(tf.ConfigProto(), Speed(xla=True, mixed_precision=True))
+    config = precision.configure(tf.ConfigProto(), Speed(xla=True, mixed_precision=True))
     assert config.graph_options.rewrite_options.auto_mixed_precision
     feed, seen = {x: session.run(x)}, tf.RunMetadata()
     with tf.Session(config=config) as compiling:

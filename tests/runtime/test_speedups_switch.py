@@ -19,9 +19,9 @@ from tensor2tensor.layers import common_layers, modalities
 from tensor2tensor.models import transformer
 from tensor2tensor.utils import beam_search, decoding, trainer_lib
 
+from t2tflow._config.recipe import Recipe, Speed
+from t2tflow._config.requests import UNTUNED, Evaluate, Train
 from t2tflow._runtime import speedups
-from t2tflow._spec.recipe import Recipe, Speed
-from t2tflow._spec.requests import UNTUNED, Evaluate, Train
 
 REPLACED = [
     (beam_search, "beam_search"),

@@ -9,14 +9,14 @@ import tensorflow.compat.v1 as tf
 from tensor2tensor.data_generators import text_encoder
 from tensor2tensor.utils import learning_rate, registry
 
+from t2tflow._config.job import Heartbeat
+from t2tflow._config.recipe import OwnData, Parent, Recipe
+from t2tflow._config.requests import Generate
 from t2tflow._records.parent import Encoders, ParentDir
 from t2tflow._runtime import registries
 from t2tflow._runtime.datagen.generate import generate
 from t2tflow._runtime.export.encoders import store_encoder
-from t2tflow._runtime.training.fine_tuning import fine_tuning_rate, scheduled
-from t2tflow._spec.events import Heartbeat
-from t2tflow._spec.recipe import OwnData, Parent, Recipe
-from t2tflow._spec.requests import Generate
+from t2tflow._runtime.training.start import fine_tuning_rate, scheduled
 from t2tflow.errors import InputError
 
 TRAIN = tf.estimator.ModeKeys.TRAIN

@@ -11,13 +11,12 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from tensor2tensor.data_generators import text_encoder, tokenizer
 
-from t2tflow._inference.text.encoders import load_encoder
-from t2tflow._records.manifest import Interface
-from t2tflow._runtime.export import text_signature
+from t2tflow._config.text import normalized
+from t2tflow._inference.encoders import load_encoder
+from t2tflow._records.exports import Interface
+from t2tflow._runtime.export import text_ops, text_signature
 from t2tflow._runtime.export.encoders import as_rebuilt, store_encoder
-from t2tflow._runtime.export.text_ops import encoders as text_ops
-from t2tflow._runtime.export.text_ops.characters import SPACE, Flat
-from t2tflow._spec.normalization import normalized
+from t2tflow._runtime.export.text_ops import SPACE, Flat
 
 CORPUS = [
     "a cat's mat, the_cat \\ 'ü' \"é\"",
@@ -67,8 +66,8 @@ class Three:
                 tf.placeholder(tf.int32, []),
             )
             encoded, decoded = (
-                text_ops.encode(self.ours, texts),
-                text_ops.decode(self.ours, ids, count),
+                text_ops.encode_encoders(self.ours, texts),
+                text_ops.decode_encoders(self.ours, ids, count),
             )
             session = tf.Session()
             session.run(tf.tables_initializer())
@@ -138,7 +137,7 @@ def test_a_word_that_a_vocabulary_lacks_is_an_error_both_ways():
     with pytest.raises(KeyError):
         ours.encode("a z")
     with tf.Graph().as_default(), tf.Session() as session:
-        ids = text_ops.encode(ours, tf.constant(["a z"]))
+        ids = text_ops.encode_encoders(ours, tf.constant(["a z"]))
         session.run(tf.tables_initializer())
         with pytest.raises(tf.errors.InvalidArgumentError, match="lacks"):
             session.run(ids)

@@ -11,9 +11,11 @@ from hypothesis import strategies as st
 from tensor2tensor.data_generators.text_encoder import SubwordTextEncoder
 from unspaced import sentences
 
+from t2tflow._config.recipe import OwnData, Recipe
+from t2tflow._config.requests import Generate
+from t2tflow._data.examples import halves
 from t2tflow._inference.codec import Codec
-from t2tflow._metrics.identity import halves
-from t2tflow._records.manifest import Interface
+from t2tflow._records.exports import Interface
 from t2tflow._runtime import registries
 from t2tflow._runtime.datagen import generate
 from t2tflow._runtime.export import text_signature
@@ -24,8 +26,6 @@ from t2tflow._runtime.problems.base import NoCodeProblem
 from t2tflow._runtime.problems.classify import Classify
 from t2tflow._runtime.problems.language_model import LanguageModel
 from t2tflow._runtime.problems.translate import Translate
-from t2tflow._spec.recipe import OwnData, Recipe
-from t2tflow._spec.requests import Generate
 
 UNSPACED = ["Chinese", "Japanese", "Thai", "bases"]
 MIXED = st.lists(st.sampled_from([*"猫在河边はパแม้ว_\\;。 ab", "the ", "AC" * 15])).map("".join)

@@ -10,8 +10,7 @@ import pytest
 from helpers import FIXTURES
 
 from t2tflow import flows
-from t2tflow._records.checksums import write_checksums
-from t2tflow._records.manifest import MANIFEST
+from t2tflow._records.exports import MANIFEST, write_checksums
 
 TF1_RUN = FIXTURES / "tf1_run"
 

@@ -14,9 +14,7 @@ from helpers import ROOT
 from http_server import served
 from packaging.requirements import Requirement
 
-from t2tflow._records.checksums import Checksums
-from t2tflow._records.conversion import CTRANSLATE2, Conversion
-from t2tflow._records.manifest import SCORING_GRAPH
+from t2tflow._records.exports import CTRANSLATE2, SCORING_GRAPH, Checksums, Conversion
 from t2tflow._storage.files import copy_tree
 
 PROJECT = ROOT / "packaging" / "serving"

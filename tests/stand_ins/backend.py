@@ -9,12 +9,10 @@ from contextlib import contextmanager
 
 from t2tflow._backends.base import Observation
 from t2tflow._backends.local.backend import LocalBackend
-from t2tflow._records.checksums import write_checksums
-from t2tflow._records.conversion import Conversion
-from t2tflow._records.manifest import MANIFEST, Interface, Manifest
+from t2tflow._config.gate import SEEN_FILE, TEST_FILE
+from t2tflow._config.job import Done, Failure, Heartbeat
+from t2tflow._records.exports import MANIFEST, Conversion, Interface, Manifest, write_checksums
 from t2tflow._records.run_dir import OwnCheckpoints, RunDir, TrainDone
-from t2tflow._spec.events import Done, Failure, Heartbeat
-from t2tflow._spec.gate import SEEN_FILE, TEST_FILE
 from t2tflow._storage.digests import Stamp, stamp_files
 from t2tflow._storage.files import write_atomically
 from t2tflow._storage.removal import remove_scratch

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from stand_ins.control_plane import ControlPlane
 from stand_ins.kubelet import Kubelet
 from stand_ins.tf_operator import Operator
-from t2tflow._backends.kubernetes.pod_request import EVENT_MARK
+from t2tflow._backends.kubernetes.pod_protocol import EVENT_MARK
 
 KINDS = {
     "tfjobs": "/apis/kubeflow.org/v1",

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from harness import wait_for
 
 from stand_ins import require
-from t2tflow._backends.local.machine import reserved_ports
+from t2tflow._backends.local.backend import reserved_ports
 from t2tflow._backends.local.process import GuardedProcess
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"

@@ -1,10 +1,10 @@
 """A model that needs no training, for tests of what surrounds an engine."""
 
 from t2tflow._inference.codec import Codec
+from t2tflow._inference.encoders import ByteEncoder
 from t2tflow._inference.engines.base import Hypothesis, InputRejectedError
 from t2tflow._inference.model import Model
-from t2tflow._inference.text.encoders import ByteEncoder
-from t2tflow._records.manifest import Interface
+from t2tflow._records.exports import Interface
 
 
 class Echo:

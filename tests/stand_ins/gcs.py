@@ -8,7 +8,7 @@ from urllib.parse import parse_qs, quote, urlsplit
 from gcp_storage_emulator.server import create_server
 
 from stand_ins.front import Front, forward
-from t2tflow._backends.local.machine import reserved_ports
+from t2tflow._backends.local.backend import reserved_ports
 
 BUCKET = "test-bucket"
 FORBIDDEN = "forbidden-bucket"

@@ -23,7 +23,7 @@ import httpx
 from stand_ins.container import Container, expand
 from stand_ins.controller import Controller
 from stand_ins.node import Node
-from t2tflow._backends.local.machine import reserved_ports
+from t2tflow._backends.local.backend import reserved_ports
 
 IMAGE = "registry.test/t2tflow:current"
 _BACK_OFF_SECONDS = 1

@@ -15,7 +15,7 @@ from harness import wait_for
 
 from stand_ins.front import Front, forward
 from stand_ins.gcs import BUCKET, FORBIDDEN
-from t2tflow._backends.local.machine import reserved_ports
+from t2tflow._backends.local.backend import reserved_ports
 from t2tflow._backends.local.process import GuardedProcess
 
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2tflow._plan.defaults import room_for_answers
-from t2tflow._spec.recipe import Description, Recipe
-from t2tflow._spec.statistics import Profile
+from t2tflow._config.recipe import Description, Recipe
+from t2tflow._config.statistics import Profile
+from t2tflow._run.planning.defaults import room_for_answers
 
 PAIRS = st.lists(st.tuples(st.integers(1, 400), st.integers(1, 400)), min_size=1)
 

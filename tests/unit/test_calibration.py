@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from t2tflow._metrics import calibration
+from t2tflow._evaluation import calibration
 
 
 def error_at(logits, labels, temperature):

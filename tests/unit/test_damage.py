@@ -6,9 +6,8 @@ import pytest
 from releases import FORMAT_1, FORMAT_2
 
 from t2tflow._inference.codec import Codec
-from t2tflow._inference.text.encoders import ByteEncoder, LabelEncoder
-from t2tflow._records.checksums import Checksums, find_damage
-from t2tflow._records.manifest import Interface, find_export
+from t2tflow._inference.encoders import ByteEncoder, LabelEncoder
+from t2tflow._records.exports import Checksums, Interface, find_damage, find_export
 from t2tflow.errors import InputError
 from t2tflow.serving import Predictor
 

@@ -9,10 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2tflow._diagnostics.os_errors import explain_os_error
-from t2tflow._diagnostics.suggestions import close_names
-from t2tflow._metrics.directions import check_direction, direction
-from t2tflow._records.scores import CheckpointScores
+from t2tflow._config.metrics import check_direction, direction
+from t2tflow._diagnostics.explanations import close_names, explain_os_error
+from t2tflow._records.training import CheckpointScores
 from t2tflow.errors import InputError, RunFailedError
 from t2tflow.params import SweepParams
 
@@ -127,7 +126,7 @@ def test_only_a_failure_of_the_embedded_server_is_blamed_on_its_database():
     import httpx
     from prefect.exceptions import PrefectHTTPStatusError
 
-    from t2tflow._prefect.database import explaining_server_errors
+    from t2tflow._prefect.server import explaining_server_errors
 
     def fail(url, status):
         request = httpx.Request("GET", url)

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from saving import read, read_all, saved, settled
 
-from t2tflow._readers import input_file, json_stream
-from t2tflow._readers.examples import Reading
+from t2tflow._data.readers import input_file, json_records
+from t2tflow._data.readers.reading import Reading
 from t2tflow.errors import InputError
 
 PAIRS = [("Open the door", "Mach die Tür auf"), ("Salt & pepper", "Salz & Pfeffer")]
@@ -449,8 +449,8 @@ def test_a_json_document_may_be_cut_anywhere(tmp_path_factory, inner, size, inde
     path = saved(tmp_path_factory.getbasetemp() / "cut.json", json.dumps(whole, indent=indent))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(input_file, "_OPENING_BYTES", size)
-        patch.setattr(json_stream, "_LARGEST_RECORD", size)
-        assert list(json_stream.records_of(input_file.InputFile(path))) == records
+        patch.setattr(json_records, "_LARGEST_RECORD", size)
+        assert list(json_records.records_of(input_file.InputFile(path))) == records
 
 
 @pytest.mark.parametrize(

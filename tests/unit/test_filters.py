@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2tflow._readers.examples import Example
-from t2tflow._readers.filters import Filters
-from t2tflow._spec.filters import FILTERS
+from t2tflow._config.filters import FILTERS
+from t2tflow._data.readers.reading import Example
+from t2tflow._data.readers.selection import Filters
 from t2tflow.errors import InputError
 from t2tflow.params import Params
 

@@ -9,9 +9,9 @@ from pydantic import ValidationError
 
 from t2tflow import flows
 from t2tflow._cli import prefect_run
-from t2tflow._plan.flows import MODELS
 from t2tflow._prefect.deploying import definitions
-from t2tflow._prefect.summary import summary_markdown
+from t2tflow._prefect.reporting import summary_markdown
+from t2tflow._run.planning.groups import MODELS
 from t2tflow.errors import InputError
 from t2tflow.params import Params, SweepParams
 from t2tflow.results import RunResult, Sample

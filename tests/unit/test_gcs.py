@@ -23,7 +23,7 @@ import pytest
 from google.auth.exceptions import RefreshError, TransportError
 from stand_ins.front import Front
 
-from t2tflow._storage import gcs_client, gcs_credentials, patience, transfer
+from t2tflow._storage import gcs_client, gcs_credentials, store, transfer
 from t2tflow._storage.digests import Stamp, value_digest
 from t2tflow._storage.listing import inventory
 from t2tflow._storage.staging import stage_file
@@ -126,7 +126,7 @@ def test_a_refresh_that_the_metadata_server_fails_is_tried_again(bucket, metadat
 
 
 def test_a_refresh_that_keeps_failing_is_named_at_a_deadline(bucket, metadata, monkeypatch):
-    monkeypatch.setattr(patience, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(store, "PATIENCE_SECONDS", 0.2)
     metadata.is_down = is_for_a_token
     with pytest.raises(RunFailedError, match=r"for 0\.2 s: no token could be had"):
         (bucket / "file").read_bytes()
@@ -192,7 +192,7 @@ def drop_uploads(gcs, status, how_many):
 
 @pytest.mark.parametrize("status", [404, 410])
 def test_an_upload_that_gcs_drops_starts_again(gcs, upload, status, monkeypatch):
-    monkeypatch.setattr(patience, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(store, "PATIENCE_SECONDS", 1)
     ids = drop_uploads(gcs, status, 2)
     transfer.copy_file(*upload)
     assert upload[1].read_bytes() == upload[0].read_bytes() and len(ids) == 6
@@ -205,7 +205,7 @@ def test_an_upload_that_gcs_drops_starts_again(gcs, upload, status, monkeypatch)
 def test_no_message_or_log_holds_an_uploads_address(
     gcs, upload, status, message, caplog, monkeypatch
 ):
-    monkeypatch.setattr(patience, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(store, "PATIENCE_SECONDS", 0.1)
     caplog.set_level(logging.DEBUG, "urllib3.connectionpool")
     ids = []
 

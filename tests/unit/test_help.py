@@ -7,7 +7,7 @@ import pytest
 from helpers import t2tflow
 
 from t2tflow._cli.parser import parse
-from t2tflow._params.base import option_for
+from t2tflow._config.params.base import option_for
 from t2tflow.params import Params
 
 

@@ -14,13 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from stand_ins.engine import echoing
 
-from t2tflow._admin.image import ImageBuild
-from t2tflow._cli import carry_out
-from t2tflow._cli.dispatch import parse
-from t2tflow._cli.input_lines import windows
+from t2tflow._cli import carry_out, parse
+from t2tflow._cli.admin.image import ImageBuild
+from t2tflow._cli.predict_command import windows
 from t2tflow._inference.codec import RefusalError
-from t2tflow._inference.engines.base import Decoding
-from t2tflow._inference.engines.beam_search import beam_search
+from t2tflow._inference.engines.base import Decoding, beam_search
 from t2tflow._inference.server.protocol import PredictRequest
 from t2tflow.errors import InputError
 

@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from stand_ins.container import expand
 
-from t2tflow._admin.image import ImageBuild
 from t2tflow._backends.kubernetes import diagnosis
 from t2tflow._backends.kubernetes.pod_log import LogCursor
-from t2tflow._cli.dry_run import dry_run
-from t2tflow._jobs.outline import jobs_of
-from t2tflow._plan.flows import STAGES_OF
-from t2tflow._plan.plan import make_plan
+from t2tflow._cli.admin.image import ImageBuild
+from t2tflow._cli.flow_commands import dry_run
+from t2tflow._run.jobs import jobs_of
+from t2tflow._run.planning.groups import STAGES_OF
+from t2tflow._run.planning.plan import make_plan
 from t2tflow._storage import locate
 from t2tflow.errors import InputError
 from t2tflow.params import Params

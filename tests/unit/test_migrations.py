@@ -7,13 +7,13 @@ import promises
 import pytest
 from releases import FORMAT_1, FORMAT_2, edit
 
-from t2tflow._plan.groups import plan_group
-from t2tflow._plan.plan import make_plan
+from t2tflow._config.no_code_tasks import NO_CODE_PROBLEMS, NO_CODE_TASKS
+from t2tflow._config.no_code_tasks.base import TrainingLength
 from t2tflow._records.data_dir import DataDir
 from t2tflow._records.migrations import MIGRATIONS
 from t2tflow._records.run_dir import EvaluateDone, RunDir, Settings
-from t2tflow._spec.no_code_tasks import NO_CODE_PROBLEMS, NO_CODE_TASKS
-from t2tflow._spec.no_code_tasks.base import TrainingLength
+from t2tflow._run.planning.groups import plan_group
+from t2tflow._run.planning.plan import make_plan
 from t2tflow._storage.digests import value_digest
 from t2tflow.errors import InputError
 from t2tflow.params import Params, RetrainParams

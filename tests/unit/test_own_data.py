@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 from saving import as_csv, read, saved, settled
 from unspaced import sentences
 
-from t2tflow._metrics.classes import class_scores
-from t2tflow._metrics.text import macro_f1
-from t2tflow._plan.own_data import hint_at_aligned_files
-from t2tflow._plan.plan import make_plan
-from t2tflow._plan.recipe import inherited_from_record, make_recipe
+from t2tflow._config.recipe import OwnData
+from t2tflow._config.statistics import DatasetStatistics, Profile
+from t2tflow._evaluation.confusion import class_scores
+from t2tflow._evaluation.metrics import macro_f1
 from t2tflow._records.sources import first_change, own_sources
-from t2tflow._report.data_summary import concerns, in_words, summarize
-from t2tflow._spec.recipe import OwnData
-from t2tflow._spec.statistics import DatasetStatistics, Profile
+from t2tflow._reports.data_summary import concerns, in_words, summarize
+from t2tflow._run.planning.plan import make_plan
+from t2tflow._run.planning.recipe import inherited_from_record, make_recipe
+from t2tflow._run.planning.user_data import hint_at_aligned_files
 from t2tflow.errors import InputError
 from t2tflow.params import Params
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2tflow._runtime.parent.matching import carried_over, match
+from t2tflow._runtime.parent.weights import carried_over, match
 from t2tflow.errors import InputError
 
 BODY = {"m/body/dense/kernel": (8, 8), "m/symbol_modality_50_8/shared/weights_0": (50, 8)}

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 from saving import read_all, saved, settled
 
-from t2tflow._readers.pictures import read_picture
+from t2tflow._data.readers.images import read_picture
 from t2tflow.errors import InputError
 
 

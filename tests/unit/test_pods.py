@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from test_manifests import manifests, plan
 
-from t2tflow._backends.kubernetes import diagnosis, disk
+from t2tflow._backends.kubernetes import diagnosis
+from t2tflow._backends.kubernetes import pods as disk
 from t2tflow._backends.kubernetes.pod_template import merged
-from t2tflow._jobs.outline import jobs_of
 from t2tflow._records.run_dir import RunDir
+from t2tflow._run.jobs import jobs_of
 from t2tflow.errors import InputError
 
 TEMPLATE = """\

@@ -17,23 +17,21 @@ from saving import as_csv, saved
 from stand_ins import publisher
 from stand_ins.publisher import labelled, published, running_hub, tensors
 
-from t2tflow._inference.text.pretrained import PretrainedEncoder
-from t2tflow._plan import pretrained
-from t2tflow._plan.groups import plan_group
-from t2tflow._plan.plan import make_plan
-from t2tflow._plan.recipe import inherited_from_record, make_recipe
-from t2tflow._pretrained.config import read_architecture
-from t2tflow._pretrained.folder import check_folder, read_vocabulary
-from t2tflow._pretrained.hub import download
-from t2tflow._pretrained.weights import read_weights
+from t2tflow._config.recipe import Description
+from t2tflow._config.statistics import DatasetStatistics, Profile
+from t2tflow._data.pretrained.folder import check_folder, read_architecture, read_vocabulary
+from t2tflow._data.pretrained.hub import download
+from t2tflow._data.pretrained.weights import read_weights
+from t2tflow._inference.encoders import PretrainedEncoder
+from t2tflow._records.groups import Member, Series
 from t2tflow._records.run_dir import RunDir, Settings
-from t2tflow._records.series import Member, Series
 from t2tflow._records.sources import first_change, own_sources
-from t2tflow._report.command import command_of
-from t2tflow._report.repeat import Repeat, values_of
-from t2tflow._runtime.pretrained.head import fit_head
-from t2tflow._spec.recipe import Description
-from t2tflow._spec.statistics import DatasetStatistics, Profile
+from t2tflow._reports.repeat import Repeat, command_of, values_of
+from t2tflow._run.planning import user_data
+from t2tflow._run.planning.groups import plan_group
+from t2tflow._run.planning.plan import make_plan
+from t2tflow._run.planning.recipe import inherited_from_record, make_recipe
+from t2tflow._runtime.pretrained import fit_head
 from t2tflow.errors import InputError
 from t2tflow.params import Params, RetrainParams, SweepParams
 
@@ -313,7 +311,7 @@ def test_the_default_length_is_three_passes_within_its_limits(examples, length):
         vocabulary={},
         profile=profile,
     )
-    steps, batch = pretrained.fitting_steps(statistics), pretrained.fitting_batch(statistics)
+    steps, batch = user_data.fitting_steps(statistics), user_data.fitting_batch(statistics)
     assert 256 <= batch <= 2048 and steps >= 30 and steps * batch < 1_300_000
     assert steps * batch >= min(3 * examples * min(length, 256), 1_200_000)
 

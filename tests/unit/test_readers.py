@@ -20,9 +20,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from saving import as_csv, as_xlsx, read, read_all, saved
 
-from t2tflow._readers import input_file, limits
-from t2tflow._readers.examples import Example
-from t2tflow._readers.holdout import holdout_limit, is_held_out
+from t2tflow._data.readers import input_file, limits
+from t2tflow._data.readers.reading import Example
+from t2tflow._data.readers.selection import holdout_limit, is_held_out
 from t2tflow.errors import InputError
 
 HEADER = ("text", "label")

@@ -6,14 +6,14 @@ import shutil
 import pytest
 from helpers import contents
 
+from t2tflow._config.recipe import Description
+from t2tflow._config.statistics import DatasetStatistics
 from t2tflow._records import data_dir
 from t2tflow._records.checkpoints import list_checkpoints
 from t2tflow._records.data_dir import DataDir
 from t2tflow._records.run_dir import RunDir, Status
 from t2tflow._records.run_files import move_run_aside
-from t2tflow._records.scores import CheckpointScores
-from t2tflow._spec.recipe import Description
-from t2tflow._spec.statistics import DatasetStatistics
+from t2tflow._records.training import CheckpointScores
 from t2tflow._storage.digests import Stamp, code_files
 from t2tflow.errors import InputError
 from t2tflow.results import RunResult, StageResult

@@ -2,9 +2,9 @@
 
 import pytest
 
-from t2tflow._plan.plan import make_plan
-from t2tflow._report.repeat import values_of
-from t2tflow._spec.recipe import OwnData, Recipe, Speed
+from t2tflow._config.recipe import OwnData, Recipe, Speed
+from t2tflow._reports.repeat import values_of
+from t2tflow._run.planning.plan import make_plan
 from t2tflow.params import Params
 
 # No parameter sets these: they follow from the others, or are repeated in another form.

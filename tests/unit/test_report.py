@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from t2tflow._config.statistics import Confusion
 from t2tflow._diagnostics.spreadsheet import as_text
 from t2tflow._records.run_dir import ANSWERS, RunDir
-from t2tflow._report.classes import classes_from
-from t2tflow._spec.statistics import Confusion
+from t2tflow._reports.run_page import classes_from
 from t2tflow._storage.files import write_atomically
 
 _labels = st.integers(0, 40).map(str)

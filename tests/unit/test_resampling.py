@@ -10,8 +10,8 @@ from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import PairedTest
 from sklearn.metrics import f1_score
 
-from t2tflow._metrics.resampling import estimate, paired_test
-from t2tflow._metrics.text import METRICS, accuracy
+from t2tflow._evaluation.bootstrap import estimate, paired_test
+from t2tflow._evaluation.metrics import METRICS, accuracy
 
 GERMAN = [
     "ein",

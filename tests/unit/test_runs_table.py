@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from releases import FORMAT_1, edit
 
-from t2tflow._experiments.settings import RunSettings, differing
 from t2tflow._records.run_dir import RunDir
 from t2tflow._records.run_files import move_run_aside
+from t2tflow._reports.runs_table import RunSettings, differing
 from t2tflow._storage.files import copy_tree
 
 TRIAL = "sweep/trials/t2tflow_classify+dropout="

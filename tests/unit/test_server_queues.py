@@ -13,15 +13,14 @@ from hypothesis import strategies as st
 from PIL import Image, PngImagePlugin, TiffImagePlugin
 from stand_ins.engine import echoing
 
+from t2tflow._config.text import normalized
+from t2tflow._inference.encoders import LabelEncoder, SubwordEncoder
 from t2tflow._inference.server.admission import Admission
 from t2tflow._inference.server.batching import Batcher, Job, QueueFullError, Queues
 from t2tflow._inference.server.images import limit_pillow
 from t2tflow._inference.server.metrics import Metrics
 from t2tflow._inference.server.protocol import PredictRequest, TooLargeError
 from t2tflow._inference.server.settings import Settings
-from t2tflow._inference.text.encoders import LabelEncoder
-from t2tflow._inference.text.subwords import SubwordEncoder
-from t2tflow._spec.normalization import normalized
 from t2tflow.errors import InputError
 
 

@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from t2tflow._cli.schedule_command import by_cron, by_interval
-from t2tflow._records.checksums import Checksums
-from t2tflow._records.manifest import MANIFEST
+from t2tflow._records.exports import MANIFEST, Checksums
 from t2tflow._records.run_dir import REPORT, RunDir
 from t2tflow._records.serving_dir import Decision, ServingDir, model_of
 from t2tflow._storage import files, name_under

@@ -18,10 +18,10 @@ from t2tflow._cli import prefect_run
 from t2tflow._cli.config_command import as_yaml
 from t2tflow._cli.flow_commands import options_from
 from t2tflow._cli.parser import parse
-from t2tflow._params.base import Group, NameOrFolder, given_in, path_mark, with_paths_from
-from t2tflow._params.schema import schema_text
+from t2tflow._config.params.base import Group, NameOrFolder, given_in, path_mark, with_paths_from
+from t2tflow._config.params.settings_files import schema_text
 from t2tflow._prefect.deploying import definitions
-from t2tflow._report.repeat import Repeat
+from t2tflow._reports.repeat import Repeat
 from t2tflow._storage.files import write_atomically
 from t2tflow.errors import InputError
 from t2tflow.params import Params, RetrainParams, SweepParams

@@ -12,9 +12,9 @@ from harness import wait_for
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2tflow._experiments.cleaning.cache import clean_cache
+from t2tflow._run.cleaning import clean_cache
 from t2tflow._run.tensorboard import _fetch_news
-from t2tflow._storage import fence, files_under, locate, mirror, name_under, patience, transfer
+from t2tflow._storage import files_under, locate, mirror, name_under, store, transfer
 from t2tflow._storage.digests import Stamp, size_and_change
 from t2tflow._storage.listing import expand, inventory
 from t2tflow._storage.staging import (
@@ -90,7 +90,7 @@ def test_a_file_of_many_chunks_survives_a_bad_day(any_bucket, front, tmp_path, m
 
 def test_a_bucket_that_stays_away_ends_at_a_deadline(any_bucket, front, monkeypatch):
     for name in ("PATIENCE_SECONDS", "FIRST_PATIENCE_SECONDS"):
-        monkeypatch.setattr(patience, name, 0.3)
+        monkeypatch.setattr(store, name, 0.3)
     front.failure_rate = 1
     with pytest.raises(
         RunFailedError, match=rf"{any_bucket.scheme}://test-bucket has not answered for 0\.3 s"
@@ -240,7 +240,7 @@ def test_the_fence_stands_before_each_request_that_writes_and_each_retry(
         steps.append("write")
         return front.error(503, "try again") if len(steps) in (2, 10) else usual(request)
 
-    monkeypatch.setattr(fence, "_checks", [check])
+    monkeypatch.setattr(store, "_checks", [check])
     front.meddle = fail_twice
     transfer.copy_file(tmp_path / "file", any_bucket / "file")
     transfer.copy_file(any_bucket / "file", any_bucket / "copy")
@@ -255,7 +255,7 @@ def test_what_the_fence_raises_stops_a_write_and_is_not_taken_for_the_buckets(
     def refuse():
         raise ConnectionError("replaced")
 
-    monkeypatch.setattr(fence, "_checks", [refuse])
+    monkeypatch.setattr(store, "_checks", [refuse])
     with pytest.raises(ConnectionError, match="replaced"):
         (any_bucket / "file").write_bytes(b"late")
     assert not any_bucket.is_dir()

@@ -15,10 +15,9 @@ from harness import wait_for
 from t2tflow._backends import supervisor
 from t2tflow._backends.base import Delay, Fault, Observation
 from t2tflow._backends.local.backend import LocalBackend
-from t2tflow._backends.local.streams import EventFile
+from t2tflow._backends.local.process import EventFile
 from t2tflow._backends.supervisor import run_job
-from t2tflow._spec.events import Done, Heartbeat
-from t2tflow._spec.job import Job, Limits, Replica
+from t2tflow._config.job import Done, Heartbeat, Job, Limits, Replica
 from t2tflow.errors import InputError, RunFailedError
 
 PRELUDE = """

@@ -8,22 +8,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from t2tflow._backends.local import backend, machine
+from t2tflow._backends.local import backend
 from t2tflow._cli.flow_commands import options_from
 from t2tflow._cli.parser import parse
-from t2tflow._params.base import given_in
-from t2tflow._plan.trials import draw_from, list_trials
-from t2tflow._records.curve import Curve, Point
+from t2tflow._config.hparams import joined
+from t2tflow._config.job import Job, Replica
+from t2tflow._config.params.base import given_in
+from t2tflow._config.requests import Interval, Range
+from t2tflow._records.groups import Trial
 from t2tflow._records.run_dir import RunDir
-from t2tflow._records.sweep import Trial
-from t2tflow._report.command import command_of
-from t2tflow._report.repeat import Repeat
-from t2tflow._report.sweep_page import leaderboard_csv
-from t2tflow._spec.hparams import joined
-from t2tflow._spec.job import Job, Replica
-from t2tflow._spec.requests import Interval, Range
+from t2tflow._records.training import Curve, Point
+from t2tflow._reports.repeat import Repeat, command_of
+from t2tflow._reports.sweep_page import leaderboard_csv
+from t2tflow._run.planning.groups import draw_from, list_trials
+from t2tflow._run.sweep.halving import next_round, ranked, rungs_for
 from t2tflow._storage import locate
-from t2tflow._sweep.halving import next_round, ranked, rungs_for
 from t2tflow.params import SweepParams
 from t2tflow.results import SweepResult, TrialResult
 
@@ -115,10 +114,10 @@ def test_draws_stay_in_range_and_more_of_them_begin_with_the_same():
 
 
 def test_trials_get_cores_and_gpus_of_their_own(monkeypatch):
-    for module in (machine, backend):
+    for module in (backend, backend):
         monkeypatch.setattr(module, "core_count", lambda: 16)
-    monkeypatch.setattr(machine, "_visible_gpus", lambda: list("01234"))
-    shares = machine.divide_machine(4, gpus_each=2)
+    monkeypatch.setattr(backend, "_visible_gpus", lambda: list("01234"))
+    shares = backend.divide_machine(4, gpus_each=2)
     assert [(share.cores, share.gpus) for share in shares] == [(8, ["0", "1"]), (8, ["2", "3"])]
     job = Job("train", tuple(Replica(role, 0, ()) for role in ("master", "worker", "ps")))
     placed = backend.LocalBackend(Path(), share=shares[0]).place(job)

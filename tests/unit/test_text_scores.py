@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2tflow._metrics.text import bleu, chrf, tokenizer_for
+from t2tflow._evaluation.metrics import bleu, chrf, tokenizer_for
 
 TEXTS = {
     "English": ("13a", ["The door is open now.", "Close the red window, please."]),

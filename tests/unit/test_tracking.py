@@ -12,10 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from t2tflow._records.run_dir import RunDir, Status
-from t2tflow._records.tracking import Tracked
-from t2tflow._tracking.entries import as_name, flattened
-from t2tflow._tracking.marks import mark
-from t2tflow._tracking.sender import Sender
+from t2tflow._records.sharing import Tracked
+from t2tflow._reports.tracking.entries import as_name, flattened
+from t2tflow._reports.tracking.following import mark
+from t2tflow._reports.tracking.sender import Sender
 from t2tflow.errors import InputError
 from t2tflow.params import Params
 from t2tflow.results import RunResult

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2tflow._metrics.resampling import resample
-from t2tflow._metrics.text import accuracy
-from t2tflow._run.verdict import Rules, forgotten, judge, left_out_in_words, lost_in_words
-from t2tflow._spec.gate import ExportScore, GateTestSetSummary, Marks, Selection
+from t2tflow._config.gate import ExportScore, GateTestSetSummary, Marks, Selection
+from t2tflow._evaluation.bootstrap import resample
+from t2tflow._evaluation.gate_rules import Rules, forgotten, judge, left_out_in_words, lost_in_words
+from t2tflow._evaluation.metrics import accuracy
 
 USUAL = Rules(0.5)
 

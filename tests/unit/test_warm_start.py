@@ -5,8 +5,8 @@ from unittest import mock
 
 import pytest
 
-from t2tflow._run import warm_start
-from t2tflow._spec.no_code_tasks.classifier import LABELS_FILE
+from t2tflow._config.no_code_tasks.classifier import LABELS_FILE
+from t2tflow._run import parent
 from t2tflow.errors import InputError
 
 
@@ -14,8 +14,8 @@ def warnings_for(ours, theirs):
     run = mock.Mock(**{"directory.has_trained.return_value": False})
     run.statistics.vocabulary = {name: SimpleNamespace(sha256=sha) for name, sha in ours.items()}
     run.recipe.flags, run.description.hparams = {"warm_start_from": "/parent"}, {}
-    with mock.patch.object(warm_start, "_vocabulary_at", return_value=theirs):
-        warm_start.check_parents(run)
+    with mock.patch.object(parent, "_vocabulary_at", return_value=theirs):
+        parent.check_parents(run)
     return [call.args[0] for call in run.say.call_args_list]
 
 

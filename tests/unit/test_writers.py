@@ -14,12 +14,12 @@ import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from t2tflow._config.recipe import OwnData
+from t2tflow._data.readers.detection import questions_in
+from t2tflow._data.readers.input_file import InputFile
+from t2tflow._data.writers import writer_for
+from t2tflow._data.writers.extended import Extended
 from t2tflow._diagnostics.spreadsheet import without_formula
-from t2tflow._readers.input_file import InputFile
-from t2tflow._readers.questions import questions_in
-from t2tflow._spec.recipe import OwnData
-from t2tflow._writers import writer_for
-from t2tflow._writers.extended import Extended
 from t2tflow.errors import InputError
 
 

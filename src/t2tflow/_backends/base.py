@@ -1,4 +1,4 @@
-"""What a back end offers. `_spec/backends.py` lists them."""
+"""What a back end offers. `_config/backends.py` lists them."""
 
 import pkgutil
 from abc import ABC, abstractmethod
@@ -7,10 +7,9 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol, cast
 
-from t2tflow._params.serving import TENSORBOARD_OPTIONS
-from t2tflow._spec.backends import BACKENDS
-from t2tflow._spec.events import Event
-from t2tflow._spec.job import Job, Limits, Replica
+from t2tflow._config.backends import BACKENDS
+from t2tflow._config.job import Event, Job, Limits, Replica
+from t2tflow._config.params.serving import TENSORBOARD_OPTIONS
 from t2tflow._storage import Location
 from t2tflow._storage.digests import value_digest
 from t2tflow.errors import InputError

@@ -1,7 +1,11 @@
-"""The `t2tflow` command. Prefect is imported only by the commands that run a flow."""
+"""The `t2tflow` command. Prefect is imported only by the commands that run a flow.
+
+Chooses the parser. The commands that use a model start without loading those that train one.
+"""
 
 import argparse
 import atexit
+import importlib.util
 import io
 import os
 import signal
@@ -9,10 +13,20 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from t2tflow._cli.dispatch import parse
+from t2tflow._cli import model_parser
 from t2tflow._cli.printing import print_failure, silence
-from t2tflow._diagnostics.os_errors import explain_os_error
+from t2tflow._diagnostics.explanations import explain_os_error
 from t2tflow.errors import RunCancelledError, T2TFlowError
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    uses_model = bool(words) and words[0] in model_parser.VERBS
+    # The small distribution has no flows.
+    if uses_model or importlib.util.find_spec("t2tflow.flows") is None:
+        return model_parser.parse(words)
+    from t2tflow._cli import parser
+
+    return parser.parse(words)
 
 
 def main(parse: Callable[[Sequence[str]], argparse.Namespace] = parse) -> int:

@@ -8,21 +8,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from t2tflow._backends.base import limits_of
-from t2tflow._backends.local.backend import LocalBackend
-from t2tflow._backends.local.machine import take_gpus
-from t2tflow._backends.replica_state import ReplicaState
-from t2tflow._backends.supervisor import Watcher, run_job
+from t2tflow._backends.local.backend import LocalBackend, take_gpus
+from t2tflow._backends.supervisor import ReplicaState, Watcher, run_job
 from t2tflow._cli.flow_commands import params_from, showing_progress
 from t2tflow._cli.printing import print_line, print_result
-from t2tflow._jobs.training import member, membership
-from t2tflow._params.base import option_for
-from t2tflow._plan.flows import plan_run
+from t2tflow._config.job import Job, Notice
+from t2tflow._config.params.base import option_for
+from t2tflow._config.recipe import Speed
+from t2tflow._config.requests import Membership, Serve
 from t2tflow._records.run_dir import RunDir
+from t2tflow._run.jobs import member, membership
+from t2tflow._run.planning.groups import plan_run
 from t2tflow._run.training import train_as_member
-from t2tflow._spec.events import Notice
-from t2tflow._spec.job import Job
-from t2tflow._spec.recipe import Speed
-from t2tflow._spec.requests import Membership, Serve
 from t2tflow._storage import Location, locate
 from t2tflow.errors import InputError, RunFailedError
 from t2tflow.params import Params

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 
 from t2tflow._cli.base_parser import AddCommand
 from t2tflow._cli.printing import print_line
-from t2tflow._params.schema import schema_text
-from t2tflow._plan.flows import MODELS
+from t2tflow._config.params.settings_files import schema_text
+from t2tflow._config.recipe import Source
 from t2tflow._records.run_dir import RunDir
-from t2tflow._report.repeat import Repeat, Values, repeat_of
-from t2tflow._spec.recipe import Source
+from t2tflow._reports.repeat import Repeat, Values, repeat_of
+from t2tflow._run.planning.groups import MODELS
 from t2tflow._storage import locate
 from t2tflow.params import Params, SweepParams
 

@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from t2tflow._spec.recipe import OwnData
+    from t2tflow._config.recipe import OwnData
     from t2tflow._storage import Location
 
 # Spelt out, since loading the parameters of a run would delay each first answer.
@@ -28,7 +28,7 @@ def add_table_options(group: Any) -> None:
 
 def reading_options(arguments: argparse.Namespace, files: "list[Location]") -> "OwnData":
     """Checked as those of a run are."""
-    from t2tflow._spec.recipe import OwnData
+    from t2tflow._config.recipe import OwnData
     from t2tflow.params import Params
 
     names = (*TABLE_OPTIONS, "target_column")

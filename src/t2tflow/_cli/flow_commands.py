@@ -1,23 +1,106 @@
-"""`run`, `sweep`, `retrain`, and the commands for one stage."""
+"""`run`, `sweep`, `retrain`, and the commands for one stage.
+
+The commands or manifests that a flow would run if it could reuse nothing.
+
+Shortens a command's start: TensorFlow is imported on another core while Prefect starts.
+"""
 
 import argparse
+import gc
+import json
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from t2tflow._cli.dry_run import dry_run
+from t2tflow._backends.local import forking
 from t2tflow._cli.printing import print_line, print_result
-from t2tflow._params.layers import over_files
-from t2tflow._params.serving import TENSORBOARD_OPTIONS
-from t2tflow._plan.flows import MODELS, FlowPlan, plan_flow
-from t2tflow._plan.groups import GroupPlan
-from t2tflow._run.prewarm import prewarm
+from t2tflow._config.params.serving import TENSORBOARD_OPTIONS
+from t2tflow._config.params.settings_files import over_files
+from t2tflow._config.recipe import Recipe
+from t2tflow._records.groups import TRIALS
+from t2tflow._records.run_dir import Status
+from t2tflow._run.jobs import jobs_of
+from t2tflow._run.planning.groups import (
+    MODELS,
+    STAGES_OF,
+    FlowPlan,
+    GroupPlan,
+    directory_of,
+    example_plan,
+    list_trials,
+    plan_flow,
+    plan_group,
+    plan_run,
+    trial_params,
+)
+from t2tflow._run.planning.plan import Plan, make_plan
+from t2tflow._run.planning.user_data import describe_task
+from t2tflow._run.sweep.halving import rungs_for
 from t2tflow._run.tensorboard import tensorboard_beside
 from t2tflow.errors import RunFailedError
-from t2tflow.params import Params
+from t2tflow.params import Params, RetrainParams, SweepParams
 from t2tflow.results import RunResult, SweepResult
+
+
+def dry_run(flow: str, params: Params, *, as_json: bool = False, notes: Sequence[str] = ()) -> str:
+    if flow in STAGES_OF:
+        first = plan_run(params, STAGES_OF[flow], offline=True)
+    else:
+        group = plan_group(cast(RetrainParams, params), offline=True)
+        first = example_plan(params, offline=True, defaults=group.defaults)
+    notes = [*notes, *_notes(first.recipe)]
+    plans: dict[str | None, Plan] = {None: first}
+    if isinstance(params, SweepParams):
+        # Drawing from a range takes T2T's registries, which a dry run does not load.
+        trials = list_trials(params, str(first.recipe.hparams_set), [])
+        count = 1 if params.no_halving else len(trials) * (params.samples or 1)
+        rungs = rungs_for(count, first.recipe.train_steps)
+        notes.append(f"trials are scored at steps {', '.join(map(str, rungs))}")
+        if params.samples:
+            notes.append(f"each with {params.samples} draws from {params.hparams_range}")
+        home = directory_of(params).path / TRIALS
+        plans = {
+            trial.name: make_plan(trial_params(params, trial, home / trial.name), offline=True)
+            for trial in trials
+        }
+    if as_json:
+        jobs = [
+            {"stage": job.stage} | ({"trial": trial} if trial else {}) | plan.backend.describe(job)
+            for trial, plan in plans.items()
+            for job in jobs_of(plan)
+        ]
+        return json.dumps({"status": "dry_run", "notes": notes, "jobs": jobs})
+    lines = [f"# {note}" for note in notes]
+    for trial, plan in plans.items():
+        lines += [f"# trial {trial}"] * bool(trial) + [*map(plan.backend.render, jobs_of(plan))]
+    return "\n".join(lines)
+
+
+def _notes(recipe: Recipe) -> Iterator[str]:
+    if recipe.own_data:
+        yield describe_task(recipe.own_data)
+    if recipe.fits_steps_to_data:
+        yield f"{recipe.train_steps} steps stand in for a length that datagen settles."
+
+
+def prewarm(plan: Plan) -> None:
+    # Prefect's imports make a million objects that all stay alive, so collecting often is waste.
+    gc.set_threshold(200_000)
+    if plan.recipe.speed.tuned and not _seems_done(plan):
+        forking.warm_up()
+
+
+def _seems_done(plan: Plan) -> bool:
+    """Only a guess. If it is wrong, the first job waits for the imports."""
+    if plan.found.settings is None or plan.found.settings.recipe != plan.recipe:
+        return False
+    status = plan.directory.read(Status)
+    if status is None or status.result.status != "succeeded":
+        return False
+    return status.result.stages.keys() >= set(plan.stages)
+
 
 Model = TypeVar("Model", bound=Params)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from t2tflow._cli.base_parser import AddCommand, new_parser, normalized
 from t2tflow._cli.file_options import add_table_options
-from t2tflow._diagnostics.suggestions import unknown_name
+from t2tflow._diagnostics.explanations import unknown_name
 from t2tflow._inference.server.settings import POD_OPTIONS, TOKEN, Settings
 from t2tflow.errors import InputError
 

@@ -1,35 +1,154 @@
-"""The commands and their options."""
+"""The commands and their options.
+
+The commands that look across runs, with their options. Each is imported when it is used.
+
+`completion`: a script for the shell, made from the parser. Pressing Tab starts no Python.
+"""
 
 import argparse
-from collections.abc import Callable, Sequence
+import functools
+import typing
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from t2tflow._admin import worker
-from t2tflow._cli import (
-    admin_commands,
-    cluster_commands,
-    flow_commands,
-    image_command,
-    inspect_commands,
-    preview_command,
-    runtime_commands,
-    schedule_command,
-    serving_commands,
-)
-from t2tflow._cli.base_parser import Parser, new_parser, normalized, switched_off
-from t2tflow._cli.completion import add_completion_command
+from t2tflow._cli import cluster_commands, flow_commands, inspect_commands, schedule_command
+from t2tflow._cli.admin import commands as admin_commands
+from t2tflow._cli.admin import commands as image_command
+from t2tflow._cli.admin import worker
+from t2tflow._cli.base_parser import AddCommand, Parser, new_parser, normalized, switched_off
 from t2tflow._cli.config_command import add_config_command
-from t2tflow._cli.experiment_parser import add_experiment_commands
-from t2tflow._cli.model_parser import add_model_commands
+from t2tflow._cli.file_options import add_table_options
+from t2tflow._cli.model_parser import MODEL_HELP, add_engine_options, add_model_commands
 from t2tflow._cli.options import add_params
-from t2tflow._diagnostics.suggestions import unknown_name
-from t2tflow._params import t2t_flags
-from t2tflow._params.base import kinds_of, option_for
-from t2tflow._params.own_data import OwnFiles
-from t2tflow._plan.flows import MODELS
+from t2tflow._config.params import t2t_flags
+from t2tflow._config.params.base import kinds_of, option_for, parts_of, path_mark
+from t2tflow._config.params.user_data import OwnFiles
+from t2tflow._diagnostics.explanations import unknown_name
+from t2tflow._run.planning.built_in_names import built_in
+from t2tflow._run.planning.groups import MODELS
 from t2tflow.errors import InputError
 from t2tflow.params import Params, RetrainParams, SweepParams
+
+
+def _runs(arguments: argparse.Namespace) -> int:
+    from t2tflow._cli.runs_commands import runs
+
+    return runs(arguments)
+
+
+def _score(arguments: argparse.Namespace) -> int:
+    from t2tflow._cli.score_command import score
+
+    return score(arguments)
+
+
+def _clean(arguments: argparse.Namespace) -> int:
+    from t2tflow._cli.runs_commands import clean
+
+    return clean(arguments)
+
+
+def add_experiment_commands(add: AddCommand) -> None:
+    runs = add("runs", "List the runs below some directories, with their scores.", _runs)
+    runs.add_argument("directories", nargs="+", metavar="DIR", help="Local, or in a bucket.")
+    runs.add_argument("--sort", metavar="METRIC", help="The best first. Or step, or started.")
+    form = runs.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="Print a JSON list.")
+    form.add_argument("--csv", action="store_true", help="Print CSV, with all metrics.")
+    runs.add_argument("--html", metavar="FILE", help="Also write a page with the curves.")
+
+    score = add(
+        "score",
+        "Score models on whole test sets, and compare each with the first.",
+        _score,
+        "%(prog)s MODEL [MODEL …] --eval-data PATH [PATH …] [options]",
+    )
+    score.add_argument("models", nargs="+", metavar="MODEL", help=MODEL_HELP)
+    paths: Any = {"action": "extend", "nargs": "+", "metavar": "PATH"}
+    score.add_argument("--eval-data", required=True, help="Each is one test set.", **paths)
+    score.add_argument("--eval-targets", help="For aligned text: one for each test set.", **paths)
+    score.add_argument(
+        "--examples",
+        type=int,
+        default=5,
+        metavar="N",
+        help="Of those that differ, show N.",
+    )
+    score.add_argument("--json", action="store_true", help="Print one JSON object.")
+    add_engine_options(score)
+    tables = score.add_argument_group("tables", "By default, all this is found out.")
+    add_table_options(tables)
+    tables.add_argument("--target-column", metavar="COLUMN", help="That of the right answers.")
+
+    clean = add(
+        "clean",
+        "List the old checkpoints and shards that can go, and this machine's downloads.",
+        _clean,
+    )
+    clean.add_argument(
+        "directories", nargs="+", metavar="DIR", help="With runs and data directories in or below."
+    )
+    clean.add_argument("--yes", action="store_true", help="Remove them.")
+    clean.add_argument(
+        "--keep",
+        type=int,
+        default=1,
+        metavar="N",
+        help="Of a run's last checkpoints, to average later.",
+    )
+    clean.add_argument(
+        "--forget-missing", action="store_true", help="Also the shards of runs that have vanished."
+    )
+    clean.add_argument("--json", action="store_true", help="Print one JSON object.")
+
+
+_FIELDS = RetrainParams.model_fields | SweepParams.model_fields
+_REGISTERED = {
+    "model": "models",
+    "problem": "problems",
+    "hparams_set": "hparams-sets",
+    "hparams_sets": "hparams-sets",
+}
+Commands = Mapping[str, argparse.ArgumentParser]
+
+
+def add_completion_command(add: AddCommand, root: argparse.ArgumentParser, all_: Commands) -> None:
+    command = functools.partial(_print_script, root, all_)
+    parser = add("completion", "Print a script that completes commands in a shell.", command)
+    parser.add_argument("shell", choices=("bash", "zsh", "fish"))
+
+
+def _print_script(
+    root: argparse.ArgumentParser, commands: Commands, arguments: argparse.Namespace
+) -> int:
+    import shtab
+
+    actions: list[Any] = [action for command in commands.values() for action in command._actions]
+    for action in (action for action in actions if action.nargs != 0 and not action.choices):
+        if _takes_path(action):
+            action.complete = shtab.FILE
+            # After an option that takes several files, shtab would offer nothing else.
+            action.nargs = None if action.option_strings else action.nargs
+        elif action.dest in _REGISTERED:
+            action.choices = built_in(_REGISTERED[action.dest])
+        elif action.dest in _FIELDS:
+            parts = parts_of(_FIELDS[action.dest].annotation)
+            words = [typing.get_args(p) for p in parts if typing.get_origin(p) is Literal]
+            action.choices = words[0] if words else None
+    print(shtab.complete(root, arguments.shell))
+    return 0
+
+
+def _takes_path(action: argparse.Action) -> bool:
+    if not action.option_strings or action.type is Path or action.metavar in ("FILE", "DIR"):
+        return True
+    return (
+        action.dest in _FIELDS
+        and action.dest != "t2t_flag"
+        and bool(path_mark(_FIELDS[action.dest]))
+    )
+
 
 _FLOW_COMMANDS = {
     "run": "Run the whole pipeline: datagen, train, evaluate, export.",
@@ -78,7 +197,7 @@ def _add_unattended_commands(add: Callable[..., argparse.ArgumentParser]) -> Non
     _add_flow_options(schedule, RetrainParams)
     schedule.set_defaults(json_lines=True)
 
-    rollback = add("rollback", "Serve the previous model again.", serving_commands.rollback)
+    rollback = add("rollback", "Serve the previous model again.", inspect_commands.rollback)
     rollback.add_argument("serving_dir")
     which = rollback.add_mutually_exclusive_group()
     which.add_argument("--to", type=int, metavar="VERSION", help="Serve this version's model.")
@@ -164,7 +283,7 @@ def _build() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     preview = add(
         "preview",
         "Print the examples that your own files yield, as JSON Lines.",
-        preview_command.preview,
+        inspect_commands.preview,
         "%(prog)s --train-data PATH [options]",
     )
     preview.add_argument("--limit", type=int, default=10, metavar="N", help="0 prints all.")
@@ -176,7 +295,7 @@ def _build() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     add_model_commands(add)
     add_experiment_commands(add)
 
-    names = add("list", "Print registered names, one a line.", runtime_commands.list_names)
+    names = add("list", "Print registered names, one a line.", inspect_commands.list_names)
     names.add_argument("kind", choices=("models", "problems", "hparams-sets"))
     names.add_argument("--t2t-usr-dir", metavar="DIR", help="Include your own.")
 

@@ -9,25 +9,23 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from t2tflow._cli.answering import Answerer, opened_for_answers
 from t2tflow._cli.file_options import reading_options
-from t2tflow._cli.printing import print_line
-from t2tflow._cli.progress_bar import progress_bar
+from t2tflow._cli.predicting import Answerer, opened_for_answers
+from t2tflow._cli.printing import print_line, progress_bar
+from t2tflow._data.readers.detection import Questions, naming_addresses, questions_in
+from t2tflow._data.readers.input_file import InputFile
+from t2tflow._data.readers.table import Row, name_key
+from t2tflow._data.readers.tally import Tally
+from t2tflow._data.writers import writer_for
+from t2tflow._data.writers.extended import Extended, Value
 from t2tflow._inference.codec import RefusalError
+from t2tflow._inference.encoders import LabelEncoder
 from t2tflow._inference.loading import LoadOptions
 from t2tflow._inference.model import Candidate
-from t2tflow._inference.text.encoders import LabelEncoder
-from t2tflow._readers.choice import naming_addresses
-from t2tflow._readers.input_file import InputFile
-from t2tflow._readers.questions import Questions, questions_in
-from t2tflow._readers.table import Row, name_key
-from t2tflow._readers.tally import Tally
-from t2tflow._records.origin import columns_trained_on
+from t2tflow._records.resolver import columns_trained_on
 from t2tflow._storage import Location
 from t2tflow._storage.scratch import scratch_directory
 from t2tflow._storage.staging import stage_file, with_addresses
-from t2tflow._writers import writer_for
-from t2tflow._writers.extended import Extended, Value
 from t2tflow.errors import InputError
 
 _ROWS_AT_ONCE = 1000

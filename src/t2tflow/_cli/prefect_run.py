@@ -10,10 +10,10 @@ from contextlib import suppress
 from t2tflow._cli import main
 from t2tflow._cli.base_parser import Parser
 from t2tflow._cli.flow_commands import run_flow
-from t2tflow._diagnostics.suggestions import unknown_name
-from t2tflow._params.base import kinds_of
-from t2tflow._params.layers import merge_values
-from t2tflow._plan.flows import MODELS
+from t2tflow._config.params.base import kinds_of
+from t2tflow._config.params.settings_files import merge_values
+from t2tflow._diagnostics.explanations import unknown_name
+from t2tflow._run.planning.groups import MODELS
 from t2tflow.errors import InputError
 from t2tflow.params import Params, RetrainParams, SweepParams
 

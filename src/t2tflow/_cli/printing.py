@@ -1,12 +1,18 @@
-"""A result, for a person or as JSON."""
+"""A result, for a person or as JSON.
 
+How far a long pass has come: a bar on a terminal, and now and then a line in a log.
+"""
+
+import importlib.util
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TextIO
 
-from t2tflow._metrics.coverage import part_in_words
+from t2tflow._config.metrics import part_in_words
 from t2tflow.errors import RunCancelledError, T2TFlowError
 from t2tflow.results import ParentResult, ReplicaResult, RunResult, SweepResult
 
@@ -131,3 +137,43 @@ def _for_people(result: RunResult) -> str:
         rows += [("", ""), ("input", sample.inputs), ("answer", sample.answer)]
         rows.append(("reference", sample.reference))
     return aligned(rows)
+
+
+_LINE_SECONDS = 10
+
+
+@contextmanager
+def progress_bar(activity: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Gives a function that counts so many more as done."""
+    # The small install has no rich.
+    if not sys.stderr.isatty() or importlib.util.find_spec("rich") is None:
+        yield _lines(activity, total)
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    with bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeRemainingColumn(),
+        console=Console(stderr=True, markup=False, highlight=False, emoji=False),
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+    ) as bar:
+        task = bar.add_task(printable(activity), total=total)
+        yield lambda count: bar.advance(task, count)
+
+
+def _lines(activity: str, total: int) -> Callable[[int], None]:
+    done, said = 0, time.monotonic()
+
+    def advance(count: int) -> None:
+        nonlocal done, said
+        done += count
+        if time.monotonic() - said >= _LINE_SECONDS:
+            said = time.monotonic()
+            print_line(f"{activity}: {done:,} of {total:,}")
+
+    return advance

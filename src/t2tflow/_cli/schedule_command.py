@@ -7,21 +7,19 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from t2tflow._cli.dry_run import dry_run
 from t2tflow._cli.flow_commands import (
     call_flow,
+    dry_run,
     options_from,
     showing_progress,
     without_tensorboard,
 )
 from t2tflow._cli.printing import print_failure, print_line, print_result
-from t2tflow._plan.flows import plan_flow
-from t2tflow._plan.groups import directory_of, plan_group
-from t2tflow._records.outcome import note_refusal
-from t2tflow._records.series import LastTurn
-from t2tflow._run.describe import describe
+from t2tflow._records.groups import LastTurn, note_refusal
+from t2tflow._run.planning.groups import directory_of, plan_flow, plan_group
 from t2tflow._run.reporter import Reporter
 from t2tflow._run.run import OpenRun
+from t2tflow._run.settings import describe
 from t2tflow._run.tensorboard import tensorboard_beside
 from t2tflow.errors import InputError, RunCancelledError, T2TFlowError, _CancelledFromAfarError
 from t2tflow.params import RetrainParams

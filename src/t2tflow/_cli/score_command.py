@@ -4,19 +4,24 @@ import argparse
 from collections.abc import Callable, Iterator
 
 from t2tflow._cli.file_options import reading_options
-from t2tflow._cli.model_process import load_options, prepare_process
-from t2tflow._cli.printing import aligned, print_line, printable
-from t2tflow._cli.progress_bar import progress_bar
-from t2tflow._experiments.scoring.answers import Answers, answer_all
-from t2tflow._experiments.scoring.examples import TestSet, read_test_set
-from t2tflow._experiments.scoring.overlap import Overlap
-from t2tflow._experiments.scoring.results import Comparison, Scoring, compare, score_of
+from t2tflow._cli.predicting import load_options, prepare_process
+from t2tflow._cli.printing import aligned, print_line, printable, progress_bar
+from t2tflow._config.no_code_tasks import task_for
+from t2tflow._config.no_code_tasks.base import NoCodeTask, Side
+from t2tflow._evaluation.score_files import (
+    Answers,
+    Comparison,
+    Scoring,
+    TestSet,
+    answer_all,
+    compare,
+    read_test_set,
+    score_of,
+)
 from t2tflow._inference.loading import load_model
-from t2tflow._records.manifest import Interface, find_export
-from t2tflow._records.origin import columns_trained_on
-from t2tflow._records.resolver import resolve_model
-from t2tflow._spec.no_code_tasks import task_for
-from t2tflow._spec.no_code_tasks.base import NoCodeTask, Side
+from t2tflow._records.exports import Interface, find_export
+from t2tflow._records.resolver import columns_trained_on, resolve_model
+from t2tflow._run.overlap import Overlap
 from t2tflow._storage import Location, locate
 from t2tflow.errors import InputError, T2TFlowError
 

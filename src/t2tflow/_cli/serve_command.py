@@ -9,13 +9,13 @@ from dataclasses import fields
 import yaml
 from pydantic import ValidationError
 
-from t2tflow._cli.model_process import load_options, prepare_process
+from t2tflow._cli.predicting import load_options, prepare_process
 from t2tflow._cli.printing import print_line
+from t2tflow._config.params.base import option_for
+from t2tflow._config.params.kubernetes import Kubernetes
 from t2tflow._inference.server import run
 from t2tflow._inference.server.deployment import TOKEN_SECRET, Deployment
 from t2tflow._inference.server.settings import POD_OPTIONS, TOKEN, Settings
-from t2tflow._params.base import option_for
-from t2tflow._params.kubernetes import Kubernetes
 from t2tflow._storage import locate
 from t2tflow.errors import InputError
 

@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from t2tflow._data.examples import EvalExample
+from t2tflow._evaluation.bootstrap import Measure, resample
+from t2tflow._evaluation.metrics import METRICS
 from t2tflow._inference.codec import RefusalError
 from t2tflow._inference.model import BLANK, Candidate, Model
-from t2tflow._metrics.identity import EvalExample
-from t2tflow._metrics.resampling import Measure, resample
-from t2tflow._metrics.text import METRICS
 from t2tflow.errors import InputError
 
 # This is what `predict` takes at once. The batches decide the last digits of the model's scores,

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
 
+from t2tflow._config.text import normalized
+from t2tflow._inference.encoders import EOS_ID, Encoder, LabelEncoder, SubwordEncoder
 from t2tflow._inference.engines.base import MOST_TOKENS, Ids, Input, Picture
-from t2tflow._inference.text.encoders import EOS_ID, Encoder, LabelEncoder
-from t2tflow._inference.text.subwords import SubwordEncoder
-from t2tflow._records.manifest import Interface
-from t2tflow._spec.normalization import normalized
+from t2tflow._records.exports import Interface
 from t2tflow.errors import InputError
 
 # A text, or a picture: its path, or its file's content.
@@ -130,7 +129,7 @@ class Codec:
 
     def _picture(self, question: Question) -> Picture:
         # Only the full install has Pillow, and only it can run such a model.
-        from t2tflow._readers.pictures import NotAPictureError, as_png, read_picture
+        from t2tflow._data.readers.images import NotAPictureError, as_png, read_picture
 
         file = Path(question.strip()) if isinstance(question, str) else io.BytesIO(question)
         try:

@@ -5,20 +5,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
 
-from t2tflow._diagnostics.suggestions import unknown_name
-from t2tflow._diagnostics.summary import summarize
+from t2tflow._diagnostics.explanations import summarize, unknown_name
 from t2tflow._inference.codec import Codec
+from t2tflow._inference.encoders import Encoder, load_encoder
 from t2tflow._inference.engines.base import Decoding, Engine, Threads, UntrustedCodeError
 from t2tflow._inference.model import WIDEST_BEAM, Model
-from t2tflow._inference.text.encoders import Encoder, load_encoder
-from t2tflow._inference.text.own_encoders import EncoderProcess, OwnEncoder
-from t2tflow._records.checksums import find_damage
-from t2tflow._records.conversion import CTRANSLATE2, Conversion
-from t2tflow._records.manifest import (
+from t2tflow._inference.user_encoders import EncoderProcess, OwnEncoder
+from t2tflow._records.exports import (
     ASSETS,
+    CTRANSLATE2,
     MANIFEST,
     PROBLEM_CODE,
+    Conversion,
     Manifest,
+    find_damage,
 )
 from t2tflow._storage import Location
 from t2tflow._storage.staging import stage_directory

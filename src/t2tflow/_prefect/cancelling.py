@@ -1,8 +1,14 @@
-"""A cancel in Prefect stops a run, and a run that was stopped cancels its flow run."""
+"""A cancel in Prefect stops a run, and a run that was stopped cancels its flow run.
+
+A deployed run that ends while the server is away waits, so that its end goes on record.
+
+Prefect's client gives up after a minute. The run would then stay Running, or count as crashed.
+"""
 
 import contextvars
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -13,6 +19,7 @@ from prefect.exceptions import TerminationSignal
 from prefect.runtime import deployment, flow_run
 
 from t2tflow._prefect.internals import end_flow_run_as_cancelled, outlive_concurrency_leases
+from t2tflow._run.reporter import Reporter
 from t2tflow._run.stopping import CTRL_C, GO_ON, SIGTERM, Stopping
 from t2tflow.errors import RunCancelledError, _CancelledFromAfarError
 
@@ -84,3 +91,25 @@ def ending_flow_run_on_cancel() -> Iterator[None]:
             with suppress(Exception):
                 end_flow_run_as_cancelled(error.cause)
         raise
+
+
+_PATIENCE_MINUTES = 15
+_PAUSE_SECONDS = 1
+
+
+def await_server(reporter: Reporter) -> None:
+    if not deployment.id or _answers():
+        return
+    reporter.line(
+        f"The Prefect server does not answer. The run waits for it, for {_PATIENCE_MINUTES} "
+        "minutes at most.",
+        warning=True,
+    )
+    deadline = time.monotonic() + 60 * _PATIENCE_MINUTES
+    while time.monotonic() < deadline and not _answers():
+        time.sleep(_PAUSE_SECONDS)
+
+
+def _answers() -> bool:
+    with get_client(sync_client=True) as client:
+        return client.api_healthcheck() is None

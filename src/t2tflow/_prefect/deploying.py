@@ -16,10 +16,10 @@ from prefect.utilities.importtools import import_object
 from prefect.workers.process import ProcessWorker
 from pydantic import ValidationError
 
-from t2tflow._diagnostics.suggestions import unknown_name
-from t2tflow._params.base import given_in
-from t2tflow._plan.flows import MODELS
+from t2tflow._config.params.base import given_in
+from t2tflow._diagnostics.explanations import unknown_name
 from t2tflow._prefect.server import prefect_api
+from t2tflow._run.planning.groups import MODELS
 from t2tflow.errors import InputError, RunFailedError
 
 _WITHOUT_A_POOL = "Or use `t2tflow schedule`, which needs no pool. Its runs show in Prefect too."

@@ -13,14 +13,14 @@ from prefect.runtime import deployment, flow_run
 from prefect.states import Cancelled, Failed
 from pydantic import Field
 
+from t2tflow._config.params.base import places_in
+from t2tflow._config.params.topics import capitalized, leading, topics_of
 from t2tflow._diagnostics.redaction import redacting_errors
-from t2tflow._params.base import places_in
-from t2tflow._params.topics import capitalized, leading, topics_of
-from t2tflow._plan.flows import MODELS, FlowPlan, plan_flow
 from t2tflow._prefect.cancelling import ending_flow_run_on_cancel
 from t2tflow._prefect.internals import never_seen_before, with_class_of
+from t2tflow._prefect.reporting import final_state
 from t2tflow._prefect.server import prefect_api
-from t2tflow._prefect.summary import final_state
+from t2tflow._run.planning.groups import MODELS, FlowPlan, plan_flow
 from t2tflow._storage import PREFIXES
 from t2tflow.errors import InputError, RunCancelledError, T2TFlowError
 from t2tflow.params import Params

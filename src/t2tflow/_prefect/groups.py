@@ -6,16 +6,15 @@ from typing import Any
 
 from prefect.context import FlowRunContext
 
-from t2tflow._diagnostics.os_errors import explaining_os_errors
-from t2tflow._plan.groups import GroupPlan
-from t2tflow._prefect.cancelling import obeying_prefect
-from t2tflow._prefect.outages import await_server
-from t2tflow._prefect.reporter import PrefectReporter
+from t2tflow._diagnostics.explanations import explaining_os_errors
+from t2tflow._prefect.cancelling import await_server, obeying_prefect
+from t2tflow._prefect.reporting import PrefectReporter
 from t2tflow._records.lock import LockHeldError
-from t2tflow._run.group import RunGroup, holding
+from t2tflow._reports.tracking.following import following
+from t2tflow._run.groups import RunGroup, holding
+from t2tflow._run.planning.groups import GroupPlan
 from t2tflow._run.retention import prune
 from t2tflow._run.tensorboard import tensorboard_beside
-from t2tflow._tracking.following import following
 from t2tflow.errors import InputError, RunCancelledError
 
 

@@ -15,11 +15,11 @@ from pathlib import Path
 
 from pydantic import Field
 
+from t2tflow._config.pretrained import STORED_WEIGHTS
+from t2tflow._config.recipe import Description
+from t2tflow._config.statistics import DatasetStatistics
 from t2tflow._records.parent import ParentFound
 from t2tflow._records.record import Record
-from t2tflow._spec.pretrained import STORED_WEIGHTS
-from t2tflow._spec.recipe import Description
-from t2tflow._spec.statistics import DatasetStatistics
 from t2tflow._storage import BucketPath, Location, files_under, in_parallel, name_under
 from t2tflow._storage.digests import (
     Stamps,

@@ -3,9 +3,9 @@
 import os
 import sys
 
-from t2tflow._params.kubernetes import TICKET_VARIABLE
+from t2tflow._config.params.kubernetes import TICKET_VARIABLE
 from t2tflow._records.run_dir import Roster, RunDir
-from t2tflow._storage import fence, locate
+from t2tflow._storage import locate, store
 
 # The replica's name, a space, and the directory of its roster.
 SEAT_VARIABLE = "T2TFLOW_SEAT"
@@ -15,7 +15,7 @@ _REPLACED_STATUS = 143
 def fence_this_process() -> None:
     """It does nothing outside a pod."""
     if SEAT_VARIABLE in os.environ:
-        fence.put_up(confirm_seat)
+        store.put_up(confirm_seat)
 
 
 def confirm_seat() -> Roster:

@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from t2tflow._spec.hparams import as_mapping
+from t2tflow._config.hparams import as_mapping
 from t2tflow._storage import Location, locate
 from t2tflow._storage.digests import value_digest
 from t2tflow.errors import T2TFlowError
@@ -352,7 +352,7 @@ def _evaluation_to_2(evaluation: Json, path: Location) -> None:
     scores = evaluation["scores"]
     if "bleu" in scores["metrics"] and not scores.get("signatures"):
         # Imported here, since sacreBLEU would slow the start of every command.
-        from t2tflow._metrics.text import tokenizer_for
+        from t2tflow._evaluation.metrics import tokenizer_for
 
         if tokenizer_for([sample["reference"] for sample in scores["samples"]]) != "13a":
             evaluation["fingerprint"] = ""

@@ -1,18 +1,26 @@
-"""What a run keeps of its parent, so that it can do without it."""
+"""What a run keeps of its parent, so that it can do without it.
 
+Reads the settings that `t2t-trainer` leaves in an output directory.
+
+All that it takes to feed a pretrained encoder and to build its graph, but for the weights.
+"""
+
+import json
 from dataclasses import dataclass
 from typing import ClassVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, JsonValue
 
+from t2tflow._config.pretrained import Architecture
+from t2tflow._config.recipe import Parent
+from t2tflow._config.text import Normalization
 from t2tflow._records.checkpoints import CheckpointFiles
-from t2tflow._records.manifest import EncoderSpec
+from t2tflow._records.exports import EncoderSpec
 from t2tflow._records.record import Record
 from t2tflow._records.run_dir import RunRecord
-from t2tflow._spec.normalization import Normalization
-from t2tflow._spec.recipe import Parent
 from t2tflow._storage import Location, files_under
 from t2tflow._storage.digests import file_digest
+from t2tflow.errors import InputError
 from t2tflow.results import ParentComparison
 
 # The files that the parent's own problem read, under the names that it knows them by.
@@ -116,3 +124,53 @@ class ParentDir:
         encoders = Encoders.read(self.vocabulary / Encoders.file_name)
         assert encoders, "it is written before the record that says that the parent was found"
         return encoders
+
+
+# Models are often passed on without the flag files.
+_ALSO_IN_HPARAMS = ("data_dir", "train_steps")
+
+
+@dataclass(frozen=True)
+class PlainRun:
+    flags: dict[str, str]
+    hparams: dict[str, JsonValue]
+
+
+def read_plain_run(directory: Location) -> PlainRun:
+    flags = {}
+    for path in (directory / "flags.txt", directory / "flags_t2t.txt"):
+        lines = path.read_text(errors="replace").splitlines() if path.is_file() else []
+        for line in lines:
+            name, _, value = line.removeprefix("--").partition("=")
+            if value not in ("", "None"):
+                flags[name] = value
+    hparams = _read_hparams(directory / "hparams.json")
+    copied = {name: str(hparams[name]) for name in _ALSO_IN_HPARAMS if hparams.get(name)}
+    return PlainRun(copied | flags, hparams)
+
+
+def _read_hparams(path: Location) -> dict[str, JsonValue]:
+    if not path.is_file():
+        return {}
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError):
+        raise InputError(
+            f"{path} is not a JSON object.",
+            "Restore it, or move it away and give the run's --hparams.",
+        ) from None
+
+
+class PretrainedVocabulary(Record):
+    """Keep its shape: the file's bytes are part of a trained run's fingerprint of its data."""
+
+    file_name = "vocab.t2tflow_classify_pretrained.json"
+    origin: str | None
+    """NAME@COMMIT on the hub. None for a folder, which may move."""
+    weights_sha256: str
+    architecture: Architecture
+    first_token: int
+    last_token: int
+    """The tokenizer's ids of the two that enclose a text, such as [CLS] and [SEP]."""
+    tokenizer: str
+    """The publisher's tokenizer.json."""

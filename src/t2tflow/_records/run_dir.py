@@ -10,13 +10,13 @@ from typing import TypeVar
 
 from pydantic import JsonValue, computed_field
 
+from t2tflow._config.recipe import Description, Recipe
+from t2tflow._config.resolved import ResolvedConfig, resolve_config
+from t2tflow._config.statistics import Scores
 from t2tflow._records import lease, lock
 from t2tflow._records.checkpoints import CHECKPOINT_FILE, CheckpointFiles, list_checkpoints
+from t2tflow._records.exports import remove_if_unfinished
 from t2tflow._records.record import Record
-from t2tflow._records.versions import remove_if_unfinished
-from t2tflow._spec.recipe import Description, Recipe
-from t2tflow._spec.resolved import ResolvedConfig, resolve_config
-from t2tflow._spec.statistics import Scores
 from t2tflow._storage import Location, in_parallel, name_under
 from t2tflow._storage.digests import Stamps, file_digest
 from t2tflow._storage.files import move, write_atomically

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from t2tflow._records.checkpoints import CHECKPOINT_FILE, list_checkpoints
-from t2tflow._records.checksums import files_of_export
-from t2tflow._records.manifest import numbered_versions
+from t2tflow._records.exports import files_of_export, numbered_versions
+from t2tflow._records.groups import TRIALS, SweepState
 from t2tflow._records.parent import ParentDir
 from t2tflow._records.run_dir import (
     ANSWERS,
@@ -16,7 +16,6 @@ from t2tflow._records.run_dir import (
     OwnCheckpoints,
     RunDir,
 )
-from t2tflow._records.sweep import TRIALS, SweepState
 from t2tflow._storage import Location
 from t2tflow._storage.removal import lies_inside, remove, remove_scratch
 from t2tflow.errors import InputError

@@ -11,12 +11,16 @@ from typing import Literal
 from pydantic import Field
 
 from t2tflow._records import lock
-from t2tflow._records.checksums import find_damage
-from t2tflow._records.conversion import Conversion
-from t2tflow._records.manifest import MANIFEST
+from t2tflow._records.exports import (
+    MANIFEST,
+    Conversion,
+    find_damage,
+    is_unfinished,
+    publish_version,
+    remove_if_unfinished,
+)
 from t2tflow._records.record import Record
 from t2tflow._records.run_dir import RunDir, Settings, timestamp, timestamped_records
-from t2tflow._records.versions import is_unfinished, publish_version, remove_if_unfinished
 from t2tflow._storage import Location, in_parallel, locate
 from t2tflow._storage.digests import file_digest, value_digest
 from t2tflow._storage.files import copy_tree

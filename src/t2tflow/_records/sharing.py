@@ -1,13 +1,18 @@
-"""Copies of results and records for Prefect and MLflow, without the user's examples."""
+"""Copies of results and records for Prefect and MLflow, without the user's examples.
+
+What ties a directory to its counterpart in MLflow.
+"""
 
 import csv
 import io
 import json
 import re
+from datetime import datetime
 from typing import TypeVar, cast
 
 from t2tflow._diagnostics.redaction import without_examples
-from t2tflow._records.run_dir import LEADERBOARD, REPORT
+from t2tflow._records.record import Record
+from t2tflow._records.run_dir import LEADERBOARD, REPORT, RunRecord
 from t2tflow.results import RunResult, SweepResult
 
 Result = TypeVar("Result", bound=RunResult | SweepResult)
@@ -43,3 +48,22 @@ def shareable_file(name: str, content: str) -> str | None:
         )
         return text.getvalue()
     return json.dumps(_redacted(json.loads(content)), indent=1, ensure_ascii=False) + "\n"
+
+
+class Tracked(RunRecord):
+    """Written before the server is first asked, so that no outage can lead to a second run."""
+
+    file_name = "mlflow.json"
+    key: str
+    """The MLflow run has it as a tag."""
+    experiment: str
+    began: datetime
+    directory: str
+    """Where it was last seen. It tells a copy from a directory that has moved."""
+
+
+class Registered(Record):
+    """In a serving directory, for a rollback to know that an alias follows it."""
+
+    file_name = "mlflow-model.json"
+    name: str

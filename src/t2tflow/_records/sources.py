@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from t2tflow._spec.pretrained import ENCODER_FILES, folder_of
-from t2tflow._spec.recipe import OwnData, Recipe
-from t2tflow._spec.statistics import Sources
+from t2tflow._config.pretrained import ENCODER_FILES, folder_of
+from t2tflow._config.recipe import OwnData, Recipe
+from t2tflow._config.statistics import Sources
 from t2tflow._storage import Location, locate, name_under
 from t2tflow._storage.digests import Stamp, value_digest
 from t2tflow._storage.listing import inventory

@@ -7,23 +7,21 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import get_args
 
-from t2tflow._backends.kubernetes.pod_request import build_id
-from t2tflow._jobs.datagen import datagen_job
-from t2tflow._jobs.stages import single_job
-from t2tflow._params.t2t_flags import PASSED_ON
-from t2tflow._plan.defaults import batches_in
-from t2tflow._plan.own_data import check_recorded_files
+from t2tflow._backends.kubernetes.pod_protocol import build_id
+from t2tflow._config.params.t2t_flags import PASSED_ON
+from t2tflow._config.recipe import VocabularyRule
+from t2tflow._config.requests import BYTES_PER_SHARD, PREPARED, VOCABULARY_BYTES, Generate
+from t2tflow._config.statistics import DatasetStatistics, Sources
 from t2tflow._records import lock
 from t2tflow._records.data_dir import DatasetRecord, piece_files
 from t2tflow._records.sources import first_change, first_gone, own_sources, variable_digest
-from t2tflow._report.data_summary import concerns
+from t2tflow._reports.data_summary import concerns
 from t2tflow._run.execution import execute
-from t2tflow._run.parent import parent_dir
-from t2tflow._run.pretrained import encoder_for_job
+from t2tflow._run.jobs import datagen_job, single_job
+from t2tflow._run.parent import encoder_for_job, parent_dir
+from t2tflow._run.planning.defaults import batches_in
+from t2tflow._run.planning.user_data import check_recorded_files
 from t2tflow._run.run import OpenRun
-from t2tflow._spec.recipe import VocabularyRule
-from t2tflow._spec.requests import BYTES_PER_SHARD, PREPARED, VOCABULARY_BYTES, Generate
-from t2tflow._spec.statistics import DatasetStatistics, Sources
 from t2tflow._storage import Location, name_under
 from t2tflow._storage.digests import code_digest, value_digest
 from t2tflow._storage.removal import remove, using_scratch

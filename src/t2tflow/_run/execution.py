@@ -1,26 +1,57 @@
-"""Runs a job for an open run: shows its progress, keeps the status, and stops it on request."""
+"""Runs a job for an open run: shows its progress, keeps the status, and stops it on request.
+
+Keeps the course of training from the leader's heartbeats, for the report.
+"""
 
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from pydantic import BaseModel
 
 from t2tflow._backends.base import Backend, backend_class
-from t2tflow._backends.replica_state import ReplicaState
-from t2tflow._backends.supervisor import Watcher, run_job
+from t2tflow._backends.supervisor import ReplicaState, Watcher, run_job
+from t2tflow._config.job import TRAINING, Heartbeat, Job, Notice
+from t2tflow._config.requests import Request
 from t2tflow._diagnostics.redaction import reading_examples
-from t2tflow._jobs.stages import single_job
-from t2tflow._run.curve import CurveRecorder
+from t2tflow._records.run_dir import RunDir
+from t2tflow._records.training import Curve, Point
+from t2tflow._run.jobs import single_job
 from t2tflow._run.reporter import Progress
 from t2tflow._run.run import OpenRun
-from t2tflow._spec.events import Notice
-from t2tflow._spec.job import Job
-from t2tflow._spec.requests import Request
 from t2tflow._storage import BucketPath
 from t2tflow.errors import T2TFlowError, _ContactLostError, _LockLostError
 from t2tflow.results import ReplicaResult
+
+_SAVE_SECONDS = 10.0
+
+
+class CurveRecorder:
+    def __init__(self, directory: RunDir) -> None:
+        self._directory, self._curve = directory, directory.read(Curve) or Curve()
+        self._last: tuple[int, float] | None = None
+        self._saved_at = time.monotonic()
+
+    def hear(self, heartbeat: Heartbeat) -> None:
+        step, now = heartbeat.step, time.monotonic()
+        if step is None or heartbeat.loss is None:
+            self._last = None
+        elif step and self._curve.wants(step):
+            # Until the leader knows its own rate, it is warming up.
+            is_steady = heartbeat.steps_per_second and heartbeat.activity == TRAINING
+            last = self._last if is_steady and self._last and step > self._last[0] else None
+            rate = round((step - last[0]) / (now - last[1]), 3) if last else None
+            self._curve.add(Point(step, heartbeat.loss, rate))
+            self._last = (step, now) if is_steady else None
+        if now - self._saved_at > _SAVE_SECONDS:
+            self.save()
+
+    def save(self) -> None:
+        self._saved_at = time.monotonic()
+        with suppress(_ContactLostError):
+            self._directory.write(self._curve)
+
 
 Result = TypeVar("Result", bound=BaseModel)
 

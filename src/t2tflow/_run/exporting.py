@@ -3,17 +3,16 @@
 import time
 from typing import Literal
 
-from t2tflow._jobs.stages import export_jobs, staged_export
+from t2tflow._config.requests import Exported, Nothing
 from t2tflow._records.checkpoints import CheckpointFiles
-from t2tflow._records.conversion import Conversion
+from t2tflow._records.exports import Conversion, publish_version
 from t2tflow._records.run_dir import ExportDone
 from t2tflow._records.serving_dir import model_of
-from t2tflow._records.temperatures import keep_temperatures, temperatures_of
+from t2tflow._records.training import keep_temperatures, temperatures_of
 from t2tflow._records.verdicts import note_verdict
-from t2tflow._records.versions import publish_version
 from t2tflow._run.execution import execute
+from t2tflow._run.jobs import export_jobs, staged_export
 from t2tflow._run.run import OpenRun
-from t2tflow._spec.requests import Exported, Nothing
 from t2tflow._storage import Location, files_under, locate
 from t2tflow._storage.digests import all_match, code_digest, stamp_files, value_digest
 from t2tflow._storage.files import write_atomically

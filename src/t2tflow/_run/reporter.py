@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass
 from datetime import timedelta
 
+from t2tflow._config.job import Heartbeat
 from t2tflow._diagnostics.redaction import without_examples
-from t2tflow._spec.events import Heartbeat
 
 _LINE_SECONDS = 10.0
 

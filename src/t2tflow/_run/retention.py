@@ -2,16 +2,16 @@
 
 from contextlib import suppress
 
-from t2tflow._plan.parent_source import models_of
 from t2tflow._records import lock
-from t2tflow._records.checksums import files_of_export
 from t2tflow._records.data_dir import TOP, DataDir
 from t2tflow._records.evidence import remove_evidence
+from t2tflow._records.exports import files_of_export
+from t2tflow._records.groups import Series
 from t2tflow._records.parent import ParentDir
 from t2tflow._records.run_dir import RunDir, Settings
 from t2tflow._records.run_files import remove_run, trials_of
-from t2tflow._records.series import Series
 from t2tflow._records.serving_dir import ServingDir
+from t2tflow._run.planning.parent import models_of
 from t2tflow._run.reporter import Reporter
 from t2tflow._storage import locate
 from t2tflow._storage.removal import lies_inside, remove

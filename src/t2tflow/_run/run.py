@@ -8,18 +8,18 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple, Self
 
-from t2tflow._diagnostics.os_errors import explaining_os_errors
-from t2tflow._jobs.input_upload import InputUpload
-from t2tflow._plan.defaults import fit_to_data, room_for_answers
-from t2tflow._plan.plan import Plan, Stage
+from t2tflow._config.recipe import Description, Recipe
+from t2tflow._config.requests import ModelRequest
+from t2tflow._config.statistics import DatasetStatistics
+from t2tflow._diagnostics.explanations import explaining_os_errors
 from t2tflow._records.data_dir import DatasetRecord, DatasetUse
 from t2tflow._records.run_dir import Settings, Status
-from t2tflow._report.data_summary import summarize
+from t2tflow._reports.data_summary import summarize
+from t2tflow._run.planning.defaults import fit_to_data, room_for_answers
+from t2tflow._run.planning.plan import Plan, Stage
 from t2tflow._run.reporter import Reporter
 from t2tflow._run.stopping import Stopping
-from t2tflow._spec.recipe import Description, Recipe
-from t2tflow._spec.requests import ModelRequest
-from t2tflow._spec.statistics import DatasetStatistics
+from t2tflow._run.uploads import InputUpload
 from t2tflow._storage.digests import value_digest
 from t2tflow.errors import InputError, RunCancelledError, T2TFlowError, _LockLostError
 from t2tflow.results import RunResult, StageResult

@@ -11,14 +11,14 @@ from typing import NoReturn
 
 from pydantic import BaseModel
 
+from t2tflow._config.job import Done
+from t2tflow._config.requests import REQUEST, Request
 from t2tflow._records.fencing import fence_this_process
 from t2tflow._runtime import compat, speedups
 from t2tflow._runtime.channel import Channel, StoppedError
 from t2tflow._runtime.compat import autograph
 from t2tflow._runtime.failures import explain
 from t2tflow._runtime.stage_files import staged_files
-from t2tflow._spec.events import Done
-from t2tflow._spec.requests import REQUEST, Request
 from t2tflow.errors import _ContactLostError
 
 _STOPPED_STATUS = 143

@@ -7,7 +7,7 @@ import threading
 import time
 from typing import NoReturn
 
-from t2tflow._spec.events import Event, Heartbeat, Notice
+from t2tflow._config.job import Event, Heartbeat, Notice
 
 _HEARTBEAT_SECONDS = 0.5
 # Those of the process that this one has replaced.

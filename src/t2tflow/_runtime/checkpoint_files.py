@@ -2,6 +2,8 @@
 
 TensorFlow's own saver reads and writes wherever the variables live, which in a cluster is another
 machine's disk.
+
+Averages checkpoints.
 """
 
 from pathlib import Path
@@ -10,8 +12,10 @@ from typing import Any
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from t2tflow._diagnostics.not_bridged import NotBridgedError
-from t2tflow._diagnostics.summary import summarize
+from t2tflow._config.requests import Average, Nothing
+from t2tflow._diagnostics.explanations import NotBridgedError, summarize
+from t2tflow._runtime.channel import Channel
+from t2tflow._storage import on_disk
 from t2tflow.errors import InputError, RunFailedError
 
 # From a variable's name in a checkpoint to its whole value.
@@ -108,3 +112,23 @@ def value_for(variable: Any, values: Values) -> Any:
             "Use the code, hparams and vocabulary that it was trained with, or give --restart.",
         )
     return np.asarray(values[name])[index]
+
+
+def average(request: Average, channel: Channel) -> Nothing:
+    """Counters, such as the step, are those of the last checkpoint."""
+    channel.heartbeat.activity = "averaging checkpoints"
+    *earlier, last = map(on_disk, request.checkpoints)
+    values = read_values(last)
+    sums = {
+        name: np.array(value, dtype=np.float64)
+        for name, value in values.items()
+        if np.asarray(value).dtype.kind == "f"
+    }
+    for prefix in earlier:
+        other = read_values(prefix)
+        for name in sums:
+            sums[name] += other[name]
+    for name, total in sums.items():
+        values[name] = (total / len(request.checkpoints)).astype(values[name].dtype)
+    write_values(on_disk(request.target), values)
+    return Nothing()

@@ -10,9 +10,9 @@ import tensorflow.compat.v1 as tf
 from tensor2tensor.bin import t2t_trainer
 from tensor2tensor.utils import decoding
 
+from t2tflow._config.requests import ModelRequest
 from t2tflow._runtime import registries
 from t2tflow._runtime.registries import FLAGS
-from t2tflow._spec.requests import ModelRequest
 
 # TensorFlow makes its thread pools and a GPU's allocator once, whatever later sessions ask for.
 _FIXED_BY_THE_FIRST_SESSION = {

@@ -4,11 +4,9 @@ import re
 import traceback
 import urllib.error
 
-from t2tflow._diagnostics.not_bridged import NotBridgedError
-from t2tflow._diagnostics.os_errors import file_size_remedy
-from t2tflow._diagnostics.summary import summarize
+from t2tflow._config.job import Failure
+from t2tflow._diagnostics.explanations import NotBridgedError, file_size_remedy, summarize
 from t2tflow._runtime.surroundings import with_real_paths
-from t2tflow._spec.events import Failure
 from t2tflow._storage.staging import with_addresses
 from t2tflow.errors import InputError, T2TFlowError
 

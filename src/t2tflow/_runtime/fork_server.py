@@ -21,9 +21,9 @@ import traceback
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
+from t2tflow._config.requests import Request
 from t2tflow._runtime import compat, speedups
 from t2tflow._runtime.__main__ import main
-from t2tflow._spec.requests import Request
 
 _DESCRIPTORS = 4
 

@@ -1,4 +1,7 @@
-"""T2T's registries, with the user's code loaded, and the checks on names that need them."""
+"""T2T's registries, with the user's code loaded, and the checks on names that need them.
+
+T2T's ranged hparams, as plain data.
+"""
 
 import functools
 import importlib.util
@@ -11,21 +14,20 @@ from typing import Any
 from pydantic import JsonValue
 from tensor2tensor.bin import t2t_trainer
 from tensor2tensor.data_generators import problem as problem_lib
+from tensor2tensor.layers.common_hparams import RangedHParams
 from tensor2tensor.utils import decoding, registry
 
-from t2tflow._diagnostics.not_bridged import unregistered
-from t2tflow._diagnostics.suggestions import unknown_name
-from t2tflow._diagnostics.summary import summarize
-from t2tflow._params import t2t_flags
+from t2tflow._config.no_code_tasks import NO_CODE_PROBLEMS
+from t2tflow._config.params import t2t_flags
+from t2tflow._config.recipe import Recipe
+from t2tflow._config.requests import DescribeRange, Interval, ListNames, Names, Range
+from t2tflow._diagnostics.explanations import summarize, unknown_name, unregistered
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.compat import deferred_problems
 from t2tflow._runtime.compat.unbridged import BROKEN_IN_T2T, missing_pieces
 from t2tflow._runtime.compat.usr_dir import import_usr_dir, is_users_file
 from t2tflow._runtime.failures import remedy_for
 from t2tflow._runtime.problems.base import NoCodeProblem
-from t2tflow._spec.no_code_tasks import NO_CODE_PROBLEMS
-from t2tflow._spec.recipe import Recipe
-from t2tflow._spec.requests import ListNames, Names
 from t2tflow._storage import Location, on_disk
 from t2tflow.errors import InputError
 
@@ -192,3 +194,24 @@ def is_users(problem: Any) -> bool:
 
 def shard_patterns(problem: Any) -> dict[str, str]:
     return {name: problem.filepattern("", split) for name, split in _SPLITS.items()}
+
+
+def describe_range(request: DescribeRange, _channel: Channel) -> Range:
+    load_usr_dir(request.usr_dir)
+    names = registry.list_ranged_hparams()
+    if request.name not in names:
+        raise unknown_name("hparams range", request.name, names, f"There are {', '.join(names)}.")
+    ranged = RangedHParams()
+    registry.ranged_hparams(request.name)(ranged)
+    found = Range()
+    for name, values, *_ in (ranged._categorical_params | ranged._discrete_params).values():
+        found.choices[name] = list(map(str, values))
+    for name, low, high, scale, _ in (ranged._float_params | ranged._int_params).values():
+        found.intervals[name] = Interval(
+            low=low,
+            high=high,
+            integer=name in ranged._int_params,
+            logarithmic=low > 0 and scale in (ranged.LOG_SCALE, ranged.REVERSE_LOG_SCALE),
+            mirrored=scale == ranged.REVERSE_LOG_SCALE,
+        )
+    return found

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from t2tflow._diagnostics.summary import summarize
+from t2tflow._diagnostics.explanations import summarize
 from t2tflow._runtime import registries
 from t2tflow._runtime.tracing import tracing
 from t2tflow.errors import InputError

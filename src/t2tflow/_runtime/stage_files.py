@@ -12,22 +12,15 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from t2tflow._params.base import parts_of
+from t2tflow._config.job import STARTING
+from t2tflow._config.params.base import parts_of
+from t2tflow._config.pretrained import ENCODER_FILES
+from t2tflow._config.recipe import Recipe
+from t2tflow._config.requests import Describe, Generate, ModelRequest, Request, Staging, Train
+from t2tflow._config.statistics import DatasetStatistics
 from t2tflow._records.checkpoints import CheckpointFiles, list_checkpoints
 from t2tflow._records.parent import ParentDir
 from t2tflow._runtime.channel import Channel
-from t2tflow._spec.events import STARTING
-from t2tflow._spec.pretrained import ENCODER_FILES
-from t2tflow._spec.recipe import Recipe
-from t2tflow._spec.requests import (
-    Describe,
-    Generate,
-    ModelRequest,
-    Request,
-    Staging,
-    Train,
-)
-from t2tflow._spec.statistics import DatasetStatistics
 from t2tflow._storage import PREFIXES, BucketPath, Location, files_under, locate
 from t2tflow._storage.files import copy_tree
 from t2tflow._storage.mirror import mirrored

@@ -6,29 +6,32 @@ from typing import Any
 import tensorflow.compat.v1 as tf
 from tensor2tensor.utils import trainer_lib
 
+from t2tflow._config.requests import Nothing, Train
 from t2tflow._records.run_dir import RunDir
 from t2tflow._runtime.channel import Channel
-from t2tflow._runtime.distributed.all_reduce import AllReduceStrategy
-from t2tflow._runtime.distributed.asynchronous import AsynchronousStrategy
-from t2tflow._runtime.distributed.collectives import LEADER
+from t2tflow._runtime.distributed.all_reduce import LEADER, AllReduceStrategy
 from t2tflow._runtime.distributed.link import Link, TrainingEndedError
-from t2tflow._runtime.distributed.strategy import DistributedStrategy
-from t2tflow._runtime.distributed.synchronous import SynchronousStrategy
+from t2tflow._runtime.distributed.strategies import (
+    AsynchronousStrategy,
+    DistributedStrategy,
+    SynchronousStrategy,
+)
 from t2tflow._runtime.experiment import Experiment, make_experiment
 from t2tflow._runtime.gpus import require_gpus, warn_of_idle_gpus
 from t2tflow._runtime.registries import make_hparams, plain_values
-from t2tflow._runtime.training.accumulation import accumulate
-from t2tflow._runtime.training.batches import BatchRunner
+from t2tflow._runtime.training.batches import BatchRunner, TrainingGraph
 from t2tflow._runtime.training.checkpointer import open_checkpointer
 from t2tflow._runtime.training.deterministic import DeterministicInputs, fix_the_order
-from t2tflow._runtime.training.fetching import fetch_shards
-from t2tflow._runtime.training.gradients import OptimizerCut
-from t2tflow._runtime.training.graph import TrainingGraph
-from t2tflow._runtime.training.inputs import FedInputs, Inputs, check_some_example_fits
+from t2tflow._runtime.training.gradients import OptimizerCut, accumulate
+from t2tflow._runtime.training.inputs import (
+    FedInputs,
+    Inputs,
+    check_some_example_fits,
+    fetch_shards,
+)
 from t2tflow._runtime.training.leader import Leader
 from t2tflow._runtime.training.start import Start
 from t2tflow._runtime.training.strategy import SingleTrainer, Strategy
-from t2tflow._spec.requests import Nothing, Train
 from t2tflow._storage.digests import value_digest
 from t2tflow.errors import InputError
 from t2tflow.role import Role, find_role

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import IO
 
 from t2tflow._storage import BucketPath, Location, files_under, in_parallel, name_under
-from t2tflow._storage.fence import before_write
 from t2tflow._storage.removal import remove
+from t2tflow._storage.store import before_write
 from t2tflow._storage.transfer import copy_file
 
 # A bucket cannot rename a directory, so the files whose presence says "complete" arrive last:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import google_crc32c
 
-from t2tflow._storage.patience import SILENCE_SECONDS
 from t2tflow._storage.store import (
+    SILENCE_SECONDS,
     Content,
     DamagedError,
     Entry,

@@ -15,8 +15,7 @@ from google.auth.transport.requests import AuthorizedSession
 from google.cloud.storage import Client
 
 from t2tflow._storage.gcs_credentials import DefaultCredentials, unusable_credentials
-from t2tflow._storage.patience import SILENCE_SECONDS, PatientClient, brief
-from t2tflow._storage.store import UploadDroppedError
+from t2tflow._storage.store import SILENCE_SECONDS, PatientClient, UploadDroppedError, brief
 from t2tflow.errors import InputError
 
 _TRANSIENT_STATUSES = (408, 429, 500, 501, 502, 503, 504)

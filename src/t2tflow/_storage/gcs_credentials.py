@@ -13,7 +13,7 @@ from google.auth.credentials import Credentials
 from google.auth.exceptions import GoogleAuthError, TransportError
 from google.auth.transport.requests import Request
 
-from t2tflow._storage.patience import brief, is_in_a_pod
+from t2tflow._storage.store import brief, is_in_a_pod
 from t2tflow.errors import InputError
 
 _SCOPES = ["https://www.googleapis.com/auth/devstorage.read_write"]

@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from t2tflow._storage.bucket_path import BucketPath
-from t2tflow._storage.fence import before_write
 from t2tflow._storage.location import Location, in_parallel, name_under
+from t2tflow._storage.store import before_write
 from t2tflow.errors import InputError, T2TFlowError, _ContactLostError
 
 

@@ -5,8 +5,14 @@ import os
 import threading
 from typing import Any
 
-from t2tflow._storage.patience import SILENCE_SECONDS, PatientClient, brief, is_in_a_pod
-from t2tflow._storage.store import UploadDroppedError, no_such_bucket
+from t2tflow._storage.store import (
+    SILENCE_SECONDS,
+    PatientClient,
+    UploadDroppedError,
+    brief,
+    is_in_a_pod,
+    no_such_bucket,
+)
 from t2tflow.errors import InputError
 
 _CONNECTIONS = 32

@@ -11,10 +11,9 @@ from pathlib import Path
 import google_crc32c
 
 from t2tflow._storage.bucket_path import Blob, BucketPath
-from t2tflow._storage.fence import before_write
 from t2tflow._storage.location import Location
 from t2tflow._storage.scratch import scratch_directory
-from t2tflow._storage.store import Content, DamagedError, UploadDroppedError
+from t2tflow._storage.store import Content, DamagedError, UploadDroppedError, before_write
 from t2tflow.errors import RunFailedError, _ContactLostError
 
 # GCS wants a multiple of 256 KiB.

@@ -18,9 +18,9 @@ from pathlib import Path
 from harness import TAG
 
 from t2tflow._backends.local.process import GuardedProcess
-from t2tflow._spec.environment import runtime_environment
-from t2tflow._spec.recipe import Speed
-from t2tflow._spec.requests import CLUSTER_ENVIRONMENT
+from t2tflow._config.job import runtime_environment
+from t2tflow._config.recipe import Speed
+from t2tflow._config.requests import CLUSTER_ENVIRONMENT
 
 _NO_TAG = "0" * 32
 

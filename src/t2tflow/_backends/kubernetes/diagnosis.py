@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from t2tflow._backends.base import Delay, Fault
 from t2tflow._backends.kubernetes.api import Object
-from t2tflow._backends.kubernetes.labels import CONTAINER, MANAGED_LABEL
+from t2tflow._backends.kubernetes.pod_protocol import CONTAINER, MANAGED_LABEL
 
 PROVISIONING_SECONDS = 20 * 60
 _QUEUE_SECONDS = 7 * 24 * 3600

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from t2tflow._backends.kubernetes.labels import (
+from t2tflow._backends.kubernetes.pod_protocol import (
     CONTAINER,
+    FINAL_STATUS,
     INDEX_LABELS,
     JOB_LABEL,
     KUEUE,
@@ -17,12 +18,12 @@ from t2tflow._backends.kubernetes.labels import (
     SPEC_ANNOTATION,
     STAGE_ANNOTATION,
     TICKET_LABEL,
+    PodRequest,
 )
-from t2tflow._backends.kubernetes.pod_request import FINAL_STATUS, PodRequest
 from t2tflow._backends.kubernetes.pod_template import PodTemplate, merged
 from t2tflow._backends.kubernetes.pods import GRACE_SECONDS, Pod
-from t2tflow._params.pod_base import Manifest
-from t2tflow._spec.job import Job, Replica
+from t2tflow._config.job import Job, Replica
+from t2tflow._config.pods import Manifest
 from t2tflow._storage import Location
 from t2tflow._storage.digests import value_digest
 from t2tflow.params import Params

@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from t2tflow._backends.kubernetes.labels import CONTAINER, KUEUE, NO_PROXY, PORT_NAME
-from t2tflow._params.kubernetes import (
+from t2tflow._backends.kubernetes.pod_protocol import CONTAINER, KUEUE, NO_PROXY, PORT_NAME
+from t2tflow._config.params.kubernetes import (
     OWN_VARIABLES,
     SCRATCH,
     SECRET_MOUNT,
@@ -14,7 +14,7 @@ from t2tflow._params.kubernetes import (
     looks_secret,
     split_template,
 )
-from t2tflow._params.pod_base import Manifest
+from t2tflow._config.pods import Manifest
 from t2tflow._storage import locate
 from t2tflow.errors import InputError
 

@@ -11,18 +11,16 @@ from dataclasses import replace
 from t2tflow._backends.base import Delay, Fault, Observation
 from t2tflow._backends.kubernetes import diagnosis
 from t2tflow._backends.kubernetes.api import ApiError, Object
-from t2tflow._backends.kubernetes.labels import (
+from t2tflow._backends.kubernetes.pod_log import Followed, ending_of, life_of
+from t2tflow._backends.kubernetes.pod_protocol import (
     CONTAINER,
     INDEX_LABELS,
     JOB_LABEL,
     ROLE_LABEL,
     TICKET_LABEL,
 )
-from t2tflow._backends.kubernetes.lives import Followed, ending_of, life_of
-from t2tflow._backends.kubernetes.objects import CLEARING_SECONDS
-from t2tflow._backends.kubernetes.submitter import Submitter
-from t2tflow._spec.events import Done, Failure, Notice
-from t2tflow._spec.job import Replica
+from t2tflow._backends.kubernetes.submitter import CLEARING_SECONDS, Submitter
+from t2tflow._config.job import Done, Failure, Notice, Replica
 from t2tflow._storage import Location, in_parallel
 from t2tflow._storage.files import write_atomically
 from t2tflow.errors import RunFailedError, _ContactLostError

@@ -20,9 +20,9 @@ from pathlib import Path
 from typing import IO
 
 from t2tflow._backends.local.process import REAP_SECONDS, GuardedGroup, GuardedProcess
-from t2tflow._spec.environment import runtime_environment
-from t2tflow._spec.recipe import Speed
-from t2tflow._spec.requests import CLUSTER_ENVIRONMENT, UNTUNED
+from t2tflow._config.job import runtime_environment
+from t2tflow._config.recipe import Speed
+from t2tflow._config.requests import CLUSTER_ENVIRONMENT, UNTUNED
 
 _PYTHON = (sys.executable, "-P", "-m")
 # What the loader, Python, NumPy and TensorFlow read once, as they start.

@@ -7,12 +7,10 @@ from typing import IO
 
 from pydantic import JsonValue
 
-from t2tflow._backends.local.process import GuardedProcess
-from t2tflow._backends.local.streams import EventFile
-from t2tflow._spec.environment import runtime_environment
-from t2tflow._spec.events import Done, Failure
-from t2tflow._spec.recipe import Speed
-from t2tflow._spec.requests import Request, runtime_command
+from t2tflow._backends.local.process import EventFile, GuardedProcess
+from t2tflow._config.job import Done, Failure, runtime_environment
+from t2tflow._config.recipe import Speed
+from t2tflow._config.requests import Request, runtime_command
 from t2tflow.errors import InputError, RunFailedError
 
 

@@ -8,6 +8,8 @@ from typing import Any, cast
 
 import ctranslate2
 
+from t2tflow._config.cores import core_count
+from t2tflow._inference.encoders import EOS_ID
 from t2tflow._inference.engines.base import (
     MOST_BATCHES_AT_ONCE,
     MOST_TOKENS,
@@ -20,9 +22,7 @@ from t2tflow._inference.engines.base import (
     Threads,
     never,
 )
-from t2tflow._inference.text.encoders import EOS_ID
-from t2tflow._records.manifest import Manifest
-from t2tflow._spec.cores import core_count
+from t2tflow._records.exports import Manifest
 
 # T2T's decoder starts from zeros, which is what it looks this id up as.
 START_ID = 0

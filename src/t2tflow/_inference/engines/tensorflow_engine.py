@@ -2,18 +2,21 @@
 
 The serving graph decodes with the settings that it was exported with. The scoring graph, which only
 gives the probabilities of tokens, serves for any others.
+
+An input as the serialized `tf.Example` that T2T's graphs take.
 """
 
 import functools
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from t2tflow._inference.encoders import EOS_ID
 from t2tflow._inference.engines.base import (
     Decoding,
     Hypothesis,
@@ -21,14 +24,40 @@ from t2tflow._inference.engines.base import (
     Input,
     IsCancelled,
     Picture,
+    beam_search,
+    greedy_search,
     never,
 )
-from t2tflow._inference.engines.beam_search import beam_search, greedy_search
-from t2tflow._inference.engines.examples import as_example
-from t2tflow._inference.engines.saved_graphs import Graph
-from t2tflow._inference.text.encoders import EOS_ID
-from t2tflow._records.manifest import Interface
+from t2tflow._inference.engines.saved_graphs import Graph, import_as_a_guest
+from t2tflow._records.exports import Interface
 from t2tflow.errors import InputError
+
+_FILLER_VALUES = {"int64": 0, "float32": 0.0, "string": b""}
+_LIST_KINDS = {float: "float_list", bytes: "bytes_list"}
+
+
+def fillers_of(interface: Interface) -> dict[str, Sequence[Any]]:
+    return {
+        name: [_FILLER_VALUES[filler.dtype]] * filler.count
+        for name, filler in interface.fillers.items()
+        if name != interface.feature
+    }
+
+
+def serialized(features: Mapping[str, Sequence[Any]]) -> bytes:
+    example = import_as_a_guest().train.Example()
+    for name, values in features.items():
+        kind = _LIST_KINDS.get(type(values[0]) if values else int, "int64_list")
+        getattr(example.features.feature[name], kind).value.extend(values)
+    return bytes(example.SerializeToString())
+
+
+def as_example(interface: Interface, given: Input) -> bytes:
+    features = fillers_of(interface)
+    if isinstance(given, Picture):
+        return serialized(features | {interface.feature: [given.png], "image/format": [b"png"]})
+    return serialized(features | {interface.feature: given})
+
 
 BATCHES_AT_ONCE = 2
 # Attention needs memory in the square of the length, so long inputs go in small batches.

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from t2tflow._inference.codec import RefusalError
+from t2tflow._inference.encoders import LabelEncoder
 from t2tflow._inference.engines.base import Input, Picture
 from t2tflow._inference.model import WIDEST_BEAM, Model, is_blank
 from t2tflow._inference.server.protocol import PredictRequest, TooLargeError
 from t2tflow._inference.server.settings import Settings
-from t2tflow._inference.text.encoders import LabelEncoder
 from t2tflow.errors import InputError
 
 # A cost of 1 is that of translating a sentence of this many tokens, with the usual beam.

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from t2tflow._config.params.kubernetes import Kubernetes
+from t2tflow._config.pods import Manifest, PodBase, literal
 from t2tflow._inference.server.settings import TOKEN, Settings
-from t2tflow._params.kubernetes import Kubernetes
-from t2tflow._params.pod_base import Manifest, PodBase, literal
 from t2tflow._storage import Location, name_under
 
 TOKEN_SECRET = "t2tflow-token"

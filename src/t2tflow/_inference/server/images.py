@@ -9,8 +9,8 @@ import warnings
 
 from PIL import Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
 
+from t2tflow._data.readers.images import decode_small, open_header
 from t2tflow._inference.codec import RefusalError
-from t2tflow._readers.pictures import decode_small, open_header
 
 MAX_PIXELS = 4096 * 4096
 # The decoders of these formats need up to 30 bytes for each pixel.

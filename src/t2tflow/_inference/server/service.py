@@ -12,7 +12,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from t2tflow._diagnostics.summary import summarize
+from t2tflow._diagnostics.explanations import summarize
 from t2tflow._inference.engines.base import Input
 from t2tflow._inference.model import Candidate, Model
 from t2tflow._inference.server import protocol

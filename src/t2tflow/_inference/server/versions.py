@@ -8,11 +8,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from t2tflow._diagnostics.summary import summarize
+from t2tflow._diagnostics.explanations import summarize
 from t2tflow._inference.loading import LoadOptions, load_model
 from t2tflow._inference.model import Model
 from t2tflow._inference.server.metrics import Metrics
-from t2tflow._records.manifest import ASSETS
+from t2tflow._records.exports import ASSETS
 from t2tflow._records.resolver import exports_in, resolve_model, why_rejected
 from t2tflow._records.run_dir import RunDir
 from t2tflow._records.verdicts import verdicts_of

@@ -6,7 +6,7 @@ real use: one that absorbed calls would train a wrong model silently.
 
 from typing import Any, NoReturn
 
-from t2tflow._diagnostics.not_bridged import NotBridgedError
+from t2tflow._diagnostics.explanations import NotBridgedError
 
 
 class Missing:

@@ -2,7 +2,7 @@
 
 import os
 
-from t2tflow._inference.engines.tensorflow_import import import_tensorflow
+from t2tflow._inference.engines.saved_graphs import import_tensorflow
 
 
 def install() -> None:

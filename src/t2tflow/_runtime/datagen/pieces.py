@@ -3,6 +3,8 @@
 Workers talk only through those files. A piece is done once its result exists, and always gives the
 same one, so two workers may both do it. Each worker takes every Nth piece. The leader then
 takes whatever is still missing, and so never waits for another.
+
+What datagen does alike for a problem and for a user's own files.
 """
 
 import marshal
@@ -12,9 +14,14 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, NoReturn
 
+from tensor2tensor.utils import trainer_lib
+
+from t2tflow._config.requests import Generate
+from t2tflow._config.statistics import DatasetStatistics
 from t2tflow._records.data_dir import piece_files
+from t2tflow._records.parent import ParentDir
 from t2tflow._runtime.channel import Channel
-from t2tflow._spec.requests import Generate
+from t2tflow._runtime.parent.vocabulary import fragmentation_warnings, hand_down
 from t2tflow._storage import Location
 from t2tflow._storage.digests import file_digest
 from t2tflow._storage.removal import remove
@@ -107,3 +114,25 @@ class Pieces:
 
     def _done(self, kind: str) -> int:
         return sum(file.name.isdecimal() for file in (self.place / kind).glob("*"))
+
+
+# Not the run's seed: runs share data, and a problem that draws its examples must repeat them.
+_DATA_SEED = 429459
+
+
+def seed_data(offset: int = 0) -> None:
+    trainer_lib.set_random_seed(_DATA_SEED + offset)
+
+
+def take_parents_vocabulary(problem: Any, directory: Path, request: Generate) -> None:
+    if request.parent_dir:
+        hand_down(ParentDir(request.parent_dir), problem, directory)
+
+
+def with_fragmentation(
+    found: DatasetStatistics, problem: Any, directory: Path, request: Generate
+) -> DatasetStatistics:
+    if request.parent_dir:
+        parent = ParentDir(request.parent_dir)
+        found.profile.warnings += fragmentation_warnings(parent, problem, directory)
+    return found

@@ -1,25 +1,46 @@
-"""A trainer's link to its cluster: where its operations go, its sessions, and its waits."""
+"""A trainer's link to its cluster: where its operations go, its sessions, and its waits.
+
+Which device of a cluster each operation goes to.
+"""
 
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from t2tflow._diagnostics.summary import summarize
+from t2tflow._config.job import Failure
+from t2tflow._config.requests import Train
+from t2tflow._diagnostics.explanations import summarize
 from t2tflow._records.run_dir import RunDir
 from t2tflow._runtime.channel import Channel, StoppedError
-from t2tflow._runtime.distributed.placement import placement
-from t2tflow._runtime.distributed.server import split_address, start_server
-from t2tflow._runtime.distributed.shared import DEFAULT_CONTAINER
+from t2tflow._runtime.distributed.server import DEFAULT_CONTAINER, split_address, start_server
 from t2tflow._runtime.gpus import gpus_by_task, require_on_server
-from t2tflow._spec.events import Failure
-from t2tflow._spec.requests import Train
 from t2tflow.errors import InputError, RunFailedError
 from t2tflow.role import Role
+
+_VARIABLE_OPS = ("Variable", "VariableV2", "VarHandleOp")
+
+
+def placement(own_task: str, hosts: Sequence[str], gpus_each: int) -> Callable[[Any], str]:
+    """A device function: variables go to the hosts' emptiest device, and all else stays here."""
+    kinds = [f"GPU:{index}" for index in range(gpus_each)] or ["CPU:0"]
+    loads = {f"{host}/device:{kind}": 0 for kind in kinds for host in hosts}
+    own = tf.DeviceSpec.from_string(own_task)
+
+    def place(operation: Any) -> str:
+        if operation.type not in _VARIABLE_OPS:
+            wanted = tf.DeviceSpec.from_string(operation.device)
+            return str(own.make_merged_spec(wanted).to_string())
+        device = min(loads, key=loads.__getitem__)
+        loads[device] += tf.TensorShape(operation.get_attr("shape")).num_elements() or 1
+        return device
+
+    return place
+
 
 # What a session raises when a server has gone away, or has come back empty.
 CLUSTER_ERRORS = (

@@ -1,20 +1,32 @@
-"""Scores a checkpoint: T2T's own metrics, and those of its answers."""
+"""Scores a checkpoint: T2T's own metrics, and those of its answers.
 
+The table of an evaluation's answers, for a spreadsheet.
+
+Which labels a classifier takes for which.
+"""
+
+import base64
+import csv
+import io
 import math
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
+from t2tflow._config.job import DECODING, EVALUATING, Heartbeat
+from t2tflow._config.requests import Evaluate
+from t2tflow._config.statistics import Confusion, Mistake, Scores, Temperatures
+from t2tflow._data.examples import EvalExample
+from t2tflow._data.readers.images import as_png, read_picture
+from t2tflow._diagnostics.spreadsheet import as_text
 from t2tflow._evaluation.scorer import Scored, score
 from t2tflow._inference.model import Candidate, cut_notice
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.checkpoint_files import read_values
-from t2tflow._runtime.evaluation.answers import write_answers
-from t2tflow._runtime.evaluation.confusion import confusion_of
 from t2tflow._runtime.experiment import Experiment, make_experiment
 from t2tflow._runtime.export.calibration import RankedLabels, sample_size
 from t2tflow._runtime.export.graph import ServingGraph, model_on
@@ -22,12 +34,76 @@ from t2tflow._runtime.export.held_out import held_out_count, held_out_examples, 
 from t2tflow._runtime.export.interface import find_interface
 from t2tflow._runtime.features import SCORED_TOKENS, SHOWN_CHARACTERS
 from t2tflow._runtime.gpus import require_gpus
-from t2tflow._spec.events import DECODING, EVALUATING, Heartbeat
-from t2tflow._spec.requests import Evaluate
-from t2tflow._spec.statistics import Scores, Temperatures
 from t2tflow._storage import on_disk
 from t2tflow.errors import RunFailedError
 from t2tflow.results import Coverage, Sample
+
+_WORST, _THUMBNAIL_SIDE = 12, 64
+
+
+def confusion_of(items: Sequence[EvalExample], answers: Sequence[Candidate]) -> Confusion:
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    wrong = []
+    for item, answer in zip(items, answers, strict=True):
+        counts[item.reference][answer.text] += 1
+        if answer.text != item.reference:
+            wrong.append((item, answer))
+    wrong.sort(key=lambda pair: -(probability_of(pair[1]) or 0))
+    return Confusion(
+        counts={label: dict(counts[label]) for label in sorted(counts)},
+        worst=[_mistake(item, answer) for item, answer in wrong[:_WORST]],
+    )
+
+
+def probability_of(answer: Candidate) -> float | None:
+    return math.exp(answer.score) if answer.text and not math.isnan(answer.score) else None
+
+
+def _mistake(item: EvalExample, answer: Candidate) -> Mistake:
+    picture = None
+    if isinstance(item.input, bytes):
+        small = read_picture(io.BytesIO(item.input), _THUMBNAIL_SIDE)
+        picture = base64.b64encode(as_png(small)).decode()
+    return Mistake(
+        inputs=item.display[:SHOWN_CHARACTERS],
+        answer=answer.text,
+        reference=item.reference,
+        probability=probability_of(answer),
+        picture=picture,
+    )
+
+
+# A cell of Excel's holds 32,767 units of UTF-16, and the rest would spill into new rows.
+_CELL_CHARACTERS = 16_000
+
+
+def _cell(text: str) -> str:
+    return as_text(text[:_CELL_CHARACTERS] + "…" * (len(text) > _CELL_CHARACTERS))
+
+
+def write_answers(
+    file: Path, items: Sequence[EvalExample], answers: Sequence[Candidate], *, gives_labels: bool
+) -> None:
+    """The wrong answers come first, and of those the ones that a classifier was surest of."""
+    rows: list[list[str | float | None]] = []
+    for item, answer in sorted(
+        zip(items, answers, strict=True),
+        key=lambda pair: (
+            pair[1].text == pair[0].reference,
+            -(probability_of(pair[1]) or 0) if gives_labels else 0,
+        ),
+    ):
+        rows.append([*map(_cell, (item.display, item.reference, answer.text))])
+        if gives_labels:
+            probability = probability_of(answer)
+            is_right = "yes" if answer.text == item.reference else "no"
+            rows[-1] += [is_right, probability and round(probability, 4)]
+    header = "input,label,answer,right,probability" if gives_labels else "input,reference,answer"
+    # Excel takes a file without the mark for one in the local code page.
+    with file.open("w", encoding="utf-8-sig", errors="replace", newline="") as table:
+        table.write(f"{header}\r\n")
+        csv.writer(table, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
+
 
 _SAMPLES = 5
 

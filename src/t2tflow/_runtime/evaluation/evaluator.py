@@ -2,17 +2,17 @@
 
 import time
 
-from t2tflow._diagnostics.suggestions import unknown_name
-from t2tflow._metrics.coverage import part_in_words
-from t2tflow._params.sweep import DECODED_METRICS
+from t2tflow._config.metrics import part_in_words
+from t2tflow._config.params.sweep import DECODED_METRICS
+from t2tflow._config.requests import Nothing, ScoreCheckpoints
+from t2tflow._diagnostics.explanations import unknown_name
 from t2tflow._records.checkpoints import CheckpointFiles, list_checkpoints
 from t2tflow._records.run_dir import RunDir
-from t2tflow._records.scores import CheckpointScores
+from t2tflow._records.training import CheckpointScores
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.checkpoint_files import DamagedCheckpointError
 from t2tflow._runtime.evaluation.evaluate import evaluate_checkpoint
 from t2tflow._runtime.experiment import Experiment, make_experiment
-from t2tflow._spec.requests import Nothing, ScoreCheckpoints
 from t2tflow._storage import BucketPath
 from t2tflow.errors import RunFailedError
 

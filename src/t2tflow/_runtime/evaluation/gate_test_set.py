@@ -11,14 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from t2tflow._metrics.identity import EvalExample, SeenExamples
-from t2tflow._records.gate_test import StoredExamples
-from t2tflow._records.manifest import Interface
-from t2tflow._runtime.channel import Channel
-from t2tflow._runtime.experiment import Experiment, make_experiment
-from t2tflow._runtime.export.held_out import DECODES_PER_EVAL_STEP, parse_example, records_of
-from t2tflow._runtime.export.interface import find_interface
-from t2tflow._spec.gate import (
+from t2tflow._config.gate import (
     EARLIER_FILE,
     LEAKED_FILE,
     SEEN_FILE,
@@ -26,7 +19,13 @@ from t2tflow._spec.gate import (
     GateTestSetSummary,
     Selection,
 )
-from t2tflow._spec.requests import BuildTestSet
+from t2tflow._config.requests import BuildTestSet
+from t2tflow._data.examples import EvalExample, SeenExamples, StoredExamples
+from t2tflow._records.exports import Interface
+from t2tflow._runtime.channel import Channel
+from t2tflow._runtime.experiment import Experiment, make_experiment
+from t2tflow._runtime.export.held_out import DECODES_PER_EVAL_STEP, parse_example, records_of
+from t2tflow._runtime.export.interface import find_interface
 from t2tflow._storage import on_disk
 from t2tflow.errors import InputError
 

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from t2tflow._config.statistics import Calibration, Temperatures
+from t2tflow._data.examples import EvalExample
+from t2tflow._evaluation import calibration
 from t2tflow._inference.model import Candidate, Model, accepted
-from t2tflow._metrics import calibration
-from t2tflow._metrics.identity import EvalExample
-from t2tflow._records.manifest import Interface
+from t2tflow._records.exports import Interface
 from t2tflow._runtime.experiment import Experiment
 from t2tflow._runtime.export.held_out import parse_example, records_of, scored_count
-from t2tflow._spec.statistics import Calibration, Temperatures
 
 _FOLDS, _MOST_EXAMPLES, _MOST_SCORES = 5, 5000, 1_000_000
 

@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from t2tflow._diagnostics.summary import summarize
-from t2tflow._records.manifest import PROBLEM_CODE, PROBLEM_DATA
+from t2tflow._diagnostics.explanations import summarize
+from t2tflow._records.exports import PROBLEM_CODE, PROBLEM_DATA
 from t2tflow._runtime import compat
 
 

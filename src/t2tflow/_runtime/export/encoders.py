@@ -6,9 +6,8 @@ from typing import Any
 
 from tensor2tensor.data_generators import text_encoder
 
-from t2tflow._inference.text.encoders import Encoder, load_encoder
-from t2tflow._inference.text.pretrained import PretrainedEncoder
-from t2tflow._records.manifest import EncoderSpec
+from t2tflow._inference.encoders import Encoder, PretrainedEncoder, load_encoder
+from t2tflow._records.exports import EncoderSpec
 
 
 def store_encoder(encoder: Any, file: Path) -> EncoderSpec:

@@ -1,4 +1,7 @@
-"""A problem's stored examples, as questions for `Predictor` with their right answers."""
+"""A problem's stored examples, as questions for `Predictor` with their right answers.
+
+A few evaluation inputs, to check each part of a new export with.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -7,9 +10,11 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from t2tflow._inference.text.encoders import EOS_ID
-from t2tflow._metrics.identity import EvalExample, halves, identity_of, make_example
-from t2tflow._records.manifest import Interface
+from t2tflow._config.text import normalized
+from t2tflow._data.examples import EvalExample, halves, identity_of, make_example
+from t2tflow._inference.codec import Question
+from t2tflow._inference.encoders import EOS_ID
+from t2tflow._records.exports import Interface
 from t2tflow._runtime.experiment import Experiment
 from t2tflow._runtime.export.interface import is_pretrained, live_encoders
 from t2tflow._runtime.features import (
@@ -20,7 +25,6 @@ from t2tflow._runtime.features import (
 )
 from t2tflow._runtime.registries import FLAGS
 from t2tflow._runtime.shards import read_records, shard_files
-from t2tflow._spec.normalization import normalized
 
 DECODES_PER_EVAL_STEP = 32
 
@@ -85,3 +89,21 @@ def parse_example(experiment: Experiment, interface: Interface, record: bytes) -
 
 def _decoded(encoder: Any, ids: list[int], *, stop_at_eos: bool) -> str:
     return str(encoder.decode(ids[: ids.index(EOS_ID)] if stop_at_eos and EOS_ID in ids else ids))
+
+
+_PROBES = 4
+# Without spaces only the second limit holds, and an unknown character takes seven tokens.
+_PROBE_WORDS, _PROBE_CHARACTERS = 20, 200
+
+
+def probe_pairs(experiment: Experiment, interface: Interface) -> list[tuple[Question, str]]:
+    """Short questions, with their right answers."""
+    items = (item for item in held_out_examples(experiment, interface, 100) if item.input.strip())
+    return [
+        (_short(item.input) if isinstance(item.input, str) else item.input, _short(item.reference))
+        for item in itertools.islice(items, _PROBES)
+    ]
+
+
+def _short(text: str) -> str:
+    return " ".join(text.strip()[:_PROBE_CHARACTERS].split()[:_PROBE_WORDS])

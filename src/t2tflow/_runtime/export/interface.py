@@ -1,18 +1,81 @@
-"""What a problem's serving graph takes and gives."""
+"""What a problem's serving graph takes and gives.
 
+Whether a model's output is ids. Its problem cannot say, since `infer` may return anything.
+
+The start of any graph that serves.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Literal
 
 import tensorflow.compat.v1 as tf
 from tensor2tensor.layers.modalities import ModalityType
+from tensor2tensor.utils import registry
+from tensor2tensor.utils.t2t_model import T2TModel
 
-from t2tflow._metrics.scripts import UNSPACED
-from t2tflow._records.manifest import Filler, Interface, OpenEnd
+from t2tflow._config.text import UNSPACED
+from t2tflow._records.exports import Filler, Interface, OpenEnd
 from t2tflow._runtime.experiment import Experiment
-from t2tflow._runtime.export.outputs import other_output
 from t2tflow._runtime.features import PICTURE_FEATURE
 from t2tflow._runtime.problems.base import NoCodeProblem
 from t2tflow._runtime.problems.classify import Classify
 from t2tflow._runtime.problems.classify_pretrained import ClassifyPretrained
+
+
+@contextmanager
+def serving_inputs(experiment: Experiment) -> Iterator[Any]:
+    """A new default graph that parses serialized examples, as T2T's receiver of them."""
+    # TensorFlow 2 warns of reference variables in a SavedModel. Checkpoints fit both kinds.
+    with tf.Graph().as_default(), tf.variable_scope(tf.get_variable_scope(), use_resource=True):
+        problem = experiment.problem
+        # `serving_input_fn` overwrites the problem's own hparams with the model's.
+        problem_hparams = problem._hparams
+        receiver = problem.serving_input_fn(experiment.hparams, experiment.decode_hparams)
+        problem._hparams = problem_hparams
+        tf.train.get_or_create_global_step()
+        yield receiver
+
+
+_DECODING = ("estimator_spec_predict", "infer", "_greedy_infer", "_beam_decode")
+# The graph takes seconds to build, and a process has one experiment.
+_found: list[tuple[Experiment, Any]] = []
+
+
+def other_output(experiment: Experiment, *, gives_labels: bool) -> str | None:
+    """What the model gives, if that is not token ids or a label."""
+    if not _decodes_its_own_way(registry.model(experiment.model)):
+        return None
+    try:
+        output = _output_of(experiment)
+    except Exception:
+        # Whoever needs the graph meets this error again. An evaluation may do without it.
+        return None
+    sizes = output.shape.as_list()[1:] if output.shape.rank else []
+    is_several = any(size not in (None, 1) for size in sizes)
+    if output.dtype.is_integer and not (gives_labels and is_several):
+        return None
+    shape = " by ".join(str(size or "n") for size in sizes if size != 1) or "1"
+    return f"{shape} values of type {output.dtype.name} for each input"
+
+
+def _decodes_its_own_way(model_class: type) -> bool:
+    """Where T2T's models only search another way, they still give ids."""
+    return any(
+        name in vars(owner)
+        for owner in model_class.__mro__
+        if owner is not T2TModel
+        for name in (_DECODING[:2] if owner.__module__.startswith("tensor2tensor.") else _DECODING)
+    )
+
+
+def _output_of(experiment: Experiment) -> Any:
+    if not _found or _found[0][0] is not experiment:
+        with serving_inputs(experiment) as receiver:
+            spec = experiment.model_spec(receiver.features, None, tf.estimator.ModeKeys.PREDICT)
+        _found[:] = [(experiment, spec.export_outputs["serving_default"].outputs["outputs"])]
+    return _found[0][1]
+
 
 _DEFAULT_BATCH_SIZE = 32
 _SYMBOLS = (ModalityType.SYMBOL, ModalityType.SYMBOL_WEIGHTS_ALL, ModalityType.SYMBOL_ONE_HOT)

@@ -10,15 +10,15 @@ from typing import Any, cast
 import tensorflow.compat.v1 as tf
 
 from t2tflow._inference.codec import CHARACTERS_PER_TOKEN
+from t2tflow._inference.encoders import EOS_ID, Encoder
 from t2tflow._inference.engines.base import MOST_TOKENS
-from t2tflow._inference.engines.examples import fillers_of, serialized
-from t2tflow._inference.text.encoders import EOS_ID, Encoder
-from t2tflow._records.manifest import Interface
+from t2tflow._inference.engines.tensorflow_engine import fillers_of, serialized
+from t2tflow._records.exports import Interface
+from t2tflow._runtime.export import text_ops
 from t2tflow._runtime.export.encoders import as_rebuilt
 from t2tflow._runtime.export.graph import ServingGraph
 from t2tflow._runtime.export.interface import live_encoders
-from t2tflow._runtime.export.text_ops import encoders as text_ops
-from t2tflow._runtime.export.text_ops.characters import SPACE, Flat, as_bytes, loop
+from t2tflow._runtime.export.text_ops import SPACE, Flat, as_bytes, loop
 
 # From serialized examples to the ids of their answers.
 Model = Callable[[Any], Any]
@@ -51,7 +51,7 @@ def _answers(
     # An error would fail other callers' requests too, so a long text is cut.
     kept = interface.max_input_size - 1 if interface.max_input_size > 0 else MOST_TOKENS
     texts = _normalized(texts, interface, kept)
-    ids = text_ops.encode(encoders[interface.feature], texts)
+    ids = text_ops.encode_encoders(encoders[interface.feature], texts)
     count = tf.size(texts)
     lengths = tf.math.unsorted_segment_sum(tf.ones_like(ids.rows), ids.rows, count)
     starts, lengths = tf.cumsum(lengths, exclusive=True), tf.minimum(lengths, kept)
@@ -80,7 +80,9 @@ def _answers(
     )
     in_order = tf.argsort(found[1], stable=True)
     answers = Flat(*(tf.gather(part, in_order) for part in found))
-    return tf.regex_replace(text_ops.decode(encoders["targets"], answers, count), r"[\r\n]+", " ")
+    return tf.regex_replace(
+        text_ops.decode_encoders(encoders["targets"], answers, count), r"[\r\n]+", " "
+    )
 
 
 def _normalized(texts: Any, interface: Interface, kept: int) -> Any:

@@ -4,15 +4,15 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
+from t2tflow._config.cores import core_count
+from t2tflow._config.requests import Nothing, Verify
 from t2tflow._inference.engines.base import InputRejectedError, Threads
 from t2tflow._inference.engines.saved_graphs import SavedGraphs
 from t2tflow._inference.loading import EngineName, LoadOptions, load_model
 from t2tflow._inference.model import accepted
-from t2tflow._records.conversion import CTRANSLATE2
+from t2tflow._records.exports import CTRANSLATE2
 from t2tflow._runtime import speedups
 from t2tflow._runtime.channel import Channel
-from t2tflow._spec.cores import core_count
-from t2tflow._spec.requests import Nothing, Verify
 from t2tflow._storage import on_disk
 from t2tflow.errors import InputError, RunFailedError
 

@@ -2,23 +2,21 @@
 
 import traceback
 
-from t2tflow._diagnostics.summary import summarize
+from t2tflow._config.hparams import as_mapping
+from t2tflow._config.requests import Exported, WriteExport
+from t2tflow._diagnostics.explanations import summarize
 from t2tflow._inference.model import accepted
-from t2tflow._records.checksums import write_checksums
-from t2tflow._records.manifest import Interface
+from t2tflow._records.exports import Interface, write_checksums
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.experiment import make_experiment
 from t2tflow._runtime.export.calibration import fitted_to_evaluation_data
 from t2tflow._runtime.export.formats import FORMATS
 from t2tflow._runtime.export.graph import ServingGraph, model_on
-from t2tflow._runtime.export.held_out import held_out_records
+from t2tflow._runtime.export.held_out import held_out_records, probe_pairs
 from t2tflow._runtime.export.interface import find_interface, is_pretrained, why_no_interface
-from t2tflow._runtime.export.probes import probe_pairs
 from t2tflow._runtime.export.text_signature import add_text_signature
 from t2tflow._runtime.export.verify import Probes
 from t2tflow._runtime.features import SCORED_TOKENS
-from t2tflow._spec.hparams import as_mapping
-from t2tflow._spec.requests import Exported, WriteExport
 from t2tflow._storage import on_disk
 
 # The decode hparams that apply outside the graph.

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from t2tflow._metrics.identity import EvalExample, SeenExamples
-from t2tflow._records.gate_test import StoredExamples
+from t2tflow._config.job import DECODING
+from t2tflow._config.requests import CompareWithParent
+from t2tflow._data.examples import EvalExample, SeenExamples, StoredExamples
 from t2tflow._records.parent import Comparisons, ParentDir
 from t2tflow._runtime.channel import Channel
+from t2tflow._runtime.evaluation.gate_scoring import score_in_job
 from t2tflow._runtime.evaluation.gate_test_set import draw, hashes_of_training
-from t2tflow._runtime.evaluation.scoring import score_in_job
 from t2tflow._runtime.experiment import Experiment, make_experiment
 from t2tflow._runtime.export.graph import ServingGraph, model_on
 from t2tflow._runtime.export.held_out import DECODES_PER_EVAL_STEP, parse_example, records_of
@@ -18,8 +19,6 @@ from t2tflow._runtime.export.interface import find_interface
 from t2tflow._runtime.features import SCORED_TOKENS
 from t2tflow._runtime.parent.fit import without_data
 from t2tflow._runtime.parent.reading import COMPARED_EXAMPLES
-from t2tflow._spec.events import DECODING
-from t2tflow._spec.requests import CompareWithParent
 from t2tflow._storage import on_disk
 from t2tflow._storage.scratch import scratch_directory
 from t2tflow.results import ParentComparison

@@ -9,8 +9,7 @@ import tensorflow.compat.v1 as tf
 from tensor2tensor.data_generators import text_encoder
 from tensorflow.core.protobuf import saved_model_pb2
 
-from t2tflow._records.checksums import find_damage
-from t2tflow._records.manifest import ASSETS, PROBLEM_DATA, find_export
+from t2tflow._records.exports import ASSETS, PROBLEM_DATA, find_damage, find_export
 from t2tflow._records.parent import ORIGINALS, Encoders
 from t2tflow._runtime.experiment import Experiment
 from t2tflow._runtime.export.encoders import store_encoder

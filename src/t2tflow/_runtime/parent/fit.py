@@ -5,19 +5,17 @@ from pathlib import Path
 import tensorflow.compat.v1 as tf
 from tensor2tensor.utils import registry
 
+from t2tflow._config.recipe import Recipe
+from t2tflow._config.requests import ModelRequest
 from t2tflow._records.parent import ParentDir
 from t2tflow._runtime import registries
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.checkpoint_files import variable_shapes
 from t2tflow._runtime.experiment import Experiment, make_experiment
 from t2tflow._runtime.parent.encoders import NO_VOCABULARY
-from t2tflow._runtime.parent.freezing import frozen_among, trainable_names
-from t2tflow._runtime.parent.matching import Shapes, match
 from t2tflow._runtime.parent.vocabulary import check_is_parents, hand_down
-from t2tflow._runtime.parent.weights import shapes_at
+from t2tflow._runtime.parent.weights import Shapes, frozen_among, match, shapes_at, trainable_names
 from t2tflow._runtime.problems.labels import write_labels
-from t2tflow._spec.recipe import Recipe
-from t2tflow._spec.requests import ModelRequest
 from t2tflow._storage import Location
 from t2tflow._storage.scratch import scratch_directory
 from t2tflow.errors import InputError

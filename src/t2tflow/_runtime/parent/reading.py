@@ -8,8 +8,11 @@ import numpy as np
 from pydantic import JsonValue
 from tensor2tensor.utils import registry
 
+from t2tflow._config.no_code_tasks import NO_CODE_PROBLEMS
+from t2tflow._config.recipe import Recipe
+from t2tflow._config.requests import ModelRequest, ParentSource, ReadParent
+from t2tflow._data.examples import StoredExamples
 from t2tflow._records.data_dir import DataDir
-from t2tflow._records.gate_test import StoredExamples
 from t2tflow._records.parent import Encoders, ParentDir, ParentFound
 from t2tflow._runtime import registries
 from t2tflow._runtime.channel import Channel
@@ -20,9 +23,6 @@ from t2tflow._runtime.export.interface import find_interface
 from t2tflow._runtime.parent import encoders as sources
 from t2tflow._runtime.parent.weights import shapes_at
 from t2tflow._runtime.problems.base import NoCodeProblem
-from t2tflow._spec.no_code_tasks import NO_CODE_PROBLEMS
-from t2tflow._spec.recipe import Recipe
-from t2tflow._spec.requests import ModelRequest, ParentSource, ReadParent
 from t2tflow._storage import Location, on_disk
 from t2tflow._storage.digests import size_and_change
 from t2tflow._storage.scratch import scratch_directory

@@ -9,7 +9,10 @@ from typing import Any
 import tensorflow.compat.v1 as tf
 from tensor2tensor.data_generators import tokenizer
 
-from t2tflow._records.gate_test import StoredExamples
+from t2tflow._config.no_code_tasks import NO_CODE_PROBLEMS
+from t2tflow._config.no_code_tasks.classify_pretrained import PRETRAINED
+from t2tflow._config.text import normalized
+from t2tflow._data.examples import StoredExamples
 from t2tflow._records.parent import ORIGINALS, Encoders, ParentDir
 from t2tflow._runtime.experiment import Experiment
 from t2tflow._runtime.export.encoders import store_encoder
@@ -17,9 +20,6 @@ from t2tflow._runtime.export.interface import live_encoders
 from t2tflow._runtime.parent.encoders import text_digests
 from t2tflow._runtime.problems.base import TextProblem
 from t2tflow._runtime.shards import read_records, shard_files
-from t2tflow._spec.no_code_tasks import NO_CODE_PROBLEMS
-from t2tflow._spec.no_code_tasks.classify_pretrained import PRETRAINED
-from t2tflow._spec.normalization import normalized
 from t2tflow._storage import files_under, name_under, on_disk
 from t2tflow._storage.scratch import scratch_directory
 from t2tflow.errors import InputError

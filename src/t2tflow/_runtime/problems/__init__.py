@@ -2,7 +2,7 @@
 
 import importlib
 
-from t2tflow._spec.no_code_tasks import NO_CODE_PROBLEMS
+from t2tflow._config.no_code_tasks import NO_CODE_PROBLEMS
 
 for _task in NO_CODE_PROBLEMS.values():
     importlib.import_module(f"{__name__}.{_task.module}")

@@ -1,24 +1,64 @@
-"""What the problems of the no-code tasks share."""
+"""What the problems of the no-code tasks share.
+
+A no-code problem's encoders, where they come from a parent that had other ones than usual.
+"""
 
 import functools
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
+from unittest.mock import patch
 
 from tensor2tensor.data_generators import generator_utils, problem, text_encoder
 from tensor2tensor.utils import metrics
 
-from t2tflow._readers.examples import Example
-from t2tflow._readers.limits import USED_CHARACTERS
-from t2tflow._runtime.problems import mixture
+from t2tflow._config.no_code_tasks import NO_CODE_PROBLEMS
+from t2tflow._config.no_code_tasks.base import TaskDefaults
+from t2tflow._config.recipe import OwnData
+from t2tflow._config.requests import BYTES_PER_SHARD
+from t2tflow._config.text import Normalization, normalized
+from t2tflow._data.readers.limits import USED_CHARACTERS
+from t2tflow._data.readers.reading import Example
+from t2tflow._records.exports import EncoderSpec
+from t2tflow._records.parent import Encoders
+from t2tflow._runtime.problems import corpus as mixture
 from t2tflow._runtime.problems.corpus import Corpus, Piece
-from t2tflow._runtime.problems.inherited import inherited_in, rebuilt
 from t2tflow._runtime.problems.vocabulary import Pieces, Words, build_vocabulary
-from t2tflow._spec.no_code_tasks import NO_CODE_PROBLEMS
-from t2tflow._spec.no_code_tasks.base import TaskDefaults
-from t2tflow._spec.normalization import Normalization, normalized
-from t2tflow._spec.recipe import OwnData
-from t2tflow._spec.requests import BYTES_PER_SHARD
+from t2tflow.errors import InputError
+
+
+def inherited_in(data_dir: str) -> Encoders | None:
+    file = Path(data_dir, Encoders.file_name)
+    # Only a file that is there may be opened, since that makes it a part of the vocabulary.
+    return Encoders.read(file) if file.is_file() else None
+
+
+def rebuilt(spec: EncoderSpec, data_dir: str) -> Any:
+    file = str(Path(data_dir, spec.file or ""))
+    if spec.kind == "subwords":
+        return text_encoder.SubwordTextEncoder(file)
+    if spec.kind == "tokens":
+        return text_encoder.TokenTextEncoder(file, spec.reverse, replace_oov=spec.replace_oov)
+    return text_encoder.ByteTextEncoder(spec.reserved_ids)
+
+
+@contextmanager
+def naming_unknown_words() -> Iterator[None]:
+    t2t_encode = text_encoder.TokenTextEncoder.encode
+
+    def encode(encoder: Any, text: str) -> Any:
+        try:
+            return t2t_encode(encoder, text)
+        except KeyError as word:
+            raise InputError(
+                f"The parent's vocabulary is a list of words, and lacks {word}.",
+                "Tokenize the text as the parent's was, and replace the words that it lacks.",
+            ) from None
+
+    with patch.object(text_encoder.TokenTextEncoder, "encode", encode):
+        yield
+
 
 Samples = Iterator[dict[str, Any]]
 TRAIN, EVAL = problem.DatasetSplit.TRAIN, problem.DatasetSplit.EVAL

@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow.compat.v1 as tf
 from tensor2tensor.layers import common_layers
 
-from t2tflow._inference.text.pretrained import RESERVED_IDS
-from t2tflow._records.pretrained import PretrainedVocabulary
+from t2tflow._inference.encoders import RESERVED_IDS
+from t2tflow._records.parent import PretrainedVocabulary
 
 _ACTIVATIONS = {
     "gelu": tf.compat.v2.nn.gelu,

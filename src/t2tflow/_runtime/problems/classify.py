@@ -7,7 +7,7 @@ from tensor2tensor.data_generators import text_encoder, text_problems
 from tensor2tensor.layers import common_hparams, modalities
 from tensor2tensor.utils import registry, t2t_model
 
-from t2tflow._readers.limits import USED_CHARACTERS
+from t2tflow._data.readers.limits import USED_CHARACTERS
 from t2tflow._runtime.features import SHOWN_FEATURE
 from t2tflow._runtime.problems import linear  # noqa: F401
 from t2tflow._runtime.problems.base import TRAIN, Samples, TextProblem, build_hparams_set

@@ -11,7 +11,7 @@ from tensor2tensor.data_generators import image_utils, text_encoder
 from tensor2tensor.layers import common_hparams
 from tensor2tensor.utils import registry, t2t_model
 
-from t2tflow._metrics.identity import identity_of_picture
+from t2tflow._data.examples import identity_of_picture
 from t2tflow._runtime.features import DIGEST_FEATURE, LABEL_FEATURE, PICTURE_FEATURE, SHOWN_FEATURE
 from t2tflow._runtime.problems.base import NoCodeProblem, Samples, build_hparams_set
 from t2tflow._runtime.problems.labels import LabelScores, label_features, read_labels, write_labels

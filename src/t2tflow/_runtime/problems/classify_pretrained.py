@@ -10,15 +10,15 @@ from tensor2tensor.data_generators import text_encoder, text_problems
 from tensor2tensor.layers import common_hparams
 from tensor2tensor.utils import registry, t2t_model
 
-from t2tflow._inference.text.pretrained import PretrainedEncoder
-from t2tflow._readers.limits import USED_CHARACTERS
-from t2tflow._records.pretrained import PretrainedVocabulary
+from t2tflow._config.no_code_tasks.classify_pretrained import PRETRAINED
+from t2tflow._config.pretrained import STORED_WEIGHTS, WEIGHTS, Architecture
+from t2tflow._data.readers.limits import USED_CHARACTERS
+from t2tflow._inference.encoders import PretrainedEncoder
+from t2tflow._records.parent import PretrainedVocabulary
 from t2tflow._runtime.features import SHOWN_FEATURE
 from t2tflow._runtime.problems.base import Samples, TextProblem, build_hparams_set
 from t2tflow._runtime.problems.bert import Encoder
 from t2tflow._runtime.problems.labels import LabelScores, label_features, read_labels, write_labels
-from t2tflow._spec.no_code_tasks.classify_pretrained import PRETRAINED
-from t2tflow._spec.pretrained import STORED_WEIGHTS, WEIGHTS, Architecture
 from t2tflow.errors import InputError
 
 # For 6 layers of width 384. Wider and deeper encoders need less: BERT's base size gets 3.5e-5.
@@ -50,7 +50,7 @@ class ClassifyPretrained(LabelScores, TextProblem, text_problems.Text2ClassProbl
             if not (self.encoder_folder and self.source.pretrained):
                 raise _needs_encoder()
             # Imported here, since only datagen has a use for these libraries.
-            from t2tflow._pretrained.folder import read_vocabulary
+            from t2tflow._data.pretrained.folder import read_vocabulary
 
             read_vocabulary(self.encoder_folder, self.source.pretrained).write(file)
             shutil.copyfile(self.encoder_folder / WEIGHTS, file.with_name(STORED_WEIGHTS))

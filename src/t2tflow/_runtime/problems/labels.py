@@ -12,9 +12,9 @@ import tensorflow.compat.v1 as tf
 from tensor2tensor.layers import modalities
 from tensor2tensor.utils import metrics
 
+from t2tflow._config.no_code_tasks.classifier import LABELS_FILE
 from t2tflow._records.record import Record
 from t2tflow._runtime.features import UNKNOWN_LABEL_FEATURE
-from t2tflow._spec.no_code_tasks.classifier import LABELS_FILE
 
 _NO_NUMBER = -1
 # Its probability is 0, but an infinite loss could rank no checkpoints.

@@ -6,9 +6,9 @@ from tensor2tensor.data_generators import text_encoder, text_problems
 from tensor2tensor.models import transformer
 from tensor2tensor.utils import metrics, registry
 
+from t2tflow._config.text import normalized
 from t2tflow._runtime.problems.base import LABEL_METRICS, Samples, TextProblem, build_hparams_set
 from t2tflow._runtime.problems.vocabulary import Pieces
-from t2tflow._spec.normalization import normalized
 
 _PIECE_TOKENS = 256
 

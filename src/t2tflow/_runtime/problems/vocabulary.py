@@ -18,8 +18,8 @@ import numpy as np
 from numpy.typing import NDArray
 from tensor2tensor.data_generators import text_encoder, tokenizer
 
-from t2tflow._metrics.scripts import HAN, UNSPACED
-from t2tflow._runtime.speedups.substrings import Substrings
+from t2tflow._config.text import HAN, UNSPACED
+from t2tflow._runtime.speedups.subwords import Substrings
 
 _HAN, _UNSPACED = re.compile(f"[{HAN}]"), re.compile(f"[{UNSPACED}]")
 # T2T's builder would need memory for each of its substrings.

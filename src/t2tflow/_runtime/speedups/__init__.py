@@ -7,8 +7,8 @@ which apply with or without the rest.
 import os
 import platform
 
-from t2tflow._spec.recipe import Speed
-from t2tflow._spec.requests import UNTUNED, Request, Train
+from t2tflow._config.recipe import Speed
+from t2tflow._config.requests import UNTUNED, Request, Train
 
 _speed = Speed(tuned=False)
 
@@ -33,39 +33,27 @@ def install(request: Request) -> None:
     _speed = recipe.speed if recipe else Speed(tuned=UNTUNED not in os.environ)
     if recipe is None:
         return
-    from . import (
-        beams,
-        dropout,
-        embeddings,
-        examples,
-        loss,
-        normalization,
-        precision,
-        projection,
-        reading,
-        sessions,
-        subwords,
-    )
+    from t2tflow._runtime.speedups import beams, data, layers, loss, precision, subwords
 
     if isinstance(request, Train):
-        sessions.install(_speed)
+        precision.install_sessions(_speed)
         if _speed.mixed_precision:
-            precision.install()
+            precision.install_precision()
     if not _speed.tuned:
         return
     on_cpu = not getattr(request, "gpus", 0)
     subwords.install()
-    examples.install()
-    projection.install()
+    data.install_examples()
+    layers.install_projection()
     # A GPU may need batches faster than one thread reads them.
-    reading.install(one_thread=on_cpu)
+    data.install_reading(one_thread=on_cpu)
     if not isinstance(request, Train):
-        embeddings.install()
+        layers.install_embeddings()
         beams.install()
         return
-    normalization.install()
+    layers.install_normalization()
     # Its sums over the vocabulary could overflow 16 bits.
     if not _speed.mixed_precision:
         loss.install()
     if on_cpu:
-        dropout.install()
+        layers.install_dropout()

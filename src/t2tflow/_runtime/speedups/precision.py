@@ -1,12 +1,16 @@
 """Dynamic loss scaling, which keeps small gradients from vanishing in 16-bit floats.
 
 TensorFlow's own adds variables to the checkpoint, which then fits only runs that use it.
+
+Has TensorFlow rewrite the training graph for `--mixed-precision` and `--xla`.
 """
 
 from typing import Any
 
 import tensorflow.compat.v1 as tf
-from tensor2tensor.utils import optimize
+from tensor2tensor.utils import optimize, trainer_lib
+
+from t2tflow._config.recipe import Speed
 
 t2t_gradients = optimize.ConditionalOptimizer.compute_gradients
 _FIRST_SCALE, _HIGHEST_SCALE = 2.0**15, 2.0**24
@@ -46,5 +50,22 @@ def _values(gradient: Any) -> Any:
     return gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient
 
 
-def install() -> None:
+def install_precision() -> None:
     optimize.ConditionalOptimizer.compute_gradients = compute_gradients
+
+
+def configure(config: Any, speed: Speed) -> Any:
+    options = config.graph_options
+    if speed.mixed_precision:
+        options.rewrite_options.auto_mixed_precision = options.rewrite_options.ON
+    if speed.xla:
+        options.optimizer_options.global_jit_level = tf.OptimizerOptions.ON_1
+        options.optimizer_options.cpu_global_jit = True
+    return config
+
+
+def install_sessions(speed: Speed) -> None:
+    t2t_config = trainer_lib.create_session_config
+    trainer_lib.create_session_config = lambda *args, **kwargs: configure(
+        t2t_config(*args, **kwargs), speed
+    )

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from tensor2tensor.bin import t2t_trainer
 
+from t2tflow._config.requests import Train
 from t2tflow._records.checkpoints import (
     CheckpointFiles,
     list_checkpoints,
@@ -17,7 +18,7 @@ from t2tflow._records.checkpoints import (
     write_state,
 )
 from t2tflow._records.run_dir import OwnCheckpoints, RunDir
-from t2tflow._records.scores import CheckpointScores
+from t2tflow._records.training import CheckpointScores
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.checkpoint_files import (
     DamagedCheckpointError,
@@ -26,7 +27,6 @@ from t2tflow._runtime.checkpoint_files import (
     write_values,
 )
 from t2tflow._runtime.registries import FLAGS
-from t2tflow._spec.requests import Train
 from t2tflow._storage import Location
 from t2tflow._storage.files import publish, write_atomically
 from t2tflow._storage.removal import remove_scratch

@@ -12,10 +12,10 @@ from tensor2tensor.utils import contrib
 from tensorflow.python.framework import config
 from tensorflow.python.ops import gen_random_ops, gen_stateless_random_ops
 
+from t2tflow._config.job import TRAINING
 from t2tflow._runtime.channel import Channel, StoppedError
 from t2tflow._runtime.experiment import Experiment
 from t2tflow._runtime.training.inputs import Inputs, _Reader
-from t2tflow._spec.events import TRAINING
 from t2tflow.errors import InputError
 
 # From each operation that keeps a state to its twin without one, and that one's arguments.

@@ -1,4 +1,9 @@
-"""Cuts T2T's optimizer in two, so that clipping and noise act on the mean of several gradients."""
+"""Cuts T2T's optimizer in two, so that clipping and noise act on the mean of several gradients.
+
+Makes a trainer's gradient from several batches, one after another.
+
+The first batch overwrites the sums, so nothing has to be cleared after a step or a recovery.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -102,3 +107,27 @@ def slot(name: str, beside: Any, shape: Any, dtype: Any) -> Any:
 def write(into: Any, value: Any, assign: Any = tf.assign) -> Any:
     with tf.colocate_with(into):
         return assign(into, value).op
+
+
+def accumulate(cut: OptimizerCut, batches: int) -> list[Any]:
+    """Once the model is built, the list has an operation for each batch before a step's last."""
+    earlier: list[Any] = []
+
+    def stage(last: Gradients) -> Gradients:
+        parts = [*last.weighted(), last.weight]
+        shapes = [*(variable.shape for variable in last.variables), tf.TensorShape([])]
+        sums = [
+            slot(f"sum_{number}", part, shape, part.dtype)
+            for number, (part, shape) in enumerate(zip(parts, shapes, strict=True))
+        ]
+        first, later = (
+            tf.group(last.loss, *(write(*pair, how) for pair in zip(sums, parts, strict=True)))
+            for how in (tf.assign, tf.assign_add)
+        )
+        earlier.extend([first, *[later] * (batches - 2)])
+        *totals, weight = (total + part for total, part in zip(sums, parts, strict=True))
+        return last.mean_of(totals, weight)
+
+    if batches > 1:
+        cut.add("--accumulate", stage)
+    return earlier

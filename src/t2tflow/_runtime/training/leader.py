@@ -1,29 +1,58 @@
-"""The leader's loop. It sets the variables, drives the steps and writes the checkpoints."""
+"""The leader's loop. It sets the variables, drives the steps and writes the checkpoints.
+
+The steady rate of training.
+"""
 
 import signal
 import time
 from contextlib import suppress
 from typing import Any
 
-from t2tflow._diagnostics.summary import summarize
+from t2tflow._config.job import SAVING
+from t2tflow._config.requests import Train
+from t2tflow._diagnostics.explanations import summarize
 from t2tflow._records.checkpoints import CheckpointFiles
 from t2tflow._records.run_dir import RunDir, TrainDone
-from t2tflow._records.scores import CheckpointScores
+from t2tflow._records.training import CheckpointScores
 from t2tflow._runtime.channel import Channel, StoppedError
 from t2tflow._runtime.checkpoint_files import read_values
 from t2tflow._runtime.registries import FLAGS
-from t2tflow._runtime.training.batches import BatchRunner
+from t2tflow._runtime.training.batches import BatchRunner, EventWriter, TrainingGraph
 from t2tflow._runtime.training.checkpointer import Checkpointer
 from t2tflow._runtime.training.ending import Ending
-from t2tflow._runtime.training.events import EventWriter
-from t2tflow._runtime.training.graph import TrainingGraph
-from t2tflow._runtime.training.meter import RateMeter
 from t2tflow._runtime.training.start import Start
 from t2tflow._runtime.training.strategy import Strategy, TrainerLostError
-from t2tflow._spec.events import SAVING
-from t2tflow._spec.requests import Train
 from t2tflow._storage.digests import stamp_files
 from t2tflow.errors import RunFailedError
+
+# TensorFlow compiles the graph in a session's first batches, once with summaries and once without.
+_WARM_UP_BATCHES = 2
+
+
+class RateMeter:
+    def __init__(self) -> None:
+        self._steps, self._seconds = 0, 0.0
+        self._warm_at: int | None = None
+        self._last: tuple[int, float] | None = None
+
+    def restart(self) -> None:
+        """Leave out the time until a new session has warmed up."""
+        self._warm_at = self._last = None
+
+    def tick(self, step: int, batches: int) -> None:
+        """Note the global step, after this replica has computed `batches` in all."""
+        now = time.monotonic()
+        if self._last:
+            self._steps += step - self._last[0]
+            self._seconds += now - self._last[1]
+        if self._warm_at is None:
+            self._warm_at = batches + _WARM_UP_BATCHES - 1
+        if batches >= self._warm_at:
+            self._last = step, now
+
+    @property
+    def rate(self) -> float | None:
+        return round(self._steps / self._seconds, 3) if self._steps else None
 
 
 class Leader:

@@ -1,28 +1,64 @@
-"""The fast engine's model, for T2T's `transformer`. Any other export records why it has none."""
+"""The fast engine's model, for T2T's `transformer`. Any other export records why it has none.
 
+What quantization costs: the same evaluation examples, scored before and after.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from t2tflow._diagnostics.summary import summarize
+from t2tflow._config.requests import WriteExport
+from t2tflow._data.examples import EvalExample
+from t2tflow._diagnostics.explanations import summarize
+from t2tflow._evaluation.scorer import score
 from t2tflow._inference.engines.base import Threads
 from t2tflow._inference.model import Model, accepted
-from t2tflow._records.conversion import CTRANSLATE2, Conversion
-from t2tflow._records.manifest import SCORING_GRAPH, Manifest, find_export
+from t2tflow._records.exports import (
+    CTRANSLATE2,
+    SCORING_GRAPH,
+    Conversion,
+    Manifest,
+    QuantizationCost,
+    find_export,
+)
 from t2tflow._runtime.checkpoint_files import read_values
 from t2tflow._runtime.experiment import Experiment
-from t2tflow._runtime.export.conversion.cost import quantization_cost
-from t2tflow._runtime.export.conversion.obstacles import find_obstacle
+from t2tflow._runtime.export.ctranslate2_support import find_obstacle
 from t2tflow._runtime.export.formats.scoring_graph import scoring_model
 from t2tflow._runtime.export.graph import ServingGraph
-from t2tflow._runtime.export.held_out import DECODES_PER_EVAL_STEP, held_out_examples
+from t2tflow._runtime.export.held_out import DECODES_PER_EVAL_STEP, held_out_examples, probe_pairs
 from t2tflow._runtime.export.interface import why_no_interface
-from t2tflow._runtime.export.probes import probe_pairs
 from t2tflow._runtime.features import SCORED_TOKENS
-from t2tflow._spec.requests import WriteExport
 from t2tflow._storage import on_disk
 from t2tflow._storage.removal import remove_scratch
+
+
+def quantization_cost(
+    exact: Model, quantized: Model, items: Sequence[EvalExample]
+) -> QuantizationCost:
+    # A continuation has no one right answer to be scored against.
+    translates = exact.codec.interface.takes == "text"
+    measure = _bleu if translates else _neg_log_perplexity
+    return QuantizationCost(
+        metric="bleu" if translates else "neg_log_perplexity",
+        examples=len(items),
+        before=measure(exact, items),
+        after=measure(quantized, items),
+    )
+
+
+def _bleu(model: Model, items: Sequence[EvalExample]) -> float:
+    return score(model, items).points("bleu")
+
+
+def _neg_log_perplexity(model: Model, items: Sequence[EvalExample]) -> float:
+    outcomes = model.score([(item.input, item.reference) for item in items])
+    scored = [(s, i) for s, i in zip(outcomes, items, strict=True) if isinstance(s, float)]
+    tokens = sum(len(model.codec.encode_answer(item.reference)) for _, item in scored)
+    return sum(value for value, _ in scored) / max(tokens, 1)
+
 
 # For the log-probability of a whole answer, which is a sum of rounded terms.
 _TOLERANCE = {"atol": 0.01, "rtol": 1e-4}
@@ -58,7 +94,7 @@ def _convert(request: WriteExport, experiment: Experiment, export: Path) -> Conv
         raise _ObstacleError("its checkpoint gives no probabilities to check one against")
     # Only now, since CTranslate2 brings thread pools that no other stage has a use for.
     from t2tflow._inference.engines.ctranslate2_engine import CTranslate2Engine, positions_needed
-    from t2tflow._runtime.export.conversion.spec import Converter
+    from t2tflow._runtime.export.ctranslate2_spec import Converter
 
     original = scoring_model(experiment, interface, export / SCORING_GRAPH, checkpoint)
     converter = Converter(experiment.hparams, read_values(checkpoint), positions_needed(manifest))

@@ -3,14 +3,14 @@
 import shutil
 from pathlib import Path
 
+from t2tflow._config.requests import WriteExport
 from t2tflow._records.checkpoints import CheckpointFiles
-from t2tflow._records.manifest import ASSETS, MANIFEST, PROBLEM_CODE, PROBLEM_DATA, Manifest
+from t2tflow._records.exports import ASSETS, MANIFEST, PROBLEM_CODE, PROBLEM_DATA, Manifest
 from t2tflow._runtime import registries
 from t2tflow._runtime.export.encoders import store_encoder
 from t2tflow._runtime.export.graph import ServingGraph
 from t2tflow._runtime.export.interface import find_interface, live_encoders
 from t2tflow._runtime.shards import vocabulary_files
-from t2tflow._spec.requests import WriteExport
 from t2tflow._storage import on_disk
 from t2tflow._storage.digests import code_files
 

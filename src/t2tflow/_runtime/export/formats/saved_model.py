@@ -2,8 +2,8 @@
 
 import tensorflow.compat.v1 as tf
 
+from t2tflow._config.requests import WriteExport
 from t2tflow._runtime.export.graph import ServingGraph, start_up_op
-from t2tflow._spec.requests import WriteExport
 
 
 def write(model: ServingGraph, request: WriteExport) -> None:

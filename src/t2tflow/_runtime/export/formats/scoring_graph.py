@@ -13,18 +13,17 @@ import tensorflow.compat.v1 as tf
 from tensor2tensor.utils import registry
 from tensor2tensor.utils.t2t_model import T2TModel
 
+from t2tflow._config.requests import WriteExport
 from t2tflow._inference.codec import Codec
 from t2tflow._inference.engines.base import Decoding
 from t2tflow._inference.engines.saved_graphs import VARIABLES, load_scoring_graph
 from t2tflow._inference.engines.tensorflow_engine import TensorFlowEngine
 from t2tflow._inference.model import Model, accepted
-from t2tflow._records.manifest import SCORING_GRAPH, Interface
+from t2tflow._records.exports import SCORING_GRAPH, Interface
 from t2tflow._runtime.experiment import Experiment
 from t2tflow._runtime.export.graph import ServingGraph, start_up_op
-from t2tflow._runtime.export.interface import find_interface, live_encoders
-from t2tflow._runtime.export.probes import probe_pairs
-from t2tflow._runtime.export.receiver import serving_inputs
-from t2tflow._spec.requests import WriteExport
+from t2tflow._runtime.export.held_out import probe_pairs
+from t2tflow._runtime.export.interface import find_interface, live_encoders, serving_inputs
 from t2tflow._storage import on_disk
 
 

@@ -1,0 +1,172 @@
+"""What a no-code task consists of, and the automatic settings that all tasks share."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import BaseModel, JsonValue
+
+from t2tflow._config.statistics import DatasetStatistics
+
+Side = Literal["text", "picture", "label"]
+HparamValues = dict[str, bool | int | float | str]
+AutoHparams = dict[str, int | float]
+
+WARMUP_STEPS = "learning_rate_warmup_steps"
+DECAY_STEPS = "learning_rate_decay_steps"
+
+# Longer examples are dropped or truncated, so they add no more than this to a data set's size.
+_MAX_COUNTED_TOKENS = 1024
+_MIN_STEPS = 200
+# Fine-tuning gets this share of the steps that training from scratch would get.
+_FINE_TUNING_SHARE = 0.2
+_MIN_FINE_TUNING_STEPS = 300
+_MAX_SHUFFLED_EPOCHS = 4
+
+
+class TrainingLength(BaseModel, frozen=True):
+    """How the number of steps follows from the size of the data, without --train-steps."""
+
+    batch_size: int
+    """In tokens or images. It is fixed, so that all trials of a sweep get the same length."""
+    epochs: int
+    min_steps: int
+    max_steps: int
+    """About five minutes on two cores, for the model that this was set for."""
+    min_example_size: int = 0
+    """In a batch, a text takes the room of at least this many tokens."""
+
+
+class TaskDefaults(BaseModel, frozen=True):
+    """What a task uses where no option says otherwise.
+
+    A run stores these values, and a sweep or a retraining history hands them on to its new runs.
+    So a change to a task's file affects only new output directories.
+    """
+
+    problem: str
+    """The T2T problem of the task that these are for."""
+    model: str
+    hparams_set: str
+    hparams_sets: dict[str, HparamValues]
+    """The task's own hparams sets, each as its changes to the T2T set that it is built on."""
+    decode_hparams: str = ""
+    best_metric: str = "loss"
+    calibrates: bool = False
+    """Whether a temperature is fitted to the model's probabilities."""
+    length: TrainingLength
+    model_lengths: dict[str, TrainingLength] = {}
+    """The lengths of the models that `length` does not suit."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSetup:
+    """What a task knows about a run when it chooses the automatic settings, after datagen."""
+
+    defaults: TaskDefaults
+    model: str | None
+    hparams_set: str | None
+    hparams: Mapping[str, JsonValue]
+    """All hparams, before any is set automatically."""
+    user_hparams: Collection[str]
+    """The names of the hparams that the user has set."""
+    has_parent: bool
+    image_size: int
+    statistics: DatasetStatistics
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoCodeTask:
+    """What a task reads and predicts, the models that suit it, and its automatic settings."""
+
+    name: str
+    takes: Side | None
+    gives: Side
+    defaults: TaskDefaults
+    other_models: Mapping[str, str] = field(default_factory=dict)
+    """Maps each model that suits the task, beside the default, to its hparams set."""
+
+    @property
+    def problem(self) -> str:
+        """The name of the task's T2T problem."""
+        return self.defaults.problem
+
+    @property
+    def module(self) -> str:
+        """The file in `_runtime/problems/` that registers the problem."""
+        return self.problem.removeprefix("t2tflow_")
+
+    @property
+    def models(self) -> dict[str, str]:
+        """Maps each model that suits the task to its hparams set, with the default first."""
+        return {self.defaults.model: self.defaults.hparams_set, **self.other_models}
+
+    @property
+    def unused_option(self) -> str:
+        """The one of `vocab_size` and `image_size` that does not apply to the task."""
+        return "vocab_size" if self.takes == "picture" else "image_size"
+
+    def infer_model(self, hparams_set: str, registered_models: Collection[str]) -> str | None:
+        """Return the model that `hparams_set` is meant for, or None if its name does not tell."""
+        for model, usual_set in self.models.items():
+            if usual_set == hparams_set:
+                return model
+        # T2T begins the name of an hparams set with that of its model.
+        prefixes = [name for name in registered_models if f"{hparams_set}_".startswith(f"{name}_")]
+        return self._adapt_model(max(prefixes, key=len, default=None), hparams_set)
+
+    def _adapt_model(self, model: str | None, hparams_set: str) -> str | None:
+        """Return the variant of `model`, which `hparams_set` is named after, that fits the task."""
+        if not hparams_set.startswith("lstm_"):
+            return model
+        return "lstm_seq2seq_attention" if "attention" in hparams_set else "lstm_seq2seq"
+
+    def check_hparams(self, model: str | None, names: Collection[str]) -> None:
+        """Raise InputError if `model`, which was chosen automatically, ignores one of `names`."""
+
+    def auto_steps(self, setup: TrainingSetup) -> int:
+        """Return the number of training steps for a run without --train-steps."""
+        length = setup.defaults.model_lengths.get(str(setup.model), setup.defaults.length)
+        batches = dataset_size(setup.statistics, length.min_example_size) / length.batch_size
+        wanted = max(length.epochs * batches, length.min_steps)
+        affordable = length.max_steps / self._relative_step_cost(setup)
+        steps = max(_round_up_to_100(min(wanted, affordable)), _MIN_STEPS)
+        if setup.has_parent:
+            return max(_round_up_to_100(_FINE_TUNING_SHARE * steps), _MIN_FINE_TUNING_STEPS)
+        return steps
+
+    def _relative_step_cost(self, setup: TrainingSetup) -> float:
+        """Return how many times as long a step takes as the one that `max_steps` was set for."""
+        return 1
+
+    def auto_hparams(self, setup: TrainingSetup, steps: int) -> AutoHparams:
+        """Return the hparams to change for this data and a run of `steps`. The user's stay."""
+        changes: AutoHparams = {}
+        for name, limit in self._hparam_limits(setup, steps).items():
+            value = setup.hparams.get(name)
+            if isinstance(value, int) and value > limit and name not in setup.user_hparams:
+                changes[name] = limit
+        return changes
+
+    def _hparam_limits(self, setup: TrainingSetup, steps: int) -> dict[str, int]:
+        """Return upper limits for the hparams that would spoil a short run on a small file."""
+        batch_size = setup.hparams.get("batch_size")
+        if not isinstance(batch_size, int):
+            batch_size = 1
+        # T2T fills this buffer before the first step, which could take a thousand epochs.
+        batches = _MAX_SHUFFLED_EPOCHS * dataset_size(setup.statistics) // batch_size
+        return {"batch_shuffle_size": max(2, batches)}
+
+
+def dataset_size(statistics: DatasetStatistics, min_example_size: int = 0) -> int:
+    """Return the size of the training data in tokens, or in examples if they are images."""
+    tokens = sum(
+        min(max(length, min_example_size), _MAX_COUNTED_TOKENS) * count
+        for length, count in statistics.profile.lengths.get("longer", {}).items()
+    )
+    return tokens or statistics.examples["train"]
+
+
+def _round_up_to_100(steps: float) -> int:
+    return 100 * math.ceil(steps / 100)

@@ -1,0 +1,165 @@
+"""The task `classify`, which learns to label texts."""
+
+import math
+from collections.abc import Collection
+
+from t2tflow._config.no_code_tasks.base import (
+    WARMUP_STEPS,
+    AutoHparams,
+    TaskDefaults,
+    TrainingLength,
+    TrainingSetup,
+    dataset_size,
+)
+from t2tflow._config.no_code_tasks.classifier import (
+    CLASSIFIER_HPARAMS,
+    CLASSIFIER_METRIC,
+    ClassifierTask,
+    max_warmup_steps,
+)
+from t2tflow._config.statistics import DatasetStatistics
+from t2tflow.errors import InputError
+
+LINEAR = "t2tflow_linear"
+BAG_OF_WORDS = "t2tflow_bag_of_words"
+
+_BAG_OF_WORDS_ONLY = {"hidden_size", "num_filters", "word_dropout", "embedding_stddev"}
+# The linear model hashes terms into buckets, and has a weight for each bucket and class.
+_MAX_WEIGHTS = 2**23
+_MIN_BUCKETS = 2**14
+_BUCKETS_FOR_SMALL_DATA = 2**16
+_BUCKETS_PER_TOKEN = 8
+
+
+class _TextClassifierTask(ClassifierTask):
+    def _adapt_model(self, model: str | None, hparams_set: str) -> str | None:
+        """Return the encoder half of `model`, which is all that a classifier needs."""
+        if hparams_set.startswith("lstm_"):
+            return "lstm_encoder"
+        return next((name for name in (model, f"{model}_encoder") if name in self.models), None)
+
+    def check_hparams(self, model: str | None, names: Collection[str]) -> None:
+        # T2T would accept `hidden_size` for the linear model, and ignore it.
+        if model == LINEAR and (ignored := _BAG_OF_WORDS_ONLY.intersection(names)):
+            raise InputError(
+                f"The default classifier, {LINEAR}, does not use the hparam {min(ignored)}.",
+                f"Leave it out, or give --model {BAG_OF_WORDS}, which does.",
+            )
+
+    def _hparam_limits(self, setup: TrainingSetup, steps: int) -> dict[str, int]:
+        limits = super()._hparam_limits(setup, steps)
+        # A child has to keep the shape of its parent's weights.
+        if setup.hparams_set == LINEAR and not setup.has_parent:
+            limits["num_buckets"] = _bucket_count(setup.statistics)
+        return limits
+
+    def auto_hparams(self, setup: TrainingSetup, steps: int) -> AutoHparams:
+        changes = super().auto_hparams(setup, steps)
+        is_t2t_encoder = setup.model != LINEAR and setup.model in setup.defaults.model_lengths
+        # A child has a learning rate schedule of its own.
+        if is_t2t_encoder and not setup.has_parent:
+            changes |= _shorten_warmup(setup, max_warmup_steps(steps))
+        return changes
+
+
+def _bucket_count(statistics: DatasetStatistics) -> int:
+    """Return how many hash buckets the linear model needs for this data, if memory allows."""
+    wanted = max(_BUCKETS_PER_TOKEN * dataset_size(statistics), _BUCKETS_FOR_SMALL_DATA)
+    affordable = _MAX_WEIGHTS // max(len(statistics.profile.classes), 1)
+    return max(min(wanted, affordable), _MIN_BUCKETS)
+
+
+def _shorten_warmup(setup: TrainingSetup, warmup_steps: int) -> AutoHparams:
+    """Return the hparams that reach the same peak learning rate within `warmup_steps`.
+
+    In T2T's inverse square root schedules, a shorter warm-up alone would raise the peak. Other
+    schedules, and any whose learning rate the user has set, are left as they are.
+    """
+    schedule = str(setup.hparams.get("learning_rate_schedule"))
+    if schedule == "legacy" and setup.hparams.get("learning_rate_decay_scheme") == "noam":
+        rate_name = "learning_rate"
+    elif {"constant", "linear_warmup", "rsqrt_decay"} <= set(schedule.split("*")):
+        rate_name = "learning_rate_constant"
+    else:
+        return {}
+    if any("learning_rate" in name for name in setup.user_hparams):
+        return {}
+    rate, usual_steps = setup.hparams.get(rate_name), setup.hparams.get(WARMUP_STEPS)
+    if (
+        not (isinstance(rate, float) and isinstance(usual_steps, int))
+        or usual_steps <= warmup_steps
+    ):
+        return {}
+    return {WARMUP_STEPS: warmup_steps, rate_name: rate * math.sqrt(warmup_steps / usual_steps)}
+
+
+CLASSIFY = _TextClassifierTask(
+    name="classify",
+    takes="text",
+    gives="label",
+    defaults=TaskDefaults(
+        problem="t2tflow_classify",
+        model=LINEAR,
+        hparams_set=LINEAR,
+        hparams_sets={
+            LINEAR: {
+                **CLASSIFIER_HPARAMS,
+                # Texts of up to 128 tokens share a length bucket, so a batch has about 64 of them.
+                "batch_size": 8192,
+                "min_length_bucket": 128,
+                "length_bucket_step": 1.5,
+                "max_length": 1024,
+                "optimizer": "t2tflow_adagrad",
+                "learning_rate_constant": 0.003,
+                "learning_rate_schedule": "constant*linear_decay",
+                "learning_rate_decay_steps": 15_000,
+                "dropout": 0.5,
+                "label_smoothing": 0.0,
+                "daisy_chain_variables": False,
+                "num_buckets": 2**20,
+                "class_balance": 0.3,
+                "adagrad_start": 0.3,
+            },
+            # This is the set of the bag-of-words model.
+            "t2tflow_classify": {
+                **CLASSIFIER_HPARAMS,
+                "hidden_size": 64,
+                "num_filters": 32,
+                "batch_size": 4096,
+                "length_bucket_step": 1.5,
+                "max_length": 1024,
+                "optimizer": "true_adam",
+                "learning_rate_constant": 0.003,
+                "dropout": 0.3,
+                "label_smoothing": 0.0,
+                "word_dropout": 0.4,
+                "embedding_stddev": 0.01,
+            },
+        },
+        best_metric=CLASSIFIER_METRIC,
+        calibrates=True,
+        length=TrainingLength(batch_size=4096, epochs=12, min_steps=300, max_steps=15_000),
+        model_lengths={
+            LINEAR: TrainingLength(
+                batch_size=8192, epochs=10, min_steps=300, max_steps=30_000, min_example_size=128
+            ),
+            "transformer_encoder": TrainingLength(
+                batch_size=4096, epochs=12, min_steps=300, max_steps=1500
+            ),
+            "universal_transformer_encoder": TrainingLength(
+                batch_size=4096, epochs=12, min_steps=300, max_steps=1000
+            ),
+            "lstm_encoder": TrainingLength(
+                batch_size=1024, epochs=12, min_steps=300, max_steps=3000
+            ),
+            "text_cnn": TrainingLength(batch_size=4096, epochs=12, min_steps=300, max_steps=1000),
+        },
+    ),
+    other_models={
+        BAG_OF_WORDS: "t2tflow_classify",
+        "transformer_encoder": "transformer_tiny",
+        "universal_transformer_encoder": "universal_transformer_tiny",
+        "lstm_encoder": "lstm_seq2seq",
+        "text_cnn": "text_cnn_base",
+    },
+)

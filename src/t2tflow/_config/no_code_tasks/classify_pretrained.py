@@ -1,0 +1,98 @@
+"""What the task `classify` becomes with --pretrained. It uses the publisher's tokenizer."""
+
+import math
+
+from t2tflow._config.no_code_tasks.base import (
+    DECAY_STEPS,
+    WARMUP_STEPS,
+    AutoHparams,
+    TaskDefaults,
+    TrainingLength,
+    TrainingSetup,
+)
+from t2tflow._config.no_code_tasks.classifier import (
+    CLASSIFIER_HPARAMS,
+    CLASSIFIER_METRIC,
+    ClassifierTask,
+)
+from t2tflow._config.pretrained import USUAL_MAX_LENGTH
+from t2tflow._config.statistics import DatasetStatistics
+
+# Encoders are usually fine-tuned on batches of about this many texts.
+_EXAMPLES_PER_BATCH = 32
+_MIN_BATCH_TOKENS = 256
+_MAX_BATCH_TOKENS = 2048
+# T2T rounds a batch's number of examples down, and pads them, so a batch is about this full.
+_BATCH_FILL = 0.8
+
+
+class _PretrainedClassifierTask(ClassifierTask):
+    def auto_steps(self, setup: TrainingSetup) -> int:
+        length, batch_size = setup.defaults.length, _batch_size(setup.statistics)
+        wanted = length.epochs * _token_count(setup.statistics) / (_BATCH_FILL * batch_size)
+        affordable = length.max_steps * length.batch_size / batch_size
+        return max(10 * math.ceil(min(wanted, affordable) / 10), length.min_steps)
+
+    def auto_hparams(self, setup: TrainingSetup, steps: int) -> AutoHparams:
+        """Return a batch size, and a learning rate that rises for a tenth of the steps."""
+        changes = super().auto_hparams(setup, steps)
+        # A child keeps its parent's batch size, and has a schedule of its own.
+        if setup.has_parent or setup.hparams_set not in setup.defaults.hparams_sets:
+            return changes
+        warmup_steps = math.ceil(steps / 10)
+        suited = {
+            "batch_size": _batch_size(setup.statistics),
+            WARMUP_STEPS: warmup_steps,
+            DECAY_STEPS: max(steps - warmup_steps, 1),
+        }
+        return changes | {k: value for k, value in suited.items() if k not in setup.user_hparams}
+
+
+def _token_count(statistics: DatasetStatistics) -> int:
+    """Return how many tokens of the training inputs the encoder reads."""
+    counts = statistics.profile.lengths.get("inputs", {})
+    return sum(min(length, USUAL_MAX_LENGTH) * count for length, count in counts.items())
+
+
+def _batch_size(statistics: DatasetStatistics) -> int:
+    """Return the batch size in tokens, as a power of two."""
+    wanted = _EXAMPLES_PER_BATCH * _token_count(statistics) / max(statistics.examples["train"], 1)
+    return int(2 ** math.ceil(math.log2(min(max(wanted, _MIN_BATCH_TOKENS), _MAX_BATCH_TOKENS))))
+
+
+PRETRAINED = _PretrainedClassifierTask(
+    name="classify",
+    takes="text",
+    gives="label",
+    defaults=TaskDefaults(
+        problem="t2tflow_classify_pretrained",
+        model="t2tflow_bert",
+        hparams_set="t2tflow_classify_pretrained",
+        hparams_sets={
+            "t2tflow_classify_pretrained": {
+                **CLASSIFIER_HPARAMS,
+                # For these three, 0 stands for the value that suits the encoder.
+                "hidden_size": 0,
+                "num_hidden_layers": 0,
+                "learning_rate_constant": 0.0,
+                "learning_rate_warmup_steps": 100,
+                "learning_rate_decay_steps": 900,
+                "optimizer": "adam",
+                "optimizer_adam_beta1": 0.9,
+                "optimizer_adam_beta2": 0.999,
+                "clip_grad_norm": 1.0,
+                "dropout": 0.1,
+                "label_smoothing": 0.0,
+                "batch_size": 1024,
+                "max_length": USUAL_MAX_LENGTH,
+                "length_bucket_step": 1.2,
+                # Most words do not occur in a small data set, and training would move the
+                # embeddings of the others away from them.
+                "train_embeddings": False,
+            },
+        },
+        best_metric=CLASSIFIER_METRIC,
+        calibrates=True,
+        length=TrainingLength(batch_size=1024, epochs=3, min_steps=30, max_steps=1200),
+    ),
+)

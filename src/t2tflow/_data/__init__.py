@@ -1,0 +1,1 @@
+"""The user's files: readers, writers, the identity of an example, and pretrained encoders."""

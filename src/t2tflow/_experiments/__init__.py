@@ -1,1 +1,0 @@
-"""What looks across many runs: the table of them, scores on any test set, and housekeeping."""

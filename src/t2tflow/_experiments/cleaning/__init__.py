@@ -1,1 +1,0 @@
-"""What can go from the runs and data directories below some directories."""

@@ -1,1 +1,0 @@
-"""Any model on any test set."""

@@ -1,1 +1,0 @@
-"""From text to token ids and back, as T2T does it."""

@@ -1,1 +1,0 @@
-"""Scores that t2tflow computes itself, and which way each metric runs."""

@@ -1,1 +1,0 @@
-"""The HTML page that a run or a sweep leaves. It needs no network, and holds no script."""

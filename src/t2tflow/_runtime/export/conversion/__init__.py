@@ -1,1 +1,0 @@
-"""From a checkpoint of T2T's `transformer` to a CTranslate2 model."""

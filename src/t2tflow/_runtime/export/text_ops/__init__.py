@@ -1,1 +1,0 @@
-"""The encoders of `_inference.text` as stock TensorFlow operations, for `serving_text`."""

@@ -1,0 +1,65 @@
+"""T2T's input pipeline for text, without handing each example from thread to thread.
+
+An example is a few dozen numbers, so the hand-overs cost more than the work.
+
+Writes token ids straight into a `tf.Example`, where T2T copies them through four messages.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+from unittest.mock import patch
+
+import tensorflow.compat.v1 as tf
+from tensor2tensor.data_generators import generator_utils
+from tensor2tensor.data_generators.problem import Problem
+from tensor2tensor.utils import data_reader
+
+t2t_preprocess, t2t_input_fn = Problem.preprocess, Problem.input_fn
+
+
+@tf.autograph.experimental.do_not_convert
+def preprocess(self: Any, dataset: Any, mode: str, hparams: Any, interleave: bool = True) -> Any:
+    """T2T wraps every example in a data set, since a few problems make several out of one."""
+    if self.batch_size_means_tokens:
+        mapped = dataset.map(lambda example: self.preprocess_example(example, mode, hparams))
+        if not isinstance(mapped.element_spec, tf.data.DatasetSpec):
+            return mapped
+    return t2t_preprocess(self, dataset, mode, hparams, interleave)
+
+
+def input_fn(self: Any, mode: str, hparams: Any, *args: Any, **kwargs: Any) -> Any:
+    # These two run data sets inside functions, so they keep their threads.
+    nests = hparams.get("pack_dataset") or hparams.get("split_targets_chunk_length")
+    if nests or not self.batch_size_means_tokens or mode != tf.estimator.ModeKeys.TRAIN:
+        return t2t_input_fn(self, mode, hparams, *args, **kwargs)
+    with patch.object(data_reader, "cpu_count", lambda: None):
+        batches = t2t_input_fn(self, mode, hparams, *args, **kwargs)
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.map_parallelization = False
+    options.threading.private_threadpool_size = options.threading.max_intra_op_parallelism = 1
+    return batches.with_options(options)
+
+
+def install_reading(*, one_thread: bool) -> None:
+    Problem.preprocess = preprocess
+    if one_thread:
+        Problem.input_fn = input_fn
+
+
+t2t_example = generator_utils.to_example
+_Example = tf.train.Example
+
+
+def to_example(dictionary: Mapping[str, Any]) -> Any:
+    example = _Example()
+    features = example.features.feature
+    for name, values in dictionary.items():
+        if type(values) is not list or not values or type(values[0]) is not int:
+            return t2t_example(dictionary)
+        features[name].int64_list.value.extend(values)
+    return example if dictionary else t2t_example(dictionary)
+
+
+def install_examples() -> None:
+    generator_utils.to_example = to_example

@@ -1,1 +1,0 @@
-"""The frozen values that flows and the runtime share: recipe, job, requests and events."""
