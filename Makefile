@@ -60,9 +60,9 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# REFERENCE is the original stack's folder, and CORPUS holds Multi30k. See docs/benchmarks.md.
+# make benchmark NAME=reading OPTIONS="WORK --only csv". Without NAME, it lists the benchmarks.
 benchmark: install
-	$(BIN)/python benchmarks/speed.py "$(REFERENCE)" "$(CORPUS)" $(OPTIONS)
+	$(BIN)/python -m benchmarks $(NAME) $(OPTIONS)
 
 # cuDNN 9.11 dropped Pascal and Volta (P4, P100, V100), for which TensorFlow is still built.
 CUDNN := nvidia-cudnn-cu12<9.11

@@ -1,96 +1,133 @@
-"""Fine-tunes the Multi30k model on Debian's German messages, alone and mixed with Multi30k."""
+"""Training that starts from a trained model: fine-tuning on a new domain, and warm retraining."""
 
-import argparse
-import csv
-import gzip
 import hashlib
 import json
-import subprocess
-import sys
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import sacrebleu
-from harness import T2TFLOW, go_offline
 
+from benchmarks.cli import Command, add_corpus_argument, add_work_argument
+from benchmarks.harness import prepare_work_dir, run_json, run_t2tflow, write_csv
+from benchmarks.measuring import print_header, print_row
+from benchmarks.multi30k import TEST_SPLIT, read_pairs
 from t2tflow.serving import Predictor
-
-PAIRS, HELD_OUT, MOST_WORDS = 2000, 300, 25
-LEAST_GAIN, MOST_BLEU_LOST = 5, 2
 
 Pairs = list[tuple[str, str]]
 
+HEADER = ("source", "target")
+TRAINING_MESSAGES = 2000
+HELD_OUT_MESSAGES = 300
+# Messages are kept if they are about as long as a caption.
+MIN_WORDS = 3
+MAX_WORDS = 25
+MIN_CHRF_GAIN = 5
+MAX_BLEU_LOSS = 2
+# The steps of the Multi30k recipe, and the share of them that a warm start may take.
+SCRATCH_STEPS = 1500
+MAX_WARM_STEP_SHARE = 0.25
 
-def command(*words: object) -> str:
-    done = subprocess.run([*T2TFLOW, *map(str, words)], stdout=subprocess.PIPE, check=True)
-    return done.stdout.decode()
+
+class Scores(NamedTuple):
+    """A model's chrF on the new domain and BLEU on the old one, and its training steps."""
+
+    chrf: float
+    bleu: float
+    steps: int | None
 
 
-def messages(catalogues: list[Path]) -> Pairs:
-    """Those of one line and a caption's length, each input once, in the order of a hash."""
+def read_messages(catalogues: list[Path]) -> Pairs:
+    """Return the distinct one-line messages of a caption's length, shuffled by a hash."""
     columns = ("--input-column=1", "--target-column=2")
-    lines = command("preview", "--limit=0", *columns, "--train-data", *catalogues).splitlines()
+    preview = run_t2tflow("preview", "--limit=0", *columns, "--train-data", *catalogues)
     pairs = {
         " ".join(row["inputs"].split()): " ".join(row["targets"].split())
-        for row in map(json.loads, lines)
-        if "\n" not in row["inputs"] and 3 <= len(row["inputs"].split()) <= MOST_WORDS
+        for row in map(json.loads, preview.splitlines())
+        if "\n" not in row["inputs"] and MIN_WORDS <= len(row["inputs"].split()) <= MAX_WORDS
     }
     return sorted(pairs.items(), key=lambda pair: hashlib.sha256(pair[0].encode()).digest())
 
 
-def captions(corpus: Path, name: str) -> Pairs:
-    sides = (gzip.decompress((corpus / f"{name}.{side}.gz").read_bytes()) for side in ("en", "de"))
-    return list(zip(*(side.decode().split("\n")[:-1] for side in sides), strict=True))
-
-
-def table(path: Path, pairs: Pairs) -> Path:
-    with path.open("w", newline="") as file:
-        csv.writer(file).writerows([("source", "target"), *pairs])
-    return path
-
-
 def score(metric: Any, model: object, pairs: Pairs) -> float:
-    answers = Predictor(str(model)).predict([english for english, _ in pairs])
-    return float(metric(answers, [[german for _, german in pairs]]).score)
+    """Return a model's score on `pairs`, by one of sacrebleu's corpus metrics."""
+    translations = Predictor(str(model)).predict([english for english, _ in pairs])
+    return float(metric(translations, [[german for _, german in pairs]]).score)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="Multi30k")
-    parser.add_argument("parent", type=Path, help="the run that multi30k.py made")
-    parser.add_argument("work", type=Path, help="a new directory")
+def add_fine_tuning_arguments(parser: ArgumentParser) -> None:
+    add_corpus_argument(parser)
+    parser.add_argument("parent", type=Path, help="the run that the multi30k benchmark made")
+    add_work_argument(parser)
     parser.add_argument("catalogues", type=Path, nargs="+", help="German .mo files")
-    arguments = parser.parse_args()
-    work, corpus = arguments.work, arguments.corpus
-    go_offline(work / "prefect")
-    pairs = messages(arguments.catalogues)
-    assert len(pairs) >= PAIRS + HELD_OUT, f"there are only {len(pairs)} messages"
-    held_out, test = pairs[:HELD_OUT], captions(corpus, "test_2016_flickr")
-    own = table(work / "messages.csv", pairs[HELD_OUT : HELD_OUT + PAIRS])
-    general = table(work / "captions.csv", captions(corpus, "train"))
-    evaluation = table(work / "held-out.csv", held_out)
-    print("| model | steps | chrF on messages | BLEU on Multi30k |")
 
-    def row(name: str, model: object, steps: object) -> tuple[float, float, object]:
+
+def run_fine_tuning(arguments: Namespace) -> bool:
+    """Fine-tune the Multi30k model on Debian's German messages, alone and mixed with Multi30k."""
+    work = prepare_work_dir(arguments.work)
+    pairs = read_messages(arguments.catalogues)
+    needed = HELD_OUT_MESSAGES + TRAINING_MESSAGES
+    assert len(pairs) >= needed, f"there are only {len(pairs)} messages"
+    held_out = pairs[:HELD_OUT_MESSAGES]
+    test = read_pairs(arguments.corpus, TEST_SPLIT)
+    messages = write_csv(work / "messages.csv", HEADER, pairs[HELD_OUT_MESSAGES:needed])
+    captions = write_csv(work / "captions.csv", HEADER, read_pairs(arguments.corpus, "train"))
+    evaluation = write_csv(work / "held-out.csv", HEADER, held_out)
+    print_header("model", "steps", "chrF on messages", "BLEU on Multi30k")
+
+    def report(name: str, model: object, steps: int | None) -> Scores:
         chrf = score(sacrebleu.corpus_chrf, model, held_out)
         bleu = score(sacrebleu.corpus_bleu, model, test)
-        print(f"| {name} | {steps} | {chrf:.1f} | {bleu:.1f} |", flush=True)
-        return chrf, bleu, steps
+        print_row(name, "" if steps is None else steps, f"{chrf:.1f}", f"{bleu:.1f}")
+        return Scores(chrf, bleu, steps)
 
-    def run(name: str, *options: object) -> tuple[float, float, object]:
-        places = (f"--data-dir={work}/data", f"--output-dir={work}/{name}")
-        fixed = ("--json", "--seed=1", "--no-bleu", f"--eval-data={evaluation}", *places)
-        result = json.loads(command("run", *fixed, *options))
-        return row(name, result["export_dir"], result["global_step"])
+    def train(name: str, *options: object) -> Scores:
+        directories = (f"--data-dir={work}/data", f"--output-dir={work}/{name}")
+        shared = ("--seed=1", "--no-bleu", f"--eval-data={evaluation}", *directories)
+        result = run_json("run", *shared, *options)
+        return report(name, result["export_dir"], result["global_step"])
 
-    start = f"--init-from={arguments.parent}"
-    parent = row("parent", arguments.parent, "")
-    tuned = run("fine-tuned", start, f"--train-data={own}")
-    mixed = run("mixed", start, "--train-data", own, general, "--train-weights", 1, 2)
-    scratch = run("scratch", f"--train-data={own}", f"--train-steps={tuned[2]}")
-    gains = tuned[0] - max(parent[0], scratch[0]) >= LEAST_GAIN
-    return 0 if gains and parent[1] - mixed[1] <= MOST_BLEU_LOST else 1
+    init_from = f"--init-from={arguments.parent}"
+    parent = report("parent", arguments.parent, None)
+    tuned = train("fine-tuned", init_from, f"--train-data={messages}")
+    mixed = train("mixed", init_from, "--train-data", messages, captions, "--train-weights", 1, 2)
+    scratch = train("scratch", f"--train-data={messages}", f"--train-steps={tuned.steps}")
+    gain = tuned.chrf - max(parent.chrf, scratch.chrf)
+    return gain >= MIN_CHRF_GAIN and parent.bleu - mixed.bleu <= MAX_BLEU_LOSS
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+def add_warm_start_arguments(parser: ArgumentParser) -> None:
+    add_corpus_argument(parser)
+    parser.add_argument("scratch", type=Path, help="the run that the multi30k benchmark made")
+    add_work_argument(parser)
+
+
+def run_warm_start(arguments: Namespace) -> bool:
+    """Retrain on a tenth more of Multi30k with `--warm-start`, against a run from scratch."""
+    work = prepare_work_dir(arguments.work)
+    pairs = read_pairs(arguments.corpus, "train")
+    test = read_pairs(arguments.corpus, TEST_SPLIT)
+    evaluation = write_csv(work / "val.csv", HEADER, read_pairs(arguments.corpus, "val"))
+    print_header("model", "pairs", "steps", "BLEU")
+
+    def report(name: str, model: object, pair_count: int, steps: int) -> float:
+        bleu = score(sacrebleu.corpus_bleu, model, test)
+        print_row(name, f"{pair_count:,}", f"{steps:,}", f"{bleu:.2f}")
+        return bleu
+
+    def retrain(name: str, rows: Pairs) -> tuple[float, int]:
+        training = write_csv(work / "train.csv", HEADER, rows)
+        data = (f"--train-data={training}", f"--eval-data={evaluation}")
+        directories = (f"--data-dir={work}/data", f"--output-dir={work}/runs")
+        result = run_json("retrain", "--warm-start", "--seed=1", "--no-bleu", *data, *directories)
+        steps = result["global_step"]
+        return report(name, result["export_dir"], len(rows), steps), steps
+
+    retrain("the first run", [pair for number, pair in enumerate(pairs) if number % 11 != 0])
+    warm_bleu, warm_steps = retrain("the warm start", pairs)
+    scratch_bleu = report("from scratch", arguments.scratch, len(pairs), SCRATCH_STEPS)
+    return warm_bleu >= scratch_bleu and warm_steps <= MAX_WARM_STEP_SHARE * SCRATCH_STEPS
+
+
+FINE_TUNING = Command(add_fine_tuning_arguments, run_fine_tuning)
+WARM_START = Command(add_warm_start_arguments, run_warm_start)

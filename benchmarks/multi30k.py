@@ -1,9 +1,5 @@
-"""Trains English to German on Multi30k from its raw files, and scores the export on the test set.
+"""The Multi30k corpus, the training recipe that other benchmarks share, and its BLEU score."""
 
-Options after the two directories go to `t2tflow run`, and override the recipe's.
-"""
-
-import argparse
 import bisect
 import functools
 import gzip
@@ -12,12 +8,14 @@ import json
 import shutil
 import sys
 import time
+from argparse import Namespace
 from pathlib import Path
 
 import sacrebleu
-from harness import T2TFLOW, go_offline
-from stopwatch import Measurement, measure
 
+from benchmarks.cli import Command, add_corpus_and_work_arguments
+from benchmarks.harness import T2TFLOW, prepare_work_dir
+from benchmarks.measuring import Measurement, measure
 from t2tflow._records.checkpoints import CheckpointFiles, list_checkpoints
 
 RECIPE = (
@@ -29,10 +27,30 @@ RECIPE = (
     "--train-steps=1500",
     "--seed=1",
 )
-LOWEST_BLEU, USEFUL_BLEU, MOST_GIGABYTES = 32.0, 30.0, 2.5
+TEST_SPLIT = "test_2016_flickr"
+MIN_BLEU = 32.0
+# The benchmark reports how long training takes to reach this score.
+USEFUL_BLEU = 30.0
+MAX_GIGABYTES = 2.5
+
+
+def read_bytes(corpus: Path, split: str, language: str) -> bytes:
+    """Return one file of the corpus, decompressed."""
+    return gzip.decompress((corpus / f"{split}.{language}.gz").read_bytes())
+
+
+def read_lines(corpus: Path, split: str, language: str) -> list[str]:
+    """Return the sentences of one file of the corpus."""
+    return read_bytes(corpus, split, language).decode().split("\n")[:-1]
+
+
+def read_pairs(corpus: Path, split: str) -> list[tuple[str, str]]:
+    """Return the English and German sentence pairs of a split."""
+    return list(zip(read_lines(corpus, split, "en"), read_lines(corpus, split, "de"), strict=True))
 
 
 def data_options(corpus: Path, data_dir: Path) -> tuple[str, ...]:
+    """Return the options with which t2tflow trains and evaluates on the corpus."""
     return (
         f"--train-data={corpus}/train.en.gz",
         f"--train-targets={corpus}/train.de.gz",
@@ -43,70 +61,73 @@ def data_options(corpus: Path, data_dir: Path) -> tuple[str, ...]:
 
 
 def bleu_on_test_set(corpus: Path, model: Path, work: Path) -> tuple[float, Measurement]:
-    english, german = (
-        gzip.decompress((corpus / f"test_2016_flickr.{language}.gz").read_bytes())
-        for language in ("en", "de")
-    )
-    questions, answers = work / "test.en", work / "predict.out"
-    questions.write_bytes(english)
-    decoding = measure([*T2TFLOW, "predict", model], answers, stdin=questions)
-    ours, theirs = (text.decode().split("\n")[:-1] for text in (answers.read_bytes(), german))
-    return sacrebleu.corpus_bleu(ours, [theirs]).score, decoding
+    """Translate the test set with `t2tflow predict`, and return the BLEU and what it took."""
+    inputs = work / "test.en"
+    inputs.write_bytes(read_bytes(corpus, TEST_SPLIT, "en"))
+    output = work / "predict.out"
+    decoding = measure([*T2TFLOW, "predict", model], output, stdin=inputs)
+    translations = output.read_bytes().decode().split("\n")[:-1]
+    references = read_lines(corpus, TEST_SPLIT, "de")
+    return sacrebleu.corpus_bleu(translations, [references]).score, decoding
 
 
 def bleu_of_checkpoint(corpus: Path, work: Path, checkpoint: CheckpointFiles) -> float:
-    """From a copy of the run that ends with it."""
+    """Return a checkpoint's test BLEU, by exporting a copy of the run without the later ones."""
     copy = shutil.copytree(work / "model", work / f"at-{checkpoint.step}" / "model")
     for later in list_checkpoints(copy):
         if later.step > checkpoint.step:
             for file in copy.glob(f"{later.prefix.name}.*"):
                 file.unlink()
-    measure([*T2TFLOW, "export", "--json", f"--output-dir={copy}"], out := copy.parent / "export")
-    exported = json.loads(out.read_text())
+    output = copy.parent / "export"
+    measure([*T2TFLOW, "export", "--json", f"--output-dir={copy}"], output)
+    exported = json.loads(output.read_text())
     if exported["global_step"] != checkpoint.step:
-        raise RuntimeError(f"Another checkpoint was exported. See {out}.")
+        raise RuntimeError(f"Another checkpoint was exported. See {output}.")
     return bleu_on_test_set(corpus, exported["export_dir"], copy.parent)[0]
 
 
-def first_useful(corpus: Path, work: Path, began: float) -> dict[str, float] | None:
-    """By bisection, which takes the score to rise. The time counts from the command's start."""
+def first_useful_checkpoint(corpus: Path, work: Path, began: float) -> dict[str, float] | None:
+    """Return the step, score and time of the first checkpoint that reaches `USEFUL_BLEU`.
+
+    The search is a bisection, which assumes that the score rises. The time counts from `began`.
+    """
     checkpoints = [each for each in list_checkpoints(work / "model") if each.step]
     bleu = functools.cache(functools.partial(bleu_of_checkpoint, corpus, work))
-    if (place := bisect.bisect_left(checkpoints, USEFUL_BLEU, key=bleu)) == len(checkpoints):
+    index = bisect.bisect_left(checkpoints, USEFUL_BLEU, key=bleu)
+    if index == len(checkpoints):
         return None
-    first = checkpoints[place]
+    first = checkpoints[index]
     written = Path(str(first.index)).stat().st_mtime
     return {"step": first.step, "bleu": round(bleu(first), 2), "seconds": round(written - began)}
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="holds {train,val,test_2016_flickr}.{en,de}.gz")
-    parser.add_argument("work", type=Path, help="a new directory")
-    arguments, options = parser.parse_known_args()
-    corpus, work = arguments.corpus, arguments.work
+def run(arguments: Namespace) -> bool:
+    """Train English to German on Multi30k's raw files, and score the export on the test set.
 
-    go_offline(work / "prefect")
-    files = (*data_options(corpus, work / "data"), f"--output-dir={work}/model")
+    Other options go to `t2tflow run`, and override the recipe's.
+    """
+    corpus = arguments.corpus
+    work = prepare_work_dir(arguments.work)
+    command = [*T2TFLOW, "run", "--json", *RECIPE, "--checkpoint-steps=100"]
+    command += [*data_options(corpus, work / "data"), f"--output-dir={work}/model"]
     print(f"Training. The progress is in {work / 'run.log'}.", file=sys.stderr)
-    words, began = ("run", "--json", *RECIPE, "--checkpoint-steps=100"), time.time()
-    run = measure([*T2TFLOW, *words, *files, *options], work / "run.json")
+    began = time.time()
+    training = measure([*command, *arguments.t2tflow_options], work / "run.json")
     result = json.loads((work / "run.json").read_text())
     bleu, decoding = bleu_on_test_set(corpus, result["export_dir"], work)
-    peak = max(run.largest_gigabytes, decoding.largest_gigabytes)
+    peak = max(training.largest_gigabytes, decoding.largest_gigabytes)
     (vocabulary,) = Path(result["data_dir"]).glob("vocab.*")
     figures = {
         "test_bleu": round(bleu, 2),
-        "first_useful_checkpoint": first_useful(corpus, work, began),
+        "first_useful_checkpoint": first_useful_checkpoint(corpus, work, began),
         "largest_process_gigabytes": round(peak, 2),
-        "run_seconds": round(run.seconds),
+        "run_seconds": round(training.seconds),
         "predict_seconds": round(decoding.seconds),
         "vocabulary_sha256": hashlib.sha256(vocabulary.read_bytes()).hexdigest(),
         **{key: result[key] for key in ("steps_per_second", "stages", "replicas", "metrics")},
     }
     print(json.dumps(figures, indent=2))
-    return 0 if bleu >= LOWEST_BLEU and 0 < peak < MOST_GIGABYTES else 1
+    return bleu >= MIN_BLEU and 0 < peak < MAX_GIGABYTES
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+MULTI30K = Command(add_corpus_and_work_arguments, run, forwards_options=True)

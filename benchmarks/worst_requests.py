@@ -1,27 +1,24 @@
-"""Sends a server the most expensive requests within its limits, and measures what others notice.
+"""The most expensive requests that the server's limits allow."""
 
-Each request gets a fresh server. Meanwhile `/healthz` and a small request are sent again and again,
-and the server's memory is sampled. The status is 1 if a target is missed.
-"""
-
-import argparse
 import base64
 import io
 import json
 import math
 import struct
-import sys
 import time
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
 import psutil
-from harness import go_offline
-from http_server import PREDICT, Server, served
 from PIL import Image, PngImagePlugin
 
+from benchmarks.cli import Command, add_work_argument
+from benchmarks.harness import FIXTURES, prepare_work_dir
+from benchmarks.http_server import PREDICT, Server, served
+from benchmarks.measuring import print_header, print_row
 from t2tflow._inference.server.images import (
     MAX_HEADER_PIXELS,
     MAX_PIXELS,
@@ -34,58 +31,69 @@ MAX_HEALTH_SECONDS = 1.0
 MAX_ADDED_MEGABYTES = 200
 # A request that takes longer gets 504 in any case, so the default of 60 would only prolong this.
 TIMEOUT_SECONDS = 10
-ROOM = Settings.max_request_bytes - 100
+# This leaves 100 bytes for the JSON around the payload.
+MAX_PAYLOAD_BYTES = Settings.max_request_bytes - 100
 # Pillow cannot write this format.
-HEIC_FILES = Path(__file__).resolve().parents[1] / "tests" / "fixtures" / "heic"
+HEIC_FILES = FIXTURES / "heic"
 Body = bytes | Iterator[bytes]
 
 
-def request(instances: object, **more: object) -> bytes:
+def request_body(instances: object, **more: object) -> bytes:
+    """Return the JSON body of a prediction request."""
     return json.dumps({"instances": instances, **more}, ensure_ascii=False).encode()
 
 
 def repeated(start: bytes, value: bytes, end: bytes) -> bytes:
-    return start + b",".join([value] * (ROOM // (len(value) + 1))) + end
+    """Return a body that repeats `value` between `start` and `end` up to the size limit."""
+    return start + b",".join([value] * (MAX_PAYLOAD_BYTES // (len(value) + 1))) + end
 
 
-def malformed() -> dict[str, Body]:
+def malformed_bodies() -> dict[str, Body]:
+    """Return bodies that are expensive to receive or to parse, by name."""
     return {
         "two million numbers": repeated(b'{"instances": [', b"1", b"]}"),
         "a million empty texts": repeated(b'{"instances": [', b'""', b"]}"),
         "a million lists in parameters": repeated(
             b'{"instances": [], "parameters": [', b"[]", b"]}"
         ),
-        "four million brackets": b"[" * ROOM,
-        "two million escapes": b'{"instances": "' + b"\\n" * (ROOM // 2),
-        "a body in chunks of one byte": (b" " for _ in range(ROOM)),
+        "four million brackets": b"[" * MAX_PAYLOAD_BYTES,
+        "two million escapes": b'{"instances": "' + b"\\n" * (MAX_PAYLOAD_BYTES // 2),
+        "a body in chunks of one byte": (b" " for _ in range(MAX_PAYLOAD_BYTES)),
     }
 
 
-def texts() -> dict[str, Body]:
-    marks = "a" + "\u0301\u0316" * (ROOM // 4 - 1)
+def text_bodies() -> dict[str, Body]:
+    """Return bodies that are expensive for a text model, by name."""
+    marks = "a" + "\u0301\u0316" * (MAX_PAYLOAD_BYTES // 4 - 1)
     return {
-        "one word of 4 MB": request(["\U0001f415" * (ROOM // 4 - 1)]),
-        "4 MB of combining marks": request([marks]),
+        "one word of 4 MB": request_body(["\U0001f415" * (MAX_PAYLOAD_BYTES // 4 - 1)]),
+        "4 MB of combining marks": request_body([marks]),
         # A full queue of 1,024 would be refused at once whenever the small request is waiting.
-        "1,000 texts of 1,023 words": request(["a " * 1023] * 1000),
-        "the same, with a last one that is too long": request(["a " * 1023] * 999 + ["a " * 5000]),
-        "1,000 texts of 63 words, n_best 64": request(["a " * 63] * 1000, n_best=64),
-        "1,000 texts of 127 words": request(["a " * 127] * 1000),
+        "1,000 texts of 1,023 words": request_body(["a " * 1023] * 1000),
+        "the same, with a last one that is too long": request_body(
+            ["a " * 1023] * 999 + ["a " * 5000]
+        ),
+        "1,000 texts of 63 words, n_best 64": request_body(["a " * 63] * 1000, n_best=64),
+        "1,000 texts of 127 words": request_body(["a " * 127] * 1000),
     }
 
 
 def image_file(size: tuple[int, int], file_format: str, mode: str, **options: object) -> bytes:
-    Image.new(mode, size).save(file := io.BytesIO(), file_format, **options)
+    """Return a blank image in the given format."""
+    file = io.BytesIO()
+    Image.new(mode, size).save(file, file_format, **options)
     return file.getvalue()
 
 
-def instance(file: bytes) -> dict[str, str]:
+def image_instance(file: bytes) -> dict[str, str]:
+    """Return an image file as an instance of a request."""
     return {"b64": base64.b64encode(file).decode()}
 
 
 def as_many_as_fit(file: bytes) -> bytes:
-    one = instance(file)
-    return request([one] * min(1000, ROOM // (len(one["b64"]) + 20)))
+    """Return a body with as many copies of an image as the limits allow."""
+    one = image_instance(file)
+    return request_body([one] * min(1000, MAX_PAYLOAD_BYTES // (len(one["b64"]) + 20)))
 
 
 def icon_around(png: bytes) -> bytes:
@@ -102,11 +110,14 @@ def png_with_texts() -> bytes:
 
 
 def square(pixels: int) -> tuple[int, int]:
+    """Return the size of the largest square with at most so many pixels."""
     return math.isqrt(pixels), math.isqrt(pixels)
 
 
-def images() -> dict[str, Body]:
-    largest, huge = square(MAX_PIXELS), square(MAX_HEADER_PIXELS)
+def image_bodies() -> dict[str, Body]:
+    """Return bodies with images that are expensive to decode, by name."""
+    largest = square(MAX_PIXELS)
+    huge = square(MAX_HEADER_PIXELS)
     files = {
         "PNG of 225 megapixels": image_file((15_000, 15_000), "PNG", "1"),
         "GIF of 67 megapixels": image_file(huge, "GIF", "P", disposal=2),
@@ -128,24 +139,26 @@ def images() -> dict[str, Body]:
     return {name: as_many_as_fit(file) for name, file in files.items()}
 
 
-def longest_wait(ask: Callable[[], httpx.Response], until: Future[str]) -> float:
+def longest_wait(send_request: Callable[[], httpx.Response], until: Future[str]) -> float:
+    """Repeat a request until `until` is done, and return its longest latency in seconds."""
     longest = 0.0
     while not (longest and until.done()):
         began = time.monotonic()
-        ask().raise_for_status()
+        send_request().raise_for_status()
         longest = max(longest, time.monotonic() - began)
         time.sleep(0.02)
     return longest
 
 
 def send(server: Server, body: Body) -> str:
+    """Send a body, and return the status code, or "closed" if the server hung up."""
     try:
         return str(server.client.post(PREDICT, content=body).status_code)
     except httpx.TransportError:
         return "closed"
 
 
-def measure(server: Server, body: Body, small: object) -> tuple[str, float, float, float]:
+def measure_request(server: Server, body: Body, small: object) -> tuple[str, float, float, float]:
     """Return the status, the longest waits of /healthz and of a small request, and the added MB."""
     process = psutil.Process(server.command.process.pid)
     server.predict([small]).raise_for_status()
@@ -160,29 +173,37 @@ def measure(server: Server, body: Body, small: object) -> tuple[str, float, floa
     return status.result(), health.result(), other.result(), (peak - before) / 1e6
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="an export, or a run")
-    parser.add_argument("work", type=Path, help="a directory for this benchmark alone")
+    add_work_argument(parser)
     parser.add_argument("--images", action="store_true", help="the model takes images")
-    parser.add_argument("--engine", default="auto")
-    arguments = parser.parse_args()
-    go_offline(arguments.work.absolute())
-    bodies = images() if arguments.images else malformed() | texts()
-    small = instance(image_file((32, 32), "PNG", "RGB")) if arguments.images else "A dog runs."
+    parser.add_argument("--engine", default="auto", help="the server's engine")
+
+
+def run(arguments: Namespace) -> bool:
+    """Send a server the most expensive requests within its limits, and see what others notice.
+
+    Each request gets a fresh server. Meanwhile `/healthz` and a small request are sent again and
+    again, and the server's memory is sampled.
+    """
+    prepare_work_dir(arguments.work)
+    small: object
+    if arguments.images:
+        bodies = image_bodies()
+        small = image_instance(image_file((32, 32), "PNG", "RGB"))
+    else:
+        bodies = malformed_bodies() | text_bodies()
+        small = "A dog runs."
     options = (f"--engine={arguments.engine}", f"--timeout={TIMEOUT_SECONDS}")
 
-    print("| request | status | /healthz | a small request | added memory |\n" + "| --- " * 5 + "|")
+    print_header("request", "status", "/healthz", "a small request", "added memory")
     all_met = True
     for name, body in bodies.items():
         with served(arguments.model, *options) as server:
-            status, health, other, added = measure(server, body, small)
-        print(
-            f"| {name} | {status} | {health:.2f} s | {other:.2f} s | {added:.0f} MB |", flush=True
-        )
+            status, health, other, added = measure_request(server, body, small)
+        print_row(name, status, f"{health:.2f} s", f"{other:.2f} s", f"{added:.0f} MB")
         all_met &= health < MAX_HEALTH_SECONDS and added < MAX_ADDED_MEGABYTES
-    return 0 if all_met else 1
+    return all_met
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+WORST_REQUESTS = Command(add_arguments, run)

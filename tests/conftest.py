@@ -6,10 +6,10 @@ import uuid
 from contextlib import closing
 from pathlib import Path
 
-import harness
 import hypothesis
 import pytest
 
+from benchmarks import harness
 from t2tflow._backends.local import forking
 from t2tflow._storage import BucketPath
 

@@ -8,8 +8,7 @@ from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from pathlib import Path
 from unittest import mock
 
-from harness import T2TFLOW
-
+from benchmarks.harness import STANDALONE, T2TFLOW
 from t2tflow import _cli
 from t2tflow.serving import Predictor
 
@@ -79,7 +78,7 @@ def predict_by_command(export_dir, lines):
 def from_serving_text(export_dir, *batches):
     """Each batch's answers, in a fresh process that imports nothing of ours."""
     done = subprocess.run(
-        [sys.executable, "-I", ROOT / "benchmarks" / "serving_text_client.py", export_dir],
+        [sys.executable, "-I", STANDALONE / "serving_text_client.py", export_dir],
         input=json.dumps(batches),
         capture_output=True,
         text=True,

@@ -6,10 +6,10 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 
 import httpx
-from harness import wait_for
 from helpers import FIXTURES, t2tflow
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
+from benchmarks.harness import wait_for
 from t2tflow._backends.local.backend import reserved_ports
 from t2tflow._backends.local.process import GuardedProcess
 

@@ -2,11 +2,11 @@ import json
 import uuid
 
 import pytest
-from harness import wait_for
 from helpers import COPIER, t2tflow
 from stand_ins.cluster import Namespace, running_cluster
 from stand_ins.kubelet import IMAGE
 
+from benchmarks.harness import wait_for
 from t2tflow import flows
 from t2tflow._storage import BucketPath
 

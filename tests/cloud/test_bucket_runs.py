@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from urllib.parse import unquote
 
 import pytest
-from harness import Background, wait_for
 from helpers import COPIER, FIXTURES, as_json, options, predict, stages, t2tflow
 
+from benchmarks.harness import Background, wait_for
 from t2tflow import flows
 from t2tflow._records import lease
 from t2tflow._records.checkpoints import list_checkpoints

@@ -10,12 +10,12 @@ from pathlib import Path
 import httpx
 import pytest
 import yaml
-from harness import Background, wait_for
 from helpers import options, t2tflow
 from stand_ins.control_plane import CRDS, tfjob_definition
 from stand_ins.kubelet import IMAGE
 
 import t2tflow as package
+from benchmarks.harness import Background, wait_for
 from t2tflow import flows
 from t2tflow._backends.kubernetes import running
 from t2tflow._backends.kubernetes.api import Api

@@ -4,11 +4,11 @@ import signal
 import time
 
 import pytest
-from harness import Background, wait_for
 from helpers import options
 from stand_ins.cluster import APART, resumed_at, step_of
 from test_kubernetes_runs import CLUSTER, ENDLESS, directory_of, saved_step
 
+from benchmarks.harness import Background, wait_for
 from t2tflow._records.run_dir import Roster
 
 ALONE = ENDLESS | {"num_workers": 0, "num_ps": 0, "max_restarts": 0}

@@ -6,12 +6,12 @@ import signal
 import dates
 import psutil
 import pytest
-from harness import NO_AWS_FILES, OFFLINE, Background, wait_for
 from helpers import COPIER, ROOT, as_json, options, predict, t2tflow
 from PIL import Image
 from stand_ins.container import group_of
 from stand_ins.kubelet import IMAGE
 
+from benchmarks.harness import NO_AWS_FILES, OFFLINE, Background, wait_for
 from t2tflow import flows
 from t2tflow._records.run_dir import RunDir, Status
 from t2tflow._records.training import CheckpointScores

@@ -4,7 +4,6 @@ import signal
 from contextlib import closing
 
 import pytest
-from harness import Background, wait_for
 from helpers import options, t2tflow
 from stand_ins.cluster import resumed_at, step_of
 from stand_ins.control_plane import CRDS, definition
@@ -14,6 +13,7 @@ from stand_ins.kueue import WEBHOOKS, Kueue
 from test_kubernetes_disruptions import training
 from test_kubernetes_runs import ENDLESS
 
+from benchmarks.harness import Background, wait_for
 from t2tflow import flows
 from t2tflow.errors import InputError, RunFailedError
 

@@ -9,10 +9,10 @@ import sys
 import httpx
 import pytest
 import yaml
-from harness import Background, wait_for
 from helpers import predict, t2tflow
 from scheduling import OLD_LIMIT, Pace, deploy, deployments, ending, prefect_server, run_now
 
+from benchmarks.harness import Background, wait_for
 from t2tflow._backends.local.backend import reserved_ports
 from t2tflow._records.groups import latest_of
 from t2tflow._records.run_dir import RunDir, Status

@@ -10,9 +10,9 @@ import numpy as np
 import psutil
 import pytest
 import tensorflow as tf
-from harness import Background, read_status, replica_in
 from helpers import as_json, options, predict, stages, steps_of, t2tflow
 
+from benchmarks.harness import Background, read_status, replica_in
 from t2tflow import flows
 from t2tflow._backends.local.backend import reserved_ports
 from t2tflow._run.planning.plan import make_plan

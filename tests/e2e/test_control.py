@@ -8,9 +8,9 @@ import signal
 import subprocess
 
 import httpx
-from harness import T2TFLOW, Background, read_status, wait_for
 from helpers import as_json, options, steps_of, t2tflow
 
+from benchmarks.harness import T2TFLOW, Background, read_status, wait_for
 from t2tflow._backends.local.backend import reserved_ports
 
 ENDLESS = {"hparams": "nap=0.05", "train_steps": 10**6, "checkpoint_steps": 10**6}

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import dates
 import pytest
-from harness import Background
 from helpers import COPIER, as_json, options
 
+from benchmarks.harness import Background
 from t2tflow._records.data_dir import DataDir
 from t2tflow._run import datasets
 

@@ -13,9 +13,10 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-from harness import Background, read_status, wait_for
 from helpers import ROOT, steps_of, t2tflow
 from scheduling import OLD_LIMIT, PREFECT, Pace, deploy, deployments, ending, run_now, runs_of
+
+from benchmarks.harness import Background, read_status, wait_for
 
 PACKAGES = ("src", "flows", "tasks", "deployments")
 

@@ -4,9 +4,9 @@ import os
 import signal
 
 import pytest
-from harness import Background, read_status
 from helpers import COPIER, as_json, options, predict, stages, steps_of, t2tflow
 
+from benchmarks.harness import Background, read_status
 from t2tflow import flows
 from t2tflow.errors import InputError, RunFailedError
 

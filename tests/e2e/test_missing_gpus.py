@@ -3,9 +3,9 @@
 from contextlib import ExitStack
 
 import pytest
-from harness import Background
 from helpers import options
 
+from benchmarks.harness import Background
 from t2tflow import flows
 from t2tflow._backends.local.backend import reserved_ports
 from t2tflow._run.planning.plan import make_plan

@@ -8,12 +8,12 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from harness import Background, read_status
 from helpers import as_json, options, predict, t2tflow
 from prefect import flow
 from stand_ins import require
 from stand_ins.tracker import PACKAGES, Tracker, with_full_mlflow
 
+from benchmarks.harness import Background, read_status
 from t2tflow import flows
 from t2tflow._config.backends import BACKENDS, BackendEntry
 from t2tflow._prefect.server import prefect_api

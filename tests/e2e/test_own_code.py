@@ -6,10 +6,10 @@ import shutil
 
 import numpy as np
 import pytest
-from harness import read_status
 from helpers import FIXTURES, contents, options, predict, stages, steps_of, t2tflow
 from PIL import Image
 
+from benchmarks.harness import read_status
 from t2tflow import flows
 from t2tflow.errors import InputError, RunFailedError
 

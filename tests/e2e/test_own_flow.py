@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from best_of_two import best_of_two
-from harness import read_status
 from helpers import ROOT, predict
+
+from benchmarks.harness import read_status
 
 
 def test_the_docs_show_the_example_as_it_is():

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 from browser import chart_titles, opened
-from harness import Background
 from helpers import COPIER, as_json, contents, options, predict, t2tflow
 
+from benchmarks.harness import Background
 from t2tflow import flows
 from t2tflow.errors import InputError
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import httpx
 import pytest
 from browser import chart_titles, opened
-from harness import Background, wait_for
 from helpers import COPIER, as_json, options, predict, steps_of, t2tflow
 
+from benchmarks.harness import Background, wait_for
 from t2tflow import flows
 from t2tflow.errors import InputError
 

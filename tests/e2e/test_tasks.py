@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 from browser import opened
 from helpers import as_json, from_serving_text, predict, predict_by_command, stages, t2tflow
-from http_server import served
 from PIL import Image
 from saving import as_csv, as_xlsx, saved
 from sklearn.datasets import load_digits
 
+from benchmarks.http_server import served
 from t2tflow import flows
 from t2tflow._records.exports import find_export
 from t2tflow.errors import InputError

@@ -3,8 +3,7 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from harness import Background, wait_for
-
+from benchmarks.harness import Background, wait_for
 from t2tflow import flows
 from t2tflow._backends.local import process
 from t2tflow._records.run_dir import RunDir

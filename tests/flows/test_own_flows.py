@@ -9,7 +9,6 @@ import time
 from contextlib import contextmanager, suppress
 
 import pytest
-from harness import read_status, wait_for
 from helpers import stages, steps_of, t2tflow
 from prefect import flow, task, unmapped
 from prefect.client.orchestration import get_client
@@ -17,6 +16,7 @@ from prefect.exceptions import CancelledRun
 from prefect.runtime import flow_run
 from prefect.states import Cancelling
 
+from benchmarks.harness import read_status, wait_for
 from t2tflow import flows
 from t2tflow._prefect.server import prefect_api
 from t2tflow._run.planning import plan

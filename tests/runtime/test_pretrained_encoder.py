@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-import pretrained
 from huggingface_hub import hf_hub_download
+
+from benchmarks import pretrained
 
 TEXTS = ["Short.", "", "Ein Bär läuft über die Straße, 東京で 🙂", "and so on, " * 100]
 

@@ -11,9 +11,9 @@ import subprocess
 import openpyxl
 import pyarrow.parquet
 import pytest
-from harness import T2TFLOW
 from helpers import in_this_process
 
+from benchmarks.harness import T2TFLOW
 from t2tflow.serving import Predictor
 
 

@@ -15,10 +15,10 @@ from contextlib import ExitStack, closing
 import httpx
 import pytest
 from browser import opened
-from harness import T2TFLOW, wait_for
 from helpers import t2tflow
-from http_server import PREDICT, served
 
+from benchmarks.harness import T2TFLOW, wait_for
+from benchmarks.http_server import PREDICT, served
 from t2tflow._records.serving_dir import Decision, ServingDir, model_of
 from t2tflow._storage.files import copy_tree
 from t2tflow._storage.staging import cached_path

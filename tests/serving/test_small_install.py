@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 from helpers import ROOT
-from http_server import served
 from packaging.requirements import Requirement
 
+from benchmarks.http_server import served
 from t2tflow._records.exports import CTRANSLATE2, SCORING_GRAPH, Checksums, Conversion
 from t2tflow._storage.files import copy_tree
 

@@ -14,8 +14,8 @@ import httpx
 import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
-from harness import wait_for
 
+from benchmarks.harness import wait_for
 from stand_ins import require
 from t2tflow._backends.local.backend import reserved_ports
 from t2tflow._backends.local.process import GuardedProcess

@@ -11,8 +11,8 @@ from contextlib import ExitStack, suppress
 import botocore.config
 import botocore.exceptions
 import botocore.session
-from harness import wait_for
 
+from benchmarks.harness import wait_for
 from stand_ins.front import Front, forward
 from stand_ins.gcs import BUCKET, FORBIDDEN
 from t2tflow._backends.local.backend import reserved_ports

@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
-from harness import wait_for
+
+from benchmarks.harness import wait_for
 
 # What the server needs beyond the client. `make test` installs it.
 PACKAGES = Path(sys.prefix, "mlflow-server")

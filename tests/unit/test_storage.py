@@ -8,10 +8,10 @@ import threading
 from pathlib import Path
 
 import pytest
-from harness import wait_for
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.harness import wait_for
 from t2tflow._run.cleaning import clean_cache
 from t2tflow._run.tensorboard import _fetch_news
 from t2tflow._storage import files_under, locate, mirror, name_under, store, transfer

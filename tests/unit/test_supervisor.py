@@ -10,8 +10,8 @@ from unittest import mock
 
 import psutil
 import pytest
-from harness import wait_for
 
+from benchmarks.harness import wait_for
 from t2tflow._backends import supervisor
 from t2tflow._backends.base import Delay, Fault, Observation
 from t2tflow._backends.local.backend import LocalBackend

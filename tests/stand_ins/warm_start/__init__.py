@@ -15,8 +15,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness import TAG
-
+from benchmarks.harness import TAG
 from t2tflow._backends.local.process import GuardedProcess
 from t2tflow._config.job import runtime_environment
 from t2tflow._config.recipe import Speed

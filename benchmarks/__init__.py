@@ -1,0 +1,1 @@
+"""The benchmarks of t2tflow. List them with `python -m benchmarks` in the repository's root."""
