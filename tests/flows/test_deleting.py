@@ -187,9 +187,9 @@ def test_the_users_files_and_links_survive_every_command_that_deletes(project, t
 
 
 def test_every_record_of_a_run_is_known_as_its_own():
-    import promises
+    import record_shapes
 
-    promises.formats()
+    record_shapes.formats()
     assert {kind.file_name for kind in RunRecord.__subclasses__()} == set(RECORD_NAMES)
 
 

@@ -3,8 +3,8 @@
 import json
 import shutil
 
-import promises
 import pytest
+import record_shapes
 from releases import FORMAT_1, FORMAT_2, edit
 
 from t2tflow._config.no_code_tasks import NO_CODE_PROBLEMS, NO_CODE_TASKS
@@ -18,7 +18,7 @@ from t2tflow._storage.digests import value_digest
 from t2tflow.errors import InputError
 from t2tflow.params import Params, RetrainParams
 
-KINDS = promises.record_kinds()
+KINDS = record_shapes.record_kinds()
 # The migrations replace these values. They have tests of their own below.
 REPLACED = {"format_version", "defaults_version", "chosen", "fork_server.py", "serving_dir"}
 
@@ -61,7 +61,7 @@ def test_each_earlier_format_version_has_a_migration_and_a_fixture(stored_record
     earlier = {
         (name, version)
         for name, kind in KINDS.items()
-        for version in range(1, promises.format_version(kind))
+        for version in range(1, record_shapes.format_version(kind))
     }
     assert MIGRATIONS.keys() == earlier
     in_fixtures = {(kind.file_name, stored["format_version"]) for kind, _, stored in stored_records}
@@ -71,7 +71,7 @@ def test_each_earlier_format_version_has_a_migration_and_a_fixture(stored_record
 def test_no_stored_value_is_lost_and_no_file_is_changed(stored_records):
     for kind, file, stored in stored_records:
         record = kind.read(file)
-        assert record.format_version == promises.format_version(kind)
+        assert record.format_version == record_shapes.format_version(kind)
         kept = {
             path: value
             for path, value in leaves(stored).items()

@@ -1,54 +1,23 @@
-"""Writes down the public surface and the shape of the stored records, for the tests to hold to.
+"""Pins the shape of each kind of stored record, so that a test notices when one changes.
 
-It only adds: a name that users may rely on is never taken out, and a format is never rewritten.
+Run it after adding a kind of record or raising a `format_version`. It only adds entries: the shape
+of a format version that is already pinned is never rewritten.
 """
 
 import importlib
-import inspect
 import json
 import pkgutil
 from collections.abc import Iterator
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from prefect import Task
 from pydantic import BaseModel
 
-from t2tflow import _records, errors, flows, params, results, role, serving, tasks
-from t2tflow._cli import parser
+from t2tflow import _records
 from t2tflow._records.record import Record
 from t2tflow._storage.digests import value_digest
 
-HOME = Path(__file__).parents[1] / "tests" / "fixtures" / "promises"
-SURFACE, FORMATS = HOME / "surface.txt", HOME / "formats.json"
-
-
-def _members(public: object) -> list[str]:
-    if isinstance(public, type) and issubclass(public, BaseModel):
-        return list(public.model_fields)
-    if inspect.isfunction(function := public.fn if isinstance(public, Task) else public):
-        return [name for name in inspect.signature(function).parameters if name[0] != "_"]
-    if isinstance(public, type):
-        return [name for name in vars(public) if not name.startswith("_")]
-    return []
-
-
-def surface() -> set[tuple[str, str]]:
-    """Each public name, with the module, class, function or command that has it."""
-    found = set()
-    for module in (errors, flows, params, results, role, serving, tasks):
-        for name in module.__all__:
-            found.add((name, module.__name__))
-            found |= {(member, name) for member in _members(getattr(module, name))}
-    for verb, command in parser._build()[1].items():
-        found |= {(option, verb) for option in command._option_string_actions}
-    return found
-
-
-def promised_surface() -> set[tuple[str, str]]:
-    lines = (line.split() for line in SURFACE.read_text().splitlines())
-    return {(name, owner) for name, *owners in lines for owner in owners}
+PINNED = Path(__file__).parents[1] / "tests" / "fixtures" / "record_shapes.json"
 
 
 def _kinds_of(base: type[Record]) -> Iterator[type[Record]]:
@@ -96,12 +65,9 @@ def formats() -> dict[str, str]:
     }
 
 
-def promised_formats() -> dict[str, str]:
-    return dict(json.loads(FORMATS.read_text()))
+def pinned_formats() -> dict[str, str]:
+    return dict(json.loads(PINNED.read_text()))
 
 
 if __name__ == "__main__":
-    by_name = groupby(sorted(surface() | promised_surface()), key=lambda pair: pair[0])
-    rows = [" ".join([name, *(owner for _, owner in pairs)]) for name, pairs in by_name]
-    SURFACE.write_text("\n".join(rows) + "\n")
-    FORMATS.write_text(json.dumps(formats() | promised_formats(), indent=1, sort_keys=True) + "\n")
+    PINNED.write_text(json.dumps(formats() | pinned_formats(), indent=1, sort_keys=True) + "\n")
