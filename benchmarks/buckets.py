@@ -12,7 +12,7 @@ from benchmarks.cli import Command, add_corpus_argument
 from benchmarks.harness import STANDALONE, prepare_work_dir, run_json, wait_for
 from benchmarks.multi30k import RECIPE, data_options
 from t2tflow._backends.local.backend import reserved_ports
-from t2tflow._storage import locate
+from t2tflow._storage import parse_location
 
 TRAINING_OPTIONS = ("--train-steps=210", "--checkpoint-steps=100")
 FILE_MEBIBYTES = (32, 256)
@@ -69,7 +69,7 @@ def run(arguments: Namespace) -> bool:
         command += [f"--port={port}", "--default-bucket=bench", "--quiet"]
         with subprocess.Popen(command, cwd=work) as emulator:
             try:
-                wait_for(lambda: not locate("gs://bench").is_dir())
+                wait_for(lambda: not parse_location("gs://bench").is_dir())
                 return measure_costs(arguments.corpus.absolute(), work, arguments.pairs)
             finally:
                 emulator.kill()

@@ -8,7 +8,7 @@ import signal
 import sys
 import time
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ pairs = (word.removeprefix("--").split("=") for word in sys.argv[1:])
 options = {name.replace("-", "_"): value for name, value in pairs}
 print(pipeline(**options, train_steps=5, eval_steps=1, no_export=True, no_bleu=True).status)
 """
-ALL_REDUCE_MODEL = (
+TRANSFORMER_MODEL = (
     "--problem=algorithmic_reverse_binary40_test",
     "--model=transformer",
     "--hparams-set=transformer_tiny",
@@ -150,7 +150,7 @@ def report_recoveries(results: Iterable[tuple[bool, str]]) -> bool:
         print(row, flush=True)
         verdicts.append(recovered)
     print(f"\n{sum(verdicts)} of {len(verdicts)} runs recovered.")
-    return all(verdicts)
+    return bool(verdicts) and all(verdicts)
 
 
 def add_faults_arguments(parser: ArgumentParser) -> None:
@@ -186,13 +186,13 @@ def run_script(work: Path, number: int) -> str | None:
         return f"{exit_status}: {run.stderr}"
 
 
-def lose_a_worker(work: Path, number: int) -> str | None:
+def lose_a_worker(model: Sequence[str], work: Path, number: int) -> str | None:
     """Kill a worker of an all-reduce run, and return why the run failed, or None."""
     output_dir = work / f"all-reduce-{number}"
     options = [*MODES["all-reduce"], f"--checkpoint-steps={CHECKPOINT_STEPS}"]
     options += [f"--train-steps={ALL_REDUCE_STEPS}", "--no-export", "--no-bleu", "--eval-steps=1"]
     options += [f"--data-dir={work}/data", f"--output-dir={output_dir}"]
-    with Background("run", *ALL_REDUCE_MODEL, *options) as run:
+    with Background("run", *model, *options) as run:
         run.until(lambda: global_step(output_dir) > KILLED_AFTER_STEP, seconds=DEADLINE_SECONDS)
         os.kill(replica_in(read_status(output_dir), "worker-0")["pid"], signal.SIGKILL)
         exit_status = run.process.wait(DEADLINE_SECONDS)
@@ -206,6 +206,9 @@ def add_busy_machine_arguments(parser: ArgumentParser) -> None:
     add_work_argument(parser)
     parser.add_argument("--scripts", type=int, default=100, help="runs from a Python script")
     parser.add_argument("--all-reduce", type=int, default=20, help="runs that lose a worker")
+    parser.add_argument(
+        "--transformer", action="store_true", help="train one in those, which takes far longer"
+    )
     parser.add_argument("--at-once", type=int, default=4, help="runs side by side")
     parser.add_argument(
         "--spinners", type=int, default=core_count(), help="processes that only spin"
@@ -220,22 +223,33 @@ def run_busy_machine(arguments: Namespace) -> bool:
     """
     work = prepare_work_dir(arguments.work)
     (work / "script.py").write_text(PIPELINE_SCRIPT)
-    for model in (COPIER_MODEL, ALL_REDUCE_MODEL):
+    # Without its pause in each step, the small model would end before the worker is killed.
+    all_reduce_model: Sequence[str] = (*COPIER_MODEL, "--hparams=nap=0.1")
+    if arguments.transformer:
+        all_reduce_model = TRANSFORMER_MODEL
+    kinds = {
+        "from a script": (partial(run_script, work), arguments.scripts),
+        "that lost a worker": (
+            partial(lose_a_worker, all_reduce_model, work),
+            arguments.all_reduce,
+        ),
+    }
+    for model in (COPIER_MODEL, all_reduce_model):
         run_t2tflow("datagen", *model, f"--data-dir={work}/data")
 
     all_succeeded = True
     with ExitStack() as stack, ThreadPoolExecutor(arguments.at_once) as pool:
         for _ in range(arguments.spinners):
             stack.enter_context(Background("-c", "while True: pass", program=[sys.executable]))
-        for kind, count in ((run_script, arguments.scripts), (lose_a_worker, arguments.all_reduce)):
+        for kind, (try_run, count) in kinds.items():
             succeeded = 0
-            for failure in pool.map(partial(kind, work), range(count)):
+            for failure in pool.map(try_run, range(count)):
                 if failure is None:
                     succeeded += 1
                 else:
                     print(failure, file=sys.stderr, flush=True)
             load = f"at a load average of {os.getloadavg()[1]:.1f}"
-            print(f"{kind.__name__}: {succeeded} of {count} succeeded, {load}.", flush=True)
+            print(f"{succeeded} of {count} runs {kind} succeeded, {load}.", flush=True)
             all_succeeded &= succeeded == count
     return all_succeeded
 

@@ -32,7 +32,7 @@ from benchmarks.http_server import LoadResult, send_load, served
 from benchmarks.multi30k import TEST_SPLIT, read_lines
 from t2tflow._config.cores import core_count
 from t2tflow._records.exports import CTRANSLATE2
-from t2tflow._records.serving_dir import Decision, ServingDir, model_of
+from t2tflow._records.serving_dir import Decision, ServingDir, model_id
 from t2tflow.results import GateResult
 from t2tflow.serving import Predictor
 
@@ -104,7 +104,7 @@ def promote(serving: ServingDir, export: Path) -> None:
     """Make an export the served version, without scoring it."""
     decision = Decision(
         kind="promoted",
-        model=model_of(export),
+        model=model_id(export),
         source=str(export),
         served_model=None,
         gate=GateResult(reason="The benchmark skips the scoring."),

@@ -33,7 +33,7 @@ from benchmarks.harness import (
 from benchmarks.measuring import measure, print_header, table_row
 from benchmarks.multi30k import TEST_SPLIT, read_bytes
 from t2tflow._records.checkpoints import list_checkpoints
-from t2tflow._storage import locate
+from t2tflow._storage import parse_location
 from t2tflow._storage.files import copy_tree
 from t2tflow.serving import Predictor
 
@@ -227,16 +227,16 @@ def run_base_model(arguments: Namespace) -> bool:
     with closing(s3.S3()) as minio, cluster.running_cluster(work) as plane:
         os.environ |= minio.variables
         archives = list((work / "downloads").iterdir())
-        copy_tree(work / "downloads", locate("s3://test-bucket/downloads"), archives)
+        copy_tree(work / "downloads", parse_location("s3://test-bucket/downloads"), archives)
         command += join_cluster(plane, minio.variables)
         measure([*command, "--dry-run"], work / "dry-run.json")
         # The pods descend from this process, as its kubelet starts them.
         run = measure([*command, *TWO_CORE_OPTIONS], work / "run.json", watched=os.getpid())
-        last = list_checkpoints(locate("s3://test-bucket/out"))[-1]
+        last = list_checkpoints(parse_location("s3://test-bucket/out"))[-1]
         began = time.monotonic()
         copy_tree(last.directory, work / "checkpoint", last.files())
         download_seconds = time.monotonic() - began
-        log = locate("s3://test-bucket/out/logs/train-master-0.log").read_text()
+        log = parse_location("s3://test-bucket/out/logs/train-master-0.log").read_text()
     result = json.loads((work / "run.json").read_text())
     checkpoint_bytes = sum(file.stat().st_size for file in work.glob("checkpoint/*"))
     figures = {

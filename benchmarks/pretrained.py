@@ -82,7 +82,7 @@ def encoder_states(folder: Path, texts: list[str], max_tokens: int) -> list[np.n
     from t2tflow._data.pretrained.weights import read_weights
     from t2tflow._inference.encoders import PretrainedEncoder
     from t2tflow._runtime.checkpoint_files import Variables
-    from t2tflow._runtime.problems.bert import Encoder
+    from t2tflow._runtime.problems.bert import BertEncoder
 
     vocabulary = read_vocabulary(folder, str(folder))
     with tempfile.TemporaryDirectory() as scratch:
@@ -92,7 +92,9 @@ def encoder_states(folder: Path, texts: list[str], max_tokens: int) -> list[np.n
     rows = [[*encoder.encode(text), 1][:max_tokens] for text in texts]
     padded = [row + [0] * (max(map(len, rows)) - len(row)) for row in rows]
     with tf.Graph().as_default(), tf.Session() as session:
-        outputs = Encoder(vocabulary, vocabulary.architecture.layers).states(tf.constant(padded))
+        outputs = BertEncoder(vocabulary, vocabulary.architecture.layers).hidden_states(
+            tf.constant(padded)
+        )
         weights = read_weights(folder / "model.safetensors", vocabulary.architecture, str(folder))
         Variables().load(session, weights)
         states, present = session.run(outputs)

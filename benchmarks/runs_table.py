@@ -17,7 +17,7 @@ from typing import NamedTuple
 from benchmarks.cli import Command, add_work_argument
 from benchmarks.harness import FIXTURES, T2TFLOW, prepare_work_dir
 from t2tflow._records.run_dir import RunDir, Settings, Status
-from t2tflow._records.training import Curve, Point
+from t2tflow._records.training import CurvePoint, LossCurve
 
 STORED_RUNS = FIXTURES / "format_1" / "runs.tar.xz"
 RUN_COUNT = 200
@@ -54,10 +54,10 @@ def make_runs(work: Path) -> Path:
         settings.description.hparams["learning_rate_constant"] = round(rate, 2)
         status.result.metrics["bleu"] = 30 * rate
         points = [
-            Point(step, 1 + 4 * math.exp(-rate * step / 150) + rng.gauss(0, 0.1), 3.0 + rate)
+            CurvePoint(step, 1 + 4 * math.exp(-rate * step / 150) + rng.gauss(0, 0.1), 3.0 + rate)
             for step in range(CURVE_POINTS)
         ]
-        for record in (settings, status, Curve(points=points)):
+        for record in (settings, status, LossCurve(points=points)):
             run_dir.write(record)
     return runs_dir
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from benchmarks.cli import Command, add_work_argument
 from benchmarks.harness import prepare_work_dir, run_json, run_t2tflow
 from benchmarks.measuring import print_header, print_row
-from t2tflow._config.text import normalized
-from t2tflow._data.readers.reading import Reading
+from t2tflow._config.text import normalize_text
+from t2tflow._data.readers.reading import ExampleReader
 from t2tflow._data.readers.selection import holdout_limit, is_held_out
 from t2tflow._records.run_dir import RunDir, Settings
 
@@ -36,13 +36,13 @@ def write_held_out(work: Path, count: int) -> None:
     """Write the examples that the run held out to the files `inputs` and `references`."""
     settings = RunDir(work / "model").read(Settings)
     assert settings and settings.recipe.own_data
-    examples = list(Reading(settings.recipe.own_data, training=True))
+    examples = list(ExampleReader(settings.recipe.own_data, training=True))
     limit = holdout_limit(examples, HELD_OUT_SHARE)
     held_out = [example for example in examples if is_held_out(example, limit)]
     assert len(held_out) == count, "the run has held out other messages"
     for side, name in enumerate(("inputs", "references")):
         lines = (
-            normalized(str(example[side]), "normal").replace("\r", " ") for example in held_out
+            normalize_text(str(example[side]), "normal").replace("\r", " ") for example in held_out
         )
         (work / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
 

@@ -25,14 +25,14 @@ from t2tflow._inference.server.images import (
     MAX_PIXELS_BY_FORMAT,
     MAX_SIDE,
 )
-from t2tflow._inference.server.settings import Settings
+from t2tflow._inference.server.settings import ServerSettings
 
 MAX_HEALTH_SECONDS = 1.0
 MAX_ADDED_MEGABYTES = 200
 # A request that takes longer gets 504 in any case, so the default of 60 would only prolong this.
 TIMEOUT_SECONDS = 10
 # This leaves 100 bytes for the JSON around the payload.
-MAX_PAYLOAD_BYTES = Settings.max_request_bytes - 100
+MAX_PAYLOAD_BYTES = ServerSettings.max_request_bytes - 100
 # Pillow cannot write this format.
 HEIC_FILES = FIXTURES / "heic"
 Body = bytes | Iterator[bytes]

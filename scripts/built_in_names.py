@@ -11,12 +11,14 @@ LIST = Path(__file__).parents[1] / "src/t2tflow/_run/planning/built_in_names.jso
 def render() -> str:
     compat.install()
     from t2tflow._runtime import registries
-    from t2tflow._runtime.compat.unbridged import missing_pieces
+    from t2tflow._runtime.compat.unbridged import missing_dependencies
 
     lists = {
         kind: {
-            "registered": [name for name in registries.names_of(kind) if "t2tflow_" not in name],
-            "unbridged": missing_pieces(kind),
+            "registered": [
+                name for name in registries.registered_names(kind) if "t2tflow_" not in name
+            ],
+            "unbridged": missing_dependencies(kind),
         }
         for kind in ("problems", "models", "hparams-sets")
     }

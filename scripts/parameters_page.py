@@ -4,10 +4,10 @@ from pathlib import Path
 
 from pydantic.fields import FieldInfo
 
-from t2tflow._cli.options import meaning
-from t2tflow._config.params.base import kinds_of, option_for
-from t2tflow._config.params.settings_files import schema_text
-from t2tflow._config.params.topics import capitalized, topics_of
+from t2tflow._cli.options import format_field_help
+from t2tflow._config.params.base import field_types, option_for
+from t2tflow._config.params.settings_files import settings_json_schema
+from t2tflow._config.params.topics import capitalized, topic_by_parameter
 from t2tflow.params import SweepParams
 
 PAGE = Path(__file__).parents[1] / "docs" / "parameters.md"
@@ -23,20 +23,20 @@ def _type_name(field: FieldInfo) -> str:
         list: "repeatable",
         dict: "repeatable",
     }
-    return next((name for kind, name in names.items() if kind in kinds_of(field)), "text")
+    return next((name for kind, name in names.items() if kind in field_types(field)), "text")
 
 
 def tables() -> str:
     lines: list[str] = []
-    topics = topics_of(SweepParams)
+    topics = topic_by_parameter(SweepParams)
     for name, field in SweepParams.model_fields.items():
         if (heading := f"## {capitalized(topics[name])}") not in lines:
             lines += ["", heading, ""]
             lines += ["| option | type | meaning |", "| --- | --- | --- |"]
-        lines.append(f"| `{option_for(name)}` | {_type_name(field)} | {meaning(field)} |")
+        lines.append(f"| `{option_for(name)}` | {_type_name(field)} | {format_field_help(field)} |")
     return "\n".join(lines) + "\n"
 
 
 if __name__ == "__main__":
     PAGE.write_text(PAGE.read_text().partition(MARKER)[0] + MARKER + tables())
-    SCHEMA.write_text(schema_text(SweepParams))
+    SCHEMA.write_text(settings_json_schema(SweepParams))

@@ -1,9 +1,14 @@
-"""Prefect tasks for flows of your own. Each takes an open run and what the one before returned.
+"""Prefect tasks for your own flows.
 
-with open_run(params) as run:
-    checkpoint = train(run, datagen(run))
-    if evaluate(run, checkpoint).metrics["accuracy"] > 0.9:
-        export(run, checkpoint)
+Each task takes an open run and the result of the task before it. A task whose stage is up to date
+reuses the stored output.
+
+Example:
+    params = Params(train_data="reviews.csv", data_dir="data", output_dir="out")
+    with open_run(params) as run:
+        checkpoint = train(run, datagen(run))
+        if evaluate(run, checkpoint).metrics["accuracy"] > 0.9:
+            export(run, checkpoint)
 """
 
 from t2tflow.tasks._datagen import datagen

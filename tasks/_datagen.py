@@ -1,8 +1,8 @@
-"""The datagen task."""
+"""The datagen task, which turns raw data into shards and a vocabulary."""
 
-from t2tflow._reports.data_summary import concerns, in_words
-from t2tflow._run.datasets import find_or_generate
-from t2tflow._run.planning.user_data import describe_task, hint_at_aligned_files
+from t2tflow._reports.data_summary import dataset_warnings, describe_dataset
+from t2tflow._run.datasets import find_or_generate_dataset
+from t2tflow._run.planning.user_data import aligned_files_hint, describe_task
 from t2tflow.results import Dataset
 from t2tflow.tasks._open_run import Run
 from t2tflow.tasks._stage_task import stage_task
@@ -10,21 +10,39 @@ from t2tflow.tasks._stage_task import stage_task
 
 @stage_task
 def datagen(run: Run) -> Dataset:
-    """Generate the shards and the vocabulary, unless the data directory has them already."""
+    """Generate the shards and the vocabulary, unless the data directory has them already.
+
+    Args:
+        run: The run that `open_run` opened.
+
+    Returns:
+        The dataset, which any run with the same data and `data_dir` can train on.
+
+    Raises:
+        InputError: The data cannot be read or used.
+        RunFailedError: The stage's job failed.
+        RunCancelledError: The run was stopped.
+
+    Example:
+        with open_run(params, stages=["datagen"]) as run:
+            print(datagen(run).summary.examples)
+    """
     with run._opened.task("datagen") as opened:
-        if own := opened.recipe.own_data:
-            opened.say(describe_task(own))
+        if user_data := opened.recipe.own_data:
+            opened.log(describe_task(user_data))
             if not run.params.train_data:
-                opened.say(f"The data on record is {', '.join(map(str, own.train_data))}.")
-            if hint := hint_at_aligned_files(own, run.params):
-                opened.say(hint, warning=True)
+                paths = ", ".join(map(str, user_data.train_data))
+                opened.log(f"The stored training data is {paths}.")
+            if hint := aligned_files_hint(user_data, run.params):
+                opened.log(hint, warning=True)
+
         with opened.stage("datagen") as stage:
-            if find_or_generate(opened):
+            if find_or_generate_dataset(opened):
                 stage.status = "ran"
             summary = run.result.data
             assert opened.dataset and summary
-            for text in in_words(summary).values():
-                opened.say(f"datagen: {text}")
-            for text in opened.statistics.profile.warnings + concerns(summary):
-                opened.say(text, warning=True)
+            for text in describe_dataset(summary).values():
+                opened.log(f"datagen: {text}")
+            for text in opened.statistics.profile.warnings + dataset_warnings(summary):
+                opened.log(text, warning=True)
         return Dataset(id=opened.dataset.id, path=str(run.result.data_dir), summary=summary)

@@ -1,10 +1,10 @@
-"""The gate task."""
+"""The gate task, which decides whether an export replaces the served model."""
 
-from t2tflow._run.datasets import use_existing
-from t2tflow._run.gate import decide
+from t2tflow._run.datasets import use_existing_dataset
+from t2tflow._run.gate import run_gate
 from t2tflow._run.settings import claim_directory
 from t2tflow._run.training import require_trained
-from t2tflow._storage import locate
+from t2tflow._storage import parse_location
 from t2tflow.errors import InputError
 from t2tflow.results import Export, GateResult
 from t2tflow.tasks._open_run import Run
@@ -15,24 +15,42 @@ from t2tflow.tasks._stage_task import stage_task
 def gate(run: Run, export: Export) -> GateResult:
     """Add an export to `serving_dir`, if it is no worse than the model that is being served.
 
-    A refusal is a result, and no error: see `promoted` and `reason`.
+    Args:
+        run: The run that `open_run` opened. Its parameters must include `serving_dir`.
+        export: The result of `export` for this run.
+
+    Returns:
+        The decision. A rejected model raises no error: see `promoted` and `reason`.
+
+    Raises:
+        InputError: The export belongs to another run, or the run has not been trained.
+        RunFailedError: The stage's job failed.
+        RunCancelledError: The run was stopped.
+
+    Example:
+        with open_run(Params(output_dir="out", serving_dir="serving")) as run:
+            decision = gate(run, export(run))
+            print(decision.promoted, decision.reason)
     """
     with run._opened.task("gate") as opened:
-        path = locate(export.path)
-        # The gate leaves out what the model was trained on, and knows that only of this run's.
+        path = parse_location(export.path)
+        # The gate excludes a model's training examples, which it knows only for this run.
         if path.parent != opened.directory.exports:
             raise InputError(
                 f"{path} is not an export of the run in {opened.directory.path}.",
                 "Give each run the export that `export` returned for it.",
             )
         require_trained(opened)
-        use_existing(opened)
-        claim_directory(opened, keeps_recipe=True)
-        opened.turn_to(export.checkpoint.path)
+        use_existing_dataset(opened)
+        claim_directory(opened, keep_stored_recipe=True)
+        opened.set_checkpoint(export.checkpoint.path)
         run.result.export_dir = export.path
+
         with opened.stage("gate") as stage:
-            verdict = decide(opened, path, stage).gate
-        run.result.gate, run.result.promoted = verdict, verdict.promoted
-        outcome = f"Served as version {verdict.version}." if verdict.promoted else "Not promoted."
-        opened.reporter.line(f"{outcome} {verdict.reason}", warning=not verdict.promoted)
-        return verdict
+            decision = run_gate(opened, path, stage).gate
+
+        run.result.gate = decision
+        run.result.promoted = decision.promoted
+        outcome = f"Served as version {decision.version}." if decision.promoted else "Not promoted."
+        opened.reporter.log(f"{outcome} {decision.reason}", warning=not decision.promoted)
+        return decision

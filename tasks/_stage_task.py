@@ -1,4 +1,4 @@
-"""What makes a function a stage's task."""
+"""The decorator that turns a stage's function into a Prefect task."""
 
 import functools
 import inspect
@@ -11,8 +11,8 @@ from prefect import Task, unmapped
 from prefect.cache_policies import NO_CACHE
 from prefect.futures import PrefectFuture
 
-from t2tflow._diagnostics.redaction import redacting_errors
-from t2tflow._prefect.internals import with_class_of
+from t2tflow._diagnostics.redaction import redact_errors
+from t2tflow._prefect.internals import restore_subclass
 from t2tflow.errors import InputError
 from t2tflow.tasks._open_run import Run
 
@@ -21,46 +21,60 @@ Result = TypeVar("Result")
 
 
 def stage_task(body: Callable[P, Result]) -> Task[P, Result]:
-    """Reuse goes by the records on disk, so Prefect's cache is off."""
-    signature, kinds = inspect.signature(body), typing.get_type_hints(body)
+    """Wrap `body` in a Prefect task that checks its arguments' types and redacts its errors.
+
+    Prefect's cache is off, because the records on disk decide whether a stage is reused.
+    """
+    signature = inspect.signature(body)
+    type_hints = typing.get_type_hints(body)
 
     @functools.wraps(body)
     def checked(*args: P.args, **kwargs: P.kwargs) -> Result:
+        """Call `body`, or raise InputError if an argument has the wrong type."""
         arguments = signature.bind(*args, **kwargs).arguments
         for name, value in arguments.items():
-            if not isinstance(value, kinds[name]):
+            if not isinstance(value, type_hints[name]):
                 raise InputError(
                     f"{body.__name__} was given a {type(value).__name__} as its {name}.",
                     "Give it the run of `with open_run(...) as run`, and then the right result.",
                 )
-        with redacting_errors(share_examples=arguments["run"].params.share_examples):
+        with redact_errors(share_examples=arguments["run"].params.share_examples):
             return body(*args, **kwargs)
 
-    def name(parameters: dict[str, Any]) -> str:
+    def task_run_name(parameters: dict[str, Any]) -> str:
+        """Return the stage's name joined to the output directory's, such as `train-wide`."""
         return f"{body.__name__}-{getattr(parameters['run'], '_name', '')}"
 
-    made = _StageTask(checked, cache_policy=NO_CACHE, task_run_name=cast(Any, name))
-    return cast(Task[P, Result], made)
+    task = _StageTask(checked, cache_policy=NO_CACHE, task_run_name=cast(Any, task_run_name))
+    return cast(Task[P, Result], task)
 
 
 class _StageTask(Task[..., Any]):
-    """It tells a run of each future, so that the run can wait for it."""
+    """A task that registers each of its futures with the run, so that the run can wait for them."""
 
     def submit(self, *args: Any, **kwargs: Any) -> Any:
+        """Submit the task as Prefect does, and register the future with its run."""
         future = super().submit(*args, **kwargs)
-        self._note([args[0] if args else kwargs.get("run")], [future])
+        self._register_futures([args[0] if args else kwargs.get("run")], [future])
         return future
 
     def map(self, *args: Any, **kwargs: Any) -> Any:
-        futures, runs = super().map(*args, **kwargs), args[0] if args else kwargs["run"]
-        runs = runs.value if isinstance(runs, unmapped) else runs
-        self._note(runs if isinstance(runs, Iterable) else itertools.repeat(runs), futures)
+        """Map the task as Prefect does, and register each future with its run."""
+        futures = super().map(*args, **kwargs)
+        runs = args[0] if args else kwargs["run"]
+        if isinstance(runs, unmapped):
+            runs = runs.value
+        self._register_futures(
+            runs if isinstance(runs, Iterable) else itertools.repeat(runs), futures
+        )
         return futures
 
     def with_options(self, **options: Any) -> "_StageTask":
-        return with_class_of(self, super().with_options(**options))
+        """Return a copy with other options that is still a `_StageTask`."""
+        return restore_subclass(self, super().with_options(**options))
 
-    def _note(self, runs: Iterable[object], futures: Iterable[object]) -> None:
+    def _register_futures(self, runs: Iterable[object], futures: Iterable[object]) -> None:
+        """Add each future to the corresponding run's list of submitted tasks."""
         for run, future in zip(runs, futures, strict=False):
             if isinstance(run, Run) and isinstance(future, PrefectFuture):
                 run._futures.append((self.fn.__name__, future))

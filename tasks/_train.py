@@ -1,8 +1,17 @@
-"""The train task."""
+"""The train task, which trains a model and returns a checkpoint."""
 
-from t2tflow._run.datasets import check_examples, use_existing, use_given
+from t2tflow._run.datasets import (
+    check_splits_have_examples,
+    use_existing_dataset,
+    use_given_dataset,
+)
 from t2tflow._run.gate import precheck_gate
-from t2tflow._run.training import as_result, checkpoint_for, latest_checkpoint, train_stage
+from t2tflow._run.training import (
+    checkpoint_result,
+    latest_checkpoint,
+    run_train_stage,
+    select_checkpoint,
+)
 from t2tflow.results import Checkpoint, Dataset
 from t2tflow.tasks._open_run import Run
 from t2tflow.tasks._stage_task import stage_task
@@ -12,20 +21,36 @@ from t2tflow.tasks._stage_task import stage_task
 def train(run: Run, dataset: Dataset | None = None) -> Checkpoint:
     """Train up to `train_steps`, from the last checkpoint if there is one.
 
-    Without `dataset`, on the data that is in the data directory. It returns the checkpoint that
-    `export_checkpoint` names.
+    Args:
+        run: The run that `open_run` opened.
+        dataset: The result of `datagen`. By default, the dataset in the data directory is used.
+
+    Returns:
+        The checkpoint that `export_checkpoint` selects: the last, the best or the average. A run
+        that was opened for neither `evaluate` nor `export` returns the last.
+
+    Raises:
+        InputError: The dataset is missing or unsuitable, or a later stage could not run.
+        RunFailedError: The stage's job failed.
+        RunCancelledError: The run was stopped.
+
+    Example:
+        with open_run(params) as run:
+            checkpoint = train(run, datagen(run))
     """
     with run._opened.task("train") as opened:
         if dataset is not None:
-            use_given(opened, dataset)
-        use_existing(opened, for_training=True)
-        # What a later stage would refuse is refused before hours of training.
-        check_examples(opened, "train")
+            use_given_dataset(opened, dataset)
+        use_existing_dataset(opened, for_training=True)
+
+        # Run the later stages' checks first, so that none fails after hours of training.
+        check_splits_have_examples(opened, "train")
         if "evaluate" in opened.plan.stages:
-            check_examples(opened, opened.recipe.held_out_split)
+            check_splits_have_examples(opened, opened.recipe.held_out_split)
         if "gate" in opened.plan.stages:
             precheck_gate(opened)
-        train_stage(opened)
+
+        run_train_stage(opened)
         if opened.plan.uses_checkpoint:
-            return as_result(checkpoint_for(opened, None))
-        return as_result(latest_checkpoint(opened))
+            return checkpoint_result(select_checkpoint(opened, None))
+        return checkpoint_result(latest_checkpoint(opened))

@@ -54,7 +54,7 @@ def in_this_process(words):
     with tempfile.TemporaryFile("a+") as out, tempfile.TemporaryFile("a+") as err:
         try:
             with redirect_stdout(out), redirect_stderr(err):
-                status = _cli.carry_out(_cli.parse, words)
+                status = _cli.run_command(_cli.parse, words)
         finally:
             for number, handler in handlers.items():
                 signal.signal(number, handler)

@@ -5,18 +5,18 @@ import io
 
 import openpyxl
 
-from t2tflow._data.readers.reading import Reading
-from t2tflow._run.planning.user_data import own_data_of
+from t2tflow._data.readers.reading import ExampleReader
+from t2tflow._run.planning.user_data import resolve_user_data
 from t2tflow.params import Params
 
 
 def settled(*files, **options):
-    return own_data_of(Params(train_data=list(files), **options), None, offline=False)
+    return resolve_user_data(Params(train_data=list(files), **options), None, offline=False)
 
 
 def read_all(*files, **options):
     """The examples as pairs, and the warnings."""
-    reading = Reading(settled(*files, **options), training=True)
+    reading = ExampleReader(settled(*files, **options), training=True)
     return [example[:2] for example in reading], reading.tally.warnings()
 
 

@@ -1,3 +1,5 @@
+"""Runs the command line as `python -m t2tflow`."""
+
 import sys
 
 from t2tflow._cli import main

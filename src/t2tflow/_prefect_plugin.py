@@ -1,4 +1,7 @@
-"""Adds `prefect run`, which Prefect 3 dropped. Any failure leaves `prefect` as it was."""
+"""A Prefect plugin that adds the `prefect run` command, which Prefect 3 dropped.
+
+If the command cannot be added, `prefect` works as it does without the plugin.
+"""
 
 import os
 import sys
@@ -8,19 +11,24 @@ from pathlib import Path
 from t2tflow._prefect.internals import add_prefect_command
 
 
-def _run(words: tuple[str, ...]) -> None:
+def _exec_prefect_run(arguments: tuple[str, ...]) -> None:
+    """Replace this process with t2tflow's `prefect run`, keeping any profile that was selected."""
     from prefect.context import get_settings_context
 
-    profile = {"PREFECT_PROFILE": get_settings_context().profile.name}
-    command = [sys.executable, "-P", "-m", "t2tflow._cli.prefect_run", *words]
-    os.execve(sys.executable, command, os.environ | (profile if _names_profile() else {}))
+    profile_name = get_settings_context().profile.name
+    environment = dict(os.environ)
+    if _has_profile_option():
+        environment["PREFECT_PROFILE"] = profile_name
+    command = [sys.executable, "-P", "-m", "t2tflow._cli.prefect_run", *arguments]
+    os.execve(sys.executable, command, environment)
 
 
-def _names_profile() -> bool:
-    return any(word == "-p" or word.startswith("--profile") for word in sys.argv)
+def _has_profile_option() -> bool:
+    """Return True if the command line selects a Prefect profile."""
+    return any(argument == "-p" or argument.startswith("--profile") for argument in sys.argv)
 
 
-# Prefect imports its plugins in every process, and only its own command has a use for this one.
-if any(Path(word).stem == "prefect" for word in sys.orig_argv[:4]):
+# Prefect imports its plugins in every process, but only the `prefect` command needs this one.
+if any(Path(argument).stem == "prefect" for argument in sys.orig_argv[:4]):
     with suppress(Exception):
-        add_prefect_command("run", "Run a t2tflow flow here.", _run)
+        add_prefect_command("run", "Run a t2tflow flow here.", _exec_prefect_run)

@@ -1,4 +1,8 @@
-"""The parameters of every flow. The command line's options are made from these models too."""
+"""The parameters of every flow.
+
+The command line's options are generated from these models, and docs/parameters.md describes every
+field.
+"""
 
 from typing import Self
 
@@ -6,24 +10,39 @@ from pydantic import model_validator
 
 from t2tflow._config.backends import BACKENDS
 from t2tflow._config.metrics import metric_name
-from t2tflow._config.params.core import Core
-from t2tflow._config.params.kubernetes import Kubernetes, Toleration, Volume
-from t2tflow._config.params.serving import Serving, Tracking
-from t2tflow._config.params.settings_files import FromFiles
-from t2tflow._config.params.sweep import DECODED_METRICS, Retraining, Series, Sweeping
+from t2tflow._config.params.core import CoreParams
+from t2tflow._config.params.kubernetes import KubernetesParams, Toleration, Volume
+from t2tflow._config.params.serving import ServingParams, TrackingParams
+from t2tflow._config.params.settings_files import SettingsFileParams
+from t2tflow._config.params.sweep import (
+    DECODED_METRICS,
+    RetentionParams,
+    RetrainingOptions,
+    SweepOptions,
+)
 
 __all__ = ["Params", "RetrainParams", "SweepParams", "Toleration", "Volume"]
 
 
-class Params(Kubernetes, Tracking, Serving, Core, FromFiles):
-    """What to train, where and for how long.
+class Params(KubernetesParams, TrackingParams, ServingParams, CoreParams, SettingsFileParams):
+    """The parameters of one run: what to train, where and for how long.
 
-    A parameter that is left as None takes the value that the output directory has on record, and
-    otherwise the default in its description.
+    A parameter that is left as None takes the value that is stored in the output directory, or else
+    the default in its description. Instances are immutable: `model_copy(update=...)` returns a
+    validated copy.
+
+    Raises:
+        InputError: A name is unknown, a value is invalid, or two values conflict. The error is also
+            a pydantic `ValidationError`.
+
+    Example:
+        params = Params(train_data="reviews.csv", data_dir="data", output_dir="out")
+        longer = params.model_copy(update={"train_steps": 5000})
     """
 
     @model_validator(mode="after")
-    def _fits_the_back_end(self) -> Self:
+    def _check_backend_options(self) -> Self:
+        """For a back end that runs pods, require the images and reject `--servers`."""
         if not BACKENDS[self.backend].needs_image:
             return self
         if self.servers:
@@ -37,7 +56,8 @@ class Params(Kubernetes, Tracking, Serving, Core, FromFiles):
         return self
 
     @model_validator(mode="after")
-    def _has_what_it_needs(self) -> Self:
+    def _check_dependent_options(self) -> Self:
+        """Reject an option that was given without another option that it depends on."""
         if self.serving_dir and self.no_export:
             raise ValueError("--serving-dir needs an export. Leave out it or --no-export.")
         for option, is_given in (
@@ -54,15 +74,33 @@ class Params(Kubernetes, Tracking, Serving, Core, FromFiles):
         return self
 
 
-class RetrainParams(Retraining, Params):
-    """Those of a run. `output_dir` holds one directory for each state of the data and settings."""
+class RetrainParams(RetrainingOptions, Params):
+    """The parameters of the `retrain` flow: those of a run, and the retraining options.
+
+    `output_dir` holds one run directory for each state of the data and the settings.
+
+    Example:
+        RetrainParams(train_data="reviews.csv", data_dir="data", output_dir="runs", keep_runs=5)
+    """
 
 
-class SweepParams(Series, Sweeping, Params):
-    """Those of a run, which all trials share, and what sets the trials apart."""
+class SweepParams(RetentionParams, SweepOptions, Params):
+    """The parameters of the `sweep` flow: those that all trials share, and the search space.
+
+    At least one of `hparams_sets`, `grid` and `hparams_range` is required.
+
+    Example:
+        SweepParams(
+            train_data="pairs.tsv",
+            data_dir="data",
+            output_dir="sweep",
+            hparams_sets=["transformer_tiny", "transformer_small"],
+        )
+    """
 
     @model_validator(mode="after")
-    def _describes_trials(self) -> Self:
+    def _check_sweep_options(self) -> Self:
+        """Require a search space, and reject sweep options that conflict with each other."""
         if self.hparams_sets and self.hparams_set:
             raise ValueError("--hparams-sets takes the place of --hparams-set. Give one of them.")
         if bool(self.hparams_range) != bool(self.samples):

@@ -1,4 +1,12 @@
-"""What tasks and flows return, and what `--json` prints."""
+"""The results that tasks and flows return, and that `--json` prints.
+
+All of them are pydantic models.
+
+Example:
+    result = flows.evaluate(output_dir="out")
+    print(result.metrics)
+    print(result.model_dump_json(exclude_none=True))
+"""
 
 from typing import Literal
 
@@ -24,126 +32,168 @@ __all__ = [
 ]
 
 RoleName = Literal["master", "worker", "ps", "evaluator"]
+"""The role of a replica in a training cluster. `ps` is a parameter server."""
 
 
 class StageResult(BaseModel):
+    """The outcome of one stage of a run: datagen, train, evaluate, export or gate."""
+
     status: Literal["running", "ran", "reused", "failed", "cancelled"]
+    """The stage's state. `ran` and `reused` are both successes, the latter with stored output."""
     seconds: float = 0.0
+    """The wall-clock time that the stage took."""
 
 
 class ReplicaResult(BaseModel):
+    """The state of one process of a training job."""
+
     role: RoleName
+    """The replica's role in the cluster."""
     index: int
+    """The replica's number among those of the same role, from 0."""
     steps: int = 0
-    """The batches that this replica computed in this invocation."""
+    """The number of batches that this replica computed in this invocation."""
     restarts: int = 0
+    """The number of times that the replica was restarted."""
     pid: int | None = None
-    """Set while a local replica is alive."""
+    """The process id of a local replica while it is alive, and otherwise None."""
 
 
 class Sample(BaseModel):
-    """One evaluation example with the model's answer."""
+    """One evaluation example with the model's prediction."""
 
     inputs: str
+    """The input that the model was given."""
     answer: str
+    """The model's prediction."""
     reference: str
+    """The expected output or label."""
 
 
 class DataSummary(BaseModel):
-    """What datagen found. All but the first three are of the training examples."""
+    """The statistics of a dataset. The fields after `overlap` describe the training split."""
 
     examples: dict[str, int]
-    """In `train`, `eval` and `test`."""
+    """The number of examples in each split: `train`, `eval` and `test`."""
     skipped: int = 0
+    """The number of rows or lines that were skipped as unusable."""
     overlap: int = 0
-    """Evaluation examples whose input is in the training data too."""
+    """The number of evaluation examples whose input is also in the training data."""
     duplicates: int = 0
-    """Examples that repeat an earlier one."""
+    """The number of examples that repeat an earlier one."""
     median_tokens: dict[str, int] = {}
+    """The median length in tokens, for the inputs and the targets."""
     most_tokens: dict[str, int] = {}
+    """The maximum length in tokens, for the inputs and the targets."""
     classes: dict[str, int] = {}
+    """The number of examples of each class, for a classifier."""
     max_length: int | None = None
+    """The length limit in tokens that training applies, if there is one."""
     dropped: int = 0
-    """Examples that training leaves out, for being longer than `max_length`."""
+    """The number of examples that training leaves out for being longer than `max_length`."""
     cut: int = 0
-    """Those that it shortens, as the classify task does."""
+    """The number of examples that training truncates to `max_length`, as the classify task does."""
     corpora: list[int] | None = None
-    """With `train_weights`: the examples that each weight is for."""
+    """With `train_weights`, the number of examples in each weighted corpus."""
     filtered: dict[str, int] | None = None
-    """With `drop`: the examples that each filter has dropped."""
+    """With `drop`, the number of examples that each filter dropped."""
 
 
 class Coverage(BaseModel, frozen=True):
-    """The part of the evaluation data that a score is from."""
+    """The part of the evaluation data that a metric was computed on."""
 
     examples: int
+    """The number of examples that were scored."""
     total: int
+    """The number of examples in the evaluation data."""
 
 
 class Dataset(BaseModel, frozen=True):
-    """What `datagen` returns. Any run of the same data and `data_dir` can train on it."""
+    """The result of `datagen`. Any run with the same data and `data_dir` can train on it."""
 
     id: str
+    """The dataset's identifier, which is derived from its examples and its vocabulary."""
     path: str
-    """The directory that holds its shards and vocabulary."""
+    """The directory that holds the shards and the vocabulary."""
     summary: DataSummary
+    """The dataset's statistics."""
 
 
 class Checkpoint(BaseModel, frozen=True):
-    """What `train` returns."""
+    """The result of `train`: a model's weights at one training step."""
 
     step: int
+    """The global step at which the checkpoint was saved."""
     path: str
-    """The prefix of its files, as TensorFlow takes it."""
+    """The prefix of the checkpoint's files, as TensorFlow expects it."""
     digest: str | None = None
-    """Of its weights. With it, a task refuses other weights that have come to lie at `path`."""
+    """A digest of the weights. If it is set, a task rejects different weights at `path`."""
 
 
 class Evaluation(BaseModel, frozen=True):
-    """What `evaluate` returns."""
+    """The result of `evaluate`."""
 
     checkpoint: Checkpoint
+    """The checkpoint that was scored."""
     metrics: dict[str, float]
+    """The value of each metric, by name."""
     samples: list[Sample]
+    """A few predictions with their inputs and references."""
     signatures: dict[str, str] = {}
+    """sacreBLEU's signatures for `bleu` and `chrf`, which name the tokenizer."""
     partial: dict[str, Coverage] = {}
+    """The coverage of each metric that was computed on only a part of the evaluation data."""
 
 
 class Export(BaseModel, frozen=True):
-    """What `export` returns."""
+    """The result of `export`."""
 
     checkpoint: Checkpoint
+    """The checkpoint that was exported."""
     path: str
+    """The export's directory."""
 
 
 class GateTest(BaseModel):
-    """How both models did on the examples that the served one was promoted on."""
+    """The scores of both models on the examples that the served model was promoted on."""
 
     score: float
+    """The new model's score."""
     served_score: float
+    """The served model's score."""
     examples: int
+    """The number of examples that both models were scored on."""
     left_out_because: dict[str, int]
+    """The number of excluded examples, for each reason."""
 
 
 class GateResult(BaseModel):
+    """The result of `gate`: whether a new model replaces the served one, and why."""
+
     reason: str
+    """An explanation of the decision."""
     version: int | None = None
-    """The version under which the model is served."""
+    """The version under which the model is served, or None if it was not promoted."""
     metric: str | None = None
+    """The name of the metric that the models were compared on."""
     score: float | None = None
+    """The new model's score."""
     served_score: float | None = None
-    """That of the model that was being served, on the same examples."""
+    """The score of the model that was being served, on the same examples."""
     examples: int | None = None
+    """The number of evaluation examples that were scored."""
     left_out: int | None = None
-    """The other evaluation examples."""
+    """The number of evaluation examples that were excluded from the comparison."""
     left_out_because: dict[str, int] | None = None
-    """Their number for each reason."""
+    """The number of excluded examples, for each reason."""
     lost_classes: list[str] | None = None
+    """The served model's classes that the new model lacks or hardly ever gets right."""
     earlier_test: GateTest | None = None
-    """Set where the evaluation data has changed since the served model was promoted."""
+    """A second comparison, if the evaluation data changed after the served model's promotion."""
 
     @property
     def promoted(self) -> bool:
+        """Whether the model passed the gate and was added to the serving directory."""
         return self.version is not None
 
 
@@ -151,91 +201,132 @@ class ParentComparison(BaseModel):
     """A run's scores and its parent's, out of 100, on examples that neither was trained on."""
 
     examples: int
+    """The number of examples that both models were scored on."""
     parent: dict[str, float]
+    """The parent's score for each metric."""
     child: dict[str, float]
+    """This run's score for each metric."""
 
 
 class ParentResult(BaseModel):
-    """The model that a run started from."""
+    """The model that a run started from, and how the run compares with it."""
 
     path: str
+    """The path of the parent model."""
     step: int
+    """The global step of the parent's checkpoint."""
     digest: str
-    """Of its weights."""
+    """A digest of the parent's weights."""
     new_data: ParentComparison | None = None
-    """On this run's evaluation data."""
+    """The comparison on this run's evaluation data."""
     parent_data: ParentComparison | None = None
-    """On the parent's own, where that was at hand. A fall here is forgetting."""
+    """The comparison on the parent's evaluation data, if available. A drop means forgetting."""
 
 
 class RunResult(BaseModel):
-    status: Literal["running", "succeeded", "failed", "cancelled"]
-    error: str | None = None
-    output_dir: str | None = None
-    data_dir: str | None = None
-    """The directory that holds this run's shards, as T2T's own tools want it."""
-    data: DataSummary | None = None
-    parent: ParentResult | None = None
-    global_step: int | None = None
-    steps_per_second: float | None = None
-    """The steady rate of training, without start-up."""
-    checkpoint: str | None = None
-    export_dir: str | None = None
-    report: str | None = None
-    promoted: bool | None = None
-    """With a serving directory: whether this model passed the gate and is being served."""
-    gate: GateResult | None = None
-    metrics: dict[str, float] = {}
-    signatures: dict[str, str] | None = None
-    """sacreBLEU's, for `bleu` and `chrf`. They name the tokenizer."""
-    partial: dict[str, Coverage] | None = None
-    """The metrics that do not cover all of the evaluation data."""
-    samples: list[Sample] = []
-    stages: dict[str, StageResult] = {}
-    replicas: list[ReplicaResult] = []
-    warnings: list[str] = []
+    """The state and results of one run. Fields of stages that did not run keep their defaults."""
 
-    def _close(self, status: Literal["failed", "cancelled"], error: str) -> None:
-        """Mark the run, and the stage that it was in, as having ended early."""
-        self.status, self.error = status, error
-        self._close_stages(status)
+    status: Literal["running", "succeeded", "failed", "cancelled"]
+    """The run's state."""
+    error: str | None = None
+    """The cause, if the run failed or was cancelled."""
+    output_dir: str | None = None
+    """The run's directory."""
+    data_dir: str | None = None
+    """The directory that holds this run's shards, which T2T's own tools take as `--data_dir`."""
+    data: DataSummary | None = None
+    """The dataset's statistics."""
+    parent: ParentResult | None = None
+    """The model that the run started from, if any."""
+    global_step: int | None = None
+    """The step that training has reached."""
+    steps_per_second: float | None = None
+    """The steady rate of training, excluding start-up."""
+    checkpoint: str | None = None
+    """The path of the checkpoint that was evaluated and exported."""
+    export_dir: str | None = None
+    """The export's directory."""
+    report: str | None = None
+    """The path of the HTML report."""
+    promoted: bool | None = None
+    """With a serving directory, whether this model passed the gate and is being served."""
+    gate: GateResult | None = None
+    """With a serving directory, the gate's decision and scores."""
+    metrics: dict[str, float] = {}
+    """The value of each evaluation metric, by name."""
+    signatures: dict[str, str] | None = None
+    """sacreBLEU's signatures for `bleu` and `chrf`, which name the tokenizer."""
+    partial: dict[str, Coverage] | None = None
+    """The coverage of each metric that was computed on only a part of the evaluation data."""
+    samples: list[Sample] = []
+    """A few predictions with their inputs and references."""
+    stages: dict[str, StageResult] = {}
+    """The outcome of each stage that has started, by the stage's name."""
+    replicas: list[ReplicaResult] = []
+    """The processes of the training job."""
+    warnings: list[str] = []
+    """The warnings that were printed during the run."""
+
+    def _mark_ended(self, status: Literal["failed", "cancelled"], error: str) -> None:
+        """Mark the run and its running stages as failed or cancelled, and clear the process ids."""
+        self.status = status
+        self.error = error
+        self._mark_running_stages(status)
         for replica in self.replicas:
             replica.pid = None
 
-    def _close_stages(self, status: Literal["failed", "cancelled"]) -> None:
+    def _mark_running_stages(self, status: Literal["failed", "cancelled"]) -> None:
+        """Set the status of every stage that is still running to `status`."""
         for stage in self.stages.values():
             if stage.status == "running":
                 stage.status = status
 
 
 class TrialResult(RunResult):
+    """The result of one trial of a sweep, which is a run with a name and a score."""
+
     status: Literal[  # type: ignore[assignment]
         "waiting", "running", "succeeded", "stopped_early", "failed", "cancelled"
     ]
+    """The trial's state. `stopped_early` means that successive halving eliminated it."""
     name: str
+    """The trial's name within the sweep."""
     hparams_set: str
+    """The hparams set that the trial trains with."""
     hparams: str = ""
-    """What the grid or the range changes in the set."""
+    """The overrides that the grid or the range applies to the hparams set."""
     score: float | None = None
-    """The sweep's `rank_by` metric on the whole evaluation set, when it was last scored."""
+    """The latest value of the sweep's `rank_by` metric on the whole evaluation set."""
 
 
 class SweepResult(BaseModel):
-    status: Literal["running", "succeeded", "failed", "cancelled"]
-    error: str | None = None
-    output_dir: str | None = None
-    rank_by: str | None = None
-    best: TrialResult | None = None
-    trials: list[TrialResult] = []
-    """The best first."""
-    promoted: bool | None = None
-    report: str | None = None
-    leaderboard: str | None = None
-    """The CSV file."""
-    warnings: list[str] = []
+    """The state and the results of a sweep."""
 
-    def _close(self, status: Literal["failed", "cancelled"], error: str) -> None:
-        self.status, self.error = status, error
+    status: Literal["running", "succeeded", "failed", "cancelled"]
+    """The sweep's state."""
+    error: str | None = None
+    """The cause, if the sweep failed or was cancelled."""
+    output_dir: str | None = None
+    """The sweep's directory."""
+    rank_by: str | None = None
+    """The metric by which the trials are ranked."""
+    best: TrialResult | None = None
+    """The winning trial, once there is one."""
+    trials: list[TrialResult] = []
+    """All trials, best first."""
+    promoted: bool | None = None
+    """With a serving directory, whether the winner passed the gate and is being served."""
+    report: str | None = None
+    """The path of the HTML report."""
+    leaderboard: str | None = None
+    """The path of the CSV file that ranks the trials."""
+    warnings: list[str] = []
+    """The warnings that were printed during the sweep."""
+
+    def _mark_ended(self, status: Literal["failed", "cancelled"], error: str) -> None:
+        """Mark the sweep as failed or cancelled, and its running trials as cancelled."""
+        self.status = status
+        self.error = error
         for trial in self.trials:
             if trial.status == "running":
                 trial.status = "cancelled"

@@ -1,4 +1,10 @@
-"""A trained model inside your own program: text in, text out."""
+"""Run an exported model inside your own Python program: text in, text out.
+
+Example:
+    >>> from t2tflow.serving import Predictor
+    >>> Predictor("out").predict(["A dog runs."])
+    ['Ein Hund rennt.']
+"""
 
 import os
 import warnings
@@ -6,12 +12,12 @@ from collections.abc import Iterable, Mapping, Set
 from numbers import Integral
 from typing import Any
 
-from t2tflow._inference.codec import Question
-from t2tflow._inference.engines.base import Threads
+from t2tflow._inference.codec import ModelInput
+from t2tflow._inference.engines.base import ThreadOptions
 from t2tflow._inference.loading import EngineName, LoadOptions, load_model
-from t2tflow._inference.model import Candidate, accepted, cut_notice
+from t2tflow._inference.model import Candidate, require_results, truncation_warning
 from t2tflow._records.resolver import resolve_model
-from t2tflow._storage import locate
+from t2tflow._storage import parse_location
 from t2tflow.errors import InputError
 
 __all__ = ["Candidate", "CutAnswerWarning", "Predictor"]
@@ -20,16 +26,33 @@ _Inputs = Iterable[str | bytes | os.PathLike[str]]
 
 
 class CutAnswerWarning(UserWarning):
-    """An answer of `predict` reached the limit on its length. `candidates` marks those."""
+    """A prediction reached the output length limit, and may be truncated.
+
+    `Predictor.predict` issues this warning. `Predictor.candidates` sets `Candidate.cut` instead.
+    """
 
 
 class Predictor:
-    """One export, or a directory's newest that has not been rejected, local or in a bucket.
+    """A loaded model that makes predictions in the calling process. Threads may share one.
 
-    Threads may share one. An input is a text, or for an image model a picture's path or bytes.
-    `auto` takes CTranslate2 if the export has it. `beam_size` replaces the export's, and `threads`
-    is one a core unless it is given. An export that carries code loads only with `trust_code`.
-    What cannot be used raises `InputError`.
+    An input is a text or, for an image model, the path or the bytes of an image file.
+
+    Args:
+        model: An export, or an output or serving directory, whose newest export that was not
+            rejected is loaded. It may be local or in a bucket.
+        engine: `"ctranslate2"`, `"tensorflow"`, or `"auto"` for CTranslate2 if the export has it.
+        beam_size: The beam size to use instead of the export's.
+        threads: The number of CPU threads. The default is one for each core.
+        trust_code: Whether code inside the export may run. An export that carries code loads only
+            if this is True.
+
+    Raises:
+        InputError: If an argument is invalid, or the export is missing, damaged or untrusted.
+
+    Example:
+        >>> model = Predictor("out", beam_size=1)
+        >>> model.predict(["A dog runs."])
+        ['Ein Hund rennt.']
     """
 
     def __init__(
@@ -42,8 +65,10 @@ class Predictor:
         trust_code: bool = False,
     ) -> None:
         _check_integers(beam_size=beam_size, threads=threads)
-        options = LoadOptions(engine, beam_size, Threads(threads), trust_code=trust_code is True)
-        self._export = resolve_model(locate(os.fspath(model)))
+        options = LoadOptions(
+            engine, beam_size, ThreadOptions(threads), trust_code=trust_code is True
+        )
+        self._export = resolve_model(parse_location(os.fspath(model)))
         self._model = load_model(self._export, options)
 
     def __repr__(self) -> str:
@@ -51,61 +76,133 @@ class Predictor:
 
     @property
     def export_dir(self) -> str:
-        """The export that was loaded."""
+        """The path or bucket address of the export that was loaded."""
         return str(self._export)
 
     @property
     def engine(self) -> str:
-        """`ctranslate2` or `tensorflow`."""
+        """The name of the engine that runs the model: `"ctranslate2"` or `"tensorflow"`."""
         return self._model.engine.name
 
     def predict(self, inputs: _Inputs) -> list[str]:
-        """The best answer to each input. An empty text gets an empty answer."""
-        best = [found[0] for found in accepted(self._model.answer(self._inputs(inputs)))]
-        if cut := [number for number, answer in enumerate(best, 1) if answer.cut]:
-            subject = f"Answer {cut[0]}" + f" and {len(cut) - 1:,} more" * bool(cut[1:])
-            warnings.warn(cut_notice(subject), CutAnswerWarning, stacklevel=2)
-        return [answer.text for answer in best]
+        """Return the best prediction for each input.
+
+        If a prediction reaches the output length limit, this issues a `CutAnswerWarning`.
+
+        Args:
+            inputs: A list or other iterable of texts or, for an image model, of paths or bytes.
+
+        Returns:
+            One text or label for each input, in order. A blank text gets the empty string.
+
+        Raises:
+            InputError: If the model cannot take an input. The message gives the input's number.
+
+        Example:
+            >>> Predictor("out").predict(["A dog runs.", ""])
+            ['Ein Hund rennt.', '']
+        """
+        best = [
+            ranked[0]
+            for ranked in require_results(self._model.predict(self._prepare_inputs(inputs)))
+        ]
+
+        truncated = [number for number, candidate in enumerate(best, 1) if candidate.cut]
+        if truncated:
+            subject = f"Prediction {truncated[0]}"
+            if len(truncated) > 1:
+                subject += f" and {len(truncated) - 1:,} more"
+            warnings.warn(truncation_warning(subject), CutAnswerWarning, stacklevel=2)
+        return [candidate.text for candidate in best]
 
     def candidates(self, inputs: _Inputs, n_best: int | None = None) -> list[list[Candidate]]:
-        """Each input's best answers, best first. By default the whole beam, or all labels."""
+        """Return the best predictions for each input, with their scores.
+
+        Args:
+            inputs: The inputs, as for `predict`.
+            n_best: How many candidates to return for each input. The default is the whole beam, or
+                all labels of a classifier. A number above the beam size widens the beam.
+
+        Returns:
+            For each input, a list of `Candidate` objects, best first.
+
+        Raises:
+            InputError: If `n_best` is out of range, or the model cannot take an input.
+
+        Example:
+            >>> (ranked,) = Predictor("out").candidates(["A dog runs."], n_best=3)
+            >>> ranked[0].text
+            'Ein Hund rennt.'
+        """
         _check_integers(n_best=n_best)
-        return accepted(self._model.answer(self._inputs(inputs), n_best, scored=True))
+        return require_results(
+            self._model.predict(self._prepare_inputs(inputs), n_best, scored=True)
+        )
 
     def score(self, inputs: _Inputs, answers: Iterable[str]) -> list[float]:
-        """The log-probability of each answer, up to its end, given its input."""
-        questions, texts = self._inputs(inputs), _questions(answers, "answers")
-        if len(questions) != len(texts) or not all(isinstance(text, str) for text in texts):
+        """Return the log-probability that the model gives to each output, given its input.
+
+        Args:
+            inputs: The inputs, as for `predict`. For a language model, these are the prompts.
+            answers: The text or label to score for each input.
+
+        Returns:
+            The log-probability of each whole text, including its end, or of each label.
+
+        Raises:
+            InputError: If the two lists differ in length, or the model cannot score a pair.
+
+        Example:
+            >>> model = Predictor("out")
+            >>> right, wrong = model.score(["A dog runs."] * 2, ["Ein Hund rennt.", "Es regnet."])
+            >>> right > wrong
+            True
+        """
+        model_inputs = self._prepare_inputs(inputs)
+        targets = _validate_inputs(answers, "answers")
+        if len(model_inputs) != len(targets) or not all(isinstance(text, str) for text in targets):
             raise InputError(
-                f"The {len(questions)} inputs do not come with as many texts.",
+                f"The {len(model_inputs)} inputs do not come with as many texts.",
                 "Give one answer for each input.",
             )
-        pairs = list(zip(questions, map(str, texts), strict=True))
-        return accepted(self._model.score(pairs), "Pair")
 
-    def _inputs(self, given: _Inputs) -> list[Question]:
-        return _questions(given, paths=self._model.codec.interface.takes == "image")
+        pairs = list(zip(model_inputs, map(str, targets), strict=True))
+        return require_results(self._model.score(pairs), "Pair")
+
+    def _prepare_inputs(self, inputs: _Inputs) -> list[ModelInput]:
+        """Validate the inputs, and return them as a list. Only an image model takes paths."""
+        return _validate_inputs(inputs, paths=self._model.codec.interface.takes == "image")
 
 
 def _check_integers(**numbers: object) -> None:
+    """Raise `InputError` if a keyword argument is neither an integer nor None."""
     for name, number in numbers.items():
         if number is not None and not isinstance(number, Integral):
             raise InputError(f"{name} is {number!r}.", "Give an int.")
 
 
-def _questions(given: _Inputs, name: str = "inputs", *, paths: bool = False) -> list[Question]:
-    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
-        raise InputError(f"The {name} are one {type(given).__name__}.", "Put it in a list.")
-    # These would give their keys, or answers in no known order.
-    if isinstance(given, Mapping | Set) or hasattr(given, "columns"):
-        raise InputError(f"The {name} are a {type(given).__name__}.", "Give a list, or one column.")
-    questions: list[Any] = [
-        os.fspath(item) if paths and isinstance(item, os.PathLike) else item for item in given
+def _validate_inputs(
+    values: _Inputs, name: str = "inputs", *, paths: bool = False
+) -> list[ModelInput]:
+    """Return `values` as a list of strings and bytes, or raise `InputError`.
+
+    `name` is what messages call the values. With `paths`, path objects are accepted, and converted
+    to strings.
+    """
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise InputError(f"The {name} are one {type(values).__name__}.", "Put it in a list.")
+    # A mapping or a data frame would iterate over its keys, and a set has no defined order.
+    if isinstance(values, Mapping | Set) or hasattr(values, "columns"):
+        raise InputError(
+            f"The {name} are a {type(values).__name__}.", "Give a list, or one column."
+        )
+    items: list[Any] = [
+        os.fspath(item) if paths and isinstance(item, os.PathLike) else item for item in values
     ]
-    for number, question in enumerate(questions, 1):
-        if not isinstance(question, str | bytes):
+    for number, value in enumerate(items, 1):
+        if not isinstance(value, str | bytes):
             raise InputError(
-                f"Number {number} of the {name} is a {type(question).__name__}.",
-                "Give texts, or for an image model the paths or bytes of pictures.",
+                f"Number {number} of the {name} is a {type(value).__name__}.",
+                "Give texts, or for an image model the paths or bytes of images.",
             )
-    return questions
+    return items

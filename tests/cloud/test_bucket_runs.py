@@ -14,7 +14,7 @@ from t2tflow import flows
 from t2tflow._records import lease
 from t2tflow._records.checkpoints import list_checkpoints
 from t2tflow._records.run_dir import RunDir
-from t2tflow._storage import files_under, locate
+from t2tflow._storage import files_under, parse_location
 from t2tflow._storage.files import copy_tree
 from t2tflow.errors import InputError
 
@@ -36,7 +36,11 @@ def test_a_second_machine_reuses_resumes_and_restarts_a_run(
     front.requests.clear()
     first = flows.pipeline(**given, train_steps=60)
     writes = (unquote(target) for method, target in front.requests if method in ("PUT", "POST"))
-    published = [w.rpartition("/")[2] for w in writes if f"{locate(first.export_dir).key}/" in w]
+    published = [
+        w.rpartition("/")[2]
+        for w in writes
+        if f"{parse_location(first.export_dir).input_field}/" in w
+    ]
     assert published[-2:] == ["saved_model.pb", "t2tflow.json"]
     assert [name for name in names(out) if "t2tflow/tmp" in name] == []
     assert [name for name in names(out) if "lock" in name and lease.read(out / name)] == []
@@ -75,7 +79,7 @@ def test_input_files_in_a_bucket_are_read_and_a_change_is_noticed(any_bucket):
     (any_bucket / "out").write_bytes(text.replace(b"line", b"lane"))
     second = flows.datagen(**given)
     assert second.data_dir.startswith(f"{first.data_dir}/versions/")
-    assert b"lane" in next(locate(second.data_dir).glob("vocab.*")).read_bytes()
+    assert b"lane" in next(parse_location(second.data_dir).glob("vocab.*")).read_bytes()
 
 
 def test_a_run_of_the_original_stack_is_adopted_from_a_bucket(any_bucket):

@@ -19,7 +19,7 @@ from benchmarks.harness import Background, wait_for
 from t2tflow import flows
 from t2tflow._backends.kubernetes import running
 from t2tflow._backends.kubernetes.api import Api
-from t2tflow._storage import locate
+from t2tflow._storage import parse_location
 from t2tflow.errors import InputError, RunFailedError
 
 EVERYTHING = {
@@ -143,9 +143,9 @@ def test_setup_does_nothing_twice_and_removes_only_its_own(plane, key_file):
 def test_the_role_gives_no_more_than_a_run_needs(namespace):
     for kind in ("Secret", "Node"):
         with pytest.raises(InputError, match="forbidden"):
-            Api(namespace.name, patience=0).find(kind)
+            Api(namespace.name, retry_seconds=0).find(kind)
     with pytest.raises(InputError, match="forbidden"):
-        Api("default", patience=0).find("Pod")
+        Api("default", retry_seconds=0).find("Pod")
 
 
 GCLOUD = """#!/bin/sh
@@ -216,7 +216,7 @@ def test_a_sweep_runs_its_trials_as_jobs_side_by_side_and_gates_the_winner(
         )
         result = sweep.result()
     assert (result["best"]["hparams"], result["promoted"]) == ("learning_rate_constant=0.05", True)
-    assert (bucket / "serving" / "1" / "saved_model.pb").is_file() and locate(
+    assert (bucket / "serving" / "1" / "saved_model.pb").is_file() and parse_location(
         result["report"]
     ).is_file()
     assert namespace.contents() == []

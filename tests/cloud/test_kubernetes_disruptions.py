@@ -9,7 +9,7 @@ from stand_ins.cluster import APART, resumed_at, step_of
 from test_kubernetes_runs import CLUSTER, ENDLESS, directory_of, saved_step
 
 from benchmarks.harness import Background, wait_for
-from t2tflow._records.run_dir import Roster
+from t2tflow._records.run_dir import MembershipRecord
 
 ALONE = ENDLESS | {"num_workers": 0, "num_ps": 0, "max_restarts": 0}
 
@@ -83,7 +83,7 @@ def test_with_no_flow_a_job_survives_an_eviction_and_obeys_its_timeout(on_cluste
     second = wait_for(lambda: (s := namespace.working("master-0")) and s is not first and s)
     wait_for(lambda: step_of(second) > resumed_at(second) > 0)
 
-    roster = directory_of(given).read(Roster)
+    roster = directory_of(given).read(MembershipRecord)
     assert began < roster.deadline - 3000 < time.time()
     directory_of(given).write(roster.model_copy(update={"deadline": began}))
     wait_for(lambda: "PodFailurePolicy" in str(namespace.items("jobs")[0]["status"]))

@@ -16,7 +16,7 @@ from t2tflow import flows
 from t2tflow._records.run_dir import RunDir, Status
 from t2tflow._records.training import CheckpointScores
 from t2tflow._run import datasets
-from t2tflow._storage import files_under, locate
+from t2tflow._storage import files_under, parse_location
 from t2tflow._storage.transfer import copy_file
 from t2tflow.errors import InputError, RunFailedError
 
@@ -25,7 +25,7 @@ ENDLESS = CLUSTER | {"train_steps": 10**6, "checkpoint_steps": 10**6}
 
 
 def directory_of(given):
-    return RunDir(locate(given["output_dir"]))
+    return RunDir(parse_location(given["output_dir"]))
 
 
 def saved_step(given):
@@ -97,7 +97,7 @@ def test_a_tfjob_survives_its_flow_the_api_server_and_its_master(on_cluster, nam
         namespace.plane.start_api_server()
         result = again.result()
         assert "Reconnected." in again.stderr
-        assert again.stderr.count("going on from the checkpoint") == 1, again.stderr
+        assert again.stderr.count("resuming from the checkpoint") == 1, again.stderr
     assert result["stages"]["datagen"]["status"] == "reused"
     assert_good_export(result, namespace)
     logs = t2tflow("logs", given["output_dir"], "--stage=train").stdout

@@ -14,9 +14,9 @@ from scheduling import OLD_LIMIT, Pace, deploy, deployments, ending, prefect_ser
 
 from benchmarks.harness import Background, wait_for
 from t2tflow._backends.local.backend import reserved_ports
-from t2tflow._records.groups import latest_of
+from t2tflow._records.groups import latest_status_dir
 from t2tflow._records.run_dir import RunDir, Status
-from t2tflow._storage import locate
+from t2tflow._storage import parse_location
 
 URL = "http://prefect-server.prefect.svc:4200/api"
 WORKER = ("--worker", "--image=registry.test/t2tflow:1", f"--prefect-api-url={URL}")
@@ -161,7 +161,7 @@ def test_a_scheduled_run_keeps_its_job_through_restarts_of_the_server_and_the_wo
     server, start_worker, on_cluster, namespace, tmp_path
 ):
     def result():
-        status = latest_of(RunDir(locate(on_cluster["output_dir"]))).read(Status)
+        status = latest_status_dir(RunDir(parse_location(on_cluster["output_dir"]))).read(Status)
         return status and status.result
 
     def step():

@@ -34,7 +34,7 @@ from stand_ins import backend, publisher, require, tracker
 
 from benchmarks.http_server import served
 from t2tflow import flows, tasks
-from t2tflow._cli import carry_out, parse
+from t2tflow._cli import parse, run_command
 from t2tflow._cli.prefect_run import parse as parse_prefect_run
 from t2tflow._config.backends import BACKENDS, BackendEntry
 from t2tflow._prefect.server import prefect_api
@@ -235,7 +235,7 @@ def check_prefect_run(words, stored):
     create_files_for(words, stored)
     # The command would otherwise replace this process's handlers of Ctrl-C and SIGTERM.
     with mock.patch("signal.signal"):
-        assert carry_out(parse_prefect_run, [*words, "--dry-run"]) == 0
+        assert run_command(parse_prefect_run, [*words, "--dry-run"]) == 0
 
 
 def check_curl(command, request):

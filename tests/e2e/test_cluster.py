@@ -16,7 +16,7 @@ from benchmarks.harness import Background, read_status, replica_in
 from t2tflow import flows
 from t2tflow._backends.local.backend import reserved_ports
 from t2tflow._run.planning.plan import make_plan
-from t2tflow._run.training import train_as_member
+from t2tflow._run.training import train_as_cluster_member
 from t2tflow.errors import RunFailedError
 from t2tflow.params import Params
 from t2tflow.role import Role
@@ -100,7 +100,7 @@ def test_all_reduce_loses_no_step_with_a_worker_and_another_mode_goes_on(copier,
             assert replica("master-0")["steps"] <= read_status(out)["global_step"] + 2
             os.kill(replica(name)["pid"], signal.SIGKILL)
             run.until(lambda name=name: replica(name)["restarts"])
-        run.until(lambda: run.stderr.count("going on from the checkpoint") > 1)
+        run.until(lambda: run.stderr.count("resuming from the checkpoint") > 1)
         saved = steps_of(out)[-1]
         run.until(lambda: steps_of(out)[-1] > saved)
         t2tflow("cancel", out)
@@ -160,7 +160,7 @@ def test_every_role_may_die_or_freeze(copier, out):
             computes_more("worker-0")
         t2tflow("cancel", out)
         assert run.wait() == 130 and run.leaves_nothing()
-        assert run.stderr.count("going on from the checkpoint") == 2
+        assert run.stderr.count("resuming from the checkpoint") == 2
         result = json.loads(run.stdout)
     assert [r["restarts"] for r in result["replicas"]] == [1, 1, 0, 1, 1]
     assert sum(trainers_steps(result)) - result["global_step"] <= 2 * 40
@@ -242,7 +242,7 @@ def test_a_leader_whose_worker_never_comes_fails_and_names_it(copier, monkeypatc
     monkeypatch.setattr("t2tflow._run.jobs._SLACK_SECONDS", -340)
     with reserved_ports(2) as ports, pytest.raises(RunFailedError, match="20 s for worker-1"):
         role = Role("worker", workers=tuple(f"127.0.0.1:{port}" for port in ports))
-        train_as_member(make_plan(Params(**copier, train_steps=5), ["train"], role=role))
+        train_as_cluster_member(make_plan(Params(**copier, train_steps=5), ["train"], role=role))
 
 
 def test_with_workers_only_worker_0_leads_and_the_last_may_evaluate(copier, out):

@@ -24,7 +24,7 @@ def wait_for_a_new_step(run, out):
 
 def assert_stopped_after_a_checkpoint(run, out, reached):
     assert run.wait() == 130, run.stderr
-    assert "goes on from the last checkpoint" in run.stderr and "Traceback" not in run.stderr
+    assert "resume from the last checkpoint" in run.stderr and "Traceback" not in run.stderr
     result = json.loads(run.stdout)
     assert result["status"] == read_status(out)["status"] == "cancelled"
     assert result["global_step"] == steps_of(out)[-1] >= reached

@@ -84,7 +84,7 @@ def test_a_child_of_the_original_stack_starts_from_its_weights_and_outlives_it(
     new, old = result["parent"]["new_data"], result["parent"]["parent_data"]
     assert new["child"]["chrf"] > new["parent"]["chrf"]
     assert old["child"]["chrf"] < old["parent"]["chrf"]
-    assert any("times as many pieces" in text for text in result["warnings"])
+    assert any("times as many subwords" in text for text in result["warnings"])
     assert f"{old['parent']['chrf']:.2f}" in (out / "report.html").read_text()
 
     shutil.rmtree(original.parent)
@@ -116,7 +116,7 @@ def test_a_checkpoint_without_its_code_needs_only_its_vocabulary(original, child
     del named["output_dir"], named["t2t_usr_dir"]
     assert "vocabulary, of 128 subwords" in t2tflow("datagen", *options(named), status=2).stderr
     shutil.copy(next((original.parent / "data").glob("vocab.*")), bare)
-    assert "is taken for its vocabulary" in t2tflow("datagen", *options(named)).stderr
+    assert "is used as its vocabulary" in t2tflow("datagen", *options(named)).stderr
 
 
 def test_a_problem_gets_its_parents_vocabulary_for_new_data(original, out, tmp_path):

@@ -110,7 +110,7 @@ def test_signals_end_a_fork_with_the_usual_status(sent, status):
     "unsafe", [{"tuned": False}, {"CUDA_VISIBLE_DEVICES": "0"}, {"TF_CPP_MIN_LOG_LEVEL": "1"}]
 )
 def test_where_a_fork_would_differ_a_plain_process_is_started(unsafe):
-    forking.warm_up()
+    forking.prewarm_fork_server()
     with started(**unsafe) as process:
         assert psutil.Process(process.pid).ppid() == os.getpid()
 

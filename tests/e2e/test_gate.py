@@ -72,7 +72,7 @@ def test_a_lost_class_is_wrong_in_every_score_and_is_refused_until_it_is_allowed
         assert "--gate-allow-lost=007" in page.inner_text(".notice.failed")
         for row in page.locator("#confusion tr").all()[1:]:
             assert sum(map(int, row.locator("td[style]").all_inner_texts())) == 4
-        assert page.locator("#confusion th[scope=col]").last.inner_text() == "other answers"
+        assert page.locator("#confusion th[scope=col]").last.inner_text() == "other predictions"
         worst = page.locator("#classes tr").nth(1).locator("td").all_inner_texts()
         assert worst == ["007", "4", "", "0.0%", "0.0%", "0"]
         assert page.locator("#pairs td").first.inner_text() == "007"

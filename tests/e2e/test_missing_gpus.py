@@ -9,7 +9,7 @@ from benchmarks.harness import Background
 from t2tflow import flows
 from t2tflow._backends.local.backend import reserved_ports
 from t2tflow._run.planning.plan import make_plan
-from t2tflow._run.training import train_as_member
+from t2tflow._run.training import train_as_cluster_member
 from t2tflow.errors import InputError
 from t2tflow.params import Params
 from t2tflow.role import Role
@@ -33,6 +33,6 @@ def test_servers_without_the_gpus_that_were_asked_for_are_refused(copier):
         # A replica that is started by hand, beside a parameter server that was given none.
         role = Role(master=leader, parameter_servers=(ps,))
         with pytest.raises(InputError, match=r"--ps-gpu is 1.* 0 GPUs on ps-0"):
-            train_as_member(make_plan(Params(**given, ps_gpu=1), ["train"], role=role))
+            train_as_cluster_member(make_plan(Params(**given, ps_gpu=1), ["train"], role=role))
         with pytest.raises(InputError, match="no parameter server to apply to"):
             make_plan(Params(**given, ps_gpu=1), ["train"], role=Role(master=leader))

@@ -19,7 +19,7 @@ from t2tflow._config.backends import BACKENDS, BackendEntry
 from t2tflow._prefect.server import prefect_api
 from t2tflow._records.run_dir import RunDir
 from t2tflow._records.sharing import shareable_file
-from t2tflow._records.training import Curve
+from t2tflow._records.training import LossCurve
 from t2tflow.errors import RunFailedError
 from t2tflow.params import Params
 from t2tflow.tasks import datagen, evaluate, open_run, train
@@ -64,7 +64,9 @@ def test_a_run_that_is_killed_during_an_outage_ends_as_one_with_its_whole_curve(
         return [point for run in runs() for point in tracker.points(run, "train/loss")]
 
     def on_record():
-        return {point.step: point.loss for point in (RunDir(out).read(Curve) or Curve()).points}
+        return {
+            point.step: point.loss for point in (RunDir(out).read(LossCurve) or LossCurve()).points
+        }
 
     serving = tmp_path / "letters"
     given = copier | {"mlflow": tracker.uri, "serving_dir": serving, "checkpoint_steps": 500}

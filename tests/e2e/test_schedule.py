@@ -142,5 +142,5 @@ def test_runs_never_overlap_and_a_cancelled_one_is_resumed(copier, out, no_serve
         schedule.until(lambda: "train: step" in schedule.stderr)
         assert "Another run" in t2tflow("retrain", *given, status=2).stderr
         t2tflow("cancel", out)
-        schedule.until(lambda: "going on from the checkpoint" in schedule.stderr)
+        schedule.until(lambda: "resuming from the checkpoint" in schedule.stderr)
     assert len(list(out.glob("2*"))) == 1

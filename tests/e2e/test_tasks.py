@@ -107,7 +107,7 @@ def test_a_workbook_alone_gives_a_classifier_its_report_and_a_gate(tmp_path, pla
 
     test_file.unlink()
     (tmp_path / "data").rename(tmp_path / "moved")
-    with pytest.raises(InputError, match="on record as --eval-data, is gone"):
+    with pytest.raises(InputError, match="stored as --eval-data, is gone"):
         flows.pipeline(output_dir=str(out))
     assert not (tmp_path / "data").exists()
 
@@ -140,7 +140,7 @@ def test_a_folder_of_pictures_is_swept_and_the_winner_names_them(tmp_path, place
     pictures = [{"b64": base64.b64encode(file.read_bytes()).decode()} for file in files[:3]]
     with served(places["output_dir"]) as server:
         assert server.predict(pictures).json() == {"predictions": answers[:3]}
-        for bad, cause in ((str(files[0]), "is text"), ({"b64": "AAAA"}, "is not a picture")):
+        for bad, cause in ((str(files[0]), "is text"), ({"b64": "AAAA"}, "is not an image")):
             assert f"instances[0] {cause}" in server.predict([bad]).json()["error"]
         with opened(server.url) as page:
             page.get_by_label("Picture").set_input_files(files[0])
@@ -186,4 +186,4 @@ def test_one_very_long_pair_is_reported_and_stops_no_stage(tmp_path, places):
     quick = tiny | {"decode_hparams": "beam_size=1,extra_length=2", "train_steps": 2}
     result = flows.pipeline(**places, **quick, train_data=file, eval_data=file)
     assert (result.data.dropped, result.data.overlap) == (1, 51)
-    assert result.export_dir and "will flatter" in " ".join(result.warnings)
+    assert result.export_dir and "will be too optimistic" in " ".join(result.warnings)

@@ -15,7 +15,7 @@ from prefect import flow
 from scheduling import deploy, deployments
 
 from t2tflow import flows
-from t2tflow._prefect.deploying import definitions
+from t2tflow._prefect.deploying import deployment_definitions
 from t2tflow._prefect.server import prefect_api
 
 
@@ -68,7 +68,7 @@ def test_later_commands_do_not_hide_how_the_run_was_trained(given, out):
     assert settings.items() >= wanted.items() and "no_export" not in settings
     t2tflow("train", f"--output-dir={out}", "--train-steps=90")
     assert "trained in parts" in t2tflow("config", out).stderr
-    assert "no settings on record" in t2tflow("config", out / "export", status=2).stderr
+    assert "no stored settings" in t2tflow("config", out / "export", status=2).stderr
 
 
 def test_the_reports_command_trains_anew(given, out):
@@ -111,7 +111,7 @@ def test_deploy_gives_one_deployment_the_settings_of_a_file(tmp_path):
         deploy(address, "--config", file, "--deployment=retrain/nightly")
         after = deployments(api)
     assert after.pop("nightly")["parameters"] == {"train_data": f"{tmp_path}/a.csv", "keep_runs": 3}
-    shipped = {found["name"]: found.get("parameters", {}) for found in definitions()}
+    shipped = {found["name"]: found.get("parameters", {}) for found in deployment_definitions()}
     assert all(found["parameters"] == shipped[name] for name, found in after.items())
 
 

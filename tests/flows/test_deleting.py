@@ -76,14 +76,14 @@ class Project:
 
         run = RunDir(self.root / "run")
         pruner = Checkpointer(SimpleNamespace(output_dir=run.path), None, run.staging, None)
-        pruner._dispensable = lambda ours: ours[:-3]
+        pruner._prunable = lambda ours: ours[:-3]
         pruner._prune(run.read(OwnCheckpoints))
 
     def delete_all_that_can_go(self):
         from t2tflow._run.cleaning import clean
 
         def cleaning():
-            clean([self.root], remove=True, keep=1, forgets_missing=True)
+            clean([self.root], remove=True, keep=1, forget_missing=True)
 
         for command in (
             self.prune_checkpoints,

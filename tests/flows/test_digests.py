@@ -13,10 +13,10 @@ from PIL import Image
 from releases import FORMAT_1, FORMAT_2
 
 from t2tflow import flows
-from t2tflow._data.examples import identity_of, make_example
+from t2tflow._data.examples import make_example, text_identity
 from t2tflow._data.readers.reading import Example
 from t2tflow._data.readers.selection import holdout_limit
-from t2tflow._records.serving_dir import ServingDir, model_of
+from t2tflow._records.serving_dir import ServingDir, model_id
 from t2tflow._records.sources import listing_digest, variable_digest
 from t2tflow._storage.digests import code_digest, value_digest
 
@@ -122,7 +122,7 @@ def test_a_data_set_of_user_data(given, images):
 def test_the_models_in_a_serving_directory(release, tmp_path):
     serving = ServingDir(release.unpack(tmp_path / "runs") / "serving")
     recorded = {d.gate.version: d.model for d in serving.decisions() if d.gate.version}
-    assert {number: model_of(serving.export(number)) for number in (1, 2, 3)} == recorded
+    assert {number: model_id(serving.export(number)) for number in (1, 2, 3)} == recorded
 
 
 def test_the_sources_of_a_problem(tmp_path):
@@ -135,7 +135,7 @@ def test_the_sources_of_a_problem(tmp_path):
 
 def test_the_identity_of_an_example():
     text = " Ein  Hund, 犬!"
-    example = make_example(text, "A dog.", identity_of(text))
+    example = make_example(text, "A dog.", text_identity(text))
     assert (example.exact_hash, example.loose_hash) == (4094270313185631628, 13237012680519930825)
     examples = [
         Example(text, "a"),

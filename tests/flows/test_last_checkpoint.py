@@ -14,7 +14,7 @@ ABANDON = """
 import os, signal
 from t2tflow._backends.local.process import GuardedProcess
 child = GuardedProcess(["sleep", "600"], {}, stdout=None, stderr=None)
-child.spare_for(child.pid, 1)
+child.defer_kill(child.pid, 1)
 os.kill(os.getpid(), signal.SIGKILL)
 """
 
@@ -27,7 +27,7 @@ def test_the_next_run_waits_for_a_leader_that_is_still_saving(
     started.clear()
     with ThreadPoolExecutor() as pool:
         with Background("600", program=["sleep"]) as leader:
-            process.announce(RunDir(out), leader.process.pid)
+            process.write_saving_lock(RunDir(out), leader.process.pid)
             run = pool.submit(flows.pipeline, **given | {"train_steps": 90})
             wait_for(lambda: "Waiting for the last checkpoint" in caplog.text or run.done())
             assert not run.done() and not started

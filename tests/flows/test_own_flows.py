@@ -105,7 +105,7 @@ def test_a_plan_that_another_run_has_overtaken_is_made_again(given):
     early = plan.make_plan(Params(**given | {"hparams": "quality=0.1"}))
     flows.pipeline(**given)
     with pytest.raises(InputError, match="hparam quality: was None"):
-        flows.pipeline.carry_out(early, {})
+        flows.pipeline.run_plan(early, {})
 
 
 def test_a_failure_that_the_flow_catches_fails_that_run_alone(given, out):
@@ -229,7 +229,7 @@ def test_a_task_that_the_run_has_no_use_for_is_refused_and_loses_nothing(given, 
         for wrong in (given, SweepParams(grid="a=1")):
             with pytest.raises(InputError, match="takes the `Params` of one run"):
                 open_run(wrong).__enter__()
-        with pytest.raises(InputError, match="no list of stages"):
+        with pytest.raises(InputError, match="not a list of stages"):
             open_run(Params(**given), stages=["trian"]).__enter__()
 
     in_a_flow(body)

@@ -73,7 +73,7 @@ def test_init_from_is_for_the_first_turn(turn, parent, serving):
     assert turn(0.5, init_from=parent.output_dir).parent.path == parent.checkpoint
     shutil.rmtree(parent.output_dir)
     assert turn(0.6, init_from=parent.output_dir).parent.path == str(serving / "1")
-    with pytest.raises(InputError, match="would change with every turn"):
+    with pytest.raises(InputError, match="would change with every run"):
         turn(0.6, init_from=str(serving), warm_start=False)
 
 
@@ -105,7 +105,7 @@ def test_what_is_no_parent_is_refused_at_once(given, parent, tmp_path, started):
     for more, cause in (
         ({"init_from": tmp_path / "nothing"}, "does not exist"),
         ({"init_from": tmp_path / "data"}, "holds no trained model"),
-        ({"init_from": tmp_path / "quality"}, "is no checkpoint or directory"),
+        ({"init_from": tmp_path / "quality"}, "is not a checkpoint or a directory"),
         (inside, "never written to"),
         (inside | {"output_dir": parent.output_dir, "restart": True}, "never written to"),
         ({"freeze": "encoder"}, "Give --init-from or --pretrained too"),

@@ -38,7 +38,9 @@ def retrain(given, serving, data):
 def follow(monkeypatch):
     """Start the part of a server that follows a directory. Any export loads."""
     monkeypatch.setattr(versions, "load_model", lambda *_: echoing())
-    return lambda place: versions.Versions(place, LoadOptions(), Metrics(), lambda *_, **__: None)
+    return lambda place: versions.VersionWatcher(
+        place, LoadOptions(), Metrics(), lambda *_, **__: None
+    )
 
 
 def test_a_history_stands_for_its_last_model_that_was_not_rejected(retrain, serving, out, follow):

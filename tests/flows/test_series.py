@@ -10,7 +10,7 @@ from stand_ins import backend
 
 from t2tflow import flows
 from t2tflow._cli import schedule_command
-from t2tflow._records.groups import LastTurn
+from t2tflow._records.groups import LastScheduledRun
 from t2tflow._records.run_dir import RunDir
 from t2tflow.errors import InputError
 
@@ -42,7 +42,7 @@ def test_a_refusal_is_a_state_of_its_own_in_prefect(retrain, given, out):
     again = retrain(0.1)
     assert (again.promoted, again.gate.reason) == (False, state.message)
     assert as_json("status", out)["output_dir"] == again.output_dir
-    with pytest.raises(InputError, match="holds a series of runs"):
+    with pytest.raises(InputError, match="holds a retraining history"):
         flows.pipeline(**given)
 
 
@@ -125,7 +125,7 @@ def test_the_turns_that_a_cron_schedule_missed_become_one_run(given, out, monkey
     monkeypatch.setattr(schedule_command, "_sleep_until", ctrl_c_in_a_wait)
     now, waits = datetime.now(UTC), []
     flows.retrain(**given)
-    RunDir(out).write(LastTurn(began=now - timedelta(days=10)))
+    RunDir(out).write(LastScheduledRun(began=now - timedelta(days=10)))
     tonight = now + timedelta(hours=12)
     timetable = {"cron": f"0 {tonight.hour} * * *", "timezone": "UTC"}
     done = t2tflow("schedule", "--json", *options(given | timetable), status=130)

@@ -5,7 +5,7 @@ import pytest
 from t2tflow import flows
 from t2tflow._config.no_code_tasks.classify import CLASSIFY, LINEAR
 from t2tflow._records.run_dir import RunDir, Settings
-from t2tflow._storage import locate
+from t2tflow._storage import parse_location
 from t2tflow.errors import InputError
 
 REMEDY = "give --model t2tflow_bag_of_words"
@@ -20,7 +20,7 @@ def labelled(given, tmp_path):
 
 
 def model_of(result):
-    return RunDir(locate(result.output_dir)).read(Settings).recipe.model
+    return RunDir(parse_location(result.output_dir)).read(Settings).recipe.model
 
 
 def test_an_hparam_that_the_default_classifier_ignores_is_refused(labelled, started):
@@ -48,7 +48,7 @@ def test_a_warm_history_takes_the_model_for_such_an_hparam_from_its_parent(
 
 def test_other_defaults_and_rules_change_only_new_runs(labelled, tmp_path, monkeypatch, started):
     def recipe_of(result):
-        return RunDir(locate(result.output_dir)).read(Settings).recipe
+        return RunDir(parse_location(result.output_dir)).read(Settings).recipe
 
     labelled |= {"hparams": "quality=0.9"}
     before = recipe_of(flows.pipeline(**labelled))

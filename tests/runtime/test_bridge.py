@@ -13,7 +13,7 @@ from t2tflow._diagnostics.explanations import NotBridgedError
 from t2tflow._runtime.compat.contrib.optimizers import LazyAdamOptimizer
 from t2tflow._runtime.compat.missing import Missing
 from t2tflow._runtime.describe import describe_recipe
-from t2tflow._runtime.failures import explain
+from t2tflow._runtime.failures import explain_failure
 from t2tflow.errors import InputError
 
 
@@ -143,4 +143,4 @@ def test_a_failed_download_says_what_to_put_where(tmp_path, monkeypatch):
     monkeypatch.setattr(tf.gfile, "Copy", unreachable)
     with pytest.raises(URLError) as caught:
         generator_utils.maybe_download(str(tmp_path), "digits.gz", "http://127.0.0.1/digits.gz")
-    assert f"Put digits.gz in {tmp_path}" in explain(caught.value).remedy
+    assert f"Put digits.gz in {tmp_path}" in explain_failure(caught.value).remedy

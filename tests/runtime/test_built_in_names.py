@@ -7,7 +7,7 @@ import pytest
 from tensor2tensor.utils import registry
 
 from t2tflow._config.metrics import DIRECTIONS
-from t2tflow._config.recipe import OwnData, Recipe
+from t2tflow._config.recipe import Recipe, UserData
 from t2tflow._run.planning.built_in_names import check_built_in_names
 from t2tflow.errors import InputError
 
@@ -50,7 +50,9 @@ def test_a_misspelt_name_is_refused_unless_it_may_be_the_users(change, meant):
 
 def test_names_that_the_runtime_has_to_judge_pass_and_nothing_heavy_is_imported():
     check(problem="translate_ende_wmt32k_rev_copy")
-    check(problem="t2tflow_classify", own_data=OwnData(train_data=[]), model=None, hparams_set=None)
+    check(
+        problem="t2tflow_classify", own_data=UserData(train_data=[]), model=None, hparams_set=None
+    )
     code = "import sys, t2tflow._run.planning.built_in_names; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"prefect", "tensorflow"} & set(imported)

@@ -10,13 +10,13 @@ from tensor2tensor.layers.modalities import ModalityType
 from tensor2tensor.models import transformer
 from tensor2tensor.utils import decoding
 
-from t2tflow._inference.engines.base import Threads
+from t2tflow._inference.engines.base import ThreadOptions
 from t2tflow._inference.engines.ctranslate2_engine import CTranslate2Engine, positions_needed
 from t2tflow._records.exports import Manifest
 from t2tflow._runtime import registries
 from t2tflow._runtime.checkpoint_files import write_values
 from t2tflow._runtime.export.ctranslate2_spec import Converter
-from t2tflow._runtime.export.ctranslate2_support import find_obstacle
+from t2tflow._runtime.export.ctranslate2_support import why_not_convertible
 from t2tflow._runtime.export.formats import ctranslate2, scoring_graph
 from t2tflow._runtime.export.interface import find_interface
 
@@ -55,9 +55,9 @@ def experiment_with(changes, sizes=None, decode="extra_length=4"):
 def both_models(experiment, directory, spoil=lambda values: values):
     """With random weights, even in the layer norms."""
     interface = find_interface(experiment)
-    assert find_obstacle(experiment, "transformer", interface) is None
+    assert why_not_convertible(experiment, "transformer", interface) is None
     stored, draw = (
-        scoring_graph._build(experiment, transformer.Transformer),
+        scoring_graph._build_meta_graph(experiment, transformer.Transformer),
         np.random.default_rng(1),
     )
     (directory / "graph").write_bytes(stored.SerializeToString())
@@ -69,17 +69,17 @@ def both_models(experiment, directory, spoil=lambda values: values):
         if node.op == "VarHandleOp"
     }
     write_values(directory / "weights", values)
-    original = scoring_graph.scoring_model(
+    original = scoring_graph.load_scoring_model(
         experiment, interface, directory / "graph", directory / "weights"
     )
     manifest = Manifest.model_construct(
         interface=interface,
-        hparams=registries.plain_values(experiment.hparams),
+        hparams=registries.hparams_to_json(experiment.hparams),
         decode_hparams=experiment.decode_hparams.values(),
     )
     converter = Converter(experiment.hparams, spoil(values), positions_needed(manifest))
     converter.save(directory / "fast", None)
-    return original, CTranslate2Engine(directory / "fast", manifest, Threads(1))
+    return original, CTranslate2Engine(directory / "fast", manifest, ThreadOptions(1))
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_probabilities_and_answers_are_t2ts(tmp_path, changes, sizes):
         for (ours,), (theirs,) in zip(
             fast.search(INPUTS, 1, 1), original.engine.search(INPUTS, 1, 1), strict=True
         ):
-            assert ours == (theirs.ids, pytest.approx(theirs.score, abs=1e-3), theirs.cut)
+            assert ours == (theirs.ids, pytest.approx(theirs.score, abs=1e-3), theirs.truncated)
     assert all(-1e3 < h.score < 0 for h in fast.search(INPUTS, 40, 40)[0])
     # These models seldom stop by themselves, so a longer neighbour's limit would show.
     for together, given in zip(fast.search(INPUTS, 3, 3), INPUTS, strict=True):
@@ -124,7 +124,9 @@ def test_a_conversion_that_computes_something_else_is_caught_and_a_sampler_sampl
     assert len({tuple(found[0].ids) for found in fast.search([[5]] * 30, 1, 1)}) > 5
     monkeypatch.setattr(ctranslate2, "probe_pairs", lambda *_: [("3 4", "5 6 7")])
     with pytest.raises(Exception, match="differ from the checkpoint's"):
-        ctranslate2._compare(type(original)(original.codec, fast, 1), original, experiment)
+        ctranslate2._check_log_probabilities(
+            type(original)(original.codec, fast, 1), original, experiment
+        )
 
 
 @pytest.mark.parametrize(
@@ -141,4 +143,4 @@ def test_a_conversion_that_computes_something_else_is_caught_and_a_sampler_sampl
 )
 def test_what_cannot_be_expressed_is_named(model, changes, decode, reason):
     experiment = experiment_with(changes, decode=decode)
-    assert reason in find_obstacle(experiment, model, find_interface(experiment))
+    assert reason in why_not_convertible(experiment, model, find_interface(experiment))

@@ -72,4 +72,4 @@ IDS = st.lists(st.integers(-(2**63), 2**63 - 1), min_size=1)
 
 @given(st.dictionaries(st.sampled_from(["inputs", "targets", "x"]), IDS | st.just(["text"])))
 def test_examples_agree(features):
-    assert data.to_example(features) == data.t2t_example(features)
+    assert data.to_example(features) == data.t2t_to_example(features)

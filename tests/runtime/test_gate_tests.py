@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2tflow._data.examples import EvalExample, StoredExamples, identity_of, make_example
+from t2tflow._data.examples import EvalExample, StoredExamples, make_example, text_identity
 from t2tflow._evaluation.scorer import Scored
-from t2tflow._inference.model import BLANK, Candidate
+from t2tflow._inference.model import BLANK_CANDIDATE, Candidate
 from t2tflow._runtime.evaluation.gate_scoring import gate_scores
-from t2tflow._runtime.evaluation.gate_test_set import draw
+from t2tflow._runtime.evaluation.gate_test_set import select_test_examples
 
 _numbers = st.integers(0, 40)
 
@@ -22,7 +22,9 @@ def example(number, reference=None):
 def test_new_training_data_cannot_change_what_is_drawn(numbers, served, new, limit, random):
     def drawn(seen):
         shuffled = map(example, random.sample(numbers, len(numbers)))
-        return draw(shuffled, set(map(example, served)), set(map(example, seen)), {"c"}, limit)
+        return select_test_examples(
+            shuffled, set(map(example, served)), set(map(example, seen)), {"c"}, limit
+        )
 
     unseen, leaked, selection = drawn(new)
     assert sorted(unseen + leaked, key=lambda e: e.exact_hash) == drawn(set()).unseen
@@ -45,14 +47,16 @@ def test_new_training_data_cannot_change_what_is_drawn(numbers, served, new, lim
     ],
 )
 def test_a_copy_is_found_in_another_spelling(one, other, is_copy):
-    first, second = (make_example(*pair, identity_of(pair[0])) for pair in (one, other))
+    first, second = (make_example(*pair, text_identity(pair[0])) for pair in (one, other))
     assert first.exact_hash != second.exact_hash
     assert (first.loose_hash == second.loose_hash) is is_copy
 
 
 def test_no_answer_is_wrong_and_repeats_are_no_more_evidence():
     examples = [example(0)] * 6 + [example(1), example(2)]
-    scores = gate_scores(Scored(examples, [Candidate("a", 0)] * 7 + [BLANK], has_labels=True))
+    scores = gate_scores(
+        Scored(examples, [Candidate("a", 0)] * 7 + [BLANK_CANDIDATE], has_labels=True)
+    )
     assert (scores.score, scores.right) == (75, {"a": 1})
     # Three inputs are drawn, so about (2/3)**3 of the resamples lack the one that is right.
     assert scores.resampled.count(0) / len(scores.resampled) == pytest.approx(8 / 27, abs=0.05)
@@ -66,5 +70,5 @@ def test_right_answers_get_full_marks_in_any_script(text):
 
 def test_a_picture_comes_back_from_the_record(tmp_path):
     picture = EvalExample(bytes(range(256)), "a", exact_hash=2**64 - 1, loose_hash=0)
-    StoredExamples.of([picture], has_labels=True).write(tmp_path / "test.json")
+    StoredExamples.from_examples([picture], has_labels=True).write(tmp_path / "test.json")
     assert StoredExamples.load(tmp_path / "test.json") == [picture]

@@ -8,7 +8,7 @@ from tensor2tensor.utils import devices
 
 from t2tflow._config.requests import BareServers, Evaluate, Membership, Train
 from t2tflow._runtime import gpus, trainer
-from t2tflow._runtime.distributed.link import Link
+from t2tflow._runtime.distributed.link import ClusterLink
 from t2tflow._runtime.evaluation.evaluate import evaluate
 from t2tflow.errors import InputError
 from t2tflow.role import Role
@@ -28,12 +28,12 @@ def link(monkeypatch):
     """Makes a leader's link to two parameter servers, with no server behind it."""
     module = "t2tflow._runtime.distributed.link"
     monkeypatch.setattr(f"{module}.start_server", lambda *_, **__: SimpleNamespace(target=""))
-    monkeypatch.setattr(f"{module}._listens", lambda _: True)
+    monkeypatch.setattr(f"{module}._is_listening", lambda _: True)
 
     def make(ps_gpus, notes=None):
         request = Train.model_construct(membership=Membership(ps_gpus=ps_gpus))
         role = Role(master="127.0.0.1:1", parameter_servers=SERVERS)
-        return Link(request, role, tf.ConfigProto(), notes)
+        return ClusterLink(request, role, tf.ConfigProto(), notes)
 
     return make
 
@@ -75,7 +75,7 @@ def test_a_gpu_that_the_installed_cudnn_has_dropped_is_named(monkeypatch, cudnn,
 
 @pytest.mark.parametrize(("count", "kinds"), [(0, ["CPU:0"]), (2, ["GPU:0", "GPU:1"])])
 def test_variables_go_to_every_gpu_of_every_parameter_server(link, count, kinds):
-    with tf.Graph().as_default(), tf.device(link(count).placement()), tf.device("gpu:1"):
+    with tf.Graph().as_default(), tf.device(link(count).device_function()), tf.device("gpu:1"):
         variables = [tf.get_variable(f"v{number}", [8]) for number in range(4)]
         computed = tf.add_n(variables)
     assert {variable.device for variable in variables} == {
@@ -88,7 +88,7 @@ def test_variables_go_to_every_gpu_of_every_parameter_server(link, count, kinds)
 def test_gpus_of_a_parameter_server_that_trainers_were_not_told_of_are_named(link, asked, warns):
     notes = Notes()
     leader = link(asked, notes)
-    leader._devices = lambda _: [
+    leader._list_devices = lambda _: [
         tf.DeviceSpec(job="ps", task=task, device_type="GPU", device_index=index)
         for task in range(2)
         for index in range(2)
@@ -105,10 +105,10 @@ def test_gpus_of_a_parameter_server_that_trainers_were_not_told_of_are_named(lin
 )
 def test_a_model_that_leaves_a_trainers_gpu_idle_says_so(link, given, warns):
     notes = Notes()
-    with tf.Graph().as_default() as graph, tf.device(link(2).placement()):
+    with tf.Graph().as_default() as graph, tf.device(link(2).device_function()):
         weights = [tf.get_variable(f"v{number}", [8]) for number in range(4)]
         devices.data_parallelism(worker_gpu=2, **given)(lambda: tf.add_n(weights))
-    gpus.warn_of_idle_gpus(graph, 2, notes)
+    gpus.warn_about_unused_gpus(graph, 2, notes)
     assert ["uses 1 of each trainer's 2 GPUs" in note for note in notes] == [True] * warns
 
 
@@ -116,5 +116,5 @@ def test_a_model_that_leaves_a_trainers_gpu_idle_says_so(link, given, warns):
 def test_a_run_on_bare_servers_says_that_evaluation_gets_none_of_their_gpus(count, says):
     notes = Notes()
     request = Train.model_construct(gpus=count, bare_servers=BareServers(container="c", num_ps=1))
-    trainer._say_where_gpus_are_idle(request, notes)
+    trainer._report_unused_gpus(request, notes)
     assert ["Evaluation runs on this machine's CPU" in note for note in notes] == [True] * says

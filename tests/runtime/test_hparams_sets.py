@@ -26,6 +26,6 @@ def test_a_stored_run_keeps_its_hparams_when_the_defaults_change(tmp_path, monke
     all_settings = stored_settings(tmp_path)
     for settings in all_settings:
         NoCodeProblem.defaults = settings.recipe.task_defaults
-        hparams = registries.plain_values(registries.make_hparams(settings.recipe))
+        hparams = registries.hparams_to_json(registries.make_hparams(settings.recipe))
         assert hparams == settings.config.hparams, settings.recipe.hparams_set
     assert len({settings.recipe.hparams_set for settings in all_settings}) >= 5

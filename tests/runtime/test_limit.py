@@ -5,8 +5,8 @@ import pytest
 import tensorflow.compat.v1 as tf
 from tensor2tensor.utils import beam_search as t2t
 
-from t2tflow._inference.engines.base import Decoding, beam_search
-from t2tflow._runtime.export.graph import noting_the_limit
+from t2tflow._inference.engines.base import DecodingOptions, beam_search
+from t2tflow._runtime.export.graph import capture_truncation
 from t2tflow._runtime.speedups import beams
 
 LENGTHS, LIMIT = [3, 6, 7, 20], 6
@@ -26,13 +26,13 @@ def test_a_graph_marks_the_stump_that_wins_because_the_right_answer_cannot_end(s
         return tf.gather(tf.gather(np.array(table), step), cache["length"][:, 0]), cache
 
     monkeypatch.setattr(t2t, "beam_search", search)
-    token = beams._rows_are_separate.set(True)
+    token = beams._can_drop_rows.set(True)
     with tf.Graph().as_default(), tf.Session() as session:
         cache, first = {"length": tf.constant(LENGTHS)[:, None]}, tf.zeros([4], tf.int32)
-        with noting_the_limit() as noted:
+        with capture_truncation() as noted:
             how = {"states": cache, "eos_id": 1, "stop_early": True}
             ids, _, _ = t2t.beam_search(next_logits, first, 2, LIMIT, 4, 0.6, **how)
-        beams._rows_are_separate.reset(token)
+        beams._can_drop_rows.reset(token)
         best, cut = session.run([ids[:, 0], noted["cut"]])
     assert (best == 1).any(1).all() and cut.tolist() == [False, False, True, True]
 
@@ -42,5 +42,5 @@ def test_the_search_in_python_marks_it_too(length):
     def next_tokens(beams, _count):
         return [list(enumerate(log_probabilities(len(ids), length))) for ids in beams]
 
-    (best,) = beam_search(next_tokens, LIMIT, 2, 1, Decoding(2, 0.6, 0).beam_score)
-    assert best.ids[-1] == 1 and best.cut == (length > LIMIT)
+    (best,) = beam_search(next_tokens, LIMIT, 2, 1, DecodingOptions(2, 0.6, 0).beam_score)
+    assert best.ids[-1] == 1 and best.truncated == (length > LIMIT)

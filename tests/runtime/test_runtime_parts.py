@@ -82,7 +82,7 @@ def lan(monkeypatch):
     names = {"me": "127.0.0.2", "debian": "127.0.1.1", "other": "192.0.2.77"}
     is_loopback, resolve = server._is_loopback, socket.getaddrinfo
     monkeypatch.setattr(server, "_is_loopback", lambda ip: ip != "127.0.0.2" and is_loopback(ip))
-    monkeypatch.setattr(server, "_RESOLVE_SECONDS", 0)
+    monkeypatch.setattr(server, "_RESOLVE_TIMEOUT_SECONDS", 0)
     monkeypatch.setattr(
         socket,
         "getaddrinfo",
@@ -111,9 +111,9 @@ def test_a_replica_on_a_network_listens_on_its_own_address_alone(lan, monkeypatc
 @pytest.mark.parametrize(
     ("host", "cause"),
     [
-        ("0.0.0.0", "no address of this machine"),
-        ("192.0.2.77", "no address of this machine"),
-        ("other", "no address of this machine"),
+        ("0.0.0.0", "not an address of this machine"),
+        ("192.0.2.77", "not an address of this machine"),
+        ("other", "not an address of this machine"),
         ("debian", "means 127.0.1.1, which the other machines cannot reach"),
     ],
 )
@@ -142,7 +142,7 @@ def test_a_trainers_own_reader_follows_the_global_step_if_the_data_does(follows)
     experiment = SimpleNamespace(train_spec=SimpleNamespace(input_fn=input_fn), config=None)
     with tf.Graph().as_default():
         inputs = FedInputs(experiment)
-    assert inputs._reader.stands_alone is not follows
+    assert inputs._reader.is_self_contained is not follows
     assert [next(iter(inputs.feed(step, 0).values())) for step in (7, 9)] == [
         7 * follows,
         9 * follows,

@@ -14,13 +14,15 @@ from tensor2tensor.utils import decoding
 from t2tflow._config.params import ignored, t2t_flags
 from t2tflow._config.recipe import Recipe
 from t2tflow._config.requests import Describe
-from t2tflow._runtime.describe import READ_BY, describe_recipe
-from t2tflow._runtime.failures import explain
+from t2tflow._runtime.describe import MODELS_THAT_READ, describe_recipe
+from t2tflow._runtime.failures import explain_failure
 from t2tflow.errors import InputError
 from t2tflow.params import Params
 
 T2T = Path(tensor2tensor.__file__).parent
-UNUSED = {name: value for group in ignored.UNUSED for name, value in group.defaults.items()}
+UNUSED = {
+    name: value for group in ignored.UNUSED_DECODE_HPARAMS for name, value in group.defaults.items()
+}
 OWN = {"usr_dir": FIXTURES / "own_ways", "problem": "numerals", "hparams_set": "pooled_small"}
 CLASSIFIER = {"problem": "sentiment_imdb", "model": "transformer_encoder"}
 
@@ -32,7 +34,9 @@ def describe(tmp_path):
         names |= {"hparams_set": "transformer_tiny", "decode_hparams": decode}
         recipe, notes = Recipe(**names | changes, data_dir=tmp_path, tmp_dir=tmp_path), []
         channel = SimpleNamespace(note=lambda text, warning: notes.append(text))
-        describe_recipe(Describe(recipe=recipe, on_record=(on_record and recipe) or None), channel)
+        describe_recipe(
+            Describe(recipe=recipe, stored_recipe=(on_record and recipe) or None), channel
+        )
         return notes
 
     return ask
@@ -45,14 +49,18 @@ def read_by_models():
 
 
 def test_every_decode_hparam_is_in_one_class():
-    classified = [*ignored.OBEYED, *ignored.LEFT_TO_MODELS, *UNUSED]
+    classified = [
+        *ignored.SUPPORTED_DECODE_HPARAMS,
+        *ignored.MODEL_SPECIFIC_DECODE_HPARAMS,
+        *UNUSED,
+    ]
     assert sorted(classified) == sorted(decoding.decode_hparams().values())
     assert UNUSED.items() <= decoding.decode_hparams().values().items()
 
 
 def test_the_classes_agree_with_what_t2ts_models_read():
     assert not read_by_models() & UNUSED.keys()
-    assert read_by_models() >= ignored.LEFT_TO_MODELS == READ_BY.keys()
+    assert read_by_models() >= ignored.MODEL_SPECIFIC_DECODE_HPARAMS == MODELS_THAT_READ.keys()
 
 
 def test_every_trainer_flag_is_passed_on_or_has_an_option_or_advice():
@@ -60,12 +68,15 @@ def test_every_trainer_flag_is_passed_on_or_has_an_option_or_advice():
         T2T / "utils" / "flags.py"
     ).read_text()
     flags = set(re.findall(r'DEFINE_\w+\(\s*"([\w-]+)"', sources))
-    assert len(flags) > 60 and flags >= t2t_flags.PASSED_ON >= t2t_flags.MAY_BE_IDLE
+    assert (
+        len(flags) > 60
+        and flags >= t2t_flags.PASS_THROUGH_FLAGS >= t2t_flags.POSSIBLY_IGNORED_FLAGS
+    )
     for flag in flags:
         ways = [
-            flag in t2t_flags.PASSED_ON,
+            flag in t2t_flags.PASS_THROUGH_FLAGS,
             flag in Params.model_fields,
-            t2t_flags.advice_for(flag),
+            t2t_flags.replacement_advice(flag),
         ]
         assert sum(map(bool, ways)) == 1, flag
 
@@ -74,9 +85,9 @@ def test_every_trainer_flag_is_passed_on_or_has_an_option_or_advice():
 def test_an_unused_one_is_refused_unless_it_has_its_default(name):
     usual = UNUSED[name]
     other = {bool: not usual, str: "x"}.get(type(usual), 77)
-    (idle,) = ignored.idle_for_any_model(f"beam_size=2,{name}={other}")
+    (idle,) = ignored.find_ignored_decode_hparams(f"beam_size=2,{name}={other}")
     assert str(idle).startswith(f"The decode hparam {name}={other} has no effect: ")
-    assert usual == "\n" or not ignored.idle_for_any_model(f"{name}={usual}")
+    assert usual == "\n" or not ignored.find_ignored_decode_hparams(f"{name}={usual}")
 
 
 @pytest.mark.parametrize(
@@ -85,11 +96,11 @@ def test_an_unused_one_is_refused_unless_it_has_its_default(name):
         ("block_size=2", {}, "transformer does not read it"),
         ("force_decode_length=True", {}, "only with beam_size=1"),
         ("force_decode_length=True,beam_size=1", {"model": "lstm_seq2seq"}, "does not read it"),
-        ("alpha=1", {"model": "transformer_nat"}, "decodes in a way of its own"),
+        ("alpha=1", {"model": "transformer_nat"}, "has its own decoding method"),
         ("min_length_ratio=1", OWN | {"hparams_set": "transformer_tiny"}, "never reads it"),
         ("beam_size=8", CLASSIFIER, "one label"),
         ("return_beams=True", CLASSIFIER, "one label"),
-        ("max_input_size=9", {"problem": "image_mnist"}, "the input is a picture"),
+        ("max_input_size=9", {"problem": "image_mnist"}, "the input is an image"),
         ("batch_size=9", {"problem": "languagemodel_ptb10k"}, "one at a time"),
         ("", {"flags": {"parsing_path": "x"}}, "and not to translate_ende_wmt8k"),
     ],
@@ -133,7 +144,7 @@ def test_an_extra_output_that_the_model_lacks_is_named_with_those_that_it_has():
     )
     with tf.Graph().as_default(), pytest.raises(KeyError) as raised:
         T2TModel.estimator_spec_predict(model, {"inputs": tf.zeros([1])})
-    failure = explain(raised.value)
+    failure = explain_failure(raised.value)
     assert "no output named 'cache'" in failure.cause and "outputs, scores" in failure.remedy
 
 
@@ -161,4 +172,4 @@ def test_files_under_the_users_directory_get_tensorflow_1_and_flags_by_any_name(
     assert package.installed_inside.tf is package.lies_outside.tf is sys.modules["tensorflow"]
     with pytest.raises(AttributeError) as raised:
         _ = package.lies_outside.tf.nn.rnn_cell
-    assert "Only files under --t2t-usr-dir" in explain(raised.value).remedy
+    assert "Only files under --t2t-usr-dir" in explain_failure(raised.value).remedy

@@ -3,12 +3,14 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2tflow._runtime.training.inputs import share
+from t2tflow._runtime.training.inputs import assign_shards
 
 
 def shares(sizes, trainers):
     named = {f"shard-{number:03}": size for number, size in enumerate(sizes)}
-    return [[named[name] for name in share(named, place, trainers)] for place in range(trainers)]
+    return [
+        [named[name] for name in assign_shards(named, place, trainers)] for place in range(trainers)
+    ]
 
 
 def test_equal_shards_are_dealt_out():

@@ -115,7 +115,7 @@ def test_embeddings_are_joined_outside_a_loop(session):
         return tf.while_loop(lambda step, _: step < 3, body, [0, tf.zeros([37, 8])])[1]
 
     joined = []
-    ours, theirs = total(layers.get_weights), total(layers.t2t_weights)
+    ours, theirs = total(layers.get_weights), total(layers.t2t_get_weights)
     assert [weights.op._control_flow_context is None for weights in joined] == [True, False]
     assert_same(session, ours, theirs, tf.trainable_variables())
 
@@ -179,7 +179,7 @@ def test_beam_search_gives_the_same_answers_and_scores(session, size, width, ste
         return logits, {"state": state}
 
     first, cache = tf.zeros([40], tf.int32), {"state": drawn(40, 8)}
-    ours = beams.Search(next_logits, width, steps, size, 0.6, 1).run(first, cache)
+    ours = beams.BeamSearch(next_logits, width, steps, size, 0.6, 1).run(first, cache)
     ids, scores, _ = beams.t2t_search(next_logits, first, width, steps, size, 0.6, cache)
     found, expected = session.run([ours, (ids[:, 0], scores[:, 0])])
     np.testing.assert_array_equal(found[0], expected[0])
@@ -190,7 +190,7 @@ def test_beam_search_gives_the_same_answers_and_scores(session, size, width, ste
 def test_xla_compiles_the_graph_and_keeps_its_values(session):
     x = drawn(4, 8)
     y = tf.reduce_sum(common_layers.saturating_sigmoid(tf.tanh(x) * x + 1) * x, 1)
-    config = precision.configure(tf.ConfigProto(), Speed(xla=True, mixed_precision=True))
+    config = precision.configure_session(tf.ConfigProto(), Speed(xla=True, mixed_precision=True))
     assert config.graph_options.rewrite_options.auto_mixed_precision
     feed, seen = {x: session.run(x)}, tf.RunMetadata()
     with tf.Session(config=config) as compiling:

@@ -20,7 +20,7 @@ from tensor2tensor.models import transformer
 from tensor2tensor.utils import beam_search, decoding, trainer_lib
 
 from t2tflow._config.recipe import Recipe, Speed
-from t2tflow._config.requests import UNTUNED, Evaluate, Train
+from t2tflow._config.requests import NO_TUNING_VARIABLE, Evaluate, Train
 from t2tflow._runtime import speedups
 
 REPLACED = [
@@ -47,7 +47,9 @@ def restoring(monkeypatch):
 
 def install(kind, *, tuned):
     recipe = Recipe(problem="p", data_dir="d", tmp_dir="t", speed=Speed(tuned=tuned))
-    speedups.install(kind(recipe=recipe, shards="d", output_dir="o", checkpoint="c", answers="a"))
+    speedups.install(
+        kind(recipe=recipe, shards="d", output_dir="o", checkpoint="c", predictions_file="a")
+    )
 
 
 def test_one_switch_turns_every_replacement_off():
@@ -65,14 +67,14 @@ def test_one_switch_turns_every_replacement_off():
     [
         ("x86_64", {}, "1"),
         ("x86_64", {"TF_ENABLE_ONEDNN_OPTS": "0"}, "0"),
-        ("x86_64", {UNTUNED: "1"}, None),
+        ("x86_64", {NO_TUNING_VARIABLE: "1"}, None),
         ("aarch64", {}, None),
     ],
 )
 def test_onednn_is_asked_for_on_every_x86_processor(monkeypatch, machine, given, expected):
     monkeypatch.setattr(platform, "machine", lambda: machine)
     with patch.dict(os.environ, given, clear=True):
-        speedups.before_imports()
+        speedups.set_environment()
         assert os.environ.get("TF_ENABLE_ONEDNN_OPTS") == expected
 
 

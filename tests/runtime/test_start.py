@@ -10,13 +10,13 @@ from tensor2tensor.data_generators import text_encoder
 from tensor2tensor.utils import learning_rate, registry
 
 from t2tflow._config.job import Heartbeat
-from t2tflow._config.recipe import OwnData, Parent, Recipe
+from t2tflow._config.recipe import Parent, Recipe, UserData
 from t2tflow._config.requests import Generate
 from t2tflow._records.parent import Encoders, ParentDir
 from t2tflow._runtime import registries
 from t2tflow._runtime.datagen.generate import generate
 from t2tflow._runtime.export.encoders import store_encoder
-from t2tflow._runtime.training.start import fine_tuning_rate, scheduled
+from t2tflow._runtime.training.start import fine_tuning_rate, fine_tuning_schedule
 from t2tflow.errors import InputError
 
 TRAIN = tf.estimator.ModeKeys.TRAIN
@@ -31,11 +31,11 @@ def datagen(tmp_path):
         files = [tmp_path / f"{directory.name}-{n}.csv" for n in range(len(corpora))]
         for file, rows in zip(files, corpora, strict=True):
             file.write_text("source,target\n" + "".join(f"{a},{b}\n" for a, b in rows))
-        own = OwnData(train_data=files, train_weights=weights, task="translate", vocab_size=40)
+        own = UserData(train_data=files, train_weights=weights, task="translate", vocab_size=40)
         recipe = Recipe(problem="t2tflow_translate", own_data=own, data_dir=".", tmp_dir=".")
         apart = [([file], []) for file in files if weights]
         request = Generate(
-            recipe=recipe, directory=directory, corpora=apart, pieces=tmp_path, **more
+            recipe=recipe, directory=directory, corpora=apart, work_units_dir=tmp_path, **more
         )
         return str(directory), generate(request, SimpleNamespace(heartbeat=Heartbeat()))
 
@@ -93,7 +93,11 @@ def rates(hparams_set, parent_step, changes=""):
     recipe = Recipe(**places, hparams_set=hparams_set, hparams=changes, parent=parent)
     hparams = registries.make_hparams(recipe)
     hparams.train_steps = 100
-    with scheduled(fine_tuning_rate(recipe, hparams)), tf.Graph().as_default(), tf.Session() as s:
+    with (
+        fine_tuning_schedule(fine_tuning_rate(recipe, hparams)),
+        tf.Graph().as_default(),
+        tf.Session() as s,
+    ):
         rate = learning_rate.learning_rate_schedule(hparams)
         return [s.run(rate, {tf.train.get_global_step(): step}) for step in (0, 9, 40, 70, 100)]
 

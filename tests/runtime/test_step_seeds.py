@@ -18,7 +18,7 @@ DRAWS = {
 
 @pytest.fixture
 def step(monkeypatch):
-    for name in deterministic._TWINS:
+    for name in deterministic._STATELESS_OPS:
         monkeypatch.setattr(gen_random_ops, name, getattr(gen_random_ops, name))
     with tf.Graph().as_default():
         tf.set_random_seed(0)
@@ -38,10 +38,10 @@ def test_each_operation_step_and_turn_of_a_loop_has_numbers_of_its_own(step, dra
         )
     assert (first == again).all()
     assert len(np.unique([*first, *second], axis=0)) == 12
-    assert deterministic.stateful_draws(step.graph) == []
+    assert deterministic.stateful_random_op_types(step.graph) == []
 
 
 def test_what_keeps_a_state_is_named(step):
     tf.random_shuffle(tf.range(3))
     tf.while_loop(lambda x: x < 1, lambda x: x + tf.random_uniform([]), [0.0])
-    assert deterministic.stateful_draws(step.graph) == ["RandomShuffle", "RandomUniform"]
+    assert deterministic.stateful_random_op_types(step.graph) == ["RandomShuffle", "RandomUniform"]

@@ -11,12 +11,12 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from tensor2tensor.data_generators import text_encoder, tokenizer
 
-from t2tflow._config.text import normalized
+from t2tflow._config.text import normalize_text
 from t2tflow._inference.encoders import load_encoder
 from t2tflow._records.exports import Interface
 from t2tflow._runtime.export import text_ops, text_signature
-from t2tflow._runtime.export.encoders import as_rebuilt, store_encoder
-from t2tflow._runtime.export.text_ops import SPACE, Flat
+from t2tflow._runtime.export.encoders import store_encoder, to_inference_encoder
+from t2tflow._runtime.export.text_ops import SPACE, FlatBatch
 
 CORPUS = [
     "a cat's mat, the_cat \\ 'ü' \"é\"",
@@ -62,12 +62,12 @@ class Three:
         with tf.Graph().as_default():
             texts = tf.placeholder(tf.string, [None])
             ids, count = (
-                Flat(*(tf.placeholder(tf.int32, [None]) for _ in "ab")),
+                FlatBatch(*(tf.placeholder(tf.int32, [None]) for _ in "ab")),
                 tf.placeholder(tf.int32, []),
             )
             encoded, decoded = (
-                text_ops.encode_encoders(self.ours, texts),
-                text_ops.decode_encoders(self.ours, ids, count),
+                text_ops.encode_texts(self.ours, texts),
+                text_ops.decode_ids(self.ours, ids, count),
             )
             session = tf.Session()
             session.run(tf.tables_initializer())
@@ -133,11 +133,11 @@ def test_letters_and_spaces_are_the_same_for_all_code_points():
 
 
 def test_a_word_that_a_vocabulary_lacks_is_an_error_both_ways():
-    ours = as_rebuilt(text_encoder.TokenTextEncoder(None, vocab_list=["a"]))
+    ours = to_inference_encoder(text_encoder.TokenTextEncoder(None, vocab_list=["a"]))
     with pytest.raises(KeyError):
         ours.encode("a z")
     with tf.Graph().as_default(), tf.Session() as session:
-        ids = text_ops.encode_encoders(ours, tf.constant(["a z"]))
+        ids = text_ops.encode_texts(ours, tf.constant(["a z"]))
         session.run(tf.tables_initializer())
         with pytest.raises(tf.errors.InvalidArgumentError, match="lacks"):
             session.run(ids)
@@ -163,11 +163,13 @@ def test_the_signature_answers_each_text_as_if_it_were_alone(made):
 
     with tf.Graph().as_default():
         texts = tf.placeholder(tf.string, [None])
-        answers = text_signature._answers(texts, interface, {"inputs": ours, "targets": ours}, echo)
+        answers = text_signature._predict_texts(
+            texts, interface, {"inputs": ours, "targets": ours}, echo
+        )
         answer = tf.Session().make_callable(answers, [texts])
 
     def alone(text):
-        ids = ours.encode(normalized(text.removeprefix("\ufeff").strip(), "lower"))[:8]
+        ids = ours.encode(normalize_text(text.removeprefix("\ufeff").strip(), "lower"))[:8]
         return re.sub(r"[\r\n]+", " ", ours.decode([*ids, 1] if ids else []))
 
     @given(st.lists(AWKWARD, max_size=8))

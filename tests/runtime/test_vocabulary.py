@@ -11,16 +11,16 @@ from hypothesis import strategies as st
 from tensor2tensor.data_generators.text_encoder import SubwordTextEncoder
 from unspaced import sentences
 
-from t2tflow._config.recipe import OwnData, Recipe
+from t2tflow._config.recipe import Recipe, UserData
 from t2tflow._config.requests import Generate
-from t2tflow._data.examples import halves
+from t2tflow._data.examples import split_in_half
 from t2tflow._inference.codec import Codec
 from t2tflow._records.exports import Interface
 from t2tflow._runtime import registries
 from t2tflow._runtime.datagen import generate
 from t2tflow._runtime.export import text_signature
-from t2tflow._runtime.export.encoders import as_rebuilt
-from t2tflow._runtime.export.interface import _open_end
+from t2tflow._runtime.export.encoders import to_inference_encoder
+from t2tflow._runtime.export.interface import _open_end_rule
 from t2tflow._runtime.problems import vocabulary
 from t2tflow._runtime.problems.base import NoCodeProblem
 from t2tflow._runtime.problems.classify import Classify
@@ -32,9 +32,11 @@ MIXED = st.lists(st.sampled_from([*"猫在河边はパแม้ว_\\;。 ab", "
 
 
 def built(texts, problem=Translate, size=8192):
-    words = vocabulary.Words([text] for text in texts)
-    runs = words.runs(problem.pieces)
-    return vocabulary.build_vocabulary(words, runs, problem.pieces, size, drops_rare_words=True)
+    words = vocabulary.WordCounts([text] for text in texts)
+    runs = words.find_unsegmented(problem.subword_limits)
+    return vocabulary.build_vocabulary(
+        words, runs, problem.subword_limits, size, drops_rare_words=True
+    )
 
 
 @settings(max_examples=50)
@@ -55,8 +57,8 @@ def test_a_word_stays_whole_from_its_third_example_on(examples):
 
 @given(st.lists(st.lists(st.text("abc ", max_size=5), min_size=1, max_size=2)), st.integers(0, 9))
 def test_words_that_are_counted_in_parts_have_the_same_examples(examples, cut):
-    whole, parts = vocabulary.Words(examples), vocabulary.Words(examples[:cut])
-    parts.merge(vocabulary.Words(examples[cut:]).as_values())
+    whole, parts = vocabulary.WordCounts(examples), vocabulary.WordCounts(examples[:cut])
+    parts.merge(vocabulary.WordCounts(examples[cut:]).state())
     words = sorted(whole.counts)
     assert parts.counts == whole.counts
     assert list(map(set, parts.example_ids(words))) == list(map(set, whole.example_ids(words)))
@@ -92,7 +94,7 @@ def test_text_with_spaces_and_no_rare_word_gets_t2ts_own_vocabulary(texts, size)
 def test_any_text_is_spelt_back_whatever_the_order_of_the_examples(texts, unseen, problem):
     encoder = built(texts, problem, 60)
     assert encoder.all_subtoken_strings == built(texts[::-1], problem, 60).all_subtoken_strings
-    ours = as_rebuilt(encoder)
+    ours = to_inference_encoder(encoder)
     for text in [*texts, unseen]:
         assert ours.encode(text) == encoder.encode(text) and ours.decode(ours.encode(text)) == text
 
@@ -103,16 +105,16 @@ def test_a_long_text_without_spaces_gives_its_characters():
 
 
 def test_a_large_corpus_is_sampled_and_keeps_every_character(monkeypatch):
-    monkeypatch.setattr(vocabulary, "_MOST_LETTERS", 3000)
+    monkeypatch.setattr(vocabulary, "_MAX_UNSEGMENTED_LETTERS", 3000)
     subwords = set(built([*sentences("Chinese"), "鲸鱼在海里游泳"]).all_subtoken_strings)
     assert {*"鲸鱼海游泳", "安静地"} <= subwords
 
 
 def test_a_run_that_was_trained_on_the_whole_text_gets_unsplit_clauses_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(registries, "load", lambda recipe: None)
+    monkeypatch.setattr(registries, "load_recipe", lambda recipe: None)
     pairs = zip(sentences("English")[:40], sentences("Chinese"), strict=False)
     (tmp_path / "a.tsv").write_text("source\ttarget\n" + "".join(f"{a}\t{b}\n" for a, b in pairs))
-    own = OwnData(train_data=[tmp_path / "a.tsv"], task="translate")
+    own = UserData(train_data=[tmp_path / "a.tsv"], task="translate")
     monkeypatch.setattr(NoCodeProblem, "source", own, raising=False)
 
     def made(rule):
@@ -124,7 +126,7 @@ def test_a_run_that_was_trained_on_the_whole_text_gets_unsplit_clauses_again(tmp
             tmp_dir="t",
             vocabulary_rule=rule,
         )
-        request = Generate(recipe=recipe, directory=tmp_path / rule, pieces=tmp_path)
+        request = Generate(recipe=recipe, directory=tmp_path / rule, work_units_dir=tmp_path)
         found = generate.generate(request, SimpleNamespace(heartbeat=SimpleNamespace()))
         text = (tmp_path / rule / "vocab.t2tflow_translate.subwords").read_text()
         return found.train_digest[:12], found.splits_runs, bool(re.search("[一-鿿]{9}", text))
@@ -137,9 +139,9 @@ def test_a_run_that_was_trained_on_the_whole_text_gets_unsplit_clauses_again(tmp
 def test_a_large_corpus_takes_its_subwords_from_a_sample_unless_a_run_had_them_all(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(registries, "load", lambda recipe: None)
+    monkeypatch.setattr(registries, "load_recipe", lambda recipe: None)
     rows = [f"word{n}x and so on\tw{n}y und so weiter\n" for n in range(300)]
-    own = OwnData(train_data=[tmp_path / "a.tsv"], task="translate", vocab_size=2000)
+    own = UserData(train_data=[tmp_path / "a.tsv"], task="translate", vocab_size=2000)
     monkeypatch.setattr(NoCodeProblem, "source", own, raising=False)
 
     def made(name, rows, rule="sampled", **request):
@@ -152,14 +154,14 @@ def test_a_large_corpus_takes_its_subwords_from_a_sample_unless_a_run_had_them_a
         )
         (tmp_path / "a.tsv").write_text("source\ttarget\n" + "".join(rows))
         (directory := tmp_path / name).mkdir()
-        request |= {"directory": directory, "pieces": tmp_path / f"{name}-pieces"}
+        request |= {"directory": directory, "work_units_dir": tmp_path / f"{name}-pieces"}
         channel = SimpleNamespace(heartbeat=SimpleNamespace(), note=print)
         found = generate.generate(Generate(recipe=recipe, **request), channel)
         words = (directory / "vocab.t2tflow_translate.subwords").read_text().count("x_'")
         shards = sorted(file.name for file in directory.glob("*-of-*"))
         return found.train_digest, found.sampled, words, shards, found.examples
 
-    large = {"piece_bytes": 3000, "vocabulary_bytes": 5000}
+    large = {"work_unit_bytes": 3000, "vocabulary_bytes": 5000}
     whole, sample = made("whole", rows), made("sample", rows, **large)
     assert (whole[1], sample[1]) == (False, True) and sample[4] == whole[4]
     assert whole[2] / 8 < sample[2] < whole[2] / 3
@@ -178,9 +180,9 @@ def language_model(*languages):
         max_input_size=-1,
         batch_size=1,
         returns_beams=False,
-        open_end=_open_end(encoder),
+        open_end=_open_end_rule(encoder),
     )
-    return Codec(interface, {"targets": as_rebuilt(encoder)})
+    return Codec(interface, {"targets": to_inference_encoder(encoder)})
 
 
 @pytest.mark.parametrize("language", [*UNSPACED, "English"])
@@ -192,7 +194,7 @@ def test_a_prompt_and_its_continuation_are_the_tokens_of_the_whole_text(language
             ends = [found.end() for found in re.finditer(r"\w+", text)]
         for end in ends:
             prompt, rest = codec.encode_pair(text[:end], text[end:])
-            assert prompt + rest == codec.encode_answer(text)
+            assert prompt + rest == codec.encode_target(text)
 
 
 def test_the_signature_leaves_the_same_prompts_open():
@@ -206,7 +208,7 @@ def test_the_signature_leaves_the_same_prompts_open():
 
     with tf.Graph().as_default():
         texts = tf.placeholder(tf.string, [None])
-        answers = text_signature._answers(texts, codec.interface, codec.encoders, count)
+        answers = text_signature._predict_texts(texts, codec.interface, codec.encoders, count)
         answer = tf.Session().make_callable(answers, [texts])
 
     @settings(max_examples=40)
@@ -228,4 +230,4 @@ def test_the_signature_leaves_the_same_prompts_open():
     ],
 )
 def test_a_language_model_is_asked_half_of_a_text_in_any_script(text, expected):
-    assert halves(text) == expected
+    assert split_in_half(text) == expected

@@ -81,7 +81,7 @@ def test_a_row_without_an_answer_keeps_its_place_and_is_named(exported, predict,
     answers = [row[2] for row in rows_of(tmp_path / "out.csv")[1:]]
     assert answers == [f"'{answer}"] * 4 + [""] * 3 + [f"'{answer}"] * 5
     assert "without an input: line 6" in said and "line 7 of in.csv has more cells" in said
-    assert "line 8 of in.csv has more tokens" in said and "Wrote 9 answers" in said
+    assert "line 8 of in.csv has more tokens" in said and "Wrote 9 predictions" in said
     before = (tmp_path / "out.csv").read_bytes()
     # It allows for the fault in the file, and not for the model's refusal too.
     predict("--input=in.csv", "--output=out.csv", "--max-skipped=10", status=2)
@@ -126,7 +126,7 @@ def test_piped_lines_become_a_table_and_a_terminal_shows_a_bar(exported, tmp_pat
     )
     shown = os.read(screen, 1 << 16)
     os.close(screen), os.close(terminal)
-    assert b"answering" in shown and b"2/2" in shown
+    assert b"predicting" in shown and b"2/2" in shown
     assert rows_of(tmp_path / "out.tsv", delimiter="\t")[:2] == [
         ["input", "answer"],
         [exported.questions[0], f"'{exported.answers[0]}"],

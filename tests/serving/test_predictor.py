@@ -66,12 +66,12 @@ def test_an_answer_that_the_limit_cuts_is_reported(exported, fast, slow, tmp_pat
         model = Predictor(short, engine, beam_size=beam)
         found = [best for (best,) in model.candidates(questions, 1)]
         assert all(c.cut or c.text == a for c, a in zip(found, exported.answers, strict=False))
-        with pytest.warns(CutAnswerWarning, match="Answer 2 reached the limit"):
+        with pytest.warns(CutAnswerWarning, match="Prediction 2 reached the output length limit"):
             model.predict(["", next(q for q, c in zip(questions, found, strict=True) if c.cut)])
     shortest = exported.copy(tmp_path / "shortest", extra_length=-99)
     done = t2tflow("predict", shortest, "--json", stdin="\n".join(["", *questions]))
     assert [json.loads(line).get("cut") for line in done.stdout.splitlines()] == [None, *[True] * 7]
-    assert "The answer to line 2 reached" in done.stderr and "In all, 7 of 8" in done.stderr
+    assert "The prediction for line 2 reached" in done.stderr and "In all, 7 of 8" in done.stderr
 
 
 def test_threads_share_a_predictor(exported, fast, slow):
@@ -116,7 +116,7 @@ def test_a_damaged_export_is_refused(exported, tmp_path, name):
 def test_an_altered_manifest_is_refused(exported, tmp_path):
     file = exported.copy(tmp_path / "export") / "assets.extra" / "t2tflow.json"
     file.write_text(file.read_text().replace('"stops_at_eos": true', '"stops_at_eos": false'))
-    with pytest.raises(InputError, match=r"is damaged.*t2tflow\.json is cut short or altered"):
+    with pytest.raises(InputError, match=r"is damaged.*t2tflow\.json is truncated or altered"):
         Predictor(tmp_path / "export")
 
 

@@ -19,7 +19,7 @@ from helpers import t2tflow
 
 from benchmarks.harness import T2TFLOW, wait_for
 from benchmarks.http_server import PREDICT, served
-from t2tflow._records.serving_dir import Decision, ServingDir, model_of
+from t2tflow._records.serving_dir import Decision, ServingDir, model_id
 from t2tflow._storage.files import copy_tree
 from t2tflow._storage.staging import cached_path
 from t2tflow.results import GateResult
@@ -251,7 +251,7 @@ def test_it_follows_promotions_and_rollbacks_under_load_and_ends_gently(exported
     models = [exported.copy(tmp_path / "a"), exported.copy(tmp_path / "b", extra_length=-99)]
 
     def promote(export):
-        facts = {"model": model_of(export), "source": str(export), "served_model": None}
+        facts = {"model": model_id(export), "source": str(export), "served_model": None}
         serving.add_version(export, Decision(kind="promoted", gate=GateResult(reason=""), **facts))
 
     def answer_of(version):
@@ -279,7 +279,7 @@ def test_it_follows_promotions_and_rollbacks_under_load_and_ends_gently(exported
                 copy_tree(models[1], tmp_path / "half")
                 (tmp_path / "half" / weights.relative_to(serving.path / "9")).write_bytes(b"half")
                 (tmp_path / "half").rename(serving.path / "9")
-                server.command.until(lambda: "9 is passed over" in server.command.stderr)
+                server.command.until(lambda: "9 is skipped" in server.command.stderr)
                 assert answer_of(3) == exported.answers[0]
                 copy_tree(models[1], serving.path / "9")
                 assert answer_of(9) != exported.answers[0]

@@ -13,7 +13,7 @@ from t2tflow._config.gate import SEEN_FILE, TEST_FILE
 from t2tflow._config.job import Done, Failure, Heartbeat
 from t2tflow._records.exports import MANIFEST, Conversion, Interface, Manifest, write_checksums
 from t2tflow._records.run_dir import OwnCheckpoints, RunDir, TrainDone
-from t2tflow._storage.digests import Stamp, stamp_files
+from t2tflow._storage.digests import FileFingerprint, fingerprint_files
 from t2tflow._storage.files import write_atomically
 from t2tflow._storage.removal import remove_scratch
 
@@ -67,7 +67,7 @@ class _ScriptedJob:
             return Observation(143)
         step, directory = request.recipe.train_steps, RunDir(request.output_dir)
         begun = latest.step if (latest := directory.latest_checkpoint()) else 0
-        files = stamp_files(directory.path, _save(request, step))
+        files = fingerprint_files(directory.path, _save(request, step))
         directory.write(TrainDone(target=step, step=step, steps_per_second=1, files=files))
         return Observation(0, [Heartbeat(step=step, batches=step - begun), Done(result={})])
 
@@ -119,7 +119,7 @@ def _datagen(request):
         "eval_digest": "",
         "examples": {"train": 9, "eval": 3},
         "vocabulary": {},
-        "sources": {"files": {str(source): Stamp.of(source).model_dump()}},
+        "sources": {"files": {str(source): FileFingerprint.from_path(source).model_dump()}},
     }
 
 
@@ -161,4 +161,4 @@ def _build_test_set(request):
 
 def _score_export(request):
     weights = json.loads((request.export_dir / "saved_model.pb").read_text())
-    return {"own": {"score": 100 * weights["quality"]}, "asked": 30}
+    return {"own": {"score": 100 * weights["quality"]}, "num_inputs": 30}

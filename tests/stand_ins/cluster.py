@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from stand_ins.control_plane import ControlPlane
 from stand_ins.kubelet import Kubelet
 from stand_ins.tf_operator import Operator
-from t2tflow._backends.kubernetes.pod_protocol import EVENT_MARK
+from t2tflow._backends.kubernetes.pod_protocol import EVENT_PREFIX
 
 KINDS = {
     "tfjobs": "/apis/kubeflow.org/v1",
@@ -90,10 +90,10 @@ class Namespace:
 
 
 def heartbeat_of(sandbox):
-    start = f'{EVENT_MARK}{{"event":"heartbeat"'.encode()
+    start = f'{EVENT_PREFIX}{{"event":"heartbeat"'.encode()
     lines = (line for c in reversed(sandbox.containers) for _, line in reversed(c.lines))
     last = next((line for line in lines if line.startswith(start) and line.endswith(b"\n")), b"{}")
-    return json.loads(last.removeprefix(EVENT_MARK.encode()))
+    return json.loads(last.removeprefix(EVENT_PREFIX.encode()))
 
 
 def step_of(sandbox):

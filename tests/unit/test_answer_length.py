@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from t2tflow._config.recipe import Description, Recipe
 from t2tflow._config.statistics import Profile
-from t2tflow._run.planning.defaults import room_for_answers
+from t2tflow._run.planning.defaults import min_decode_extra_length
 
 PAIRS = st.lists(st.tuples(st.integers(1, 400), st.integers(1, 400)), min_size=1)
 
@@ -19,7 +19,7 @@ def room(pairs, problem="p", *, max_length=256, **hparams):
     profile = Profile(lengths=lengths, growth=growth)
     about = {"problem_is_users": True, "shard_patterns": {}, "hparams": hparams}
     description = Description(base_problem="p", max_length=max_length, **about)
-    return room_for_answers(
+    return min_decode_extra_length(
         Recipe(problem=problem, data_dir="d", tmp_dir="t"), description, profile
     )
 

@@ -33,7 +33,7 @@ def test_each_benchmark_has_help(name, capsys):
 
 def test_the_documented_commands_parse():
     commands = documented_commands()
-    assert {name for name, *_ in commands} == set(cli.BENCHMARKS) - {"busy-machine"}
+    assert {name for name, *_ in commands} == set(cli.BENCHMARKS)
     for name, *options in commands:
         _, arguments = cli.parse(name, options)
         assert getattr(arguments, "t2tflow_options", []) in ([], ["--seed=1"])

@@ -9,8 +9,8 @@ from t2tflow._evaluation import calibration
 
 
 def error_at(logits, labels, temperature):
-    confidences = np.exp(calibration.scaled(logits, temperature)).max(1)
-    bins = calibration.bins_of(confidences, logits.argmax(1) == labels)
+    confidences = np.exp(calibration.scaled_log_probabilities(logits, temperature)).max(1)
+    bins = calibration.confidence_bins(confidences, logits.argmax(1) == labels)
     return calibration.calibration_error(bins)
 
 
@@ -28,4 +28,4 @@ def test_the_fitted_temperature_undoes_a_models_doubt_or_certainty(factor, seed)
 def test_three_right_answers_do_not_make_a_model_certain():
     logits = np.array([[1.0, 0]] * 3)
     temperature = calibration.fit_temperature(logits, np.zeros(3, int))
-    assert 0.75 < np.exp(calibration.scaled(logits, temperature))[0, 0] < 0.95
+    assert 0.75 < np.exp(calibration.scaled_log_probabilities(logits, temperature))[0, 0] < 0.95

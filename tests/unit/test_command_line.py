@@ -23,7 +23,7 @@ def command(tmp_path, monkeypatch, capsys):
     (tmp_path / "a").write_text("text\n")
 
     def run(line):
-        return _cli.carry_out(_cli.parse, shlex.split(line)), *capsys.readouterr()
+        return _cli.run_command(_cli.parse, shlex.split(line)), *capsys.readouterr()
 
     return run
 
@@ -39,7 +39,7 @@ def command(tmp_path, monkeypatch, capsys):
         (f"sweep {WHAT}", "nothing to sweep"),
         (f"sweep {SHARED} --hparams-sets transformer_tiny,transformer_bse", "transformer_base"),
         (f"sweep {WHAT} --grid a=1,b=2", "give it again for another hparam"),
-        (f"sweep {WHAT} --grid a=1,2 --rank-by loss", "moves with batch_size"),
+        (f"sweep {WHAT} --grid a=1,2 --rank-by loss", "depends on batch_size"),
         (f"schedule {WHAT}", "--cron --interval is required"),
         (f"schedule {WHAT} --cron '0 3 31 2 *'", "names no time"),
         (f"schedule {WHAT} --cron '0 3 * * *' --timezone Mars/Tharsis", "no time zone"),
@@ -69,10 +69,13 @@ def command(tmp_path, monkeypatch, capsys):
         (f"run {WHAT} --output-dir a/b", "is a file"),
         (f"run {WHAT} --output-dir ''", "it is empty"),
         (f"run {WHAT} --data-dir 'd[1]'", "takes for a pattern"),
-        (f"run {WHAT} --num-masters 0", "Nobody would train"),
+        (f"run {WHAT} --num-masters 0", "There is no trainer"),
         (f"run {WHAT} --num-workers 1 --worker-gpu 1", "ask for 2 GPUs in all"),
         (f"run {WHAT} --deterministic --num-workers 1 --sync", "with several trainers"),
-        (f"run {WHAT} --deterministic --evaluator --early-stopping-patience 2", "cannot hold"),
+        (
+            f"run {WHAT} --deterministic --evaluator --early-stopping-patience 2",
+            "cannot be guaranteed",
+        ),
         (f"run {WHAT} --deterministic --backend job --image i", "land on any machine"),
         (f"run {WHAT} --ps-gpu 1", "no parameter server"),
         (f"run {WHAT} --early-stopping-patience 2", "Add --evaluator"),
@@ -94,8 +97,8 @@ def command(tmp_path, monkeypatch, capsys):
         (f"export {WHAT} --no-export", "nothing to do"),
         (f"run {WHAT} --output-dir {'x' * 300}", "name too long"),
         ("predict .", "no export"),
-        ("status out", "no run on record"),
-        ("cancel out", "no run on record"),
+        ("status out", "no stored run"),
+        ("cancel out", "no stored run"),
         ("list colours", "invalid choice"),
     ],
 )

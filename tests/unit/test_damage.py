@@ -25,7 +25,7 @@ def test_a_vocabulary_with_two_entries_swapped_is_refused(release, tmp_path):
     vocabulary = find_export(run)[0] / "assets.extra/vocab.inputs"
     *rest, one, other = vocabulary.read_text().splitlines(keepends=True)
     vocabulary.write_text("".join([*rest, other, one]))
-    with pytest.raises(InputError, match=r"is damaged.*vocab\.inputs is cut short or altered"):
+    with pytest.raises(InputError, match=r"is damaged.*vocab\.inputs is truncated or altered"):
         Predictor(run)
 
 

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2tflow._config.metrics import check_direction, direction
-from t2tflow._diagnostics.explanations import close_names, explain_os_error
+from t2tflow._config.metrics import check_direction, metric_direction
+from t2tflow._diagnostics.explanations import explain_os_error, similar_names
 from t2tflow._records.training import CheckpointScores
 from t2tflow.errors import InputError, RunFailedError
 from t2tflow.params import SweepParams
@@ -42,7 +42,9 @@ def test_the_best_checkpoint_follows_the_metrics_direction(metric, best):
 
 
 def test_the_direction_of_an_unknown_metric_is_asked_for():
-    assert [*map(direction, ("wobble", "neg_loss", "neg_accuracy", "lossless"))] == [None] * 4
+    assert [*map(metric_direction, ("wobble", "neg_loss", "neg_accuracy", "lossless"))] == [
+        None
+    ] * 4
     with pytest.raises(InputError, match=r"Did you mean accuracy.*max:acuracy or min:acuracy"):
         check_direction("acuracy")
 
@@ -73,8 +75,8 @@ def test_one_slip_of_any_kind_finds_the_option(option, data):
     start, (first, second), end = option[:at], option[at : at + 2], option[at + 2 :]
     slip = data.draw(st.sampled_from([second, second + first, f"q{second}", f"{first}q{second}"]))
     typed = start + slip + end
-    assert option in close_names(typed, [option])
-    assert close_names(typed, OPTIONS)
+    assert option in similar_names(typed, [option])
+    assert similar_names(typed, OPTIONS)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +99,7 @@ def test_one_slip_of_any_kind_finds_the_option(option, data):
 def test_only_what_is_close_is_suggested(typed, close):
     known = ["header-line", "train-steps", "train-data", "eval-data", "vocab-size", "t2t-usr-dir"]
     known += ["name", "image-size", "servers", "seed", "h"]
-    assert close_names(typed, [f"--{name}" for name in known]) == close
+    assert similar_names(typed, [f"--{name}" for name in known]) == close
 
 
 def test_a_limit_on_the_size_of_files_is_named_with_the_file_that_it_stops(tmp_path, no_server):
@@ -126,11 +128,11 @@ def test_only_a_failure_of_the_embedded_server_is_blamed_on_its_database():
     import httpx
     from prefect.exceptions import PrefectHTTPStatusError
 
-    from t2tflow._prefect.server import explaining_server_errors
+    from t2tflow._prefect.server import translate_server_errors
 
     def fail(url, status):
         request = httpx.Request("GET", url)
-        with explaining_server_errors("http://127.0.0.1:1/api"):
+        with translate_server_errors("http://127.0.0.1:1/api"):
             raise PrefectHTTPStatusError("", request=request, response=httpx.Response(status))
 
     with pytest.raises(RunFailedError, match=r"prefect\.db, with HTTP 500"):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from saving import read, read_all, saved, settled
 
 from t2tflow._data.readers import input_file, json_records
-from t2tflow._data.readers.reading import Reading
+from t2tflow._data.readers.reading import ExampleReader
 from t2tflow.errors import InputError
 
 PAIRS = [("Open the door", "Mach die Tür auf"), ("Salt & pepper", "Salz & Pfeffer")]
@@ -331,7 +331,7 @@ def test_the_training_files_settle_the_spelling_of_a_number(tmp_path, files, lab
     training = [labelled(tmp_path / f"{n}.jsonl", spelt) for n, spelt in enumerate(files)]
     own = settled(*training, eval_data=labelled(tmp_path / "e.jsonl", ["0", "1e0", "1.0"]))
     for is_training in (True, False):
-        assert {example.targets for example in Reading(own, training=is_training)} == labels
+        assert {example.targets for example in ExampleReader(own, training=is_training)} == labels
 
 
 @pytest.mark.parametrize("save", [as_lines, as_parquet])
@@ -449,8 +449,8 @@ def test_a_json_document_may_be_cut_anywhere(tmp_path_factory, inner, size, inde
     path = saved(tmp_path_factory.getbasetemp() / "cut.json", json.dumps(whole, indent=indent))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(input_file, "_OPENING_BYTES", size)
-        patch.setattr(json_records, "_LARGEST_RECORD", size)
-        assert list(json_records.records_of(input_file.InputFile(path))) == records
+        patch.setattr(json_records, "_MAX_RECORD_CHARACTERS", size)
+        assert list(json_records.iter_json_records(input_file.InputFile(path))) == records
 
 
 @pytest.mark.parametrize(

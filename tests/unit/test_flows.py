@@ -9,9 +9,9 @@ from pydantic import ValidationError
 
 from t2tflow import flows
 from t2tflow._cli import prefect_run
-from t2tflow._prefect.deploying import definitions
+from t2tflow._prefect.deploying import deployment_definitions
 from t2tflow._prefect.reporting import summary_markdown
-from t2tflow._run.planning.groups import MODELS
+from t2tflow._run.planning.groups import PARAMS_CLASS_BY_FLOW
 from t2tflow.errors import InputError
 from t2tflow.params import Params, SweepParams
 from t2tflow.results import RunResult, Sample
@@ -21,9 +21,11 @@ from t2tflow.results import RunResult, Sample
 def test_each_flow_shows_prefect_every_parameter_with_its_description(name):
     flow = getattr(flows, name)
     assert flow.name == name
-    assert set(inspect.signature(flow.fn).parameters) == set(MODELS[name].model_fields)
+    assert set(inspect.signature(flow.fn).parameters) == set(
+        PARAMS_CLASS_BY_FLOW[name].model_fields
+    )
     shown = flow.parameters.properties
-    for parameter, field in MODELS[name].model_fields.items():
+    for parameter, field in PARAMS_CLASS_BY_FLOW[name].model_fields.items():
         assert shown[parameter]["description"] == field.description
     assert shown["num_workers"]["type"] == "integer"
 
@@ -65,10 +67,10 @@ def test_the_summary_shows_markup_as_text():
         assert f"<td>{cell}</td>" in page
 
 
-@pytest.mark.parametrize("definition", definitions(), ids=lambda found: found["name"])
+@pytest.mark.parametrize("definition", deployment_definitions(), ids=lambda found: found["name"])
 def test_each_deployment_has_valid_parameters(definition):
     given = definition.get("parameters", {})
-    params = MODELS[definition["entrypoint"].rpartition(".")[2]](**given)
+    params = PARAMS_CLASS_BY_FLOW[definition["entrypoint"].rpartition(".")[2]](**given)
     assert (params.backend == "tfjob") == definition["name"].endswith("kubernetes")
 
 

@@ -24,8 +24,8 @@ from google.auth.exceptions import RefreshError, TransportError
 from stand_ins.front import Front
 
 from t2tflow._storage import gcs_client, gcs_credentials, store, transfer
-from t2tflow._storage.digests import Stamp, value_digest
-from t2tflow._storage.listing import inventory
+from t2tflow._storage.digests import FileFingerprint, value_digest
+from t2tflow._storage.listing import inventory_digest
 from t2tflow._storage.staging import stage_file
 from t2tflow.errors import InputError, RunFailedError
 
@@ -126,7 +126,7 @@ def test_a_refresh_that_the_metadata_server_fails_is_tried_again(bucket, metadat
 
 
 def test_a_refresh_that_keeps_failing_is_named_at_a_deadline(bucket, metadata, monkeypatch):
-    monkeypatch.setattr(store, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(store, "RETRY_SECONDS", 0.2)
     metadata.is_down = is_for_a_token
     with pytest.raises(RunFailedError, match=r"for 0\.2 s: no token could be had"):
         (bucket / "file").read_bytes()
@@ -136,7 +136,7 @@ STARTS_OVER = """
 import ctypes, os
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.stage_files import staged_files
-from t2tflow._spec.requests import ListNames
+from t2tflow._config.requests import ListNames
 from t2tflow._storage import gcs_credentials
 
 getenv = ctypes.CDLL(None).getenv
@@ -145,7 +145,7 @@ with staged_files() as files:
     files.stage_in(ListNames(kind="models"), channel := Channel())
 assert getenv(b"NO_GCE_CHECK") == b"true", "TensorFlow would ask the metadata server"
 if "AGAIN" not in os.environ:
-    channel.start_over({"AGAIN": "1"})
+    channel.restart_process({"AGAIN": "1"})
 print("signed in:", gcs_credentials.find() is not None, flush=True)
 os._exit(0)
 """
@@ -192,7 +192,7 @@ def drop_uploads(gcs, status, how_many):
 
 @pytest.mark.parametrize("status", [404, 410])
 def test_an_upload_that_gcs_drops_starts_again(gcs, upload, status, monkeypatch):
-    monkeypatch.setattr(store, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(store, "RETRY_SECONDS", 1)
     ids = drop_uploads(gcs, status, 2)
     transfer.copy_file(*upload)
     assert upload[1].read_bytes() == upload[0].read_bytes() and len(ids) == 6
@@ -200,12 +200,12 @@ def test_an_upload_that_gcs_drops_starts_again(gcs, upload, status, monkeypatch)
 
 @pytest.mark.parametrize(
     ("status", "message"),
-    [(404, "dropped the upload of gs://"), (403, "denied"), (400, "refused"), (503, "answered")],
+    [(404, "dropped the upload of gs://"), (403, "denied"), (400, "refused"), (503, "responded")],
 )
 def test_no_message_or_log_holds_an_uploads_address(
     gcs, upload, status, message, caplog, monkeypatch
 ):
-    monkeypatch.setattr(store, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(store, "RETRY_SECONDS", 0.1)
     caplog.set_level(logging.DEBUG, "urllib3.connectionpool")
     ids = []
 
@@ -228,8 +228,10 @@ def test_stamps_inventories_and_the_cache_are_as_the_first_release_made_them(buc
     generation = storage.bucket(file.bucket).get_blob(file.key).generation
     crc32c = base64.b64encode(google_crc32c.value(b"content").to_bytes(4)).decode()
     sha256 = hashlib.sha256(b"content").hexdigest()
-    assert Stamp.of(file) == Stamp(sha256=sha256, size=7, changed_ns=generation)
-    assert inventory(bucket) == value_digest({f"gs://test-bucket/{file.key}": (7, crc32c)})
+    assert FileFingerprint.from_path(file) == FileFingerprint(
+        sha256=sha256, size=7, changed_ns=generation
+    )
+    assert inventory_digest(bucket) == value_digest({f"gs://test-bucket/{file.key}": (7, crc32c)})
     assert stage_file(file) == tmp_path / "cache/gs/test-bucket" / file.key
     assert stage_file(file).stat().st_mtime_ns == generation
 

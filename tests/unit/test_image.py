@@ -46,7 +46,7 @@ class Machine:
     def image(self, options=""):
         """The exit status and all that was printed."""
         words = ["image", "--image=registry.test/t:1", *shlex.split(options)]
-        return _cli.carry_out(_cli.parse, words), "".join(self._capfd.readouterr())
+        return _cli.run_command(_cli.parse, words), "".join(self._capfd.readouterr())
 
     def calls(self):
         file = self.folder / "calls"
@@ -131,7 +131,7 @@ def test_pips_settings_reach_the_build_as_secrets_alone(machine, monkeypatch):
         ("docker", "--base-image me:hunter2@registry.test/base", "not the name of an image"),
         ("docker", "--base-image ''", "not the name of an image"),
         ("docker", "--tensorflow-wheel https://me:hunter2@host.test/t.whl", "credentials"),
-        ("docker", "--source .", "is none"),
+        ("docker", "--source .", "is not one"),
     ],
 )
 def test_what_cannot_be_built_is_refused_before_a_build(machine, installed, options, message):

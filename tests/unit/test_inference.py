@@ -14,19 +14,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from stand_ins.engine import echoing
 
-from t2tflow._cli import carry_out, parse
+from t2tflow._cli import parse, run_command
 from t2tflow._cli.admin.image import ImageBuild
-from t2tflow._cli.predict_command import windows
-from t2tflow._inference.codec import RefusalError
-from t2tflow._inference.engines.base import Decoding, beam_search
+from t2tflow._cli.predict_command import read_line_batches
+from t2tflow._inference.codec import InvalidInputError
+from t2tflow._inference.engines.base import DecodingOptions, beam_search
 from t2tflow._inference.server.protocol import PredictRequest
 from t2tflow.errors import InputError
 
 
 @given(st.lists(st.text("ab é!\n\ud800", max_size=4), max_size=30))
 def test_each_question_gets_its_own_outcome_in_order(questions):
-    outcomes = echoing().answer(questions)
-    texts = [None if isinstance(found, RefusalError) else found[0].text for found in outcomes]
+    outcomes = echoing().predict(questions)
+    texts = [None if isinstance(found, InvalidInputError) else found[0].text for found in outcomes]
     one_line = [" ".join(filter(None, question.strip().split("\n"))) for question in questions]
     assert texts == [None if {"!", "\ud800"} & set(text) else text for text in one_line]
 
@@ -40,7 +40,7 @@ def test_a_beam_that_is_wide_enough_finds_the_best_of_all_answers(seed, alpha):
     def total(ids):
         return sum(following(ids[:place])[token] for place, token in enumerate(ids))
 
-    score = Decoding(8, alpha, 0).beam_score
+    score = DecodingOptions(8, alpha, 0).beam_score
     ended = [[*ids, 1] for n in range(4) for ids in itertools.product((2, 3), repeat=n)]
     best = sorted(ended, key=lambda ids: -score(total(ids), len(ids)))[:3]
     found = beam_search(lambda beams, _: [following(b).items() for b in beams], 4, 12, 3, score)
@@ -62,7 +62,7 @@ def test_any_request_gives_questions_or_names_its_fault_and_no_text_passes_for_a
 ):
     try:
         request = PredictRequest.parse(json.dumps(body).encode(), 100)
-        questions = [request.question(n, pictures=pictures) for n in range(len(request.values))]
+        questions = [request.decode_input(n, images=pictures) for n in range(len(request.values))]
     except InputError as error:
         assert "inputs" in error.cause or "instances" in error.cause
     else:
@@ -70,7 +70,7 @@ def test_any_request_gives_questions_or_names_its_fault_and_no_text_passes_for_a
 
 
 def test_a_byte_order_mark_is_no_part_of_a_text():
-    assert [found[0].text for found in echoing().answer(["\ufeffa", "\ufeff"])] == ["a", ""]
+    assert [found[0].text for found in echoing().predict(["\ufeffa", "\ufeff"])] == ["a", ""]
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_a_byte_order_mark_is_no_part_of_a_text():
 def test_lines_are_read_as_they_were_meant_or_refused(tmp_path, saved):
     (tmp_path / "in").write_bytes(saved)
     with (tmp_path / "in").open() as file:
-        lines = (line.strip() for window in windows(file.fileno()) for line in window)
+        lines = (line.strip() for window in read_line_batches(file.fileno()) for line in window)
         if b"\0" in saved:
             with pytest.raises(InputError, match="Line 1 is not UTF-8"):
                 list(lines)
@@ -89,7 +89,7 @@ def test_lines_are_read_as_they_were_meant_or_refused(tmp_path, saved):
 
 def command(capsys, *words):
     with mock.patch.dict(os.environ):
-        return carry_out(parse, words), *capsys.readouterr()
+        return run_command(parse, words), *capsys.readouterr()
 
 
 def test_the_deployments_command_parses_and_its_token_stays_out(capsys, monkeypatch):

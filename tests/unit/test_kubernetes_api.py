@@ -14,12 +14,12 @@ POD = {"kind": "Pod", "metadata": {"name": "a", "uid": "1"}}
 def answering(monkeypatch):
     """A client whose server gives these statuses, and then the last one forever."""
     monkeypatch.setattr(api, "_connect", lambda _context: None)
-    monkeypatch.setattr(api, "_PAUSE_SECONDS", 0.01)
-    monkeypatch.setattr(api, "_REFUSAL_SECONDS", 0.2)
+    monkeypatch.setattr(api, "_RETRY_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(api, "_AUTH_RETRY_SECONDS", 0.2)
     monkeypatch.setattr(api.Api, "server", "https://cluster")
 
     def make(*statuses, patience=20):
-        client, rest = api.Api("default", patience=patience), iter(statuses)
+        client, rest = api.Api("default", retry_seconds=patience), iter(statuses)
         client._send_once = lambda *_: (next(rest, statuses[-1]), b'{"message": "said"}')
         return client
 

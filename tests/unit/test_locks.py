@@ -78,8 +78,8 @@ def test_a_holder_learns_that_its_lock_was_taken(any_bucket, monkeypatch):
 def test_a_deputy_renews_a_lease_only_once_it_has_aged(tmp_path):
     lease.acquire(path := tmp_path / "job.lock", lease.Holder(token="job", who="a job"))
     os.utime(path, (then := time.time() - 10, then))
-    assert lease.renew(path, "job", from_age=20) and lease.read(path).age > 9
-    assert lease.renew(path, "job", from_age=5) and lease.read(path).age < 9
+    assert lease.renew(path, "job", min_age=20) and lease.read(path).age > 9
+    assert lease.renew(path, "job", min_age=5) and lease.read(path).age < 9
 
 
 def test_a_waiter_pauses_between_attempts_and_gives_up_at_its_deadline(place):
@@ -87,7 +87,7 @@ def test_a_waiter_pauses_between_attempts_and_gives_up_at_its_deadline(place):
     with (
         lock.hold(place, wait=0),
         pytest.raises(RunFailedError, match=r"locked by process \d+ .* for 0\.7 s"),
-        lock.await_turn(place, 0.7, holders.append),
+        lock.wait_for_lock(place, 0.7, holders.append),
     ):
         pass
     assert 1 <= len(holders) <= 3 and str(os.getpid()) in holders[0]
@@ -96,14 +96,14 @@ def test_a_waiter_pauses_between_attempts_and_gives_up_at_its_deadline(place):
 def test_a_waiter_gets_the_lock_once_it_is_free(place):
     with ExitStack() as first:
         first.enter_context(lock.hold(place, wait=0))
-        with lock.await_turn(place, 20, lambda _holder: first.close()):
+        with lock.wait_for_lock(place, 20, lambda _holder: first.close()):
             assert lock.is_held(place)
     assert not lock.is_held(place)
 
 
 @pytest.mark.parametrize("publishes", [True, False])
 def test_a_lock_that_was_taken_is_an_error_before_publishing_and_on_leaving(any_bucket, publishes):
-    turn = lock.await_turn(any_bucket / "lock", 1)
+    turn = lock.wait_for_lock(any_bucket / "lock", 1)
     with pytest.raises(RunFailedError, match="lost its lock"), turn as confirm:
         confirm()
         USURPER.write(any_bucket / "lock")
@@ -114,7 +114,7 @@ def test_a_lock_that_was_taken_is_an_error_before_publishing_and_on_leaving(any_
 
 
 def test_a_lost_lock_does_not_hide_the_blocks_own_error(any_bucket):
-    with pytest.raises(KeyError), lock.await_turn(any_bucket / "lock", 1):
+    with pytest.raises(KeyError), lock.wait_for_lock(any_bucket / "lock", 1):
         USURPER.write(any_bucket / "lock")
         raise KeyError
 
@@ -134,8 +134,8 @@ def test_a_write_that_always_loses_pauses_and_ends(tmp_path, monkeypatch, action
     lease.acquire(path := tmp_path / "x.lock", USURPER)
     writes = []
     monkeypatch.setattr(lease, "replace", lambda *arguments: writes.append(arguments))
-    monkeypatch.setattr(lease, "PATIENCE_SECONDS", 0.2)
-    monkeypatch.setattr(lease, "PAUSE_SECONDS", 0.05)
+    monkeypatch.setattr(lease, "POLL_TIMEOUT_SECONDS", 0.2)
+    monkeypatch.setattr(lease, "POLL_SECONDS", 0.05)
     with pytest.raises(RunFailedError, match="could not be written"):
         getattr(lease, action)(path, USURPER if action == "acquire" else USURPER.token)
     assert 1 <= len(writes) <= 5

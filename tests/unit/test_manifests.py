@@ -14,10 +14,10 @@ from t2tflow._backends.kubernetes import diagnosis
 from t2tflow._backends.kubernetes.pod_log import LogCursor
 from t2tflow._cli.admin.image import ImageBuild
 from t2tflow._cli.flow_commands import dry_run
-from t2tflow._run.jobs import jobs_of
-from t2tflow._run.planning.groups import STAGES_OF
+from t2tflow._run.jobs import dry_run_jobs
+from t2tflow._run.planning.groups import STAGES_BY_FLOW
 from t2tflow._run.planning.plan import make_plan
-from t2tflow._storage import locate
+from t2tflow._storage import parse_location
 from t2tflow.errors import InputError
 from t2tflow.params import Params
 from t2tflow.role import find_role
@@ -34,7 +34,7 @@ DNS_1035 = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 def plan(flow="train", **given):
-    return make_plan(Params(**BASE | given), STAGES_OF[flow], offline=True)
+    return make_plan(Params(**BASE | given), STAGES_BY_FLOW[flow], offline=True)
 
 
 def manifests(flow="train", **given):
@@ -93,7 +93,7 @@ def test_any_directory_and_replica_count_give_valid_names(
     output_dir = f"gs://bucket/{folder}"
     given = {"num_workers": workers, "num_ps": servers, "evaluator": True, "name": name}
     made = plan(output_dir=output_dir, backend=backend, **given)
-    job = replace(jobs_of(made)[0], stage=stage)
+    job = replace(dry_run_jobs(made)[0], stage=stage)
     submission = made.backend._submission(job)
     found = submission.manifests()
     names = [manifest["metadata"]["name"] for manifest in found]
@@ -101,7 +101,7 @@ def test_any_directory_and_replica_count_give_valid_names(
     assert all(map(DNS_1035.fullmatch, names))
     spec = found[-1]["spec"].get("tfReplicaSpecs", {"Master": found[-1]["spec"]})["Master"]
     pod_request = json.loads(expand(spec["template"]["spec"]["containers"][0]["args"][1], {}))
-    assert locate(pod_request["directory"]) == locate(output_dir)
+    assert parse_location(pod_request["directory"]) == parse_location(output_dir)
 
 
 def test_each_plain_job_finds_its_own_role():
@@ -123,7 +123,7 @@ def test_each_plain_job_finds_its_own_role():
         ({"worker_gpu": 1}, "need --image-gpu"),
         ({"name": "My_Job"}, "--name"),
         ({"memory": "8"}, "such as 8Gi"),
-        ({"label": "a b=c"}, "is no label"),
+        ({"label": "a b=c"}, "is not a valid label"),
         ({"toleration": "gpu:Never"}, "NoSchedule"),
         ({"volume": "claim"}, "CLAIM:/PATH"),
         ({"volume": "claim:/"}, "other than /scratch"),
@@ -156,9 +156,9 @@ def test_a_log_that_is_cut_and_resent_loses_and_repeats_no_line(milliseconds, cu
     ],
 )
 def test_a_containers_end_is_explained(status, terminated, words, cause, retryable):
-    fault = diagnosis.why_ended({"status": status}, terminated, words)
-    assert cause in fault.what and fault.retryable == retryable
-    assert diagnosis.why_ended({}, {"exitCode": 137, "reason": "Error"}, []) is None
+    fault = diagnosis.diagnose_exit({"status": status}, terminated, words)
+    assert cause in fault.description and fault.retryable == retryable
+    assert diagnosis.diagnose_exit({}, {"exitCode": 137, "reason": "Error"}, []) is None
 
 
 def test_the_image_commands(tmp_path):

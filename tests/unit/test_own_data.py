@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 from saving import as_csv, read, saved, settled
 from unspaced import sentences
 
-from t2tflow._config.recipe import OwnData
+from t2tflow._config.recipe import UserData
 from t2tflow._config.statistics import DatasetStatistics, Profile
 from t2tflow._evaluation.confusion import class_scores
 from t2tflow._evaluation.metrics import macro_f1
-from t2tflow._records.sources import first_change, own_sources
-from t2tflow._reports.data_summary import concerns, in_words, summarize
+from t2tflow._records.sources import find_changed_source, user_data_sources
+from t2tflow._reports.data_summary import dataset_warnings, describe_dataset, summarize_dataset
 from t2tflow._run.planning.plan import make_plan
-from t2tflow._run.planning.recipe import inherited_from_record, make_recipe
-from t2tflow._run.planning.user_data import hint_at_aligned_files
+from t2tflow._run.planning.recipe import inherit_from_stored_recipe, make_recipe
+from t2tflow._run.planning.user_data import aligned_files_hint
 from t2tflow.errors import InputError
 from t2tflow.params import Params
 
@@ -123,7 +123,7 @@ def test_what_was_only_chosen_is_chosen_again_until_it_is_trained(tmp_path):
     first = first.model_copy(update={"train_steps": 300, "fits_steps_to_data": False})
 
     def next_recipe(has_trained, **options):
-        inherited = inherited_from_record(first, Params(**options), has_trained=has_trained)
+        inherited = inherit_from_stored_recipe(first, Params(**options), has_trained=has_trained)
         return make_recipe(Params(**options), inherited, needs_model=True, offline=False)
 
     assert next_recipe(True) == first
@@ -139,7 +139,7 @@ def test_a_column_that_was_named_outlasts_a_move_of_the_file(tmp_path):
     params = Params(train_data=file, data_dir=tmp_path, target_column="score")
     first = make_plan(params, ["datagen"]).recipe
     moved = Params(train_data=file.rename(tmp_path / "b.csv"))
-    inherited = inherited_from_record(first, moved, has_trained=True)
+    inherited = inherit_from_stored_recipe(first, moved, has_trained=True)
     own = make_recipe(moved, inherited, needs_model=True, offline=False).own_data
     assert (own.task, own.target_column) == ("classify", "score")
 
@@ -167,11 +167,11 @@ def test_a_new_match_of_a_pattern_is_a_change_and_litter_is_not(tmp_path):
     table(tmp_path, text="words", label="kind")
     params = Params(train_data=tmp_path / "*.csv", data_dir=tmp_path / "data")
     recipe = make_plan(params, ["datagen"]).recipe
-    sources = own_sources(recipe.own_data)
+    sources = user_data_sources(recipe.own_data)
     saved(tmp_path / "~$a.csv", "lock")
-    assert first_change(sources, recipe, {}) is None
+    assert find_changed_source(sources, recipe, {}) is None
     saved(tmp_path / "b.csv", "text,label\n")
-    assert first_change(sources, recipe, {}) == str(tmp_path / "*.csv")
+    assert find_changed_source(sources, recipe, {}) == str(tmp_path / "*.csv")
 
 
 def test_the_summary_says_what_max_length_drops():
@@ -181,16 +181,16 @@ def test_the_summary_says_what_max_length_drops():
     statistics = DatasetStatistics(
         train_digest="", eval_digest="", examples=counts, vocabulary={}, profile=profile
     )
-    data = summarize(statistics, 256, cuts=False)
+    data = summarize_dataset(statistics, 256, cuts=False)
     assert (data.dropped, data.median_tokens, data.most_tokens) == (
         2,
         {"inputs": 5},
         {"inputs": 300},
     )
-    assert "'a' 9 (90%), 'b' 1 (10%)" in in_words(data)["classes"]
-    dropped, overlap, rare = concerns(data)
+    assert "'a' 9 (90%), 'b' 1 (10%)" in describe_dataset(data)["classes"]
+    dropped, overlap, rare = dataset_warnings(data)
     assert "2 of 10" in dropped and "1 of 2" in overlap and "'b'" in rare
-    assert len(concerns(summarize(statistics, 256, cuts=True))) == 2
+    assert len(dataset_warnings(summarize_dataset(statistics, 256, cuts=True))) == 2
 
 
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from("abd")), min_size=1))
@@ -213,6 +213,6 @@ def test_class_scores_follow_their_definitions(pairs):
     [(["t.en.gz", "t.de.gz"], True), (["a.txt", "b.txt"], False), (["t.1", "t.2"], False)],
 )
 def test_aligned_files_that_were_taken_for_one_text_get_a_hint(names, hints):
-    own = OwnData(train_data=names, task="language-model")
-    assert bool(hint_at_aligned_files(own, Params())) is hints
-    assert hint_at_aligned_files(own, Params(task="language-model")) is None
+    own = UserData(train_data=names, task="language-model")
+    assert bool(aligned_files_hint(own, Params())) is hints
+    assert aligned_files_hint(own, Params(task="language-model")) is None

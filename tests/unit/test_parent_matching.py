@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2tflow._runtime.parent.weights import carried_over, match
+from t2tflow._runtime.parent.weights import match_variables, transfer_variable
 from t2tflow.errors import InputError
 
 BODY = {"m/body/dense/kernel": (8, 8), "m/symbol_modality_50_8/shared/weights_0": (50, 8)}
@@ -18,17 +18,21 @@ def head(labels):
 def test_each_shared_label_keeps_its_weights_and_no_other_gets_any(old_labels, labels):
     old = np.array([[ord(label) for label in old_labels]] * 8, np.float32)
     fresh = np.full((8, len(labels)), -1, np.float32)
-    matched = match(BODY | {head(labels): fresh.shape}, BODY | {head(old_labels): old.shape})
+    matched = match_variables(
+        BODY | {head(labels): fresh.shape}, BODY | {head(old_labels): old.shape}
+    )
     assert matched.sources[head(labels)] == head(old_labels)
 
-    value, count = carried_over(head(labels), fresh, old, labels, old_labels)
+    value, count = transfer_variable(head(labels), fresh, old, labels, old_labels)
     assert value[3].tolist() == [ord(label) if label in old_labels else -1 for label in labels]
     assert count == (value != -1).sum()
 
 
 def test_the_optimizers_state_is_neither_loaded_nor_missed():
     state = {"global_step": (), "training/m/body/dense/kernel/Adam": (8, 8)}
-    matched = match(BODY | state | {"m/body/more": (2,)}, BODY | state | {"m/body/less": (2,)})
+    matched = match_variables(
+        BODY | state | {"m/body/more": (2,)}, BODY | state | {"m/body/less": (2,)}
+    )
     assert (list(matched.sources), matched.new, matched.unused) == (
         sorted(BODY),
         ["m/body/more"],
@@ -47,4 +51,4 @@ def test_the_optimizers_state_is_neither_loaded_nor_missed():
 )
 def test_a_misfit_is_refused_with_the_difference(child, cause):
     with pytest.raises(InputError, match=cause):
-        match(child, BODY)
+        match_variables(child, BODY)

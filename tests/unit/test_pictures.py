@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 from saving import read_all, saved, settled
 
-from t2tflow._data.readers.images import read_picture
+from t2tflow._data.readers.images import read_image
 from t2tflow.errors import InputError
 
 
@@ -49,7 +49,7 @@ WAYS = {
 
 @pytest.mark.parametrize("way", WAYS)
 def test_a_picture_looks_the_same_however_it_was_saved(way):
-    picture = read_picture(io.BytesIO(WAYS[way]), 16)
+    picture = read_image(io.BytesIO(WAYS[way]), 16)
     assert (picture.mode, picture.size) == ("RGB", (16, 16))
     corners = np.asarray(picture, int)[3::9, 3::9].mean(2)
     np.testing.assert_allclose(corners, [[0, 255], [255, 128]], atol=8)
@@ -59,7 +59,7 @@ def test_a_picture_with_too_many_pixels_is_refused_from_its_header():
     header = b"IHDR" + struct.pack(">II5B", 20_000, 20_000, 8, 0, 0, 0, 0)
     bomb = WAYS["PNG"][:12] + header + struct.pack(">I", zlib.crc32(header)) + WAYS["PNG"][33:]
     with pytest.raises(InputError, match="limit of 250,000,000 pixels"):
-        read_picture(io.BytesIO(bomb), 16)
+        read_image(io.BytesIO(bomb), 16)
 
 
 def test_a_folder_is_read_among_its_litter(tmp_path):

@@ -9,9 +9,9 @@ from test_manifests import manifests, plan
 
 from t2tflow._backends.kubernetes import diagnosis
 from t2tflow._backends.kubernetes import pods as disk
-from t2tflow._backends.kubernetes.pod_template import merged
+from t2tflow._backends.kubernetes.pod_template import merge_manifests
 from t2tflow._records.run_dir import RunDir
-from t2tflow._run.jobs import jobs_of
+from t2tflow._run.jobs import dry_run_jobs
 from t2tflow.errors import InputError
 
 TEMPLATE = """\
@@ -165,8 +165,8 @@ VARIABLES = st.dictionaries(NAMES, st.integers(0, 3))
 @given(TREES, TREES)
 def test_merging_twice_changes_nothing_more_and_leaves_both_sides_alone(ours, theirs):
     before = json.dumps([ours, theirs])
-    once = merged(ours, theirs)
-    assert merged(once, theirs) == once and json.dumps([ours, theirs]) == before
+    once = merge_manifests(ours, theirs)
+    assert merge_manifests(once, theirs) == once and json.dumps([ours, theirs]) == before
 
 
 @given(VARIABLES, VARIABLES)
@@ -174,7 +174,7 @@ def test_lists_with_keys_merge_as_mappings_do(ours, theirs):
     def listed(variables):
         return {"env": [{"name": name, "value": value} for name, value in variables.items()]}
 
-    assert merged(listed(ours), listed(theirs)) == listed(ours | theirs)
+    assert merge_manifests(listed(ours), listed(theirs)) == listed(ours | theirs)
 
 
 @pytest.mark.parametrize("backend", ["tfjob", "job"])
@@ -200,12 +200,15 @@ def test_a_stuck_sidecar_is_named_and_a_pull_that_is_over_excuses_nothing():
         {"involvedObject": {"uid": "1", "fieldPath": "proxy"}, "reason": reason}
         for reason in ("Pulling", "Pulled")
     )
-    assert diagnosis.why_delayed(pod, [pulling], is_replacement=False)
-    assert not diagnosis.why_delayed(pod, [pulling, pulled], is_replacement=False)
+    assert diagnosis.diagnose_delay(pod, [pulling], is_replacement=False)
+    assert not diagnosis.diagnose_delay(pod, [pulling, pulled], is_replacement=False)
     stuck = {"name": "proxy", "state": {"waiting": {"reason": "ImagePullBackOff"}}}
     pod["status"]["initContainerStatuses"] = [stuck]
-    assert "container proxy: ImagePullBackOff" in diagnosis.why_pending(pod, [pulling]).what
-    assert not diagnosis.why_delayed(pod, [pulling], is_replacement=False)
+    assert (
+        "container proxy: ImagePullBackOff"
+        in diagnosis.diagnose_pending(pod, [pulling]).description
+    )
+    assert not diagnosis.diagnose_delay(pod, [pulling], is_replacement=False)
 
 
 @pytest.mark.parametrize(
@@ -254,23 +257,23 @@ def test_a_disruption_is_told_from_a_crash(status, is_deleted, words):
     target = {"type": "DisruptionTarget", "status": "True", "reason": status.get("target")}
     pod = {"metadata": {"deletionTimestamp": "now"} if is_deleted else {}}
     pod["status"] = status | {"conditions": [target] if "target" in status else []}
-    fault = diagnosis.why_taken(pod)
-    assert (words in fault.what and fault.is_disruption) if words else fault is None
+    fault = diagnosis.diagnose_disruption(pod)
+    assert (words in fault.description and fault.is_disruption) if words else fault is None
 
 
 def test_the_disk_that_is_requested_follows_the_shards_and_the_checkpoints(bucket, monkeypatch):
     made = plan(data_dir=str(bucket / "data"), output_dir=str(bucket / "out"), num_workers=1)
-    (job,), directory = jobs_of(made), RunDir(bucket / "out")
-    assert disk.disk_gib(job, directory) == {"master": 1, "worker": 1, "ps": 1}
+    (job,), directory = dry_run_jobs(made), RunDir(bucket / "out")
+    assert disk.estimate_disk_gib(job, directory) == {"master": 1, "worker": 1, "ps": 1}
     # Here a byte stands for a GiB.
-    monkeypatch.setattr(disk, "_MARGIN", 2**30)
+    monkeypatch.setattr(disk, "_DISK_MARGIN", 2**30)
     shards = job.replicas[0].request.shards
     (shards / "image_mnist-train-00000-of-00001").write_bytes(bytes(20))
     (bucket / "out" / "model.ckpt-5.data-00000-of-00001").write_bytes(bytes(9))
     (bucket / "out" / "model.ckpt-5.index").write_bytes(bytes(1))
-    assert disk.disk_gib(job, directory) == {"master": 51, "worker": 21, "ps": 1}
+    assert disk.estimate_disk_gib(job, directory) == {"master": 51, "worker": 21, "ps": 1}
 
 
 def test_before_a_checkpoint_the_weights_are_not_underestimated():
     base = {"hidden_size": 512, "filter_size": 2048, "num_hidden_layers": 6}
-    assert 65e6 < disk.estimated_weights(base) < 130e6
+    assert 65e6 < disk.estimate_weight_count(base) < 130e6

@@ -17,20 +17,21 @@ from saving import as_csv, saved
 from stand_ins import publisher
 from stand_ins.publisher import labelled, published, running_hub, tensors
 
+from t2tflow._config.no_code_tasks.base import TrainingSetup
+from t2tflow._config.no_code_tasks.classify_pretrained import PRETRAINED
 from t2tflow._config.recipe import Description
 from t2tflow._config.statistics import DatasetStatistics, Profile
 from t2tflow._data.pretrained.folder import check_folder, read_architecture, read_vocabulary
 from t2tflow._data.pretrained.hub import download
 from t2tflow._data.pretrained.weights import read_weights
 from t2tflow._inference.encoders import PretrainedEncoder
-from t2tflow._records.groups import Member, Series
+from t2tflow._records.groups import Member, RetrainingHistory
 from t2tflow._records.run_dir import RunDir, Settings
-from t2tflow._records.sources import first_change, own_sources
-from t2tflow._reports.repeat import Repeat, command_of, values_of
-from t2tflow._run.planning import user_data
+from t2tflow._records.sources import find_changed_source, user_data_sources
+from t2tflow._reports.repeat import Reproduction, format_reproduction_command, parameters_for_recipe
 from t2tflow._run.planning.groups import plan_group
 from t2tflow._run.planning.plan import make_plan
-from t2tflow._run.planning.recipe import inherited_from_record, make_recipe
+from t2tflow._run.planning.recipe import inherit_from_stored_recipe, make_recipe
 from t2tflow._runtime.pretrained import fit_head
 from t2tflow.errors import InputError
 from t2tflow.params import Params, RetrainParams, SweepParams
@@ -65,7 +66,7 @@ def recipe_of(files, **more):
 
 def resumed(recipe, files, **more):
     params = Params(output_dir=files["output_dir"], **more)
-    inherited = inherited_from_record(recipe, params, has_trained=True)
+    inherited = inherit_from_stored_recipe(recipe, params, has_trained=True)
     return make_recipe(params, inherited, needs_model=True, offline=False)
 
 
@@ -74,10 +75,10 @@ def test_a_folder_settles_the_task_and_the_model(files, folder, monkeypatch):
     recipe = recipe_of(files, pretrained=folder.name)
     assert (recipe.own_data.task, recipe.own_data.pretrained) == ("classify", str(folder))
     assert (recipe.model, recipe.own_data.input_column) == ("t2tflow_bert", "text")
-    sources = own_sources(recipe.own_data)
-    assert first_change(sources, recipe, {}) is None
+    sources = user_data_sources(recipe.own_data)
+    assert find_changed_source(sources, recipe, {}) is None
     published(folder, tensors(seed=1))
-    assert first_change(sources, recipe, {}) == str(folder / "model.safetensors")
+    assert find_changed_source(sources, recipe, {}) == str(folder / "model.safetensors")
     shutil.rmtree(folder)
     assert resumed(recipe, files).own_data == recipe.own_data
 
@@ -92,7 +93,11 @@ def test_a_name_stays_on_its_commit_until_another_is_asked_for(files, folder, hu
         assert resumed(recipe, files, **options).own_data.pretrained == first
     assert hub.requests == []
     assert resumed(recipe, files, pretrained="a/b@main").own_data.pretrained == second
-    words = shlex.split(command_of(Repeat("run", values_of(recipe, {})), RunDir(recipe.data_dir)))
+    words = shlex.split(
+        format_reproduction_command(
+            Reproduction("run", parameters_for_recipe(recipe, {})), RunDir(recipe.data_dir)
+        )
+    )
     assert f"--pretrained={first}" in words
     t2tflow(*(word for word in words[1:] if word.strip()), "--dry-run")
 
@@ -109,7 +114,7 @@ def test_a_sweep_or_a_series_stays_on_one_commit(files, folder, hub, kind):
     assert commit() == first
     recipe = recipe_of(files, pretrained="a/b")
     if not more:
-        group.write(Series(flow="retrain", members=[Member(name="one", fingerprint="")]))
+        group.write(RetrainingHistory(flow="retrain", members=[Member(name="one", fingerprint="")]))
     description = Description(base_problem="", problem_is_users=False, shard_patterns={})
     rest = {"description": description, "described_as": "", "dataset": "", "train_digest": ""}
     RunDir(group.path / ("trials/one" if more else "one")).write(Settings(recipe=recipe, **rest))
@@ -155,7 +160,7 @@ def test_a_dry_run_does_not_ask_the_hub(files, hub):
 def test_without_the_option_no_library_for_it_is_loaded(files):
     script = f"""
 import sys
-from t2tflow._plan.plan import make_plan
+from t2tflow._run.planning.plan import make_plan
 from t2tflow._run import datasets
 from t2tflow.params import Params
 make_plan(Params(**{files}))
@@ -311,7 +316,18 @@ def test_the_default_length_is_three_passes_within_its_limits(examples, length):
         vocabulary={},
         profile=profile,
     )
-    steps, batch = user_data.fitting_steps(statistics), user_data.fitting_batch(statistics)
+    setup = TrainingSetup(
+        defaults=PRETRAINED.defaults,
+        model=PRETRAINED.defaults.model,
+        hparams_set=PRETRAINED.defaults.hparams_set,
+        hparams={},
+        user_hparams=(),
+        has_parent=False,
+        image_size=32,
+        statistics=statistics,
+    )
+    steps = PRETRAINED.auto_steps(setup)
+    batch = PRETRAINED.auto_hparams(setup, steps)["batch_size"]
     assert 256 <= batch <= 2048 and steps >= 30 and steps * batch < 1_300_000
     assert steps * batch >= min(3 * examples * min(length, 256), 1_200_000)
 

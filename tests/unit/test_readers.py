@@ -333,10 +333,10 @@ def test_several_files_a_pattern_and_a_folder_give_the_same(tmp_path):
 
 
 def test_the_limits_refuse_an_endless_line_and_a_bomb(tmp_path, monkeypatch):
-    line = gzip.compress(b"short\n" + b"a" * (limits.MOST_CHARACTERS + 9), 1)
+    line = gzip.compress(b"short\n" + b"a" * (limits.MAX_CHARACTERS + 9), 1)
     with pytest.raises(InputError, match=r"Line 2 .* limit of 16,000,000"):
         read(saved(tmp_path / "line.gz", line))
-    monkeypatch.setattr(limits, "_ANY_RATIO_BYTES", 1 << 20)
+    monkeypatch.setattr(limits, "_ALWAYS_ALLOWED_BYTES", 1 << 20)
     pyarrow.parquet.write_table(
         pyarrow.table({"text": ["a" * (4 << 20)]}), parquet := io.BytesIO(), compression="zstd"
     )

@@ -14,7 +14,7 @@ from t2tflow._records.data_dir import DataDir
 from t2tflow._records.run_dir import RunDir, Status
 from t2tflow._records.run_files import move_run_aside
 from t2tflow._records.training import CheckpointScores
-from t2tflow._storage.digests import Stamp, code_files
+from t2tflow._storage.digests import FileFingerprint, python_files
 from t2tflow.errors import InputError
 from t2tflow.results import RunResult, StageResult
 
@@ -40,9 +40,9 @@ def shards(directory):
 def test_new_data_never_overwrites_or_mixes_with_old(tmp_path):
     data = DataDir(tmp_path)
     first, second = generate(data, "old"), generate(data, "new", shards=3)
-    assert data.shards_of(first) == tmp_path
+    assert data.shards_dir(first) == tmp_path
     assert shards(tmp_path) == ["old"] * 2
-    assert shards(data.shards_of(second)) == ["new"] * 3
+    assert shards(data.shards_dir(second)) == ["new"] * 3
 
 
 def test_equal_data_is_stored_once(tmp_path):
@@ -52,7 +52,7 @@ def test_equal_data_is_stored_once(tmp_path):
 
 
 def test_data_that_was_half_published_is_neither_used_nor_adopted(tmp_path, monkeypatch):
-    data, publish, calls = DataDir(tmp_path), data_dir.publish, itertools.count()
+    data, publish, calls = DataDir(tmp_path), data_dir.move_into_place, itertools.count()
 
     def publish_one_and_die(source, target):
         if next(calls) == 0:
@@ -60,7 +60,7 @@ def test_data_that_was_half_published_is_neither_used_nor_adopted(tmp_path, monk
         raise SystemExit
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(data_dir, "publish", publish_one_and_die)
+        patch.setattr(data_dir, "move_into_place", publish_one_and_die)
         generate(data, "half")
     assert shards(tmp_path) == ["half"]
     assert data.datasets("p") == data.foreign_shards(PROBLEM) == []
@@ -78,7 +78,7 @@ def test_a_shard_that_was_cut_short_spoils_its_data_set(tmp_path):
 def test_a_stamp_sees_an_edit_that_keeps_size_and_time(tmp_path):
     path = tmp_path / "file"
     path.write_text("one")
-    stamp, before = Stamp.of(path), path.stat()
+    stamp, before = FileFingerprint.from_path(path), path.stat()
     while path.stat().st_ctime_ns == before.st_ctime_ns:
         path.write_text("one")
     assert stamp.matches(path)
@@ -123,7 +123,7 @@ def test_moving_a_run_aside_leaves_the_users_files(tmp_path):
 def test_a_packages_code_leaves_out_environments_and_runs(tmp_path):
     code = ["__init__.py", "layers/mine.py"]
     touch(tmp_path, *code, ".venv/a.py", "env/pyvenv.cfg", "env/a.py", "out/t2tflow/x", "out/a.py")
-    assert code_files(tmp_path) == [tmp_path / name for name in code]
+    assert python_files(tmp_path) == [tmp_path / name for name in code]
 
 
 def test_a_second_writer_is_refused_and_told_who_writes(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2tflow._diagnostics.redaction import reading_examples, redacting_errors, without_examples
+from t2tflow._diagnostics.redaction import errors_may_quote_data, redact_errors, redact_examples
 from t2tflow._records.sharing import shareable_file
 from t2tflow.errors import InputError
 
@@ -12,7 +12,7 @@ from t2tflow.errors import InputError
 @given(st.lists(st.text("ab '\"\\\n"), min_size=2, max_size=2))
 def test_whatever_is_cited_goes_and_the_rest_stays(texts):
     message = "The file's row 3 has {!r}, and the parent's has {!r}. Give --sheet."
-    assert without_examples(message.format(*texts)) == message.format("…", "…")
+    assert redact_examples(message.format(*texts)) == message.format("…", "…")
 
 
 @pytest.mark.parametrize(
@@ -25,19 +25,19 @@ def test_whatever_is_cited_goes_and_the_rest_stays(texts):
     ],
 )
 def test_other_ways_of_citing(message, shared):
-    assert without_examples(message) == shared
+    assert redact_examples(message) == shared
 
 
 def test_an_error_keeps_its_cause_and_only_one_about_data_is_redacted():
     with (
         pytest.raises(InputError) as raised,
-        redacting_errors(share_examples=False),
-        reading_examples(),
+        redact_errors(share_examples=False),
+        errors_may_quote_data(),
     ):
         raise InputError("Row 3 has 'secret'.", "Mend it.") from ValueError("secret")
     error = raised.value
     assert "secret" in error.cause and "secret" not in f"{error} {error!r} {error.__cause__}"
-    with pytest.raises(InputError, match="'typo'"), redacting_errors(share_examples=False):
+    with pytest.raises(InputError, match="'typo'"), redact_errors(share_examples=False):
         raise InputError("There is no model 'typo'.")
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from t2tflow._config.recipe import OwnData, Recipe, Speed
-from t2tflow._reports.repeat import values_of
+from t2tflow._config.recipe import Recipe, Speed, UserData
+from t2tflow._reports.repeat import parameters_for_recipe
 from t2tflow._run.planning.plan import make_plan
 from t2tflow.params import Params
 
@@ -18,7 +18,7 @@ DERIVED = {
         "task_defaults",
         "vocabulary_rule",
     },
-    OwnData: {"still_holds_out"},
+    UserData: {"still_holds_out"},
     Speed: set(),
 }
 # From a field to the parameter that sets it, where their names differ.
@@ -28,7 +28,7 @@ RENAMED |= {"decodes": "no_bleu", "own_data": "train_data", "speed": "xla", "par
 
 @pytest.mark.parametrize("model", DERIVED)
 def test_each_field_of_a_recipe_is_known_to_be_repeated(model):
-    """A new field needs its parameter's name, or a line in `values_of` and in a case below."""
+    """A new field needs its parameter's name, or a line in `resolve_config` and a case below."""
     unknown = model.model_fields.keys() - DERIVED[model] - Params.model_fields.keys()
     assert unknown <= RENAMED.keys()
 
@@ -61,7 +61,9 @@ def test_the_settings_make_the_same_recipe_in_another_directory(given, tmp_path,
     first = make_plan(Params(**given, data_dir="d", output_dir="o"), offline=True).recipe
     beside = {name: given[name] for name in ("evaluator", "worker_gpu") if name in given}
     monkeypatch.chdir(tmp_path / "code")
-    again = make_plan(Params(**values_of(first, beside), output_dir="n"), offline=True).recipe
+    again = make_plan(
+        Params(**parameters_for_recipe(first, beside), output_dir="n"), offline=True
+    ).recipe
     assert again.model_dump(exclude={"sources"}) == first.model_dump(exclude={"sources"})
 
 
@@ -70,4 +72,4 @@ def test_what_plain_t2t_had_changed_becomes_hparams():
     recipe = Recipe(
         problem="p", data_dir="/d", tmp_dir="/t", adopted_hparams=adopted, hparams="a=2"
     )
-    assert values_of(recipe, {})["hparams"] == "a=2,b=[1,2],c=True"
+    assert parameters_for_recipe(recipe, {})["hparams"] == "a=2,b=[1,2],c=True"

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from t2tflow._config.statistics import Confusion
-from t2tflow._diagnostics.spreadsheet import as_text
-from t2tflow._records.run_dir import ANSWERS, RunDir
-from t2tflow._reports.run_page import classes_from
+from t2tflow._diagnostics.spreadsheet import escape_cell
+from t2tflow._records.run_dir import PREDICTIONS, RunDir
+from t2tflow._reports.run_page import build_classification_report
 from t2tflow._storage.files import write_atomically
 
 _labels = st.integers(0, 40).map(str)
@@ -18,16 +18,16 @@ _rows = st.dictionaries(_labels, st.integers(1, 9), min_size=1, max_size=5)
 
 @given(st.dictionaries(_labels, _rows, min_size=1, max_size=30))
 def test_rows_add_up_and_the_worst_comes_first(counts):
-    classes = classes_from(Confusion(counts=counts, worst=[]), None)
+    classes = build_classification_report(Confusion(counts=counts, worst=[]), None)
     for row in classes.matrix:
         answers = counts.get(row.label, {})
         assert sum(row.counts) == sum(answers.values())
-        assert row.counts[row.place] == answers.get(row.label, 0)
+        assert row.counts[row.diagonal_index] == answers.get(row.label, 0)
     f1 = [score.f1 for score in classes.scores]
-    assert f1 == sorted(f1) and len(f1) == classes.total
+    assert f1 == sorted(f1) and len(f1) == classes.class_count
     wrong = [n for label, row in counts.items() for answer, n in row.items() if answer != label]
     assert [pair.times for pair in classes.pairs] == sorted(wrong, reverse=True)[:15]
-    assert all(counts[pair.label][pair.answer] == pair.times for pair in classes.pairs)
+    assert all(counts[pair.label][pair.prediction] == pair.times for pair in classes.pairs)
     assert classes.mistakes == sum(wrong)
 
 
@@ -39,39 +39,39 @@ def test_rows_add_up_and_the_worst_comes_first(counts):
     ],
 )
 def test_what_a_spreadsheet_would_change_is_marked_as_text(text):
-    assert as_text(text) == f"'{text}"
+    assert escape_cell(text) == f"'{text}"
 
 
 @pytest.mark.parametrize(
     "text", ["", "0", "42", "-1", "1.0", "May", "a=b", "room 101", "Süd", "#1 fan", "3 cats"]
 )
 def test_other_text_stays_as_it_is(text):
-    assert as_text(text) == text
+    assert escape_cell(text) == text
 
 
 @given(st.text())
 def test_the_mark_can_be_undone(text):
-    assert as_text(text).removeprefix("'") == text
-    if as_text(text).lstrip().startswith(("=", "+", "-", "@")):
+    assert escape_cell(text).removeprefix("'") == text
+    if escape_cell(text).lstrip().startswith(("=", "+", "-", "@")):
         assert re.fullmatch(r"[-+][0-9.]+", text)
 
 
 @pytest.mark.parametrize("place", ["tmp_path", "bucket"])
 def test_the_answers_follow_the_evaluation_and_give_way_to_a_users_notes(place, request):
     run = RunDir(request.getfixturevalue(place))
-    staged, beside = run.staging / ANSWERS, run.path / ANSWERS
+    staged, beside = run.staging / PREDICTIONS, run.path / PREDICTIONS
 
     def evaluate(text):
         write_atomically(staged, text)
-        run.take_answers(staged)
-        assert run.answers().read_text() == text
-        return run.answers()
+        run.store_predictions(staged)
+        assert run.predictions_file().read_text() == text
+        return run.predictions_file()
 
     assert evaluate("first") == evaluate("second") == beside and beside in run.pages()
     staged.unlink()
-    run.take_answers(staged)
-    assert run.answers() is None and not beside.exists()
+    run.store_predictions(staged)
+    assert run.predictions_file() is None and not beside.exists()
     evaluate("third")
     write_atomically(beside, "third, with notes")
-    assert evaluate("fourth") == run.records / ANSWERS
+    assert evaluate("fourth") == run.records / PREDICTIONS
     assert beside.read_text() == "third, with notes" and beside not in run.pages()

@@ -61,6 +61,6 @@ def test_a_weight_counts_an_example_so_many_times(rows):
     answers, references, weights = zip(*rows, strict=True)
     measures = {name: metric.measure(answers, references) for name, metric in METRICS.items()}
     given_, true = (np.repeat(side, weights) for side in (answers, references))
-    assert measures["accuracy"].of(np.array(weights)) == pytest.approx(np.mean(given_ == true))
+    assert measures["accuracy"].compute(np.array(weights)) == pytest.approx(np.mean(given_ == true))
     expected = f1_score(true, given_, average="macro")
-    assert measures["macro_f1"].of(np.array(weights)) == pytest.approx(expected)
+    assert measures["macro_f1"].compute(np.array(weights)) == pytest.approx(expected)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from t2tflow.errors import InputError
-from t2tflow.role import Role, _as_environment, find_role
+from t2tflow.role import Role, _role_environment, find_role
 
 
 @st.composite
@@ -45,7 +45,7 @@ def test_exactly_one_replica_leads_and_each_knows_its_address(cluster):
 @given(clusters())
 def test_a_role_survives_being_handed_to_a_child_process(cluster):
     for role in every_role(cluster):
-        assert find_role(environ={"JOB_NAME": "nightly"} | _as_environment(role)) == role
+        assert find_role(environ={"JOB_NAME": "nightly"} | _role_environment(role)) == role
 
 
 @given(clusters())

@@ -16,7 +16,7 @@ from releases import FORMAT_1, edit
 
 from t2tflow._records.run_dir import RunDir
 from t2tflow._records.run_files import move_run_aside
-from t2tflow._reports.runs_table import RunSettings, differing
+from t2tflow._reports.runs_table import RunSettings, differing_settings
 from t2tflow._storage.files import copy_tree
 
 TRIAL = "sweep/trials/t2tflow_classify+dropout="
@@ -71,7 +71,7 @@ def test_only_the_settings_that_differ_are_shown(stored):
 @given(st.lists(st.dictionaries(st.sampled_from("abc"), st.sampled_from([1, True, "1", [1]]))))
 def test_a_setting_is_shown_exactly_if_two_runs_differ_in_it(runs):
     empty = {"hparams": {}, "changed_hparams": [], "digests": {}}
-    shown = differing([RunSettings(values=values, **empty) for values in runs])
+    shown = differing_settings([RunSettings(values=values, **empty) for values in runs])
     for name in "abc":
         differs = len({repr(values.get(name)) for values in runs}) > 1
         assert [name in row for row in shown] == [differs] * len(runs)
@@ -188,7 +188,7 @@ def test_chromium_opens_the_page_and_picks_out_a_run(stored, copies, tmp_path):
     (broken / "t2tflow/status.json").write_text("")
     file, places = tmp_path / "runs.html", (stored / "sweep", tmp_path)
     file.write_text("mine")
-    assert "Name another" in t2tflow("runs", *places, f"--html={file}", status=2).stderr
+    assert "Give another path" in t2tflow("runs", *places, f"--html={file}", status=2).stderr
     file.unlink()
     for _ in range(2):
         t2tflow("runs", *places, f"--html={file}")

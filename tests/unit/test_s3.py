@@ -10,16 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from t2tflow._records import lease, lock
-from t2tflow._storage import files_under, locate, transfer
+from t2tflow._storage import files_under, parse_location, transfer
 from t2tflow._storage.digests import file_digest
-from t2tflow._storage.s3 import parts_of
+from t2tflow._storage.s3 import split_into_parts
 from t2tflow._storage.staging import stage_file
 from t2tflow.errors import InputError, RunFailedError
 
 
 @given(st.integers(1, 5 * 2**40), st.integers(1, 2**30))
 def test_parts_cover_an_object_within_the_limits_of_s3(size, wanted):
-    parts = parts_of(size, wanted)
+    parts = split_into_parts(size, wanted)
     assert (parts[0].start, parts[-1].stop) == (0, size) and len(parts) <= 10_000
     assert all(one.stop == other.start for one, other in itertools.pairwise(parts))
     assert all(len(part) >= 5 * 2**20 for part in parts[:-1])
@@ -75,7 +75,7 @@ def test_without_the_extra_an_address_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "botocore.session", None)
     monkeypatch.setenv("AWS_PROFILE", "one that has no client yet")
     with pytest.raises(InputError, match=r"pip install 't2tflow\[s3\]'"):
-        locate("s3://bucket/data").exists()
+        parse_location("s3://bucket/data").exists()
 
 
 @pytest.fixture

@@ -13,20 +13,20 @@ from hypothesis import strategies as st
 from PIL import Image, PngImagePlugin, TiffImagePlugin
 from stand_ins.engine import echoing
 
-from t2tflow._config.text import normalized
+from t2tflow._config.text import normalize_text
 from t2tflow._inference.encoders import LabelEncoder, SubwordEncoder
 from t2tflow._inference.server.admission import Admission
 from t2tflow._inference.server.batching import Batcher, Job, QueueFullError, Queues
 from t2tflow._inference.server.images import limit_pillow
 from t2tflow._inference.server.metrics import Metrics
 from t2tflow._inference.server.protocol import PredictRequest, TooLargeError
-from t2tflow._inference.server.settings import Settings
+from t2tflow._inference.server.settings import ServerSettings
 from t2tflow.errors import InputError
 
 
 def job(model, *instances, n_best=None):
     request = PredictRequest(instances=list(instances), n_best=n_best)
-    admission = Admission(request, model, Settings())
+    admission = Admission(request, model, ServerSettings())
     admission.check_response_size()
     inputs = list(map(admission.encode, range(len(instances))))
     return Job(request, model, inputs, list(map(admission.cost, inputs)))
@@ -84,7 +84,7 @@ def test_an_export_that_truncates_takes_any_length():
 
 def test_the_candidates_of_a_response_are_bounded():
     model = model_with({"targets": LabelEncoder(list(map(str, range(1000))))}, gives_labels=True)
-    assert job(model, *"a" * 65, n_best=10**9).left == 65
+    assert job(model, *"a" * 65, n_best=10**9).remaining == 65
     with pytest.raises(TooLargeError, match="more candidates"):
         job(model, *"a" * 66, n_best=10**9)
 
@@ -171,10 +171,10 @@ def test_encoding_that_stops_early_gives_the_start_of_the_whole(text, count):
 
 def test_a_long_run_of_combining_marks_is_normalized_in_parts():
     ordinary = "e\u0301 \u1112\u1161\u11ab\u304b\u3099" * 500
-    assert normalized(ordinary, "normal") == unicodedata.normalize("NFC", ordinary)
+    assert normalize_text(ordinary, "normal") == unicodedata.normalize("NFC", ordinary)
     # Sorted as a whole, which takes quadratic time, all of the second mark would come first.
     marks = "\u0301\u0316" * 1024
-    assert normalized(marks, "normal") == ("\u0316" * 32 + "\u0301" * 32) * 32
+    assert normalize_text(marks, "normal") == ("\u0316" * 32 + "\u0301" * 32) * 32
 
 
 def test_waiting_requests_share_a_batch_within_the_queues_limit():

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2tflow._cli.schedule_command import by_cron, by_interval
+from t2tflow._cli.schedule_command import cron_timetable, interval_timetable
 from t2tflow._records.exports import MANIFEST, Checksums
 from t2tflow._records.run_dir import REPORT, RunDir
-from t2tflow._records.serving_dir import Decision, ServingDir, model_of
-from t2tflow._storage import files, name_under
+from t2tflow._records.serving_dir import Decision, ServingDir, model_id
+from t2tflow._storage import files, relative_name
 from t2tflow._storage.files import write_atomically
 from t2tflow.errors import InputError
 from t2tflow.results import GateResult
@@ -28,7 +28,7 @@ def test_each_rollback_goes_one_model_further_back(serving, tmp_path):
         export = tmp_path / name
         for file in ("saved_model.pb", "variables/variables.index", MANIFEST):
             write_atomically(export / file, name)
-        facts = {"model": model_of(export), "source": str(export), "served_model": None}
+        facts = {"model": model_id(export), "source": str(export), "served_model": None}
         serving.add_version(export, Decision(kind="promoted", gate=GateResult(reason=""), **facts))
 
     def roll_back(to=None):
@@ -47,7 +47,7 @@ def test_each_rollback_goes_one_model_further_back(serving, tmp_path):
             serving.roll_back(to)
     assert roll_back(to=3) == (9, "c")
     Checksums(sha256={"saved_model.pb": "another"}).write(serving.export(2) / Checksums.file_name)
-    with pytest.raises(InputError, match=r"Version 2 is damaged\. saved_model\.pb is cut short"):
+    with pytest.raises(InputError, match=r"Version 2 is damaged\. saved_model\.pb is truncated"):
         serving.roll_back(2)
     assert serving.served()[0] == 9
 
@@ -62,8 +62,8 @@ def test_no_half_written_version_stays_in_a_bucket(any_bucket, tmp_path, monkeyp
         serving.add_version(export, Decision(kind="promoted", gate=GateResult(reason=""), **facts))
 
     def copy_until_interrupted(source, target):
-        if name_under(target, any_bucket / "2") is not None:
-            assert name_under(source, any_bucket), "a slow upload went to the final number"
+        if relative_name(target, any_bucket / "2") is not None:
+            assert relative_name(source, any_bucket), "a slow upload went to the final number"
             if target.name == "t2tflow.json":
                 raise KeyboardInterrupt
         real_copy(source, target)
@@ -99,12 +99,12 @@ def test_a_version_of_plain_t2ts_is_named(serving):
 
 def test_a_report_gives_way_to_the_users_own_file(tmp_path):
     (tmp_path / REPORT).write_text("<p>mine")
-    assert RunDir(tmp_path).place_for(REPORT) == tmp_path / "t2tflow" / REPORT
+    assert RunDir(tmp_path).page_path(REPORT) == tmp_path / "t2tflow" / REPORT
     assert RunDir(tmp_path).pages() == []
 
 
 def test_cron_keeps_local_time_through_the_change_to_summer():
-    after = by_cron("0 4 * * *", "Europe/Berlin")
+    after = cron_timetable("0 4 * * *", "Europe/Berlin")
     first = after(datetime(2027, 3, 27, 0, tzinfo=UTC))
     assert [moment.astimezone(UTC).hour for moment in (first, after(first))] == [3, 2]
 
@@ -112,5 +112,7 @@ def test_cron_keeps_local_time_through_the_change_to_summer():
 @given(st.integers(1, 10**5), st.integers(0, 10**7))
 def test_an_interval_keeps_its_beat_however_late_a_run_began(seconds, delay):
     start = datetime(2027, 1, 1, tzinfo=UTC)
-    due = (by_interval(seconds, start)(start + timedelta(seconds=delay)) - start).total_seconds()
+    due = (
+        interval_timetable(seconds, start)(start + timedelta(seconds=delay)) - start
+    ).total_seconds()
     assert delay < due <= delay + seconds and due % seconds == 0

@@ -15,13 +15,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from t2tflow._cli import prefect_run
-from t2tflow._cli.config_command import as_yaml
-from t2tflow._cli.flow_commands import options_from
+from t2tflow._cli.config_command import format_settings_file
+from t2tflow._cli.flow_commands import parse_params_as
 from t2tflow._cli.parser import parse
-from t2tflow._config.params.base import Group, NameOrFolder, given_in, path_mark, with_paths_from
-from t2tflow._config.params.settings_files import schema_text
-from t2tflow._prefect.deploying import definitions
-from t2tflow._reports.repeat import Repeat
+from t2tflow._config.params.base import (
+    NameOrFolder,
+    ParamGroup,
+    non_default_values,
+    path_marker,
+    resolve_field_paths,
+)
+from t2tflow._config.params.settings_files import settings_json_schema
+from t2tflow._prefect.deploying import deployment_definitions
+from t2tflow._reports.repeat import Reproduction
 from t2tflow._storage.files import write_atomically
 from t2tflow.errors import InputError
 from t2tflow.params import Params, RetrainParams, SweepParams
@@ -72,7 +78,7 @@ def file(tmp_path, monkeypatch):
 
 
 def params_of(*words, model=Params):
-    return options_from(parse(["sweep" if model is SweepParams else "run", *words]), model)
+    return parse_params_as(parse(["sweep" if model is SweepParams else "run", *words]), model)
 
 
 @pytest.mark.parametrize(
@@ -102,7 +108,9 @@ def test_later_files_and_then_options_overrule(file):
     )
     second = file("{seed: 2, model: b, eval_steps: null, hparams: {b: 2, c: 2}}", "b.yaml")
     options = "--seed=3 --sync=false --hparams=c=3 --label=b=3 --train-data=/c --t2t-flag=b=3"
-    assert given_in(params_of(*options.split(), "--config", first, "--config", second)) == {
+    assert non_default_values(
+        params_of(*options.split(), "--config", first, "--config", second)
+    ) == {
         **{"seed": 3, "model": "b", "hparams": "a=1,b=2,c=3", "label": {"a": "1", "b": "3"}},
         **{"train_data": "/c", "t2t_flag": ["a=1", "b=3"], "checkpoint_steps": 9},
     }
@@ -114,7 +122,7 @@ def test_python_and_prefect_run_take_the_same_files(file):
     assert params == RetrainParams(seed=1, keep_runs=3)
     for words in (["--config", name], ["--param", f"config={name}"]):
         arguments = prefect_run.parse(["retrain", *words, "--param=num_workers=0"])
-        assert options_from(arguments, RetrainParams) == params
+        assert parse_params_as(arguments, RetrainParams) == params
     Path(name).unlink()
     assert params.model_copy(update={"seed": 2}).keep_runs == 3
 
@@ -132,18 +140,22 @@ def test_each_kind_of_path_is_relative_to_the_file(file, tmp_path):
 
 
 def test_a_name_is_a_folder_only_where_there_is_one(tmp_path):
-    class Example(Group):
+    class Example(ParamGroup):
         encoder: NameOrFolder | None = None
 
     (tmp_path / "team" / "mine").mkdir(parents=True)
-    found = with_paths_from(tmp_path, Example.model_fields["encoder"], ["team/mine", "a/b", "./c"])
+    found = resolve_field_paths(
+        tmp_path, Example.model_fields["encoder"], ["team/mine", "a/b", "./c"]
+    )
     assert found == [f"{tmp_path}/team/mine", "a/b", f"{tmp_path}/c"]
 
 
 def test_a_parameter_that_is_named_as_a_path_has_the_type_of_one():
     endings = ("_dir", "_data", "_targets", "_from", "_file", "_template")
     fields = RetrainParams.model_fields | SweepParams.model_fields
-    assert [k for k, field in fields.items() if k.endswith(endings) and not path_mark(field)] == []
+    assert [
+        k for k, field in fields.items() if k.endswith(endings) and not path_marker(field)
+    ] == []
 
 
 def test_a_file_in_a_bucket_names_what_lies_beside_it(bucket):
@@ -175,7 +187,7 @@ def test_a_pipe_is_read_once_and_its_paths_start_here(file, tmp_path, monkeypatc
         ("a.yaml", "train_steps: [1]", "train_steps is set in"),
         ("a.yaml", "{problem: p, train_data: a}", "problem is set in"),
         ("a.yaml", "hparams: {a: {b: 1}}", "no plain value for a"),
-        ("a.yaml", "seed: 1\n\nseed: 2", "line 3: seed comes a second time"),
+        ("a.yaml", "seed: 1\n\nseed: 2", "line 3: seed appears twice"),
         ("a.yaml", "data_dir: a\ndata-dir: b", "twice"),
         ("a.yaml", "seed: 1\n\tmodel: m", "not valid YAML on line 2"),
         ("a.yaml", "train_data: *.csv", "quote a value that starts with *"),
@@ -213,17 +225,19 @@ def test_printed_settings_are_read_back_as_they_were(tmp_path_factory, text, sep
         **{"env": {"A": text}, "volume": "secret:certs:/certs:ro", "header_line": 0},
     )
     file = tmp_path_factory.getbasetemp() / "printed.yaml"
-    file.write_text(as_yaml(Repeat("sweep", given_in(params))))
+    file.write_text(format_settings_file(Reproduction("sweep", non_default_values(params))))
     assert SweepParams(config=file) == params
 
 
 def test_the_schema_is_shipped_and_takes_what_files_may_hold():
     text = t2tflow("config", "--schema").stdout
-    assert text == schema_text(SweepParams) == parameters_page.SCHEMA.read_text()
+    assert text == settings_json_schema(SweepParams) == parameters_page.SCHEMA.read_text()
     jsonschema.Draft7Validator.check_schema(schema := json.loads(text))
     is_valid = jsonschema.Draft7Validator(schema).is_valid
     sound = yaml.safe_load(YAML.replace("train-steps", "train_steps").replace("2027-01-03", "out"))
-    assert is_valid(sound) and all(is_valid(d.get("parameters", {})) for d in definitions())
+    assert is_valid(sound) and all(
+        is_valid(d.get("parameters", {})) for d in deployment_definitions()
+    )
     assert is_valid({"grid": {"a": [1, 2]}, "seed": None, "volume": [{"name": "a", "path": "/a"}]})
     for faulty in ({"train_stpes": 1}, {"train_steps": 0}, {"task": "sing"}, {"sync": [True]}):
         assert not is_valid(faulty)

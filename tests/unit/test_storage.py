@@ -13,16 +13,16 @@ from hypothesis import strategies as st
 
 from benchmarks.harness import wait_for
 from t2tflow._run.cleaning import clean_cache
-from t2tflow._run.tensorboard import _fetch_news
-from t2tflow._storage import files_under, locate, mirror, name_under, store, transfer
-from t2tflow._storage.digests import Stamp, size_and_change
-from t2tflow._storage.listing import expand, inventory
+from t2tflow._run.tensorboard import _download_new_events
+from t2tflow._storage import files_under, mirror, parse_location, relative_name, store, transfer
+from t2tflow._storage.digests import FileFingerprint, size_and_change_token
+from t2tflow._storage.listing import expand_glob, inventory_digest
 from t2tflow._storage.staging import (
     cached_path,
-    original_of,
+    original_location,
+    restore_bucket_addresses,
     stage_directory,
     stage_file,
-    with_addresses,
 )
 from t2tflow.errors import InputError, RunFailedError
 from t2tflow.params import Params
@@ -36,21 +36,24 @@ schemes = st.sampled_from(["gs", "s3"])
 
 @given(schemes, parts, parts)
 def test_an_address_behaves_as_a_path_does(scheme, outer, inner):
-    address, path = locate(f"{scheme}://bucket//" + "/".join(outer) + "/"), Path("/", *outer)
+    address, path = (
+        parse_location(f"{scheme}://bucket//" + "/".join(outer) + "/"),
+        Path("/", *outer),
+    )
     name = "/".join(inner)
-    assert locate(str(address / name)) == address / name
-    assert ((address / name).name, name_under(address / name, address)) == (
+    assert parse_location(str(address / name)) == address / name
+    assert ((address / name).name, relative_name(address / name, address)) == (
         (path / name).name,
         name,
     )
-    assert name_under(locate(f"{address}x"), address) is None
+    assert relative_name(parse_location(f"{address}x"), address) is None
     assert (address / name).parent.scheme == scheme
-    assert original_of(cached_path(address / name)) == address / name
-    assert with_addresses(f"at {cached_path(address / name)}") == f"at {address / name}"
+    assert original_location(cached_path(address / name)) == address / name
+    assert restore_bucket_addresses(f"at {cached_path(address / name)}") == f"at {address / name}"
 
 
 def test_the_same_name_on_two_stores_is_two_places():
-    one, other = locate("gs://bucket/a"), locate("s3://bucket/a")
+    one, other = parse_location("gs://bucket/a"), parse_location("s3://bucket/a")
     assert one != other and cached_path(one) != cached_path(other)
     with pytest.raises(ValueError, match="is not under"):
         (one / "b").relative_to(other)
@@ -74,7 +77,7 @@ def test_a_place_that_is_almost_an_address_gets_the_right_form(place, remedy):
 )
 def test_a_malformed_address_is_refused(address):
     with pytest.raises(InputError, match="not an address"):
-        locate(address)
+        parse_location(address)
 
 
 def test_a_file_of_many_chunks_survives_a_bad_day(any_bucket, front, tmp_path, monkeypatch):
@@ -85,7 +88,7 @@ def test_a_file_of_many_chunks_survives_a_bad_day(any_bucket, front, tmp_path, m
     transfer.copy_file(tmp_path / "file", any_bucket / "a #b?/{c}%20é")
     transfer.copy_file(any_bucket / "a #b?/{c}%20é", tmp_path / "copy")
     assert (tmp_path / "copy").read_bytes() == data and front.failures > failures
-    assert Stamp.of(tmp_path / "file").matches(any_bucket / "a #b?/{c}%20é")
+    assert FileFingerprint.from_path(tmp_path / "file").matches(any_bucket / "a #b?/{c}%20é")
 
 
 def test_a_bucket_that_stays_away_ends_at_a_deadline(any_bucket, front, monkeypatch):
@@ -93,7 +96,7 @@ def test_a_bucket_that_stays_away_ends_at_a_deadline(any_bucket, front, monkeypa
         monkeypatch.setattr(store, name, 0.3)
     front.failure_rate = 1
     with pytest.raises(
-        RunFailedError, match=rf"{any_bucket.scheme}://test-bucket has not answered for 0\.3 s"
+        RunFailedError, match=rf"{any_bucket.scheme}://test-bucket has not responded for 0\.3 s"
     ):
         any_bucket.is_dir()
 
@@ -115,9 +118,12 @@ def test_the_cache_fetches_only_what_changed_and_drops_what_is_gone(any_bucket, 
 
 
 def test_a_log_is_continued_and_arrives_while_it_grows(any_bucket, monkeypatch):
-    monkeypatch.setattr(mirror, "_SHORTEST_PAUSE_SECONDS", 0.05)
+    monkeypatch.setattr(mirror, "_MIN_SYNC_INTERVAL_SECONDS", 0.05)
     (any_bucket / "log").write_bytes(b"1")
-    with mirror.mirrored(any_bucket, ["log"]) as local, (local / "log").open("ab", 0) as log:
+    with (
+        mirror.mirrored_directory(any_bucket, ["log"]) as local,
+        (local / "log").open("ab", 0) as log,
+    ):
         log.write(b"2")
         wait_for(lambda: (any_bucket / "log").read_bytes() == b"12", seconds=20)
         log.write(b"3")
@@ -169,21 +175,21 @@ def test_a_listing_goes_on_past_an_empty_page(any_bucket, front):
 def test_patterns_find_files_and_only_new_bytes_change_their_inventory(any_bucket):
     for name in ("a.txt", "b.csv", "deep/er/c.txt", "deep/.hidden.txt"):
         (any_bucket / name).write_bytes(b"old")
-    assert expand(any_bucket / "*.txt") == [any_bucket / "a.txt"]
-    assert expand(any_bucket / "deep/**/*.txt") == [any_bucket / "deep/er/c.txt"]
-    before = inventory(any_bucket)
+    assert expand_glob(any_bucket / "*.txt") == [any_bucket / "a.txt"]
+    assert expand_glob(any_bucket / "deep/**/*.txt") == [any_bucket / "deep/er/c.txt"]
+    before = inventory_digest(any_bucket)
     (any_bucket / "b.csv").write_bytes(b"old")
-    assert inventory(any_bucket) == before
+    assert inventory_digest(any_bucket) == before
     (any_bucket / "b.csv").write_bytes(b"new")
-    assert inventory(any_bucket) != before
+    assert inventory_digest(any_bucket) != before
 
 
 def test_a_stamp_of_a_staged_copy_spares_a_download_and_notices_the_next_write(any_bucket, front):
     (file := any_bucket / "file").write_bytes(b"old")
-    stamp = Stamp.of(stage_directory(any_bucket) / "file")
+    stamp = FileFingerprint.from_path(stage_directory(any_bucket) / "file")
     front.requests.clear()
     assert stamp.matches(file) and len(front.requests) == 1
-    assert size_and_change(file) == (stamp.size, stamp.changed_ns)
+    assert size_and_change_token(file) == (stamp.size, stamp.changed_ns)
     file.write_bytes(b"new")
     assert not stamp.matches(file) and stage_file(file).read_bytes() == b"new"
 
@@ -219,7 +225,7 @@ def test_chunks_of_two_generations_are_never_joined(any_bucket, monkeypatch):
 def test_tensorboard_gets_the_new_end_of_an_event_file(any_bucket, tmp_path):
     for content in (b"first", b"FIRST second"):
         (any_bucket / "eval/events.out.tfevents.1").write_bytes(content)
-        _fetch_news(any_bucket, tmp_path)
+        _download_new_events(any_bucket, tmp_path)
     assert (tmp_path / "eval/events.out.tfevents.1").read_bytes() == b"first second"
 
 
@@ -240,7 +246,7 @@ def test_the_fence_stands_before_each_request_that_writes_and_each_retry(
         steps.append("write")
         return front.error(503, "try again") if len(steps) in (2, 10) else usual(request)
 
-    monkeypatch.setattr(store, "_checks", [check])
+    monkeypatch.setattr(store, "_write_guards", [check])
     front.meddle = fail_twice
     transfer.copy_file(tmp_path / "file", any_bucket / "file")
     transfer.copy_file(any_bucket / "file", any_bucket / "copy")
@@ -255,7 +261,7 @@ def test_what_the_fence_raises_stops_a_write_and_is_not_taken_for_the_buckets(
     def refuse():
         raise ConnectionError("replaced")
 
-    monkeypatch.setattr(store, "_checks", [refuse])
+    monkeypatch.setattr(store, "_write_guards", [refuse])
     with pytest.raises(ConnectionError, match="replaced"):
         (any_bucket / "file").write_bytes(b"late")
     assert not any_bucket.is_dir()
@@ -273,7 +279,7 @@ def test_the_cache_is_not_cleaned_while_a_process_uses_it_nor_a_users_folder(tmp
         user.stdout.readline()
         (copy := tmp_path / "s3" / "bucket" / "shard").parent.mkdir()
         copy.write_text("12345")
-        assert clean_cache(removes=True) is None and copy.exists()
+        assert clean_cache(delete=True) is None and copy.exists()
         user.communicate(b"\n")
-    assert [waste.bytes for waste in clean_cache(removes=False)] == [5] and copy.exists()
-    assert clean_cache(removes=True)[0].bytes == 5 and not copy.exists() and mine.exists()
+    assert [waste.bytes for waste in clean_cache(delete=False)] == [5] and copy.exists()
+    assert clean_cache(delete=True)[0].bytes == 5 and not copy.exists() and mine.exists()

@@ -152,7 +152,7 @@ def run_seeing(observations, watcher, **limits):
 
 def test_disruptions_use_no_restarts_and_end_a_job_only_if_it_gets_no_further(watcher):
     def evicted_at(step):
-        return Observation(143, [Heartbeat(step=step)], trouble=Fault("went.", is_disruption=True))
+        return Observation(143, [Heartbeat(step=step)], fault=Fault("went.", is_disruption=True))
 
     done = Observation(0, [Done(result=7)])
     assert run_seeing([*map(evicted_at, range(50)), done], watcher, max_restarts=0) == 7

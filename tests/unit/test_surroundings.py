@@ -5,7 +5,7 @@ import os
 import pytest
 from helpers import contents
 
-from t2tflow._runtime.surroundings import in_place_of, real_path
+from t2tflow._runtime.surroundings import real_path, stand_in_data_dir
 from t2tflow.errors import InputError
 
 
@@ -24,7 +24,7 @@ def places(tmp_path):
 
 def test_every_way_from_the_data_directory_leads_where_it_would(places):
     data, _ = places
-    with in_place_of(*places) as stand_in:
+    with stand_in_data_dir(*places) as stand_in:
         assert os.listdir(stand_in) == ["offered"] and stand_in.name == data.name  # noqa: PTH208
         for way in ("/../raw/a", "_raw/b", "/../../far/c", "/offered"):
             found, wanted = (type(data)(f"{start}{way}") for start in (stand_in, data))
@@ -35,7 +35,7 @@ def test_every_way_from_the_data_directory_leads_where_it_would(places):
 
 def test_what_is_written_arrives_and_nothing_else_changes(places, tmp_path):
     before = contents(tmp_path)
-    with in_place_of(*places) as stand_in:
+    with stand_in_data_dir(*places) as stand_in:
         for name in ("shard", "inner/vocab", "../cache/download", "../raw/unpacked"):
             (stand_in / name).parent.mkdir(exist_ok=True)
             (stand_in / name).write_text("new")
@@ -47,7 +47,7 @@ def test_what_is_written_arrives_and_nothing_else_changes(places, tmp_path):
 
 def test_a_failure_keeps_a_download_and_no_shard(places, tmp_path):
     before = contents(tmp_path)
-    with pytest.raises(ZeroDivisionError), in_place_of(*places) as stand_in:
+    with pytest.raises(ZeroDivisionError), stand_in_data_dir(*places) as stand_in:
         for name in ("shard", "../download"):
             (stand_in / name).write_text("new")
         _ = 1 / 0
@@ -55,7 +55,7 @@ def test_a_failure_keeps_a_download_and_no_shard(places, tmp_path):
 
 
 def test_a_walk_that_would_miss_files_is_refused(places):
-    with in_place_of(*places) as stand_in:
+    with stand_in_data_dir(*places) as stand_in:
         assert [files for *_, files in os.walk(stand_in.parent / "raw")] == [["a"]]
         for walk in (lambda: os.walk(stand_in / ".."), lambda: stand_in.parent.rglob("a")):
             with pytest.raises(InputError, match=f"all of {places[0].parent},"):

@@ -9,20 +9,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from t2tflow._backends.local import backend
-from t2tflow._cli.flow_commands import options_from
+from t2tflow._cli.flow_commands import parse_params_as
 from t2tflow._cli.parser import parse
-from t2tflow._config.hparams import joined
+from t2tflow._config.hparams import merge_hparams
 from t2tflow._config.job import Job, Replica
-from t2tflow._config.params.base import given_in
+from t2tflow._config.params.base import non_default_values
 from t2tflow._config.requests import Interval, Range
 from t2tflow._records.groups import Trial
 from t2tflow._records.run_dir import RunDir
-from t2tflow._records.training import Curve, Point
-from t2tflow._reports.repeat import Repeat, command_of
+from t2tflow._records.training import CurvePoint, LossCurve
+from t2tflow._reports.repeat import Reproduction, format_reproduction_command
 from t2tflow._reports.sweep_page import leaderboard_csv
-from t2tflow._run.planning.groups import draw_from, list_trials
-from t2tflow._run.sweep.halving import next_round, ranked, rungs_for
-from t2tflow._storage import locate
+from t2tflow._run.planning.groups import list_trials, sample_hparams
+from t2tflow._run.sweep.halving import next_round, rank_trials, rung_steps
+from t2tflow._storage import parse_location
 from t2tflow.params import SweepParams
 from t2tflow.results import SweepResult, TrialResult
 
@@ -32,7 +32,7 @@ METRIC, STEPS = "accuracy", 800
 def sweep(trials, fails_at=None):
     """Each trial's name is its score. Returns the steps that were trained."""
     steps = 0
-    while due := next_round(trials, rungs_for(len(trials), STEPS), METRIC):
+    while due := next_round(trials, rung_steps(len(trials), STEPS), METRIC):
         for trial in due:
             if trial.goal >= (fails_at or {}).get(trial.name, STEPS + 1):
                 trial.error = "diverged"
@@ -53,7 +53,7 @@ scores = st.lists(st.integers(0, 999), min_size=1, max_size=40, unique=True)
 def test_the_best_trial_wins_and_from_four_on_half_the_steps_are_enough(values):
     trials = trials_scoring(values)
     steps = sweep(trials)
-    winner = ranked(trials, METRIC)[0]
+    winner = rank_trials(trials, METRIC)[0]
     assert (winner.name, max(winner.scores)) == (str(max(values)), STEPS)
     assert steps <= len(values) * STEPS * (0.5 if len(values) >= 4 else 1)
     assert sweep(trials) == 0
@@ -64,7 +64,7 @@ def test_whatever_fails_a_trial_that_can_finish_does(values, data):
     fails_at = data.draw(st.dictionaries(st.sampled_from(values).map(str), st.integers(1, STEPS)))
     trials = trials_scoring(values)
     sweep(trials, fails_at)
-    winner = ranked(trials, METRIC)[0]
+    winner = rank_trials(trials, METRIC)[0]
     assert (STEPS in winner.scores) == (len(fails_at) < len(values))
 
 
@@ -75,7 +75,7 @@ def test_trials_that_are_added_change_nothing_for_the_others(values, count):
     before = [trial.model_dump() for trial in old]
     sweep(old + new)
     assert [trial.model_dump() for trial in old] == before
-    assert ranked(old + new, METRIC)[0].name == str(max(values))
+    assert rank_trials(old + new, METRIC)[0].name == str(max(values))
 
 
 @given(
@@ -93,7 +93,7 @@ def test_any_values_give_trials_with_distinct_names_that_are_safe_paths(values):
 
 
 def test_a_trials_own_values_replace_the_shared_ones():
-    assert joined("a=1, b=[1,2],c=3", "b=[4,5]") == "a=1,b=[4,5],c=3"
+    assert merge_hparams("a=1, b=[1,2],c=3", "b=[4,5]") == "a=1,b=[4,5],c=3"
 
 
 def test_draws_stay_in_range_and_more_of_them_begin_with_the_same():
@@ -106,8 +106,8 @@ def test_draws_stay_in_range_and_more_of_them_begin_with_the_same():
             "layers": Interval(low=1, high=3, integer=True),
         },
     )
-    draws = draw_from(ranged, 60, seed=1)
-    assert draws[:5] == draw_from(ranged, 5, seed=1) != draw_from(ranged, 5, seed=2)
+    draws = sample_hparams(ranged, 60, seed=1)
+    assert draws[:5] == sample_hparams(ranged, 5, seed=1) != sample_hparams(ranged, 5, seed=2)
     assert {draw["layers"] for draw in draws} == {"1", "2", "3"}
     rates, betas = (sorted(float(draw[name]) for draw in draws) for name in ("rate", "beta"))
     assert 0.001 <= rates[0] < rates[30] < 0.2 < 0.8 < betas[30] < betas[-1] <= 1
@@ -155,17 +155,19 @@ def test_the_reports_command_gives_the_same_parameters(text):
         toleration=["spot=true:NoSchedule", "gpu"],
         volume="secret:certs:/certs:ro",
     )
-    command = command_of(Repeat("sweep", given_in(params)), RunDir(locate(params.output_dir)))
+    command = format_reproduction_command(
+        Reproduction("sweep", non_default_values(params)), RunDir(parse_location(params.output_dir))
+    )
     words = shlex.split(command.replace(" \\\n", ""))
     expected = params.model_dump() | {"output_dir": f"{params.output_dir}-again"}
-    assert options_from(parse(words[1:]), SweepParams).model_dump() == expected
+    assert parse_params_as(parse(words[1:]), SweepParams).model_dump() == expected
 
 
 @given(st.lists(st.integers(1, 5000), max_size=5))
 def test_a_curve_stays_small_and_in_order_through_restarts(starts):
-    curve = Curve()
+    curve = LossCurve()
     for step in (step for start in starts for step in range(start, start + 1100)):
-        if curve.wants(step):
-            curve.add(Point(step, 1.0, None))
+        if curve.needs_point(step):
+            curve.add(CurvePoint(step, 1.0, None))
     steps = [point.step for point in curve.points]
     assert steps == sorted(set(steps)) and len(steps) <= 1000

@@ -153,4 +153,4 @@ def test_no_break_spaces_are_kept_and_named_where_they_part_all_words(tmp_path):
     rows = [*REVIEWS[:20], ("C'est bon\xa0!", "pos"), ("copied\xa0from\xa0a\xa0page", "neg")]
     rows += REVIEWS[20:]
     examples, (warning,) = read_all(saved(tmp_path / "a.csv", as_csv([HEADER, *rows])))
-    assert examples == rows and "line 23 of a.csv are parted by no-break spaces" in warning
+    assert examples == rows and "line 23 of a.csv are separated by no-break spaces" in warning

@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from t2tflow._records.run_dir import RunDir, Status
-from t2tflow._records.sharing import Tracked
-from t2tflow._reports.tracking.entries import as_name, flattened
-from t2tflow._reports.tracking.following import mark
+from t2tflow._records.sharing import MlflowRunLink
+from t2tflow._reports.tracking.entries import flatten_for_mlflow, to_mlflow_name
+from t2tflow._reports.tracking.following import ensure_tracking_key
 from t2tflow._reports.tracking.sender import Sender
 from t2tflow.errors import InputError
 from t2tflow.params import Params
@@ -67,20 +67,24 @@ def test_a_missing_client_is_named_before_anything_starts(tmp_path, monkeypatch)
 def test_any_names_become_distinct_ones_that_mlflow_takes(names):
     from mlflow.utils.validation import _validate_metric_name, _validate_param_name
 
-    assert len(set(map(as_name, names))) == len(names)
-    for name in map(as_name, names):
+    assert len(set(map(to_mlflow_name, names))) == len(names)
+    for name in map(to_mlflow_name, names):
         _validate_param_name(name), _validate_metric_name(f"evaluator/{name}")
 
 
 def test_settings_become_text_and_a_zero_is_kept():
     settings = {"seed": 0, "model": None, "own": {"files": ["é.csv"], "eval": [], "is": False}}
-    assert flattened(settings) == {"seed": "0", "own.files": '["é.csv"]', "own.is": "false"}
+    assert flatten_for_mlflow(settings) == {
+        "seed": "0",
+        "own.files": '["é.csv"]',
+        "own.is": "false",
+    }
 
 
 def test_a_directory_keeps_its_key_under_any_name_and_a_copy_gets_another(tmp_path):
     def key(name):
-        mark(RunDir(tmp_path / name))
-        return RunDir(tmp_path / name).read(Tracked).key
+        ensure_tracking_key(RunDir(tmp_path / name))
+        return RunDir(tmp_path / name).read(MlflowRunLink).key
 
     first = key("a")
     (tmp_path / "a").rename(tmp_path / "moved")
@@ -97,7 +101,7 @@ def test_credentials_come_from_mlflows_variables_and_a_refusal_names_them(tmp_pa
             self.send_error(401)
 
     shown, directory = [], RunDir(tmp_path)
-    mark(directory), directory.write(Status(result=RunResult(status="succeeded")))
+    ensure_tracking_key(directory), directory.write(Status(result=RunResult(status="succeeded")))
     monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "hunter2")
     with HTTPServer(("127.0.0.1", 0), Refusing) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -6,9 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2tflow._config.gate import ExportScore, GateTestSetSummary, Marks, Selection
+from t2tflow._config.gate import ExportScore, GateScores, GateTestSetSummary, Selection
 from t2tflow._evaluation.bootstrap import resample
-from t2tflow._evaluation.gate_rules import Rules, forgotten, judge, left_out_in_words, lost_in_words
+from t2tflow._evaluation.gate_rules import (
+    Rules,
+    describe_excluded,
+    describe_lost_classes,
+    forgotten_classes,
+    judge,
+)
 from t2tflow._evaluation.metrics import accuracy
 
 USUAL = Rules(0.5)
@@ -16,15 +22,15 @@ USUAL = Rules(0.5)
 
 def scored(own, **others):
     parts = {
-        k: Marks(score=v) if isinstance(v, int | float) else v
+        k: GateScores(score=v) if isinstance(v, int | float) else v
         for k, v in (others | {"own": own}).items()
     }
-    return ExportScore(asked=1, **parts)
+    return ExportScore(num_inputs=1, **parts)
 
 
 def bootstrapped(is_right):
     measure = accuracy(["a" if right else "b" for right in is_right], ["a"] * len(is_right))
-    return Marks(score=100 * measure.value, resampled=100 * resample(measure))
+    return GateScores(score=100 * measure.value, resampled=100 * resample(measure))
 
 
 def judged(new, served, rules=USUAL, *, lost=(), distinct=100, leaked=0):
@@ -118,25 +124,28 @@ def test_winning_its_own_test_does_not_make_up_for_the_earlier_one():
 
 
 def test_what_chrf_passes_over_counts_through_bleu():
-    served = scored(Marks(score=60, bleu=33))
-    assert judged(scored(Marks(score=60, bleu=31.5)), served)[0]
-    assert "Its BLEU is 2.00" in judged(scored(Marks(score=60, bleu=2)), served)[1]
+    served = scored(GateScores(score=60, bleu=33))
+    assert judged(scored(GateScores(score=60, bleu=31.5)), served)[0]
+    assert "Its BLEU is 2.00" in judged(scored(GateScores(score=60, bleu=2)), served)[1]
 
 
 def test_a_lost_class_stops_even_a_better_model():
     passes, reason = judged(scored(99), scored(80), Rules(100), lost=["a b"])
     assert not passes and "--gate-allow-lost='a b'" in reason
-    assert "'7' and 92 more" in lost_in_words([str(n) for n in range(100)])
+    assert "'7' and 92 more" in describe_lost_classes([str(n) for n in range(100)])
 
 
 def test_a_class_is_lost_too_if_the_model_hardly_gets_it_right():
-    served = Marks(score=90, right={"gone": 3, "faint": 20, "halved": 20, "rare": 2})
-    new = Marks(score=90, right={"faint": 4, "halved": 10})
-    assert forgotten(scored(new), scored(served)) == {"gone", "faint"}
-    assert forgotten(scored(90, earlier=new), scored(90, earlier=served)) == {"gone", "faint"}
+    served = GateScores(score=90, right={"gone": 3, "faint": 20, "halved": 20, "rare": 2})
+    new = GateScores(score=90, right={"faint": 4, "halved": 10})
+    assert forgotten_classes(scored(new), scored(served)) == {"gone", "faint"}
+    assert forgotten_classes(scored(90, earlier=new), scored(90, earlier=served)) == {
+        "gone",
+        "faint",
+    }
 
 
 def test_the_reasons_for_leaving_examples_out_are_put_into_words():
-    assert left_out_in_words({}) == ""
-    words = left_out_in_words({"served_model_trained_on": 1200, "over_the_limit": 3})
+    assert describe_excluded({}) == ""
+    words = describe_excluded({"served_model_trained_on": 1200, "over_the_limit": 3})
     assert "1,200 that the served model was trained on, 3 over the limit" in words

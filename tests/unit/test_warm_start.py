@@ -14,9 +14,9 @@ def warnings_for(ours, theirs):
     run = mock.Mock(**{"directory.has_trained.return_value": False})
     run.statistics.vocabulary = {name: SimpleNamespace(sha256=sha) for name, sha in ours.items()}
     run.recipe.flags, run.description.hparams = {"warm_start_from": "/parent"}, {}
-    with mock.patch.object(parent, "_vocabulary_at", return_value=theirs):
-        parent.check_parents(run)
-    return [call.args[0] for call in run.say.call_args_list]
+    with mock.patch.object(parent, "_find_vocabulary_digests", return_value=theirs):
+        parent.check_warm_start_vocabulary(run)
+    return [call.args[0] for call in run.log.call_args_list]
 
 
 def test_other_labels_get_a_warning_and_other_subwords_a_refusal():

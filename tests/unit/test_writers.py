@@ -14,28 +14,29 @@ import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from t2tflow._config.recipe import OwnData
-from t2tflow._data.readers.detection import questions_in
+from t2tflow._config.recipe import UserData
+from t2tflow._data.readers.detection import open_prediction_inputs
 from t2tflow._data.readers.input_file import InputFile
 from t2tflow._data.writers import writer_for
-from t2tflow._data.writers.extended import Extended
-from t2tflow._diagnostics.spreadsheet import without_formula
+from t2tflow._data.writers.extended import ExtendedTable
+from t2tflow._diagnostics.spreadsheet import escape_formula
 from t2tflow.errors import InputError
 
 
 def opened(path, trained_on=None, **options):
     file = InputFile(path)
-    return file, questions_in(file, OwnData(train_data=[path], **options), trained_on)
+    return file, open_prediction_inputs(file, UserData(train_data=[path], **options), trained_on)
 
 
 def answered(source, name, answer=str.upper, **options):
     file, questions = opened(source, **options)
     table = questions.table
     rows = (
-        (row, [answer(text) if (text := questions.in_row(row)) else None]) for row in table.rows()
+        (row, [answer(text) if (text := questions.input_text(row)) else None])
+        for row in table.rows()
     )
     with (target := source.with_name(name)).open("wb") as out:
-        writer_for(name, table)(Extended(file, table, {"answer": str}, rows), out)
+        writer_for(name, table)(ExtendedTable(file, table, {"answer": str}, rows), out)
     return target
 
 
@@ -73,8 +74,8 @@ def test_csv_keeps_its_separator_numbers_and_line_breaks_and_runs_no_formula(tmp
 
 @given(st.text("=+-@'1.e \ta", max_size=5))
 def test_a_cell_is_guarded_at_most_once(cell):
-    guarded = without_formula(cell)
-    assert without_formula(guarded) == guarded and guarded in (cell, f"'{cell}")
+    guarded = escape_formula(cell)
+    assert escape_formula(guarded) == guarded and guarded in (cell, f"'{cell}")
     assert guarded.lstrip()[:1] not in ("=", "@")
 
 

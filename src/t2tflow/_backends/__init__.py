@@ -1,1 +1,4 @@
-"""Back ends run jobs. `base` says what one must offer, and `supervisor` waits on any of them."""
+"""Back ends, which run jobs on this machine or on Kubernetes.
+
+`base` defines the interface, and `supervisor` has the loop that runs a job on any back end.
+"""

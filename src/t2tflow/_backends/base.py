@@ -1,4 +1,4 @@
-"""What a back end offers. `_config/backends.py` lists them."""
+"""The interface that every back end implements. `_config/backends.py` lists the back ends."""
 
 import pkgutil
 from abc import ABC, abstractmethod
@@ -15,60 +15,79 @@ from t2tflow._storage.digests import value_digest
 from t2tflow.errors import InputError
 from t2tflow.params import Params
 
-_OF_THE_FLOW_ALONE = {"restart", "kube_context", "mlflow", "share_examples", *TENSORBOARD_OPTIONS}
+# These do not affect a job, so they are left out of the lease token.
+_FLOW_ONLY_PARAMS = {"restart", "kube_context", "mlflow", "share_examples", *TENSORBOARD_OPTIONS}
 
 
 @dataclass(frozen=True)
 class Fault:
-    what: str
+    """Why a replica has failed or cannot start."""
+
+    description: str
+    """The rest of a sentence that begins with the replica's name, such as "lost its pod"."""
     remedy: str = ""
     retryable: bool = True
-    """Whether a new process might do better."""
+    """Whether a restart might succeed."""
     is_disruption: bool = False
-    """The cluster took the replica away. `what` is empty if that was for another's sake."""
+    """Whether the cluster took the replica away, which does not count as a crash.
+
+    `description` is empty if the replica was removed only because another one was.
+    """
 
 
 @dataclass(frozen=True)
 class Delay:
-    """A wait that is not counted against a replica's start."""
+    """An expected wait, such as an image pull, that does not count towards the start-up timeout."""
 
-    what: str
-    longest_seconds: float
+    description: str
+    """What the replica is doing, such as "pulling its image". If empty, it is not reported."""
+    max_seconds: float
+    """How long the wait is exempt from the timeout."""
 
 
 @dataclass(frozen=True)
 class Observation:
+    """A replica's state at one poll of the back end."""
+
     exit_status: int | None
-    """None while the replica lives. Negative if a signal ended it."""
+    """None while the replica is alive, and negative if a signal ended it."""
     events: list[Event] = field(default_factory=list)
-    """Those that are new since the last look."""
+    """The events that are new since the last poll."""
     pid: int | None = None
     is_pending: bool = False
-    """It has no process yet."""
-    trouble: Fault | None = None
-    """Why it is pending or has ended, where the back end knows."""
+    """Whether the replica is still waiting for its process to start."""
+    fault: Fault | None = None
+    """Why the replica is pending or has ended, if the back end knows."""
     delay: Delay | None = None
-    is_out_of_sight: bool = False
-    """The back end cannot be reached, so silence means nothing."""
+    is_unreachable: bool = False
+    """Whether the back end cannot be reached, in which case silence is not a freeze."""
 
 
 class RunningJob(Protocol):
-    def start(self, replica: Replica) -> None: ...
+    """The handle through which the supervisor controls the replicas of an open job."""
 
-    def observe(self, replica: Replica) -> Observation: ...
+    def start(self, replica: Replica) -> None:
+        """Start the replica, for the first time or after `kill`."""
+
+    def observe(self, replica: Replica) -> Observation:
+        """Return the replica's current state, and its events since the last call."""
 
     def ask_to_stop(self, replica: Replica, *, for_good: bool) -> None:
-        """A leader that stops for good tells the rest of its cluster to end too."""
+        """Ask the replica to save a checkpoint and exit.
+
+        With `for_good`, a leader tells the rest of its cluster to end too.
+        """
 
     def kill(self, replica: Replica) -> None:
-        """End it at once, so that it can be started again."""
+        """End the replica at once, so that it can be started again."""
 
-    def log_of(self, replica: Replica) -> Location: ...
+    def log_of(self, replica: Replica) -> Location:
+        """Return the path of the replica's log file."""
 
 
 @dataclass(frozen=True)
 class Share:
-    """The part of a machine that one run may use."""
+    """The cores and GPUs of a machine that one of several concurrent runs may use."""
 
     cores: int
     gpus: list[str]
@@ -76,80 +95,104 @@ class Share:
 
 @dataclass(frozen=True)
 class Backend(ABC):
-    """The defaults suit a scheduler that gives each replica a machine of its own."""
+    """A way to run jobs for one run.
+
+    The default methods suit a scheduler that gives each replica a machine of its own.
+    """
 
     directory: Location
-    """The run's."""
+    """The run's output directory."""
     params: Params = field(default_factory=Params)
     share: Share | None = None
 
     outlives_flow: ClassVar[bool] = True
-    """Whether a job goes on when the flow that started it has died."""
+    """Whether a job keeps running after the flow that started it has died."""
     shares_downloads: ClassVar[bool] = False
-    """Whether a job finds in its cache what the flow has fetched from a bucket."""
-    out_of_reach: ClassVar[str] = "The jobs cannot reach {}."
-    reach_remedy: ClassVar[str] = "Give a gs:// or s3:// address."
+    """Whether a job shares the flow's cache of files that were downloaded from a bucket."""
+    unreachable_cause: ClassVar[str] = "The jobs cannot reach {}."
+    unreachable_remedy: ClassVar[str] = "Give a gs:// or s3:// address."
     provisioning_seconds: ClassVar[float] = 0
     """How much later than the others a replica may start, while a machine is made ready."""
 
     @abstractmethod
     def open(self, job: Job) -> AbstractContextManager[RunningJob]:
-        """Nothing of the job outlives the context, unless contact with it was lost."""
+        """Return a context manager that yields a handle to the job, and cleans the job up on exit.
+
+        Nothing of the job outlives the context, unless contact with the job was lost.
+        """
 
     @abstractmethod
     def describe(self, job: Job) -> dict[str, Any]:
-        """What running the job would do, as JSON for a dry run."""
+        """Return what running the job would do, as JSON for a dry run."""
 
     @abstractmethod
     def render(self, job: Job) -> str:
-        """The same as text."""
+        """Return what running the job would do, as text for a dry run."""
 
     @abstractmethod
-    def reaches(self, location: Location, *, to_write: bool = False) -> bool: ...
+    def reaches(self, location: Location, *, to_write: bool = False) -> bool:
+        """Return True if a job can read `location`, or with `to_write`, write to it."""
 
-    def require_reach(self, what: str, location: Location, *, to_write: bool) -> None:
+    def require_reach(self, label: str, location: Location, *, to_write: bool) -> None:
+        """Raise InputError if a job cannot access `location`, which the message calls `label`."""
         if not self.reaches(location, to_write=to_write):
-            raise InputError(self.out_of_reach.format(f"{what} {location}"), self.reach_remedy)
+            raise InputError(
+                self.unreachable_cause.format(f"{label} {location}"), self.unreachable_remedy
+            )
 
     def check_files(self) -> None:  # noqa: B027
-        """Raise if a file among its own parameters is faulty. This is part of planning."""
+        """Raise if a file that the back end's parameters name is invalid. Planning calls this."""
 
     def check(self) -> list[str]:
-        """Raise if no job could run, and return any warnings."""
+        """Raise if the back end cannot run jobs, and otherwise return any warnings."""
         return []
 
     @property
     def environment(self) -> Mapping[str, str]:
-        """The variables that a job will see."""
+        """The environment variables that a job will see."""
         return self.params.env or {}
 
     def place(self, job: Job) -> Job:
-        """Any replica may be slow to start or lose its node, so all get the limits of training."""
-        return replace(job, limits=limits_of(self.params))
+        """Return the job adapted to this back end.
+
+        By default every job gets training's timeouts and restarts, since any replica may be slow to
+        start or lose its node.
+        """
+        return replace(job, limits=job_limits(self.params))
 
     def take_gpus(self, count: int) -> list[str]:
-        """As `CUDA_VISIBLE_DEVICES` names them. Raises if there are too few."""
+        """Return `count` GPU ids for `CUDA_VISIBLE_DEVICES`, or raise if there are too few."""
         return [str(number) for number in range(count)]
 
     def reserve_ports(self, count: int) -> AbstractContextManager[Sequence[int]]:
+        """Return a context manager that yields `count` ports for the replicas to listen on."""
         return nullcontext(range(self.params.grpc_port, self.params.grpc_port + count))
 
     def divide(self, runs: int, gpus_each: int) -> Sequence[Share | None]:
-        """A share for each run that can go at the same time, of at most `runs`."""
+        """Return a share for each run that can execute concurrently, up to `runs` of them.
+
+        A share of None puts no limit on its run.
+        """
         return [None] * runs
 
     @property
     def token(self) -> str | None:
-        """The same for a command and its retry, which may attach to each other's jobs."""
-        given = self.params.model_dump(mode="json", exclude=_OF_THE_FLOW_ALONE)
+        """The token of the job's lease, or None if the run has no output directory.
+
+        It is a digest of the parameters, so a command and its retry can attach to each other's
+        jobs.
+        """
+        given = self.params.model_dump(mode="json", exclude=_FLOW_ONLY_PARAMS)
         return value_digest(given)[:16] if self.params.output_dir else None
 
 
 def backend_class(name: str) -> type[Backend]:
+    """Import and return the class of the back end that `--backend` calls `name`."""
     return cast(type[Backend], pkgutil.resolve_name(BACKENDS[name].path))
 
 
-def limits_of(params: Params) -> Limits:
-    # On servers that are not ours, a restart might meet whatever the failure left there.
+def job_limits(params: Params) -> Limits:
+    """Return the timeouts and the restart budget that the parameters set for a job."""
+    # External servers keep their state, so a restart might run into what the failure left there.
     restarts = 0 if params.servers else params.max_restarts
     return Limits(params.startup_timeout, params.freeze_timeout, restarts)

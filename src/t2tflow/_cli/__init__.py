@@ -1,6 +1,7 @@
-"""The `t2tflow` command. Prefect is imported only by the commands that run a flow.
+"""The entry point of the `t2tflow` command.
 
-Chooses the parser. The commands that use a model start without loading those that train one.
+Imports are deferred to keep start-up fast. `predict` and `serve` start without loading the commands
+that train a model, and only the commands that run a flow import Prefect.
 """
 
 import argparse
@@ -14,50 +15,59 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from t2tflow._cli import model_parser
-from t2tflow._cli.printing import print_failure, silence
+from t2tflow._cli.printing import print_failure, redirect_to_devnull
 from t2tflow._diagnostics.explanations import explain_os_error
 from t2tflow.errors import RunCancelledError, T2TFlowError
 
 
-def parse(words: Sequence[str]) -> argparse.Namespace:
-    uses_model = bool(words) and words[0] in model_parser.VERBS
-    # The small distribution has no flows.
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """Parse a command line, loading the full parser only if the command needs it."""
+    uses_model = bool(argv) and argv[0] in model_parser.MODEL_COMMANDS
+    # The serving-only distribution has no flows.
     if uses_model or importlib.util.find_spec("t2tflow.flows") is None:
-        return model_parser.parse(words)
+        return model_parser.parse(argv)
     from t2tflow._cli import parser
 
-    return parser.parse(words)
+    return parser.parse(argv)
 
 
 def main(parse: Callable[[Sequence[str]], argparse.Namespace] = parse) -> int:
-    outcome: list[int] = []
+    """Run the command in `sys.argv` and return its exit status."""
+    exit_status: list[int] = []
     # Registered first, so it runs last.
-    atexit.register(_leave, outcome)
-    outcome.append(carry_out(parse, sys.argv[1:]))
-    return outcome[0]
+    atexit.register(_exit_without_teardown, exit_status)
+    exit_status.append(run_command(parse, sys.argv[1:]))
+    return exit_status[0]
 
 
-def _leave(outcome: list[int]) -> None:
-    """Skip the interpreter's teardown, which is slow and is not safe for an engine's threads."""
-    if outcome:
+def _exit_without_teardown(exit_status: list[int]) -> None:
+    """Flush the output and end the process at once, if the command has returned a status.
+
+    This skips the interpreter's teardown, which is slow and is not safe for an inference engine's
+    threads.
+    """
+    if exit_status:
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError):
                 stream.flush()
-        os._exit(outcome[0])
+        os._exit(exit_status[0])
 
 
-def carry_out(parse: Callable[[Sequence[str]], argparse.Namespace], words: Sequence[str]) -> int:
+def run_command(parse: Callable[[Sequence[str]], argparse.Namespace], argv: Sequence[str]) -> int:
+    """Parse and run a command, print any expected error, and return the exit status."""
     # A shell starts its background jobs with SIGINT ignored.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signal_number, signal.default_int_handler)
+
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # A sample answer must not fail a finished run in a locale that cannot show it.
+        # A sample prediction must not fail a finished run in a locale that cannot show it.
         sys.stdout.reconfigure(errors="backslashreplace")
-    # These stand only if the words cannot be parsed.
-    arguments = argparse.Namespace(json="--json" in words, json_lines=True)
+
+    # These defaults apply only if the command line cannot be parsed.
+    arguments = argparse.Namespace(json="--json" in argv, json_lines=True)
     error: T2TFlowError
     try:
-        arguments = parse(words)
+        arguments = parse(argv)
         status: int = arguments.command(arguments)
         sys.stdout.flush()
     except T2TFlowError as raised:
@@ -65,13 +75,14 @@ def carry_out(parse: Callable[[Sequence[str]], argparse.Namespace], words: Seque
     except KeyboardInterrupt:
         error = RunCancelledError("Stopped.")
     except BrokenPipeError:
-        # The reader, `head` perhaps, has had enough. Python would complain again at exit.
-        silence(sys.stdout)
+        # The reader, such as `head`, closed the pipe. Python would report that again at exit.
+        redirect_to_devnull(sys.stdout)
         return 0
     except OSError as raised:
         error = explain_os_error(raised)
     else:
         return status
-    given = vars(arguments)
-    print_failure(error, as_json=given.get("json", False), one_line="json_lines" in given)
+
+    options = vars(arguments)
+    print_failure(error, as_json=options.get("json", False), one_line="json_lines" in options)
     return error.exit_status

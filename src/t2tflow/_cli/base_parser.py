@@ -1,4 +1,4 @@
-"""A parser whose errors have a remedy."""
+"""The argument parser and the option handling that all commands share."""
 
 import argparse
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
@@ -12,6 +12,8 @@ AddCommand = Callable[..., argparse.ArgumentParser]
 
 
 class Parser(argparse.ArgumentParser):
+    """An argument parser that raises `InputError` for a usage error, and does not exit."""
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message[0].upper()}{message[1:]}.", f"See `{self.prog} --help`.")
 
@@ -19,43 +21,54 @@ class Parser(argparse.ArgumentParser):
 def new_parser(
     description: str,
 ) -> tuple[Parser, AddCommand, Mapping[str, argparse.ArgumentParser]]:
-    """The parser, a function that adds a command to it, and the commands so far."""
+    """Return a root parser, a function that adds a command, and a live view of the commands."""
     parser = Parser(prog="t2tflow", description=description, allow_abbrev=False)
-    parser.add_argument("--version", action=_Version, nargs=0, help="Print the version.")
+    parser.add_argument("--version", action=_VersionAction, nargs=0, help="Print the version.")
     commands = parser.add_subparsers(dest="verb", metavar="COMMAND", required=True)
 
     def add(
-        name: str, text: str, command: Command, usage: str | None = None
+        name: str, help_text: str, command: Command, usage: str | None = None
     ) -> argparse.ArgumentParser:
-        added = commands.add_parser(
-            name, help=text, description=text, allow_abbrev=False, usage=usage
+        subparser = commands.add_parser(
+            name, help=help_text, description=help_text, allow_abbrev=False, usage=usage
         )
-        added.set_defaults(command=command)
-        return added
+        subparser.set_defaults(command=command)
+        return subparser
 
     return parser, add, commands.choices
 
 
-def normalized(words: Sequence[str], switches: Container[str]) -> Iterator[str]:
-    """T2T's users write `--hparams_set=…` and `--sync=true`."""
-    for word in words:
-        name, equals, value = word.partition("=")
-        name = name.replace("_", "-") if word.startswith("--") else name
+def normalize_arguments(argv: Sequence[str], switches: Container[str]) -> Iterator[str]:
+    """Yield the arguments with T2T-style flags rewritten for argparse.
+
+    `--hparams_set=X` becomes `--hparams-set=X`. For a boolean option in `switches`, `--sync=true`
+    becomes `--sync`, and `--sync=false` is dropped.
+    """
+    for argument in argv:
+        name, equals, value = argument.partition("=")
+        name = name.replace("_", "-") if argument.startswith("--") else name
         if name not in switches or value.lower() not in ("true", "false"):
             yield name + equals + value
         elif value.lower() == "true":
             yield name
 
 
-def switched_off(words: Sequence[str], switches: Container[str]) -> list[str]:
-    """The parameters whose last mention is as in `--sync=false`, which overrules a file."""
-    parts = (word.partition("=") for word in words)
-    last = {name.replace("_", "-"): value.lower() for name, _, value in parts}
-    off = (name for name, value in last.items() if name in switches and value == "false")
-    return [name.removeprefix("--").replace("-", "_") for name in off]
+def find_disabled_switches(argv: Sequence[str], switches: Container[str]) -> list[str]:
+    """Return the boolean parameters that were last given as false, as in `--sync=false`.
+
+    Such a value overrides a settings file, so it differs from leaving the option out.
+    """
+    parts = (argument.partition("=") for argument in argv)
+    last_values = {name.replace("_", "-"): value.lower() for name, _, value in parts}
+    disabled = (
+        name for name, value in last_values.items() if name in switches and value == "false"
+    )
+    return [name.removeprefix("--").replace("-", "_") for name in disabled]
 
 
-class _Version(argparse.Action):
+class _VersionAction(argparse.Action):
+    """The `--version` option, which prints the installed version and exits."""
+
     def __call__(self, parser: argparse.ArgumentParser, *_arguments: Any) -> NoReturn:
         # Imported here, since every other command would wait for it.
         from importlib import metadata

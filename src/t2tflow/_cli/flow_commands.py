@@ -1,9 +1,4 @@
-"""`run`, `sweep`, `retrain`, and the commands for one stage.
-
-The commands or manifests that a flow would run if it could reuse nothing.
-
-Shortens a command's start: TensorFlow is imported on another core while Prefect starts.
-"""
+"""The commands that run a flow: `run`, `sweep`, `retrain`, and one for each stage."""
 
 import argparse
 import gc
@@ -17,84 +12,104 @@ from typing import Any, TypeVar, cast
 from t2tflow._backends.local import forking
 from t2tflow._cli.printing import print_line, print_result
 from t2tflow._config.params.serving import TENSORBOARD_OPTIONS
-from t2tflow._config.params.settings_files import over_files
+from t2tflow._config.params.settings_files import load_params
 from t2tflow._config.recipe import Recipe
 from t2tflow._records.groups import TRIALS
 from t2tflow._records.run_dir import Status
-from t2tflow._run.jobs import jobs_of
+from t2tflow._run.jobs import dry_run_jobs
 from t2tflow._run.planning.groups import (
-    MODELS,
-    STAGES_OF,
+    PARAMS_CLASS_BY_FLOW,
+    STAGES_BY_FLOW,
     FlowPlan,
     GroupPlan,
-    directory_of,
-    example_plan,
     list_trials,
+    plan_example_run,
     plan_flow,
     plan_group,
     plan_run,
+    require_output_dir,
     trial_params,
 )
 from t2tflow._run.planning.plan import Plan, make_plan
 from t2tflow._run.planning.user_data import describe_task
-from t2tflow._run.sweep.halving import rungs_for
-from t2tflow._run.tensorboard import tensorboard_beside
+from t2tflow._run.sweep.halving import rung_steps
+from t2tflow._run.tensorboard import serve_tensorboard
 from t2tflow.errors import RunFailedError
 from t2tflow.params import Params, RetrainParams, SweepParams
 from t2tflow.results import RunResult, SweepResult
 
+Model = TypeVar("Model", bound=Params)
+
 
 def dry_run(flow: str, params: Params, *, as_json: bool = False, notes: Sequence[str] = ()) -> str:
-    if flow in STAGES_OF:
-        first = plan_run(params, STAGES_OF[flow], offline=True)
+    """Return the commands or manifests that a flow would run if it could reuse nothing."""
+    if flow in STAGES_BY_FLOW:
+        first_plan = plan_run(params, STAGES_BY_FLOW[flow], offline=True)
     else:
         group = plan_group(cast(RetrainParams, params), offline=True)
-        first = example_plan(params, offline=True, defaults=group.defaults)
-    notes = [*notes, *_notes(first.recipe)]
-    plans: dict[str | None, Plan] = {None: first}
+        first_plan = plan_example_run(params, offline=True, defaults=group.defaults)
+
+    notes = [*notes, *_dry_run_notes(first_plan.recipe)]
+    plans: dict[str | None, Plan] = {None: first_plan}
     if isinstance(params, SweepParams):
         # Drawing from a range takes T2T's registries, which a dry run does not load.
-        trials = list_trials(params, str(first.recipe.hparams_set), [])
+        trials = list_trials(params, str(first_plan.recipe.hparams_set), [])
         count = 1 if params.no_halving else len(trials) * (params.samples or 1)
-        rungs = rungs_for(count, first.recipe.train_steps)
+        rungs = rung_steps(count, first_plan.recipe.train_steps)
         notes.append(f"trials are scored at steps {', '.join(map(str, rungs))}")
         if params.samples:
             notes.append(f"each with {params.samples} draws from {params.hparams_range}")
-        home = directory_of(params).path / TRIALS
+        trials_dir = require_output_dir(params).path / TRIALS
         plans = {
-            trial.name: make_plan(trial_params(params, trial, home / trial.name), offline=True)
+            trial.name: make_plan(
+                trial_params(params, trial, trials_dir / trial.name), offline=True
+            )
             for trial in trials
         }
+    return _format_jobs(plans, notes, as_json=as_json)
+
+
+def _format_jobs(plans: dict[str | None, Plan], notes: list[str], *, as_json: bool) -> str:
+    """Return the notes and each plan's jobs as text or JSON. A plan's key is its trial, or None."""
     if as_json:
         jobs = [
             {"stage": job.stage} | ({"trial": trial} if trial else {}) | plan.backend.describe(job)
             for trial, plan in plans.items()
-            for job in jobs_of(plan)
+            for job in dry_run_jobs(plan)
         ]
         return json.dumps({"status": "dry_run", "notes": notes, "jobs": jobs})
+
     lines = [f"# {note}" for note in notes]
     for trial, plan in plans.items():
-        lines += [f"# trial {trial}"] * bool(trial) + [*map(plan.backend.render, jobs_of(plan))]
+        if trial:
+            lines.append(f"# trial {trial}")
+        lines.extend(map(plan.backend.render, dry_run_jobs(plan)))
+
     return "\n".join(lines)
 
 
-def _notes(recipe: Recipe) -> Iterator[str]:
+def _dry_run_notes(recipe: Recipe) -> Iterator[str]:
+    """Yield the comments that a dry run prints about the task and the number of steps."""
     if recipe.own_data:
         yield describe_task(recipe.own_data)
     if recipe.fits_steps_to_data:
-        yield f"{recipe.train_steps} steps stand in for a length that datagen settles."
+        yield f"{recipe.train_steps} steps stand in for the number that is chosen after datagen."
 
 
 def prewarm(plan: Plan) -> None:
+    """Start importing TensorFlow on another core while Prefect starts, if a job will need it."""
     # Prefect's imports make a million objects that all stay alive, so collecting often is waste.
     gc.set_threshold(200_000)
-    if plan.recipe.speed.tuned and not _seems_done(plan):
-        forking.warm_up()
+    if plan.recipe.speed.tuned and not _is_probably_complete(plan):
+        forking.prewarm_fork_server()
 
 
-def _seems_done(plan: Plan) -> bool:
-    """Only a guess. If it is wrong, the first job waits for the imports."""
-    if plan.found.settings is None or plan.found.settings.recipe != plan.recipe:
+def _is_probably_complete(plan: Plan) -> bool:
+    """Return True if an earlier invocation seems to have completed all of the plan's stages.
+
+    This is only a guess. If it is wrong, the first job waits for the imports.
+    """
+    if plan.existing.settings is None or plan.existing.settings.recipe != plan.recipe:
         return False
     status = plan.directory.read(Status)
     if status is None or status.result.status != "succeeded":
@@ -102,61 +117,65 @@ def _seems_done(plan: Plan) -> bool:
     return status.result.stages.keys() >= set(plan.stages)
 
 
-Model = TypeVar("Model", bound=Params)
-
-
-def options_from(
+def parse_params_as(
     arguments: argparse.Namespace, model: type[Model], defaults: dict[str, Any] | None = None
 ) -> Model:
+    """Return an instance of `model` from the command-line options, applied over settings files."""
     given = {name: value for name, value in vars(arguments).items() if name in model.model_fields}
-    return over_files(model, given, defaults)
+    return load_params(model, given, defaults)
 
 
-def params_from(arguments: argparse.Namespace, defaults: dict[str, Any] | None = None) -> Params:
-    return options_from(arguments, Params, defaults)
+def parse_params(arguments: argparse.Namespace, defaults: dict[str, Any] | None = None) -> Params:
+    """Return a single run's `Params` from the command-line options and settings files."""
+    return parse_params_as(arguments, Params, defaults)
 
 
 @contextmanager
-def showing_progress() -> Iterator[None]:
-    from t2tflow._cli.display import displaying
+def progress_console() -> Iterator[None]:
+    """Show a flow's progress during the block, and turn off Prefect's own console logging."""
+    from t2tflow._cli.display import display_progress
 
     # Prefect's console would repeat the display's lines, and add a traceback to every error.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     logging.lastResort = logging.NullHandler()
-    with displaying():
+    with display_progress():
         yield
 
 
 def run_flow(arguments: argparse.Namespace) -> int:
+    """Plan and run the flow that the command names, print its result, and return 0."""
     flow = "pipeline" if arguments.verb == "run" else arguments.verb
-    params = options_from(arguments, MODELS[flow])
+    params = parse_params_as(arguments, PARAMS_CLASS_BY_FLOW[flow])
     if arguments.dry_run:
         print(dry_run(flow, params, as_json=arguments.json))
         return 0
     plan = plan_flow(flow, without_tensorboard(params))
     prewarm(plan.shared_data if isinstance(plan, GroupPlan) else plan)
-    # Out here, the result is printed before TensorBoard lingers.
-    with tensorboard_beside(params, print_line):
+    # TensorBoard starts outside the flow, so that the result is printed before it lingers.
+    with serve_tensorboard(params, print_line):
         print_result(call_flow(flow, plan), as_json=arguments.json)
     return 0
 
 
 def without_tensorboard(params: Model) -> Model:
+    """Return `params` with TensorBoard turned off, for a caller that starts it outside the flow."""
     defaults = {name: Params.model_fields[name].default for name in TENSORBOARD_OPTIONS}
     return params.model_copy(update=defaults) if params.tensorboard else params
 
 
 def call_flow(flow: str, plan: FlowPlan) -> RunResult | SweepResult:
-    with showing_progress():
+    """Run the named Prefect flow with a prepared plan, show its progress, and return its result."""
+    with progress_console():
         from t2tflow import flows
 
-        check_server()
-        shown = plan.params.model_dump(mode="json", exclude_defaults=True)
-        result: RunResult | SweepResult = getattr(flows, flow).carry_out(plan, shown)
+        check_prefect_server()
+        shown_parameters = plan.params.model_dump(mode="json", exclude_defaults=True)
+        result: RunResult | SweepResult = getattr(flows, flow).run_plan(plan, shown_parameters)
     return result
 
 
-def check_server() -> None:
+def check_prefect_server() -> None:
+    """Raise `RunFailedError` if a Prefect server is configured and fails its health check."""
     from prefect.client.orchestration import get_client
     from prefect.settings import get_current_settings
 

@@ -1,154 +1,37 @@
-"""The commands and their options.
+"""The full command-line parser, with every command and its options.
 
-The commands that look across runs, with their options. Each is imported when it is used.
-
-`completion`: a script for the shell, made from the parser. Pressing Tab starts no Python.
+The shell completion script is generated from this parser, so pressing Tab starts no Python process.
 """
 
 import argparse
 import functools
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from t2tflow._cli import cluster_commands, flow_commands, inspect_commands, schedule_command
 from t2tflow._cli.admin import commands as admin_commands
-from t2tflow._cli.admin import commands as image_command
 from t2tflow._cli.admin import worker
-from t2tflow._cli.base_parser import AddCommand, Parser, new_parser, normalized, switched_off
+from t2tflow._cli.base_parser import (
+    AddCommand,
+    Parser,
+    find_disabled_switches,
+    new_parser,
+    normalize_arguments,
+)
 from t2tflow._cli.config_command import add_config_command
 from t2tflow._cli.file_options import add_table_options
 from t2tflow._cli.model_parser import MODEL_HELP, add_engine_options, add_model_commands
 from t2tflow._cli.options import add_params
 from t2tflow._config.params import t2t_flags
-from t2tflow._config.params.base import kinds_of, option_for, parts_of, path_mark
-from t2tflow._config.params.user_data import OwnFiles
-from t2tflow._diagnostics.explanations import unknown_name
-from t2tflow._run.planning.built_in_names import built_in
-from t2tflow._run.planning.groups import MODELS
+from t2tflow._config.params.base import field_types, option_for, path_marker, walk_annotation
+from t2tflow._config.params.user_data import UserDataParams
+from t2tflow._diagnostics.explanations import unknown_name_error
+from t2tflow._run.planning.built_in_names import list_built_in_names
+from t2tflow._run.planning.groups import PARAMS_CLASS_BY_FLOW
 from t2tflow.errors import InputError
 from t2tflow.params import Params, RetrainParams, SweepParams
-
-
-def _runs(arguments: argparse.Namespace) -> int:
-    from t2tflow._cli.runs_commands import runs
-
-    return runs(arguments)
-
-
-def _score(arguments: argparse.Namespace) -> int:
-    from t2tflow._cli.score_command import score
-
-    return score(arguments)
-
-
-def _clean(arguments: argparse.Namespace) -> int:
-    from t2tflow._cli.runs_commands import clean
-
-    return clean(arguments)
-
-
-def add_experiment_commands(add: AddCommand) -> None:
-    runs = add("runs", "List the runs below some directories, with their scores.", _runs)
-    runs.add_argument("directories", nargs="+", metavar="DIR", help="Local, or in a bucket.")
-    runs.add_argument("--sort", metavar="METRIC", help="The best first. Or step, or started.")
-    form = runs.add_mutually_exclusive_group()
-    form.add_argument("--json", action="store_true", help="Print a JSON list.")
-    form.add_argument("--csv", action="store_true", help="Print CSV, with all metrics.")
-    runs.add_argument("--html", metavar="FILE", help="Also write a page with the curves.")
-
-    score = add(
-        "score",
-        "Score models on whole test sets, and compare each with the first.",
-        _score,
-        "%(prog)s MODEL [MODEL …] --eval-data PATH [PATH …] [options]",
-    )
-    score.add_argument("models", nargs="+", metavar="MODEL", help=MODEL_HELP)
-    paths: Any = {"action": "extend", "nargs": "+", "metavar": "PATH"}
-    score.add_argument("--eval-data", required=True, help="Each is one test set.", **paths)
-    score.add_argument("--eval-targets", help="For aligned text: one for each test set.", **paths)
-    score.add_argument(
-        "--examples",
-        type=int,
-        default=5,
-        metavar="N",
-        help="Of those that differ, show N.",
-    )
-    score.add_argument("--json", action="store_true", help="Print one JSON object.")
-    add_engine_options(score)
-    tables = score.add_argument_group("tables", "By default, all this is found out.")
-    add_table_options(tables)
-    tables.add_argument("--target-column", metavar="COLUMN", help="That of the right answers.")
-
-    clean = add(
-        "clean",
-        "List the old checkpoints and shards that can go, and this machine's downloads.",
-        _clean,
-    )
-    clean.add_argument(
-        "directories", nargs="+", metavar="DIR", help="With runs and data directories in or below."
-    )
-    clean.add_argument("--yes", action="store_true", help="Remove them.")
-    clean.add_argument(
-        "--keep",
-        type=int,
-        default=1,
-        metavar="N",
-        help="Of a run's last checkpoints, to average later.",
-    )
-    clean.add_argument(
-        "--forget-missing", action="store_true", help="Also the shards of runs that have vanished."
-    )
-    clean.add_argument("--json", action="store_true", help="Print one JSON object.")
-
-
-_FIELDS = RetrainParams.model_fields | SweepParams.model_fields
-_REGISTERED = {
-    "model": "models",
-    "problem": "problems",
-    "hparams_set": "hparams-sets",
-    "hparams_sets": "hparams-sets",
-}
-Commands = Mapping[str, argparse.ArgumentParser]
-
-
-def add_completion_command(add: AddCommand, root: argparse.ArgumentParser, all_: Commands) -> None:
-    command = functools.partial(_print_script, root, all_)
-    parser = add("completion", "Print a script that completes commands in a shell.", command)
-    parser.add_argument("shell", choices=("bash", "zsh", "fish"))
-
-
-def _print_script(
-    root: argparse.ArgumentParser, commands: Commands, arguments: argparse.Namespace
-) -> int:
-    import shtab
-
-    actions: list[Any] = [action for command in commands.values() for action in command._actions]
-    for action in (action for action in actions if action.nargs != 0 and not action.choices):
-        if _takes_path(action):
-            action.complete = shtab.FILE
-            # After an option that takes several files, shtab would offer nothing else.
-            action.nargs = None if action.option_strings else action.nargs
-        elif action.dest in _REGISTERED:
-            action.choices = built_in(_REGISTERED[action.dest])
-        elif action.dest in _FIELDS:
-            parts = parts_of(_FIELDS[action.dest].annotation)
-            words = [typing.get_args(p) for p in parts if typing.get_origin(p) is Literal]
-            action.choices = words[0] if words else None
-    print(shtab.complete(root, arguments.shell))
-    return 0
-
-
-def _takes_path(action: argparse.Action) -> bool:
-    if not action.option_strings or action.type is Path or action.metavar in ("FILE", "DIR"):
-        return True
-    return (
-        action.dest in _FIELDS
-        and action.dest != "t2t_flag"
-        and bool(path_mark(_FIELDS[action.dest]))
-    )
-
 
 _FLOW_COMMANDS = {
     "run": "Run the whole pipeline: datagen, train, evaluate, export.",
@@ -159,19 +42,159 @@ _FLOW_COMMANDS = {
     "sweep": "Compare hparams sets by successive halving, and export the winner.",
     "retrain": "Run in a new directory under --output-dir, unless nothing has changed.",
 }
+_PARAMETER_FIELDS = RetrainParams.model_fields | SweepParams.model_fields
+# For each parameter that takes a registered name, the T2T registry that lists its choices.
+_REGISTRY_BY_PARAMETER = {
+    "model": "models",
+    "problem": "problems",
+    "hparams_set": "hparams-sets",
+    "hparams_sets": "hparams-sets",
+}
+
+Commands = Mapping[str, argparse.ArgumentParser]
+
+
+def _runs_command(arguments: argparse.Namespace) -> int:
+    """Import and run the `runs` command, which other commands need not load."""
+    from t2tflow._cli.runs_commands import runs
+
+    return runs(arguments)
+
+
+def _score_command(arguments: argparse.Namespace) -> int:
+    """Import and run the `score` command, which other commands need not load."""
+    from t2tflow._cli.score_command import score
+
+    return score(arguments)
+
+
+def _clean_command(arguments: argparse.Namespace) -> int:
+    """Import and run the `clean` command, which other commands need not load."""
+    from t2tflow._cli.runs_commands import clean
+
+    return clean(arguments)
+
+
+def add_experiment_commands(add: AddCommand) -> None:
+    """Add the commands that work across runs: `runs`, `score` and `clean`."""
+    runs = add("runs", "List the runs below some directories, with their scores.", _runs_command)
+    runs.add_argument("directories", nargs="+", metavar="DIR", help="Local, or in a bucket.")
+    runs.add_argument(
+        "--sort", metavar="METRIC", help="Sort best first. Also takes step or started."
+    )
+    output_format = runs.add_mutually_exclusive_group()
+    output_format.add_argument("--json", action="store_true", help="Print a JSON list.")
+    output_format.add_argument("--csv", action="store_true", help="Print CSV, with all metrics.")
+    runs.add_argument("--html", metavar="FILE", help="Also write a page with the curves.")
+
+    score = add(
+        "score",
+        "Score models on whole test sets, and compare each with the first.",
+        _score_command,
+        "%(prog)s MODEL [MODEL …] --eval-data PATH [PATH …] [options]",
+    )
+    score.add_argument("models", nargs="+", metavar="MODEL", help=MODEL_HELP)
+    path_options: Any = {"action": "extend", "nargs": "+", "metavar": "PATH"}
+    score.add_argument("--eval-data", required=True, help="Each is one test set.", **path_options)
+    score.add_argument(
+        "--eval-targets", help="For aligned text: one for each test set.", **path_options
+    )
+    score.add_argument(
+        "--examples",
+        type=int,
+        default=5,
+        metavar="N",
+        help="Show N of the examples on which the predictions differ.",
+    )
+    score.add_argument("--json", action="store_true", help="Print one JSON object.")
+    add_engine_options(score)
+    tables = score.add_argument_group("tables", "By default, these are detected from the file.")
+    add_table_options(tables)
+    tables.add_argument("--target-column", metavar="COLUMN", help="The column of references.")
+
+    clean = add(
+        "clean",
+        "List reclaimable checkpoints and shards, and this machine's downloads.",
+        _clean_command,
+    )
+    clean.add_argument(
+        "directories", nargs="+", metavar="DIR", help="Search these for runs and data directories."
+    )
+    clean.add_argument("--yes", action="store_true", help="Remove them.")
+    clean.add_argument(
+        "--keep",
+        type=int,
+        default=1,
+        metavar="N",
+        help="Keep each run's last N checkpoints, to average them later.",
+    )
+    clean.add_argument(
+        "--forget-missing", action="store_true", help="Include the shards of runs that are missing."
+    )
+    clean.add_argument("--json", action="store_true", help="Print one JSON object.")
+
+
+def add_completion_command(
+    add: AddCommand, root: argparse.ArgumentParser, commands: Commands
+) -> None:
+    """Add `completion`, which prints a shell completion script for the root parser."""
+    command = functools.partial(_print_completion_script, root, commands)
+    parser = add("completion", "Print a script that completes commands in a shell.", command)
+    parser.add_argument("shell", choices=("bash", "zsh", "fish"))
+
+
+def _print_completion_script(
+    root: argparse.ArgumentParser, commands: Commands, arguments: argparse.Namespace
+) -> int:
+    """Print a shell script that completes commands, options, paths and known option values."""
+    import shtab
+
+    actions: list[Any] = [action for command in commands.values() for action in command._actions]
+    for action in actions:
+        if action.nargs == 0 or action.choices:
+            continue
+        if _takes_path(action):
+            action.complete = shtab.FILE
+            # After an option that takes several files, shtab would offer nothing else.
+            if action.option_strings:
+                action.nargs = None
+        elif action.dest in _REGISTRY_BY_PARAMETER:
+            action.choices = list_built_in_names(_REGISTRY_BY_PARAMETER[action.dest])
+        elif action.dest in _PARAMETER_FIELDS:
+            parts = walk_annotation(_PARAMETER_FIELDS[action.dest].annotation)
+            literals = [
+                typing.get_args(part) for part in parts if typing.get_origin(part) is Literal
+            ]
+            action.choices = literals[0] if literals else None
+
+    print(shtab.complete(root, arguments.shell))
+    return 0
+
+
+def _takes_path(action: argparse.Action) -> bool:
+    """Return True if the shell should complete this argument with file names."""
+    if not action.option_strings or action.type is Path or action.metavar in ("FILE", "DIR"):
+        return True
+    return (
+        action.dest in _PARAMETER_FIELDS
+        and action.dest != "t2t_flag"
+        and bool(path_marker(_PARAMETER_FIELDS[action.dest]))
+    )
 
 
 def _add_role_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that identify this process within a training cluster."""
     group = parser.add_argument_group(
-        "role", "Without these, it comes from the variables of the same names, or from TF_CONFIG."
+        "role", "By default, the role comes from environment variables of these names or TF_CONFIG."
     )
     group.add_argument("--job-name", metavar="NAME", help="master, chief, worker, ps or evaluator.")
-    group.add_argument("--task-index", metavar="N", help="Its place in its list of hosts.")
+    group.add_argument("--task-index", metavar="N", help="Its index in its list of hosts.")
     group.add_argument("--worker-hosts", metavar="HOSTS", help="host:port,… with the leader first.")
     group.add_argument("--ps-hosts", metavar="HOSTS", help="host:port,… of the parameter servers.")
 
 
 def _add_flow_options(parser: argparse.ArgumentParser, model: type[Params]) -> None:
+    """Add an option for each of a flow's parameters, and `--json` and `--dry-run`."""
     add_params(parser, model)
     output = parser.add_argument_group("output")
     output.add_argument("--json", action="store_true", help="Print the result as JSON.")
@@ -180,10 +203,11 @@ def _add_flow_options(parser: argparse.ArgumentParser, model: type[Params]) -> N
     )
 
 
-def _add_unattended_commands(add: Callable[..., argparse.ArgumentParser]) -> None:
+def _add_unattended_commands(add: AddCommand) -> None:
+    """Add the commands for unattended retraining: `schedule`, `rollback` and `deploy`."""
     schedule = add(
         "schedule",
-        "Retrain from this machine, again and again.",
+        "Retrain on a schedule from this machine.",
         schedule_command.schedule,
         "%(prog)s (--cron EXPRESSION | --interval SECONDS) [options]",
     )
@@ -208,7 +232,10 @@ def _add_unattended_commands(add: Callable[..., argparse.ArgumentParser]) -> Non
 
     deploy = add("deploy", "Register the deployments with Prefect.", admin_commands.deploy)
     deploy.add_argument(
-        "--pool", default=worker.POOL, metavar="NAME", help="A work pool. The default is t2tflow."
+        "--pool",
+        default=worker.DEFAULT_POOL,
+        metavar="NAME",
+        help="A work pool. The default is t2tflow.",
     )
     deploy.add_argument(
         "--config",
@@ -217,25 +244,32 @@ def _add_unattended_commands(add: Callable[..., argparse.ArgumentParser]) -> Non
         help="A file of settings, which replace the parameters of one deployment.",
     )
     deploy.add_argument(
-        "--deployment", metavar="NAME", help="The one for --config. The default is on-demand."
+        "--deployment",
+        metavar="NAME",
+        help="The deployment for --config. The default is on-demand.",
     )
 
 
 def _add_worker_options(setup: argparse.ArgumentParser) -> None:
+    """Add the options with which `setup` installs a Prefect worker."""
     group: Any = setup.add_argument_group(
         "worker",
-        f"These apply to the worker's pod. It asks for {worker.CPU:g} core and {worker.MEMORY} by "
-        "default. Prefect's PREFECT_API_KEY or PREFECT_API_AUTH_STRING comes from --env-secret.",
+        f"These apply to the worker's pod. It asks for {worker.DEFAULT_CPU:g} core and "
+        f"{worker.DEFAULT_MEMORY} by default. Prefect's PREFECT_API_KEY or "
+        "PREFECT_API_AUTH_STRING comes from --env-secret.",
     )
     group.add_argument(
         "--worker", action="store_true", help="Install a Prefect worker for the deployments."
     )
-    group.add_argument("--prefect-api-url", metavar="URL", help="As a pod reaches it.")
-    group.add_argument("--pool", metavar="NAME", help=f"A work pool. The default is {worker.POOL}.")
-    add_params(group, only=worker.OPTIONS)
+    group.add_argument("--prefect-api-url", metavar="URL", help="The URL as seen from a pod.")
+    group.add_argument(
+        "--pool", metavar="NAME", help=f"A work pool. The default is {worker.DEFAULT_POOL}."
+    )
+    add_params(group, only=worker.WORKER_POD_OPTIONS)
 
 
-def _add_admin_commands(add: Callable[..., argparse.ArgumentParser]) -> None:
+def _add_admin_commands(add: AddCommand) -> None:
+    """Add the commands that prepare and check a cluster: `doctor`, `setup` and `image`."""
     doctor = add(
         "doctor",
         "Check this machine, the bucket and the cluster, for the options of a run.",
@@ -258,28 +292,41 @@ def _add_admin_commands(add: Callable[..., argparse.ArgumentParser]) -> None:
         help="Make the pull secret for this host too, such as europe-docker.pkg.dev.",
     )
     setup.add_argument("--remove", action="store_true", help="Remove what setup created.")
-    setup.add_argument("--dry-run", action="store_true", help="Say what would be done.")
+    setup.add_argument("--dry-run", action="store_true", help="Print what would be done.")
     _add_worker_options(setup)
     gke = setup.add_argument_group("GKE", "Create or find this cluster first, through gcloud.")
     for name in ("project", "zone", "cluster"):
         gke.add_argument(f"--{name}", metavar="NAME")
+
     gke.add_argument("--machine-type", default="e2-standard-4", help="The default is %(default)s.")
     gke.add_argument("--nodes", type=int, default=3, metavar="N", help="The default is 3.")
-    gke.add_argument("--cluster-only", action="store_true", help="Stop once the cluster is there.")
+    gke.add_argument("--cluster-only", action="store_true", help="Stop once the cluster exists.")
 
-    image = add("image", "Build the image for the Kubernetes back ends.", image_command.image)
-    image_command.add_options(image)
+    image = add("image", "Build the image for the Kubernetes back ends.", admin_commands.image)
+    admin_commands.add_image_options(image)
 
 
-def _build() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
+def _build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
+    """Return the root parser, and the parser of each command by name."""
     parser, add, commands = new_parser(
         "Takes a Tensor2Tensor model from raw data to a running service."
     )
     for name, text in _FLOW_COMMANDS.items():
         flow = add(name, text, flow_commands.run_flow, "%(prog)s [options]")
-        _add_flow_options(flow, MODELS.get(name, Params))
-    _add_unattended_commands(add)
+        _add_flow_options(flow, PARAMS_CLASS_BY_FLOW.get(name, Params))
 
+    _add_unattended_commands(add)
+    _add_preview_command(add)
+    add_model_commands(add)
+    add_experiment_commands(add)
+    _add_inspection_commands(add)
+    _add_cluster_commands(add)
+    _add_admin_commands(add)
+    add_completion_command(add, parser, commands)
+    return parser, dict(commands)
+
+
+def _add_preview_command(add: AddCommand) -> None:
     preview = add(
         "preview",
         "Print the examples that your own files yield, as JSON Lines.",
@@ -287,17 +334,19 @@ def _build() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
         "%(prog)s --train-data PATH [options]",
     )
     preview.add_argument("--limit", type=int, default=10, metavar="N", help="0 prints all.")
-    preview.add_argument("--split", choices=("train", "eval"), default="train", help="Which files.")
-    # It takes all options of `run`, so that only the verb has to change.
+    preview.add_argument(
+        "--split", choices=("train", "eval"), default="train", help="The split to read."
+    )
+    # It takes all options of `run`, so that only the command's name has to change.
     preview.add_argument("--json", action="store_true", help=argparse.SUPPRESS)
-    add_params(preview, shown={*OwnFiles.model_fields, "config"})
+    add_params(preview, shown={*UserDataParams.model_fields, "config"})
 
-    add_model_commands(add)
-    add_experiment_commands(add)
 
+def _add_inspection_commands(add: AddCommand) -> None:
+    """Add `list`, `status`, `config`, `logs` and `cancel`."""
     names = add("list", "Print registered names, one a line.", inspect_commands.list_names)
     names.add_argument("kind", choices=("models", "problems", "hparams-sets"))
-    names.add_argument("--t2t-usr-dir", metavar="DIR", help="Include your own.")
+    names.add_argument("--t2t-usr-dir", metavar="DIR", help="Include the names from your code.")
 
     status = add("status", "Show the run in an output directory.", inspect_commands.status)
     status.add_argument("output_dir")
@@ -307,16 +356,21 @@ def _build() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
 
     logs = add("logs", "Print a run's logs.", inspect_commands.logs)
     logs.add_argument("output_dir")
-    logs.add_argument("--replica", metavar="NAME", help="Only this one, such as worker-0 or ps.")
+    logs.add_argument(
+        "--replica", metavar="NAME", help="Only this replica, such as worker-0 or ps."
+    )
     logs.add_argument("--stage", metavar="NAME", help="Only this stage, such as train.")
-    logs.add_argument("-f", "--follow", action="store_true", help="Go on until the run ends.")
+    logs.add_argument("-f", "--follow", action="store_true", help="Follow until the run ends.")
 
     cancel = add("cancel", "Stop a run, after a checkpoint.", inspect_commands.cancel)
     cancel.add_argument("output_dir")
 
+
+def _add_cluster_commands(add: AddCommand) -> None:
+    """Add `replica` and `server`, which each run one process of a training cluster."""
     replica = add(
         "replica",
-        "Be one member of a training cluster.",
+        "Run one replica of a training cluster.",
         cluster_commands.replica,
         "%(prog)s [options]",
     )
@@ -327,7 +381,7 @@ def _build() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     server = add(
         "server",
         "Run TensorFlow's unauthenticated gRPC server, for training with --servers. "
-        + cluster_commands.NOT_FOR_MODELS,
+        + cluster_commands.USE_SERVE_HINT,
         cluster_commands.server,
     )
     _add_role_options(server)
@@ -336,44 +390,52 @@ def _build() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
         action="store_true",
         help=Params.model_fields["allow_open_ports"].description,
     )
-    _add_admin_commands(add)
-    add_completion_command(add, parser, commands)
-    return parser, dict(commands)
 
 
-def parse(words: Sequence[str]) -> argparse.Namespace:
-    parser, commands = _build()
-    if words and not words[0].startswith("-") and words[0] not in commands:
-        raise unknown_name("command", words[0], commands, "See `t2tflow --help`.")
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """Parse the command line of any command, or raise `InputError` with a remedy."""
+    parser, commands = _build_parser()
+    if argv and not argv[0].startswith("-") and argv[0] not in commands:
+        raise unknown_name_error("command", argv[0], commands, "See `t2tflow --help`.")
+
     fields = (SweepParams.model_fields | RetrainParams.model_fields).items()
-    switches = {option_for(name) for name, field in fields if bool in kinds_of(field)}
-    arguments, unknown = parser.parse_known_args(list(normalized(words or ["--help"], switches)))
+    switches = {option_for(name) for name, field in fields if bool in field_types(field)}
+    arguments, unknown = parser.parse_known_args(
+        list(normalize_arguments(argv or ["--help"], switches))
+    )
     if unknown and arguments.verb == "server":
         raise InputError(
             f"`t2tflow server` is a part of a training cluster, and takes no {unknown[0]!r}.",
-            f"{cluster_commands.NOT_FOR_MODELS} See `t2tflow server --help`.",
+            f"{cluster_commands.USE_SERVE_HINT} See `t2tflow server --help`.",
         )
     if unknown:
-        raise _unknown_option(unknown[0], commands[arguments.verb])
-    vars(arguments).update(dict.fromkeys(switched_off(words, switches), False))
+        raise _unknown_option_error(unknown[0], commands[arguments.verb])
+
+    vars(arguments).update(dict.fromkeys(find_disabled_switches(argv, switches), False))
     return arguments
 
 
-def _unknown_option(word: str, command: argparse.ArgumentParser) -> InputError:
-    option, see_help = word.partition("=")[0], f"See `{command.prog} --help`."
+def _unknown_option_error(argument: str, command: argparse.ArgumentParser) -> InputError:
+    """Return the error for an unrecognized argument, with advice on what to use instead.
+
+    The argument may be a misspelling, an option of another command, or a flag of t2t-trainer.
+    """
+    option = argument.partition("=")[0]
+    see_help = f"See `{command.prog} --help`."
     if not option.startswith("-"):
-        return InputError(f"{word!r} belongs to no option.", see_help)
+        return InputError(f"{argument!r} belongs to no option.", see_help)
+
     flag = option.lstrip("-").replace("-", "_")
-    advice = t2t_flags.advice_for(flag)
+    advice = t2t_flags.replacement_advice(flag)
     if flag in SweepParams.model_fields.keys() - Params.model_fields.keys():
         return InputError(f"{option} does not apply to this command.", "Use `t2tflow sweep`.")
     if flag in RetrainParams.model_fields.keys() - SweepParams.model_fields.keys():
         remedy = "Use `t2tflow retrain` or `schedule`. One run takes --init-from."
         return InputError(f"{option} does not apply to this command.", remedy)
-    if flag in t2t_flags.PASSED_ON:
+    if flag in t2t_flags.PASS_THROUGH_FLAGS:
         advice = f"Use --t2t-flag {flag}=VALUE."
     elif flag.startswith("hp_"):
         advice = f"Use --hparams {flag.removeprefix('hp_')}=VALUE."
     if advice:
         return InputError(f"--{flag} is a flag of t2t-trainer, and not of t2tflow.", advice)
-    return unknown_name("option", option, command._option_string_actions, see_help)
+    return unknown_name_error("option", option, command._option_string_actions, see_help)

@@ -1,6 +1,7 @@
-"""`predict`: answers lines as they arrive, or hands a table on.
+"""The `predict` command.
 
-The lines of a file, a pipe or a terminal, as they arrive.
+Plain lines from a file, a pipe or a terminal are predicted as they arrive. Tables are handled by
+`predict_table`.
 """
 
 import argparse
@@ -16,37 +17,66 @@ from pathlib import PurePath
 from typing import IO, Any
 
 from t2tflow._cli.file_options import TABLE_OPTIONS
-from t2tflow._cli.predicting import Answerer, load_options, opened_for_answers, protect_input
+from t2tflow._cli.predicting import (
+    PredictionRunner,
+    check_output_is_not_input,
+    load_options,
+    open_output,
+)
 from t2tflow._cli.printing import progress_bar
-from t2tflow._data.readers.limits import MOST_CHARACTERS, too_long
-from t2tflow._inference.codec import RefusalError
+from t2tflow._data.readers.limits import MAX_CHARACTERS, too_long_error
+from t2tflow._inference.codec import InvalidInputError
 from t2tflow._records.resolver import resolve_model
-from t2tflow._storage import Location, locate
+from t2tflow._storage import Location, parse_location
 from t2tflow._storage.staging import stage_file
 from t2tflow.errors import InputError
 
-_WINDOW_BYTES = 1 << 18
-# Without a byte-order mark, it is valid UTF-8 with a NUL beside each letter.
+_GRID_SUFFIXES = {".csv", ".tsv", ".tab", ".psv", ".xlsx", ".xlsm", ".xls", ".parquet"}
+_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+_OTHER_TABLE_SUFFIXES = {
+    ".po",
+    ".pot",
+    ".mo",
+    ".tmx",
+    ".xlf",
+    ".xliff",
+    ".tbx",
+    ".ts",
+    ".xml",
+    ".sgm",
+}
+_COMPRESSED_SUFFIXES = {".gz", ".gzip", ".bz2", ".xz", ".zst", ".zip"}
+_TABLE_LIBRARIES = ("babel", "chardet", "lxml", "openpyxl", "pyarrow")
+
+# Few enough lines for the progress bar to move, and enough to sort into batches by length.
+_LINES_PER_CHUNK = 2000
+_READ_BYTES = 1 << 18
+# UTF-16 without a byte-order mark decodes as valid UTF-8, with a NUL beside each letter.
 _UTF_16 = re.compile(rb"(?s)\0?[^\0]\0[^\0]\0")
 
 
-def windows(descriptor: int) -> Iterator[list[str]]:
-    """The lines that have arrived so far: many from a file, and one at a time from a person."""
-    pending, number, ended = bytearray(), 1, False
-    while not ended:
-        while chunk := os.read(descriptor, _WINDOW_BYTES):
+def read_line_batches(descriptor: int) -> Iterator[list[str]]:
+    """Yield the lines that have arrived so far: many from a file, one at a time from a terminal.
+
+    Raises `InputError` for a line that is too long or is not UTF-8.
+    """
+    pending = bytearray()
+    line_number = 1
+    at_eof = False
+    while not at_eof:
+        while chunk := os.read(descriptor, _READ_BYTES):
             pending += chunk
-            if len(pending) > 4 * MOST_CHARACTERS:
-                raise too_long(f"Line {number + pending.count(10):,}")
+            if len(pending) > 4 * MAX_CHARACTERS:
+                raise too_long_error(f"Line {line_number + pending.count(10):,}")
             more_is_ready = select.select([descriptor], [], [], 0)[0]
-            if b"\n" in chunk and (len(pending) >= _WINDOW_BYTES or not more_is_ready):
+            if b"\n" in chunk and (len(pending) >= _READ_BYTES or not more_is_ready):
                 break
-        ended = not chunk
-        cut = len(pending) if ended else pending.rindex(b"\n") + 1
-        complete, pending = pending[:cut], pending[cut:]
+        at_eof = not chunk
+        end = len(pending) if at_eof else pending.rindex(b"\n") + 1
+        complete, pending = pending[:end], pending[end:]
         lines: list[str] = []
-        if number == 1 and b"\n" not in complete:
-            # Excel for the Mac ends its lines so.
+        if line_number == 1 and b"\n" not in complete:
+            # Excel for the Mac ends its lines with a carriage return alone.
             complete = complete.replace(b"\r", b"\n")
         for line in io.BytesIO(complete):
             try:
@@ -56,95 +86,109 @@ def windows(descriptor: int) -> Iterator[list[str]]:
             except UnicodeError:
                 yield lines
                 raise InputError(
-                    f"Line {number + len(lines)} is not UTF-8 text.", "Convert it to UTF-8."
+                    f"Line {line_number + len(lines)} is not UTF-8 text.", "Convert it to UTF-8."
                 ) from None
-        number += len(lines)
+        line_number += len(lines)
         yield lines
 
 
-_GRIDS = {".csv", ".tsv", ".tab", ".psv", ".xlsx", ".xlsm", ".xls", ".parquet"}
-_RECORDS = {".json", ".jsonl", ".ndjson"}
-_OTHER_TABLES = {".po", ".pot", ".mo", ".tmx", ".xlf", ".xliff", ".tbx", ".ts", ".xml", ".sgm"}
-_PACKED = {".gz", ".gzip", ".bz2", ".xz", ".zst", ".zip"}
-_TABLE_LIBRARIES = ("babel", "chardet", "lxml", "openpyxl", "pyarrow")
-# With a bar to move, and still enough lines to sort into batches of one length.
-_LINES_AT_ONCE = 2000
-
-
 def predict(arguments: argparse.Namespace) -> int:
+    """Run `t2tflow predict` on plain lines or on a table, and return the exit status."""
     options = load_options(arguments)
-    export = resolve_model(locate(arguments.model))
+    export = resolve_model(parse_location(arguments.model))
     source, output = (
-        None if name in (None, "-") else locate(name)
+        None if name in (None, "-") else parse_location(name)
         for name in (arguments.input, arguments.output)
     )
     with ExitStack() as files:
         file = files.enter_context(stage_file(source).open("rb")) if source else sys.stdin.buffer
-        protect_input(file.fileno(), source, output)
-        if _concerns_a_table(arguments, source, output):
-            _require_readers()
+        check_output_is_not_input(file.fileno(), source, output)
+        if _is_table_mode(arguments, source, output):
+            _require_table_libraries()
             from t2tflow._cli.predict_table import predict_table
 
             predict_table(export, options, arguments, source, output)
             return 0
-        answerer = Answerer(export, options, arguments)
+        runner = PredictionRunner(export, options, arguments)
         total = _count_lines(file) if source and output and file.seekable() else 0
-        answers = files.enter_context(opened_for_answers(output))
-        _answer_lines(answerer, file.fileno(), answers, total)
-    answerer.sum_up()
+        output_file = files.enter_context(open_output(output))
+        _predict_lines(runner, file.fileno(), output_file, total)
+
+    runner.print_truncation_summary()
     return 0
 
 
-def _suffixes(place: Location | None) -> set[str]:
-    """The last one, and the one before it if that is a compressor's."""
-    suffixes = PurePath(place.name.lower()).suffixes if place else []
-    return set(suffixes[-2:] if set(suffixes[-1:]) & _PACKED else suffixes[-1:])
+def _format_suffixes(path: Location | None) -> set[str]:
+    """Return a file's last suffix, and for a compressed file the one before it too."""
+    suffixes = PurePath(path.name.lower()).suffixes if path else []
+    is_compressed = bool(suffixes) and suffixes[-1] in _COMPRESSED_SUFFIXES
+    return set(suffixes[-2:] if is_compressed else suffixes[-1:])
 
 
-def _concerns_a_table(
+def _is_table_mode(
     arguments: argparse.Namespace, source: Location | None, output: Location | None
 ) -> bool:
-    """By names and options alone: a line with commas or tabs in it is still one line."""
-    if arguments.json and _suffixes(output) & _GRIDS:
+    """Return True if the input or the output is a table.
+
+    Only file names and options decide this, because a line with commas or tabs in it is still one
+    input. Raises `InputError` if `--json` conflicts with the output's name.
+    """
+    if arguments.json and _format_suffixes(output) & _GRID_SUFFIXES:
         raise InputError(
             f"--json writes JSON Lines, and --output {output} is named as a table.",
             "Leave --json out. --n-best and --probability add columns.",
         )
-    is_told = any(vars(arguments)[name] is not None for name in (*TABLE_OPTIONS, "answer_column"))
-    reads_one = _suffixes(source) & (_GRIDS | _RECORDS | _OTHER_TABLES | _PACKED)
-    writes_one = not arguments.json and _suffixes(output) & (_GRIDS | _RECORDS)
-    return bool(is_told or reads_one or writes_one)
+
+    has_table_option = any(
+        vars(arguments)[name] is not None for name in (*TABLE_OPTIONS, "answer_column")
+    )
+    reads_table = _format_suffixes(source) & (
+        _GRID_SUFFIXES | _JSON_SUFFIXES | _OTHER_TABLE_SUFFIXES | _COMPRESSED_SUFFIXES
+    )
+    writes_table = not arguments.json and _format_suffixes(output) & (
+        _GRID_SUFFIXES | _JSON_SUFFIXES
+    )
+    return bool(has_table_option or reads_table or writes_table)
 
 
-def _require_readers() -> None:
+def _require_table_libraries() -> None:
+    """Raise `InputError` if a library that is needed to read tables is not installed."""
     if missing := [name for name in _TABLE_LIBRARIES if importlib.util.find_spec(name) is None]:
         raise InputError(
             f"Tables and compressed files need the full install, with {', '.join(missing)}.",
-            "`make install` gives that. This one answers plain lines, from and to .txt files too.",
+            "`make install` provides it. This install handles plain lines, including .txt files.",
         )
 
 
 def _count_lines(file: IO[bytes]) -> int:
-    count, last = 0, b"\n"
+    """Return the number of lines in a seekable file, and rewind it."""
+    count = 0
+    last = b"\n"
     while chunk := file.read(1 << 20):
         count, last = count + chunk.count(b"\n"), chunk[-1:]
     file.seek(0)
-    return count + (last != b"\n")
+    return count if last == b"\n" else count + 1
 
 
-def _answer_lines(answerer: Answerer, descriptor: int, output: IO[bytes], total: int) -> None:
-    number = 0
-    bar: Any = progress_bar("answering", total) if total else nullcontext(lambda _count: None)
+def _predict_lines(
+    runner: PredictionRunner, descriptor: int, output: IO[bytes], total: int
+) -> None:
+    """Predict each line from `descriptor` and write the results, stopping at a rejected input.
+
+    `total` is the number of lines for the progress bar, or 0 to show no progress.
+    """
+    line_number = 0
+    bar: Any = progress_bar("predicting", total) if total else nullcontext(lambda _count: None)
     with bar as advance:
-        for window in windows(descriptor):
-            size = _LINES_AT_ONCE if total else max(len(window), 1)
-            for lines in (window[start : start + size] for start in range(0, len(window), size)):
-                for outcome in answerer.answer(lines):
-                    number += 1
-                    if isinstance(outcome, RefusalError):
+        for batch in read_line_batches(descriptor):
+            size = _LINES_PER_CHUNK if total else max(len(batch), 1)
+            for lines in (batch[start : start + size] for start in range(0, len(batch), size)):
+                for outcome in runner.predict(lines):
+                    line_number += 1
+                    if isinstance(outcome, InvalidInputError):
                         output.flush()
-                        raise outcome.about(f"Line {number}")
-                    output.write(answerer.line(outcome))
-                    answerer.note(outcome, f"line {number}")
+                        raise outcome.to_input_error(f"Line {line_number}")
+                    output.write(runner.encode_line(outcome))
+                    runner.record_prediction(outcome, f"line {line_number}")
                 output.flush()
                 advance(len(lines))

@@ -1,4 +1,4 @@
-"""`predict` on a table: it is written back with the answers in new columns."""
+"""`predict` for a table, which is written back with the predictions in new columns."""
 
 import argparse
 import itertools
@@ -9,27 +9,31 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from t2tflow._cli.file_options import reading_options
-from t2tflow._cli.predicting import Answerer, opened_for_answers
+from t2tflow._cli.file_options import user_data_from_arguments
+from t2tflow._cli.predicting import PredictionRunner, open_output
 from t2tflow._cli.printing import print_line, progress_bar
-from t2tflow._data.readers.detection import Questions, naming_addresses, questions_in
+from t2tflow._data.readers.detection import (
+    PredictionInputs,
+    errors_with_bucket_urls,
+    open_prediction_inputs,
+)
 from t2tflow._data.readers.input_file import InputFile
-from t2tflow._data.readers.table import Row, name_key
+from t2tflow._data.readers.table import Row, normalize_name
 from t2tflow._data.readers.tally import Tally
 from t2tflow._data.writers import writer_for
-from t2tflow._data.writers.extended import Extended, Value
-from t2tflow._inference.codec import RefusalError
+from t2tflow._data.writers.extended import ExtendedTable, Value
+from t2tflow._inference.codec import InvalidInputError
 from t2tflow._inference.encoders import LabelEncoder
 from t2tflow._inference.loading import LoadOptions
 from t2tflow._inference.model import Candidate
 from t2tflow._records.resolver import columns_trained_on
 from t2tflow._storage import Location
 from t2tflow._storage.scratch import scratch_directory
-from t2tflow._storage.staging import stage_file, with_addresses
+from t2tflow._storage.staging import restore_bucket_addresses, stage_file
 from t2tflow.errors import InputError
 
-_ROWS_AT_ONCE = 1000
-_NO_ANSWER = [Candidate("", 0.0)]
+_ROWS_PER_BATCH = 1000
+_EMPTY_PREDICTION = [Candidate("", 0.0)]
 
 
 def predict_table(
@@ -39,37 +43,50 @@ def predict_table(
     source: Location | None,
     output: Location | None,
 ) -> None:
+    """Predict for each row of a table, and write the extended table or one line per row."""
     with ExitStack() as stack:
-        stack.enter_context(naming_addresses())
-        path = _as_a_file(source, stack)
-        own = reading_options(arguments, [path])
-        file = InputFile(path, own.encoding)
-        questions = questions_in(file, own, columns_trained_on(export).get("input_column"))
+        stack.enter_context(errors_with_bucket_urls())
+        path = _stage_as_local_file(source, stack)
+        user_data = user_data_from_arguments(arguments, [path])
+        file = InputFile(path, user_data.encoding)
+        inputs = open_prediction_inputs(
+            file, user_data, columns_trained_on(export).get("input_column")
+        )
         wants_lines = arguments.json or output is None or output.name.lower().endswith(".txt")
-        write = None if wants_lines or not output else writer_for(output.name, questions.table)
-        tally = questions.tally()
-        tally.check(own.max_skipped)
-        if len(questions.table.columns) > 1:
-            print_line(f"Answering the column {questions.column.name!r}.")
-        answerer, notes = Answerer(export, options, arguments), list[str]()
-        new = _NewColumns(answerer, arguments, questions.table.columns)
-        with opened_for_answers(output) as target, progress_bar("answering", tally.kept) as advance:
-            answered = _answered(questions, answerer, tally, advance)
+        write = None if wants_lines or not output else writer_for(output.name, inputs.table)
+        tally = inputs.tally()
+        tally.check(user_data.max_skipped)
+        if len(inputs.table.columns) > 1:
+            print_line(f"Predicting from the column {inputs.column.name!r}.")
+        runner = PredictionRunner(export, options, arguments)
+        notes = list[str]()
+        new_columns = _PredictionColumns(runner, arguments, inputs.table.columns)
+        with open_output(output) as target, progress_bar("predicting", tally.kept) as advance:
+            predictions = _predict_rows(inputs, runner, tally, advance)
             if write:
-                rows = ((row, new.values(found)) for row, found in answered)
-                write(Extended(file, questions.table, new.kinds, rows, notes), target)
+                rows = (
+                    (row, new_columns.row_values(candidates)) for row, candidates in predictions
+                )
+                write(ExtendedTable(file, inputs.table, new_columns.types, rows, notes), target)
             else:
-                target.writelines(answerer.line(found or _NO_ANSWER) for _, found in answered)
-            tally.check(own.max_skipped)
-    answerer.sum_up()
+                target.writelines(
+                    runner.encode_line(candidates or _EMPTY_PREDICTION)
+                    for _, candidates in predictions
+                )
+            tally.check(user_data.max_skipped)
+
+    runner.print_truncation_summary()
     for warning in (*tally.warnings(), *notes):
-        print_line(with_addresses(warning), warning=True)
+        print_line(restore_bucket_addresses(warning), warning=True)
+
     if write:
-        print_line(f"Wrote {tally.kept:,} answers to {output}, as {next(iter(new.kinds))!r}.")
+        print_line(
+            f"Wrote {tally.kept:,} predictions to {output}, as {next(iter(new_columns.types))!r}."
+        )
 
 
-def _as_a_file(source: Location | None, stack: ExitStack) -> Path:
-    """A table is read more than once, which a pipe cannot be."""
+def _stage_as_local_file(source: Location | None, stack: ExitStack) -> Path:
+    """Return a local file with the input, copying a pipe because a table is read more than once."""
     if source and source.is_file():
         return stage_file(source)
     copy = stack.enter_context(scratch_directory()) / (source.name if source else "standard input")
@@ -79,53 +96,84 @@ def _as_a_file(source: Location | None, stack: ExitStack) -> Path:
     return copy
 
 
-def _answered(
-    questions: Questions, answerer: Answerer, tally: Tally, advance: Callable[[int], None]
+def _predict_rows(
+    inputs: PredictionInputs, runner: PredictionRunner, tally: Tally, advance: Callable[[int], None]
 ) -> Iterator[tuple[Row, list[Candidate]]]:
-    rows = questions.table.rows()
-    while batch := list(itertools.islice(rows, _ROWS_AT_ONCE)):
-        texts = list(map(questions.in_row, batch))
-        for row, text, outcome in zip(batch, texts, answerer.answer(texts), strict=True):
-            if isinstance(outcome, RefusalError):
+    """Yield each row with its candidates, which are empty for a blank or a rejected input.
+
+    A rejected input is counted as skipped in `tally`.
+    """
+    rows = inputs.table.rows()
+    while batch := list(itertools.islice(rows, _ROWS_PER_BATCH)):
+        texts = list(map(inputs.input_text, batch))
+        for row, text, outcome in zip(batch, texts, runner.predict(texts), strict=True):
+            if isinstance(outcome, InvalidInputError):
                 tally.kept -= 1
-                tally.skip(f"{questions.place_of(row)} {outcome.predicate.removesuffix('.')}")
+                tally.skip(f"{inputs.row_location(row)} {outcome.problem.removesuffix('.')}")
             elif text:
-                answerer.note(outcome, questions.place_of(row))
+                runner.record_prediction(outcome, inputs.row_location(row))
             yield row, outcome if text and isinstance(outcome, list) else []
         advance(sum(map(bool, texts)))
 
 
-class _NewColumns:
-    def __init__(self, answerer: Answerer, arguments: argparse.Namespace, old: Sequence[str]):
-        self._figure = "probability" if arguments.probability else "score" * answerer.with_scores
-        self._count = answerer.model.widths(answerer.n_best)[1]
-        if isinstance(labels := answerer.model.codec.encoders["targets"], LabelEncoder):
-            self._count = min(self._count, len(labels.labels))
+class _PredictionColumns:
+    """The columns that hold predictions and scores, named so as not to clash with existing ones.
+
+    `types` maps the name of each new column to the type of its values.
+    """
+
+    def __init__(
+        self,
+        runner: PredictionRunner,
+        arguments: argparse.Namespace,
+        existing_columns: Sequence[str],
+    ):
+        self._score_column: str | None = None
+        if arguments.probability:
+            self._score_column = "probability"
+        elif runner.with_scores:
+            self._score_column = "score"
+
+        self._candidate_count = runner.model.beam_and_result_count(runner.n_best)[1]
+        if isinstance(labels := runner.model.codec.encoders["targets"], LabelEncoder):
+            self._candidate_count = min(self._candidate_count, len(labels.labels))
+
         # A nested field is read as `outer.inner`, and takes the name `outer` too.
-        taken = {name_key(part) for name in old for part in (name, name.partition(".")[0])}
-        if given := arguments.answer_column:
-            self.kinds = self._named(given, f"{given}_")
-            if clashes := [name for name in self.kinds if name_key(name) in taken]:
+        taken = {
+            normalize_name(part)
+            for name in existing_columns
+            for part in (name, name.partition(".")[0])
+        }
+        if requested_name := arguments.answer_column:
+            self.types = self._column_types(requested_name, f"{requested_name}_")
+            if clashes := [name for name in self.types if normalize_name(name) in taken]:
                 raise InputError(
                     f"The table has a column {clashes[0]!r} already.",
                     "Give another --answer-column.",
                 )
             return
+
         prefixes = itertools.chain(["", "model_"], (f"model_{n}_" for n in itertools.count(2)))
-        choices = (self._named(f"{prefix}answer", prefix) for prefix in prefixes)
-        self.kinds = next(kinds for kinds in choices if taken.isdisjoint(map(name_key, kinds)))
+        choices = (self._column_types(f"{prefix}answer", prefix) for prefix in prefixes)
+        self.types = next(
+            types for types in choices if taken.isdisjoint(map(normalize_name, types))
+        )
 
-    def _named(self, answer: str, prefix: str) -> dict[str, type[str | float]]:
-        kinds: dict[str, type[str | float]] = {}
-        for rank in ("", *(f"_{number}" for number in range(2, self._count + 1))):
-            kinds[answer + rank] = str
-            if self._figure:
-                kinds[prefix + self._figure + rank] = float
-        return kinds
+    def _column_types(
+        self, prediction_column: str, score_prefix: str
+    ) -> dict[str, type[str | float]]:
+        """Return the name and type of the prediction column and any score column for each rank."""
+        types: dict[str, type[str | float]] = {}
+        for rank in ("", *(f"_{number}" for number in range(2, self._candidate_count + 1))):
+            types[prediction_column + rank] = str
+            if self._score_column:
+                types[score_prefix + self._score_column + rank] = float
+        return types
 
-    def values(self, found: Sequence[Candidate]) -> list[Value]:
+    def row_values(self, candidates: Sequence[Candidate]) -> list[Value]:
+        """Return one row's values for the new columns, padded with None for missing candidates."""
         values: list[Value] = []
-        for text, score in found[: self._count]:
-            figure = math.exp(score) if self._figure == "probability" else score
-            values += [text, round(figure, 4)] if self._figure else [text]
-        return values + [None] * (len(self.kinds) - len(values))
+        for text, score in candidates[: self._candidate_count]:
+            number = math.exp(score) if self._score_column == "probability" else score
+            values += [text, round(number, 4)] if self._score_column else [text]
+        return values + [None] * (len(self.types) - len(values))

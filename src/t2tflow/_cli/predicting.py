@@ -1,6 +1,6 @@
-"""What `predict` does alike for lines and for tables: the model, its answers, and their file.
+"""Model loading and prediction output for `predict`, shared by plain lines and tables.
 
-What `predict` and `serve` may do to their process, where `Predictor` is only a guest.
+`serve` and `score` also use the load options and the process set-up.
 """
 
 import argparse
@@ -15,88 +15,119 @@ from typing import IO
 
 from t2tflow._cli.printing import print_line
 from t2tflow._config.cores import core_count
-from t2tflow._inference.codec import RefusalError
-from t2tflow._inference.engines.base import Threads
+from t2tflow._inference.codec import InvalidInputError
+from t2tflow._inference.engines.base import ThreadOptions
 from t2tflow._inference.loading import LoadOptions, load_model
-from t2tflow._inference.model import Candidate, as_json, cut_notice
+from t2tflow._inference.model import Candidate, candidate_to_json, truncation_warning
 from t2tflow._storage import BucketPath, Location
-from t2tflow._storage.files import replacing
+from t2tflow._storage.files import open_atomically
 from t2tflow._storage.scratch import scratch_directory
 from t2tflow._storage.transfer import copy_file
 from t2tflow.errors import InputError
 
+# JSON allows these characters unescaped, but some readers treat them as line breaks.
+_LINE_BREAK_ESCAPES = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+# Further truncated predictions are only counted.
+_MAX_TRUNCATION_WARNINGS = 5
+
 
 def load_options(arguments: argparse.Namespace) -> LoadOptions:
-    count = core_count() if arguments.threads is None else arguments.threads
+    """Return the options for loading a model, with one thread per core by default."""
+    threads = core_count() if arguments.threads is None else arguments.threads
     return LoadOptions(
         arguments.engine,
         arguments.beam_size,
-        Threads(count),
+        ThreadOptions(threads),
         trust_code=arguments.trust_code,
     )
 
 
 def prepare_process() -> None:
+    """Hide the GPUs from this process and quiet TensorFlow's logging.
+
+    Only commands may do this. `Predictor` runs in the user's process, and must not change it.
+    """
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 
-# JSON may hold these as they are, and some readers end a line at them.
-_LINE_ENDS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
-_MOST_NAMED = 5
+class PredictionRunner:
+    """A loaded model that predicts and formats its output as the options of `predict` ask."""
 
-
-class Answerer:
     def __init__(self, export: Location, options: LoadOptions, arguments: argparse.Namespace):
         prepare_process()
-        self._arguments, self._cut, self._count = arguments, 0, 0
+        self._arguments = arguments
+        self._truncated_count = 0
+        self._prediction_count = 0
         self.model = load_model(export, options)
         interface = self.model.codec.interface
         if interface.takes == "image":
-            from t2tflow._data.readers.images import take_over_pillow
+            from t2tflow._data.readers.images import configure_pillow
 
-            take_over_pillow()
+            configure_pillow()
         if arguments.probability and not interface.gives_labels:
             raise InputError("--probability applies to a model that gives labels.", "Leave it out.")
+
         gives_all = interface.returns_beams or (interface.gives_labels and arguments.json)
-        self.n_best = (None if gives_all else 1) if arguments.n_best is None else arguments.n_best
-        self.model.widths(self.n_best)
+        self.n_best: int | None = arguments.n_best
+        if self.n_best is None and not gives_all:
+            self.n_best = 1
+
+        self.model.beam_and_result_count(self.n_best)
         self.with_scores = self.model.codec.writes_scores and not interface.gives_labels
 
-    def answer(self, questions: Sequence[str]) -> list[list[Candidate] | RefusalError]:
+    def predict(self, inputs: Sequence[str]) -> list[list[Candidate] | InvalidInputError]:
+        """Return each input's candidates, best first, or the error for a rejected input."""
         scored = self._arguments.json or self._arguments.probability or self.with_scores
-        return self.model.answer(questions, self.n_best, scored=scored)
+        return self.model.predict(inputs, self.n_best, scored=scored)
 
-    def note(self, found: Sequence[Candidate], place: str) -> None:
-        self._count += 1
-        self._cut += found[0].cut
-        if found[0].cut and self._cut <= _MOST_NAMED:
-            print_line(cut_notice(f"The answer to {place}"), warning=True)
+    def record_prediction(self, candidates: Sequence[Candidate], position: str) -> None:
+        """Count a prediction, and warn if it was truncated. `position` names its line or row."""
+        self._prediction_count += 1
+        if not candidates[0].cut:
+            return
+        self._truncated_count += 1
+        if self._truncated_count <= _MAX_TRUNCATION_WARNINGS:
+            print_line(truncation_warning(f"The prediction for {position}"), warning=True)
 
-    def sum_up(self) -> None:
-        if self._cut > _MOST_NAMED:
-            text = f"In all, {self._cut:,} of {self._count:,} did so. --json marks each."
+    def print_truncation_summary(self) -> None:
+        """Print the number of truncated predictions, if there were too many to warn about each."""
+        if self._truncated_count > _MAX_TRUNCATION_WARNINGS:
+            text = (
+                f"In all, {self._truncated_count:,} of {self._prediction_count:,} predictions "
+                "were truncated. --json marks each."
+            )
             print_line(text, warning=True)
 
-    def line(self, found: Sequence[Candidate]) -> bytes:
-        return f"{self._line(found)}\n".encode()
+    def encode_line(self, candidates: Sequence[Candidate]) -> bytes:
+        """Return the output line for one input's candidates, as UTF-8 with a newline."""
+        return f"{self._format_line(candidates)}\n".encode()
 
-    def _line(self, found: Sequence[Candidate]) -> str:
+    def _format_line(self, candidates: Sequence[Candidate]) -> str:
+        """Return one input's candidates as JSON or as tab-separated text."""
         if self._arguments.json:
-            line = {"answer": found[0].text, "candidates": list(map(as_json, found))}
-            cut = {"cut": True} if found[0].cut else {}
-            return json.dumps(line | cut, ensure_ascii=False).translate(_LINE_ENDS)
-        if self._arguments.probability and found[0].text:
-            return "\t".join(f"{text}\t{math.exp(score):.4f}" for text, score in found)
-        # An empty line gets an empty one.
-        if self.with_scores and list(found) != [("", 0.0)]:
-            return "\t".join(f"{text}\t{score:.2f}" for text, score in found)
-        return "\t".join(text for text, _ in found)
+            record = {
+                "answer": candidates[0].text,
+                "candidates": list(map(candidate_to_json, candidates)),
+            }
+            truncation = {"cut": True} if candidates[0].cut else {}
+            return json.dumps(record | truncation, ensure_ascii=False).translate(
+                _LINE_BREAK_ESCAPES
+            )
+        if self._arguments.probability and candidates[0].text:
+            return "\t".join(f"{text}\t{math.exp(score):.4f}" for text, score in candidates)
+        # An empty input line gets an empty output line, with no score.
+        if self.with_scores and list(candidates) != [("", 0.0)]:
+            return "\t".join(f"{text}\t{score:.2f}" for text, score in candidates)
+        return "\t".join(text for text, _ in candidates)
 
 
 @contextmanager
-def opened_for_answers(path: Location | None) -> Iterator[IO[bytes]]:
-    """A file is replaced only once it is complete."""
+def open_output(path: Location | None) -> Iterator[IO[bytes]]:
+    """Open `path` for writing predictions, or yield standard output if it is None.
+
+    A regular file or a bucket object is replaced only once the new content is complete.
+    """
     if path is None:
         yield sys.stdout.buffer
     elif isinstance(path, BucketPath):
@@ -111,12 +142,17 @@ def opened_for_answers(path: Location | None) -> Iterator[IO[bytes]]:
         target = path.resolve()
         if not target.parent.is_dir():
             raise InputError(f"The folder of --output {path} does not exist.", "Create it.")
-        with replacing(target) as file:
+        with open_atomically(target) as file:
             yield file
 
 
-def protect_input(descriptor: int, source: Location | None, output: Location | None) -> None:
+def check_output_is_not_input(
+    descriptor: int, source: Location | None, output: Location | None
+) -> None:
+    """Raise `InputError` if writing `output` would overwrite the input file."""
     is_file = isinstance(output, Path) and output.is_file()
     is_same = is_file and os.path.samestat(Path(str(output)).stat(), os.fstat(descriptor))
     if is_same or (isinstance(output, BucketPath) and output == source):
-        raise InputError(f"--output {output} is the input, which would be lost.", "Name another.")
+        raise InputError(
+            f"--output {output} is the input, which would be lost.", "Give another path."
+        )

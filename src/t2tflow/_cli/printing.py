@@ -1,7 +1,4 @@
-"""A result, for a person or as JSON.
-
-How far a long pass has come: a bar on a terminal, and now and then a line in a log.
-"""
+"""Terminal output: results and errors as text or JSON, log lines, and progress bars."""
 
 import importlib.util
 import os
@@ -12,33 +9,40 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TextIO
 
-from t2tflow._config.metrics import part_in_words
+from t2tflow._config.metrics import describe_coverage
 from t2tflow.errors import RunCancelledError, T2TFlowError
 from t2tflow.results import ParentResult, ReplicaResult, RunResult, SweepResult
 
+# The time between progress lines when no bar can be drawn.
+_PROGRESS_INTERVAL_SECONDS = 10
+
 
 def printable(text: str) -> str:
-    """`text` without the control characters that a terminal would obey."""
+    """Return `text` with terminal control characters replaced by U+FFFD."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
 
 
-def labelled(text: str, *, warning: bool) -> str:
+def format_log_line(text: str, *, warning: bool) -> str:
+    """Return `text` made safe for a terminal, with a prefix if it is a warning."""
     return printable(f"warning: {text}" if warning else text)
 
 
 def print_line(text: str, *, warning: bool = False) -> None:
+    """Print a progress message or a warning to standard error, ignoring a closed pipe."""
     try:
-        print(labelled(text, warning=warning), file=sys.stderr, flush=True)
+        print(format_log_line(text, warning=warning), file=sys.stderr, flush=True)
     except OSError:
         # Nobody reads the progress any more, which is no reason to fail the run.
-        silence(sys.stderr)
+        redirect_to_devnull(sys.stderr)
 
 
-def silence(stream: TextIO) -> None:
+def redirect_to_devnull(stream: TextIO) -> None:
+    """Discard everything that is written to `stream` from here on."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def print_failure(error: T2TFlowError, *, as_json: bool, one_line: bool = False) -> None:
+    """Print an error to standard error, and with `as_json` its result to standard output."""
     print_line(f"t2tflow: {error}")
     if as_json:
         result = error.result
@@ -49,72 +53,87 @@ def print_failure(error: T2TFlowError, *, as_json: bool, one_line: bool = False)
 
 
 def print_result(result: RunResult | SweepResult, *, as_json: bool, one_line: bool = False) -> None:
+    """Print the result of a run or a sweep to standard output, as a table or as JSON."""
     if as_json:
         text = result.model_dump_json(indent=None if one_line else 2, exclude_none=True)
     else:
-        text = _leaderboard(result) if isinstance(result, SweepResult) else _for_people(result)
+        text = (
+            _format_leaderboard(result)
+            if isinstance(result, SweepResult)
+            else _format_run_result(result)
+        )
     print(text, flush=True)
 
 
-def _leaderboard(sweep: SweepResult) -> str:
+def _format_leaderboard(sweep: SweepResult) -> str:
+    """Return a table of a sweep's trials, followed by its status and winner."""
     rows = [("trial", "status", "step", str(sweep.rank_by), "")]
     for trial in sweep.trials:
         score = "" if trial.score is None else f"{trial.score:.4g}"
         cause = (trial.error or "").partition("\n")[0]
         rows.append((trial.name, trial.status, str(trial.global_step or ""), score, cause))
-    facts = {
+
+    summary = {
         "status": sweep.status,
         "error": sweep.error,
         "winner": sweep.best and sweep.best.name,
         "export": sweep.best and sweep.best.export_dir,
-        "promoted": sweep.best and _verdict(sweep.best),
+        "promoted": sweep.best and _format_promotion(sweep.best),
         "report": sweep.report,
     }
-    return f"{aligned(rows)}\n\n{aligned([(k, v) for k, v in facts.items() if v])}"
+    return f"{format_table(rows)}\n\n{format_table([(k, v) for k, v in summary.items() if v])}"
 
 
-def aligned(rows: Sequence[Sequence[object]]) -> str:
+def format_table(rows: Sequence[Sequence[object]]) -> str:
+    """Return the rows as lines of text with left-aligned columns."""
     widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
     lines = ("  ".join(map(str.ljust, map(str, row), widths)).rstrip() for row in rows)
     return printable("\n".join(lines))
 
 
-def _verdict(result: RunResult) -> str | None:
+def _format_promotion(result: RunResult) -> str | None:
+    """Return whether the gate promoted the model and why, or None if there was no gate."""
     if result.gate is None:
         return None
     outcome = f"yes, as version {result.gate.version}" if result.promoted else "no"
     return f"{outcome}. {result.gate.reason}"
 
 
-def _is_cluster(result: RunResult) -> bool:
+def _should_list_replicas(result: RunResult) -> bool:
+    """Return True if the run has several replicas, or one with restarts or a process id."""
     return len(result.replicas) > 1 or any(r.restarts or r.pid for r in result.replicas)
 
 
 def _replica_row(replica: ReplicaResult) -> tuple[str, str]:
-    facts = [f"{replica.steps} batches"] if replica.role in ("master", "worker") else []
-    facts.append(f"{replica.restarts} restarts")
+    """Return a replica's name and a summary of its batches, restarts and process id."""
+    details = [f"{replica.steps} batches"] if replica.role in ("master", "worker") else []
+    details.append(f"{replica.restarts} restarts")
     if replica.pid:
-        facts.append(f"process {replica.pid}")
-    return f"{replica.role}-{replica.index}", ", ".join(facts)
+        details.append(f"process {replica.pid}")
+    return f"{replica.role}-{replica.index}", ", ".join(details)
 
 
 def _comparison_rows(parent: ParentResult | None) -> Iterator[tuple[str, str]]:
+    """Yield a row for each test set, with the change in scores from the parent to the child."""
     tests = {"new data": parent.new_data, "parent's data": parent.parent_data} if parent else {}
     for name, test in tests.items():
         if test:
             changes = (
-                f"{k} {test.parent[k]:.2f} to {v:.2f}{'%' * (k == 'accuracy')}"
-                for k, v in test.child.items()
+                f"{metric} {test.parent[metric]:.2f} to {score:.2f}"
+                + ("%" if metric == "accuracy" else "")
+                for metric, score in test.child.items()
             )
             yield f"on {name}", f"{', '.join(changes)}, on {test.examples:,} examples"
 
 
-def _score(result: RunResult, metric: str) -> str:
-    notes = (part_in_words(result.partial, metric), (result.signatures or {}).get(metric))
+def _format_metric(result: RunResult, metric: str) -> str:
+    """Return a metric's value, with its signature and a note if it covers only part of the data."""
+    notes = (describe_coverage(result.partial, metric), (result.signatures or {}).get(metric))
     return "  ".join([f"{result.metrics[metric]:.4g}", *filter(None, notes)])
 
 
-def _for_people(result: RunResult) -> str:
+def _format_run_result(result: RunResult) -> str:
+    """Return a run's result as a two-column table, followed by its sample predictions."""
     stages = (f"{name} {stage.status}" for name, stage in result.stages.items())
     rate = f", at {result.steps_per_second:.3g} a second" if result.steps_per_second else ""
     rows: list[tuple[str, object]] = [
@@ -123,32 +142,34 @@ def _for_people(result: RunResult) -> str:
         ("stages", ", ".join(stages)),
         ("data", result.data_dir),
         ("step", None if result.global_step is None else f"{result.global_step}{rate}"),
-        *(_replica_row(replica) for replica in result.replicas if _is_cluster(result)),
+        *(_replica_row(replica) for replica in result.replicas if _should_list_replicas(result)),
         ("parent", result.parent and result.parent.path),
         *_comparison_rows(result.parent),
         ("checkpoint", result.checkpoint),
         ("export", result.export_dir),
-        ("promoted", _verdict(result)),
+        ("promoted", _format_promotion(result)),
         ("report", result.report),
-        *((name, _score(result, name)) for name in result.metrics),
+        *((name, _format_metric(result, name)) for name in result.metrics),
     ]
     rows = [(name, value) for name, value in rows if value]
     for sample in result.samples:
-        rows += [("", ""), ("input", sample.inputs), ("answer", sample.answer)]
+        rows += [("", ""), ("input", sample.inputs), ("prediction", sample.answer)]
         rows.append(("reference", sample.reference))
-    return aligned(rows)
 
-
-_LINE_SECONDS = 10
+    return format_table(rows)
 
 
 @contextmanager
 def progress_bar(activity: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Gives a function that counts so many more as done."""
-    # The small install has no rich.
+    """Show progress on standard error, and yield a function that advances it by a count.
+
+    A terminal gets a bar. Any other stream gets a line every few seconds.
+    """
+    # The serving-only install has no rich.
     if not sys.stderr.isatty() or importlib.util.find_spec("rich") is None:
-        yield _lines(activity, total)
+        yield _make_progress_logger(activity, total)
         return
+
     from rich import progress as bars
     from rich.console import Console
 
@@ -166,14 +187,16 @@ def progress_bar(activity: str, total: int) -> Iterator[Callable[[int], None]]:
         yield lambda count: bar.advance(task, count)
 
 
-def _lines(activity: str, total: int) -> Callable[[int], None]:
-    done, said = 0, time.monotonic()
+def _make_progress_logger(activity: str, total: int) -> Callable[[int], None]:
+    """Return a function that adds to the number of finished items, and prints it periodically."""
+    done = 0
+    last_printed = time.monotonic()
 
     def advance(count: int) -> None:
-        nonlocal done, said
+        nonlocal done, last_printed
         done += count
-        if time.monotonic() - said >= _LINE_SECONDS:
-            said = time.monotonic()
+        if time.monotonic() - last_printed >= _PROGRESS_INTERVAL_SECONDS:
+            last_printed = time.monotonic()
             print_line(f"{activity}: {done:,} of {total:,}")
 
     return advance

@@ -1,158 +1,217 @@
-"""`score`: models on whole test sets."""
+"""The `score` command, which scores models on whole test sets and compares them."""
 
 import argparse
 from collections.abc import Callable, Iterator
 
-from t2tflow._cli.file_options import reading_options
+from t2tflow._cli.file_options import user_data_from_arguments
 from t2tflow._cli.predicting import load_options, prepare_process
-from t2tflow._cli.printing import aligned, print_line, printable, progress_bar
+from t2tflow._cli.printing import format_table, print_line, printable, progress_bar
 from t2tflow._config.no_code_tasks import task_for
 from t2tflow._config.no_code_tasks.base import NoCodeTask, Side
 from t2tflow._evaluation.score_files import (
-    Answers,
     Comparison,
+    ScoredPredictions,
     Scoring,
     TestSet,
-    answer_all,
     compare,
+    predict_test_set,
     read_test_set,
-    score_of,
+    summarize_scores,
 )
 from t2tflow._inference.loading import load_model
 from t2tflow._records.exports import Interface, find_export
 from t2tflow._records.resolver import columns_trained_on, resolve_model
-from t2tflow._run.overlap import Overlap
-from t2tflow._storage import Location, locate
+from t2tflow._run.overlap import TrainingOverlap
+from t2tflow._storage import Location, parse_location
 from t2tflow.errors import InputError, T2TFlowError
 
-_SIDES: dict[str, Side | None] = {"text": "text", "prompt": None, "image": "picture"}
-_WIDEST_TEXT, _SIGNIFICANT, _FEW_EXAMPLES = 200, 0.05, 100
+_SIDE_BY_INPUT_TYPE: dict[str, Side | None] = {"text": "text", "prompt": None, "image": "picture"}
+# Longer examples are truncated for display.
+_MAX_SHOWN_CHARACTERS = 200
+_SIGNIFICANCE_LEVEL = 0.05
+# With fewer examples, confidence intervals may be too narrow.
+_MIN_RELIABLE_EXAMPLES = 100
 
 
 def score(arguments: argparse.Namespace) -> int:
+    """Score each model on each test set, compare it with the first model, and print the results."""
     if arguments.examples < 0:
         raise InputError("--examples is negative.", "Give 0 to show none.")
-    options, names = load_options(arguments), arguments.models
-    exports = [resolve_model(locate(name)) for name in names]
+
+    options = load_options(arguments)
+    names = arguments.models
+    exports = [resolve_model(parse_location(name)) for name in names]
     prepare_process()
-    tests, scoring = _test_sets(arguments, exports), Scoring()
+    test_sets = _load_test_sets(arguments, exports)
+    scoring = Scoring()
 
     def warn(text: str) -> None:
         scoring.warnings.append(text)
         print_line(text, warning=True)
 
-    _introduce(tests, exports, warn)
-    firsts: list[Answers] = []
+    _describe_test_sets(test_sets, exports, warn)
+    baselines: list[ScoredPredictions] = []
     for name, export in zip(names, exports, strict=True):
-        model, overlap = load_model(export, options), None
+        model = load_model(export, options)
+        overlap = None
         try:
-            overlap = Overlap(export)
+            overlap = TrainingOverlap(export)
         except T2TFlowError as error:
             warn(f"It is unknown whether {name} was trained on these examples. {error.cause}")
-        for number, test in enumerate(tests):
+        for index, test in enumerate(test_sets):
             with progress_bar(f"{name} on {test.name}", len(test.rows)) as advance:
-                answers = answer_all(model, test, advance)
-            if seen := overlap.count_in(test) if overlap else None:
-                answers.warnings.append(
+                predictions = predict_test_set(model, test, advance)
+            if seen := overlap.count_seen_examples(test) if overlap else None:
+                predictions.warnings.append(
                     f"It was trained on {seen:,} of the {len(test.rows):,} examples, "
                     "so its scores are too good."
                 )
-            for text in answers.warnings:
+            for text in predictions.warnings:
                 warn(f"{name} on {test.name}: {text}")
-            scoring.scores.append(score_of(name, str(export), test, answers, seen))
-            if number == len(firsts):
-                firsts.append(answers)
+            scoring.scores.append(summarize_scores(name, str(export), test, predictions, seen))
+            if index == len(baselines):
+                baselines.append(predictions)
             else:
-                pair = compare((names[0], name), test, firsts[number], answers, arguments.examples)
-                scoring.comparisons.append(pair)
-    print(scoring.model_dump_json(indent=2) if arguments.json else _for_people(scoring))
+                comparison = compare(
+                    (names[0], name), test, baselines[index], predictions, arguments.examples
+                )
+                scoring.comparisons.append(comparison)
+
+    print(scoring.model_dump_json(indent=2) if arguments.json else _format_scoring(scoring))
     return 0
 
 
-def _introduce(tests: list[TestSet], exports: list[Location], warn: Callable[[str], None]) -> None:
-    for test in tests:
-        columns = f", from the column {' to '.join(map(repr, test.columns))}" * bool(test.columns)
+def _describe_test_sets(
+    test_sets: list[TestSet], exports: list[Location], warn: Callable[[str], None]
+) -> None:
+    """Print each test set's size and columns, and warn about what could distort the scores."""
+    for test in test_sets:
+        columns = ""
+        if test.columns:
+            columns = f", from the column {' to '.join(map(repr, test.columns))}"
         print_line(f"{test.name}: {len(test.rows):,} examples{columns}")
         for text in test.warnings:
             warn(text)
-        if len(test.rows) < _FEW_EXAMPLES:
+        if len(test.rows) < _MIN_RELIABLE_EXAMPLES:
             warn(f"{test.name} has so few examples that its intervals may be too narrow.")
-    named = {tuple(found.values()) for found in map(columns_trained_on, exports) if found}
-    if len(named) > 1:
-        listed = "; ".join(" to ".join(map(repr, columns)) for columns in sorted(named))
+
+    training_columns = {
+        tuple(found.values()) for found in map(columns_trained_on, exports) if found
+    }
+    if len(training_columns) > 1:
+        listed = "; ".join(" to ".join(map(repr, columns)) for columns in sorted(training_columns))
         warn(f"The models were trained on different columns ({listed}), and all get the same here.")
 
 
-def _task_of(export: Location, interface: Interface | None) -> NoCodeTask:
-    if interface is None or (interface.takes != "text" and not _has_task(interface)):
+def _task_for_export(export: Location, interface: Interface | None) -> NoCodeTask:
+    """Return the no-code task that fits an export's inputs and outputs, or raise `InputError`."""
+    if interface is None or (
+        interface.takes != "text" and not _is_supported_non_text_model(interface)
+    ):
         raise InputError(
-            f"The model in {export} gives answers that no test file can hold.",
+            f"The model in {export} gives predictions that no test file can hold.",
             "`t2tflow evaluate` scores it on its problem's own data.",
         )
-    return task_for(_SIDES[interface.takes], "label" if interface.gives_labels else "text")
+    return task_for(
+        _SIDE_BY_INPUT_TYPE[interface.takes], "label" if interface.gives_labels else "text"
+    )
 
 
-def _has_task(interface: Interface) -> bool:
+def _is_supported_non_text_model(interface: Interface) -> bool:
+    """Return True for an image classifier or a language model that continues a prompt."""
     return interface.gives_labels == (interface.takes == "image")
 
 
-def _test_sets(arguments: argparse.Namespace, exports: list[Location]) -> list[TestSet]:
+def _load_test_sets(arguments: argparse.Namespace, exports: list[Location]) -> list[TestSet]:
+    """Read the test sets in `--eval-data`, after checking that all models are for the same task."""
     interfaces = [find_export(export)[1].interface for export in exports]
-    tasks = {_task_of(*pair).name: pair[0] for pair in zip(exports, interfaces, strict=True)}
+    tasks = {
+        _task_for_export(*pair).name: pair[0] for pair in zip(exports, interfaces, strict=True)
+    }
     if len(tasks) > 1:
         kinds = " and ".join(f"{export} is for {task}" for task, export in tasks.items())
         raise InputError(f"{kinds}, so one test does not suit them.", "Score them one at a time.")
-    inputs, targets = arguments.eval_data, arguments.eval_targets or []
+
+    inputs = arguments.eval_data
+    targets = arguments.eval_targets or []
     if len(targets) not in (0, len(inputs)):
         raise InputError(
             f"There are {len(inputs)} of --eval-data and {len(targets)} of --eval-targets.",
             "Give one of each for every test set. Quote a pattern to keep its files together.",
         )
-    columns, tests = columns_trained_on(exports[0]), []
+
+    columns = columns_trained_on(exports[0])
+    test_sets = []
     # Models that put their text into NFC could never match a reference in another form.
-    is_normal = all(interface and interface.spelling != "given" for interface in interfaces)
-    for number, name in enumerate(inputs):
-        files = {"task": min(tasks), "train_targets": [*map(locate, targets[number : number + 1])]}
-        own = reading_options(arguments, [locate(name)]).model_copy(update=files)
-        tests.append(read_test_set(own, columns, "normal" if is_normal else "given"))
-    return tests
-
-
-def _figure(metric: str, value: float, sign: str = "") -> str:
-    return f"{value:{sign}.{2 if metric in ('bleu', 'chrf') else 4}f}"
-
-
-def _for_people(scoring: Scoring) -> str:
-    rows = [["model", "data", "examples", *(f"{m} (95%)" for m in scoring.scores[0].metrics)]]
-    for each in scoring.scores:
-        count = f"{each.examples:,}" + f" of {each.examples + each.skipped:,}" * bool(each.skipped)
-        figures = (
-            "{} ({} to {})".format(*(_figure(name, v) for v in (value, *each.intervals[name])))
-            for name, value in each.metrics.items()
+    all_normalize = all(interface and interface.spelling != "given" for interface in interfaces)
+    for index, name in enumerate(inputs):
+        overrides = {
+            "task": min(tasks),
+            "train_targets": [*map(parse_location, targets[index : index + 1])],
+        }
+        user_data = user_data_from_arguments(arguments, [parse_location(name)]).model_copy(
+            update=overrides
         )
-        rows.append([each.model, each.data, count, *figures])
-    signatures = {pair: None for each in scoring.scores for pair in each.signatures.items()}
-    parts = [aligned(rows), *[aligned(list(signatures))] * bool(signatures)]
-    parts += ("\n".join(_lines_of(comparison)) for comparison in scoring.comparisons)
+        test_sets.append(read_test_set(user_data, columns, "normal" if all_normalize else "given"))
+
+    return test_sets
+
+
+def _format_score(metric: str, value: float, sign: str = "") -> str:
+    """Format a score with two decimals for BLEU and chrF, and four for other metrics."""
+    decimals = 2 if metric in ("bleu", "chrf") else 4
+    return f"{value:{sign}.{decimals}f}"
+
+
+def _format_scoring(scoring: Scoring) -> str:
+    """Return the scores with their intervals, their signatures and the comparisons, as text."""
+    rows = [["model", "data", "examples", *(f"{m} (95%)" for m in scoring.scores[0].metrics)]]
+    for entry in scoring.scores:
+        count = f"{entry.examples:,}"
+        if entry.skipped:
+            count += f" of {entry.examples + entry.skipped:,}"
+        cells = (
+            "{} ({} to {})".format(
+                *(_format_score(name, v) for v in (value, *entry.intervals[name]))
+            )
+            for name, value in entry.metrics.items()
+        )
+        rows.append([entry.model, entry.data, count, *cells])
+
+    signatures = {pair: None for entry in scoring.scores for pair in entry.signatures.items()}
+    parts = [format_table(rows)]
+    if signatures:
+        parts.append(format_table(list(signatures)))
+
+    parts += ("\n".join(_comparison_lines(comparison)) for comparison in scoring.comparisons)
     return printable("\n\n".join(parts))
 
 
-def _lines_of(pair: Comparison) -> Iterator[str]:
-    yield f"{pair.model} against {pair.baseline}, on {pair.data}: {pair.differing:,} answers differ"
-    for name, change in pair.changes.items() if pair.differing else ():
-        verdict = "more than chance" if pair.p_values[name] < _SIGNIFICANT else "may be chance"
-        yield f"  {name} {_figure(name, change, '+')}, p = {pair.p_values[name]:.3f}: {verdict}"
-    for example in pair.examples:
-        better = " (better)" * example.model_is_better, " (better)" * (not example.model_is_better)
+def _comparison_lines(comparison: Comparison) -> Iterator[str]:
+    """Yield the lines that compare a model with the baseline: score changes, then examples."""
+    yield (
+        f"{comparison.model} against {comparison.baseline}, on {comparison.data}: "
+        f"{comparison.differing:,} predictions differ"
+    )
+    if comparison.differing:
+        for name, change in comparison.changes.items():
+            p_value = comparison.p_values[name]
+            verdict = "more than chance" if p_value < _SIGNIFICANCE_LEVEL else "may be chance"
+            yield f"  {name} {_format_score(name, change, '+')}, p = {p_value:.3f}: {verdict}"
+
+    for example in comparison.examples:
+        model_note = " (better)" if example.model_is_better else ""
+        baseline_note = "" if example.model_is_better else " (better)"
         rows = (
             ("  input", example.inputs),
             ("  reference", example.reference),
-            (f"  {pair.baseline}{better[1]}", example.baseline),
-            (f"  {pair.model}{better[0]}", example.model),
+            (f"  {comparison.baseline}{baseline_note}", example.baseline),
+            (f"  {comparison.model}{model_note}", example.model),
         )
-        yield "\n" + aligned([(name, _shortened(text)) for name, text in rows])
+        yield "\n" + format_table([(name, _truncate_for_display(text)) for name, text in rows])
 
 
-def _shortened(text: str) -> str:
+def _truncate_for_display(text: str) -> str:
+    """Return `text` on one line, truncated with an ellipsis if it is too long."""
     line = " ".join(text.split())
-    return line if len(line) <= _WIDEST_TEXT else f"{line[:_WIDEST_TEXT]}…"
+    return line if len(line) <= _MAX_SHOWN_CHARACTERS else f"{line[:_MAX_SHOWN_CHARACTERS]}…"

@@ -1,13 +1,17 @@
-"""What `--backend` can be. A new one is a `Backend` in `_backends/`, and a line here."""
+"""The values of `--backend`. A new back end needs a `Backend` in `_backends/` and an entry here."""
 
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 
 class BackendEntry(NamedTuple):
+    """What is known about a back end without importing it."""
+
     path: str
-    """Its class, which is imported only when it is used."""
-    place: str
+    """The back end's class as MODULE:CLASS. It is imported only when it is used."""
+    runs_on: str
+    """Where the back end runs jobs, in words for the help text."""
     needs_image: bool = False
+    """Whether the back end needs a container image."""
 
 
 _KUBERNETES = "t2tflow._backends.kubernetes.backend:KubernetesBackend"

@@ -1,48 +1,69 @@
-"""What the gate's jobs leave in their directory, and what they tell the flow."""
+"""The files that the gate's jobs write, and the results that they return to the flow."""
 
 from pydantic import BaseModel
 
+# The hashes of the examples that the new model was trained on.
 SEEN_FILE = "seen.npy"
-TEST_FILE, LEAKED_FILE, EARLIER_FILE = "test.json", "leaked.json", "earlier.json"
+# The evaluation examples that neither model was trained on.
+TEST_FILE = "test.json"
+# The evaluation examples that only the new model was trained on.
+LEAKED_FILE = "leaked.json"
+# The examples that the served model was promoted on.
+EARLIER_FILE = "earlier.json"
 
 
 class Selection(BaseModel):
+    """How many examples were selected for one test, and how many were left out."""
+
     examples: int
     distinct: int
-    """The different inputs among them."""
+    """The number of different inputs among the selected examples."""
     left_out: dict[str, int] = {}
-    """For each reason."""
+    """The number of examples that were left out, for each reason."""
 
     @property
     def leaked(self) -> int:
+        """The number of examples that were left out because only the new model trained on them."""
         return self.left_out.get("new_model_trained_on", 0)
 
 
 class GateTestSetSummary(BaseModel):
+    """The result of `BuildTestSet`."""
+
     takes: str
+    """The kind of input that the new model takes, as in `Interface.takes`."""
     wants_labels: bool
+    """Whether the references are class labels, and not free text."""
     labels: list[str]
-    """Those that occur among the right answers."""
+    """The labels that occur among the references."""
     own: Selection
+    """The selection from this run's evaluation data."""
     earlier: Selection | None = None
-    """Of the examples that the served model was promoted on, unless they are the same."""
+    """The selection from the examples that the served model was promoted on, if it differs."""
 
 
-class Marks(BaseModel):
-    """Of one model in one test. Scores are of 100."""
+class GateScores(BaseModel):
+    """One model's scores on one of the gate's tests, from 0 to 100."""
 
     score: float
+    """Accuracy for labels, or chrF for text."""
     resampled: list[float] = [0.0]
     """The score on each bootstrap resample, for the paired test."""
     right: dict[str, int] = {}
-    """For each label, the different examples that got it rightly."""
+    """For each label, the number of distinct examples that were correctly classified as it."""
     bleu: float | None = None
 
 
 class ExportScore(BaseModel):
-    own: Marks
-    with_leaked: Marks | None = None
-    """With the examples that only the new model was trained on, which are wrong for it."""
-    earlier: Marks | None = None
-    asked: int
+    """One export's scores on all of the gate's tests."""
+
+    own: GateScores
+    """The scores on this run's evaluation data."""
+    with_leaked: GateScores | None = None
+    """The scores including the leaked examples, which count as wrong for the new model."""
+    earlier: GateScores | None = None
+    """The scores on the examples that the served model was promoted on."""
+    num_inputs: int
+    """The number of inputs that were sent to the model."""
     refused: int = 0
+    """The number of inputs that the model rejected."""

@@ -1,8 +1,7 @@
-"""A job: plain data that any back end can run.
+"""Jobs, which are plain data that any back end can run, and the events that they report.
 
-The variables that the runtime is started with.
-
-What the runtime says back: JSON Lines on its standard output.
+A back end starts each replica of a job as a runtime process. The process reports back with events,
+as JSON Lines on its standard output.
 """
 
 import os
@@ -13,19 +12,21 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, JsonValue, TypeAdapter
 
 from t2tflow._config.recipe import Speed
-from t2tflow._config.requests import UNTUNED, Request, runtime_command
+from t2tflow._config.requests import NO_TUNING_VARIABLE, Request, runtime_command
 from t2tflow.results import RoleName
 
 
 @dataclass(frozen=True)
 class Replica:
+    """One process of a job."""
+
     role: RoleName
     index: int
     request: Request
     environment: Mapping[str, str] = field(default_factory=dict)
-    """For a process on this machine. A pod works out its own."""
+    """The variables for a local process. A pod determines its own."""
     delay: float = 0.0
-    """Seconds from the job's start to this replica's."""
+    """The seconds between the start of the job and the start of this replica."""
     gpus: int = 0
 
     @property
@@ -39,63 +40,72 @@ class Replica:
 
 @dataclass(frozen=True)
 class Limits:
+    """The timeouts and the restart limit under which a job's replicas are supervised."""
+
     startup_timeout: float = 600.0
-    """For a replica to get to work, and to finish one batch."""
+    """The seconds that a replica may take to start working, and to finish one batch."""
     freeze_timeout: float = 600.0
-    """How long a replica may be silent before it counts as frozen."""
+    """The seconds that a replica may be silent before it counts as frozen."""
     max_restarts: int = 0
-    """For each replica."""
+    """How many times each replica may be restarted."""
 
 
 @dataclass(frozen=True)
 class Job:
+    """The processes that carry out one stage."""
+
     stage: str
     replicas: tuple[Replica, ...]
-    """The first one leads: its result is the job's."""
+    """The first replica is the leader, whose result is the job's result."""
     limits: Limits = Limits()
     speed: Speed = field(default_factory=Speed)
     deadline: float | None = None
-    """When the run passes its timeout, in seconds since 1970."""
+    """The Unix time at which the run exceeds its timeout."""
 
     def log_name(self, replica: Replica) -> str:
+        """Return the name of the file that a replica of this job logs to."""
         return f"{self.stage}-{replica.name}.log"
 
 
-# Kubernetes sets it in a pod of ours, which then need not wait for DNS to learn its own address.
+# Kubernetes sets this variable in a job's pods, so that they know their address without DNS.
 POD_IP_VARIABLE = "T2TFLOW_POD_IP"
-_ALWAYS = {
+_BASE_ENVIRONMENT = {
     "CUDA_VISIBLE_DEVICES": "",
     # A problem that iterates over a set must generate the same data each time.
     "PYTHONHASHSEED": "0",
     "PYTHONUTF8": "1",
 }
-_MALLOC = (
+_MALLOC_TUNABLES = (
     # By default glibc hands each large tensor back to the kernel, and faults it in at every step.
     "glibc.malloc.mmap_max=0",
     "glibc.malloc.trim_threshold=2147483647",
     "glibc.malloc.arena_max=1",
-    # Huge pages spare most misses of the TLB, which cost the most in a virtual machine.
+    # Huge pages avoid most TLB misses, which are especially slow in a virtual machine.
     "glibc.malloc.hugetlb=1",
 )
 
 
 def runtime_environment(speed: Speed) -> dict[str, str]:
-    # The user's own come last, and win.
-    tunables = ":".join(filter(None, (*_MALLOC, os.environ.get("GLIBC_TUNABLES"))))
-    return _ALWAYS | ({"GLIBC_TUNABLES": tunables} if speed.tuned else {UNTUNED: "1"})
+    """Return the environment variables that every runtime process is started with."""
+    if not speed.tuned:
+        return _BASE_ENVIRONMENT | {NO_TUNING_VARIABLE: "1"}
+    # The user's own tunables come last, so that they take precedence.
+    tunables = ":".join(filter(None, (*_MALLOC_TUNABLES, os.environ.get("GLIBC_TUNABLES"))))
+    return _BASE_ENVIRONMENT | {"GLIBC_TUNABLES": tunables}
 
 
+# The activities that a heartbeat reports.
 STARTING = "starting"
 TRAINING = "training"
 SAVING = "saving a checkpoint"
 EVALUATING = "evaluating"
 DECODING = "decoding"
-# A replica that stays in one of these without finishing a batch is stuck.
-WORKING = (TRAINING, SAVING, EVALUATING, DECODING)
+# A replica that stays in one of these activities without finishing a batch is stuck.
+WORKING_ACTIVITIES = (TRAINING, SAVING, EVALUATING, DECODING)
 
 
 class Heartbeat(BaseModel):
-    """Sent at a steady pace for as long as the process lives."""
+    """A progress report, which a replica sends at regular intervals for as long as it lives."""
 
     event: Literal["heartbeat"] = "heartbeat"
     activity: str = STARTING
@@ -107,22 +117,29 @@ class Heartbeat(BaseModel):
 
 
 class Notice(BaseModel):
+    """A message or warning for the user."""
+
     event: Literal["notice"] = "notice"
     text: str
     warning: bool = False
 
 
 class Done(BaseModel):
+    """The result of a request that succeeded."""
+
     event: Literal["done"] = "done"
     result: JsonValue
 
 
 class Failure(BaseModel):
+    """The error that ended a request."""
+
     event: Literal["failure"] = "failure"
     cause: str
     remedy: str = ""
     bad_input: bool = False
+    """Whether the user's settings or data caused the error."""
 
 
 Event = Heartbeat | Notice | Done | Failure
-EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
+EVENT_ADAPTER: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])

@@ -1,78 +1,93 @@
-"""Whether a higher or a lower value of a metric is better.
+"""The direction of each metric, and descriptions of scores that cover only part of the data.
 
-A user's own metric is written `min:NAME` or `max:NAME`, unless its name ends in a known one.
-
-Says so where a score covers only a part of its set.
+A metric's direction is "min" if lower values are better, and "max" if higher ones are. A user's own
+metric is written `min:NAME` or `max:NAME`, unless its name ends in that of a known metric.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Mapping
 
-from t2tflow._diagnostics.explanations import unknown_name
+from t2tflow._diagnostics.explanations import unknown_name_error
 from t2tflow.errors import InputError
 from t2tflow.results import Coverage
 
-_LOWER = """
+_LOWER_IS_BETTER = """
     loss edit_distance image_rmse log_poisson mean_absolute_error rmse unpadded_mse
     sigmoid_cross_entropy_one_hot softmax_cross_entropy_one_hot word_error_rate
 """
-_HIGHER = """
+_HIGHER_IS_BETTER = """
     accuracy accuracy_multilabel_match3 accuracy_per_sequence accuracy_top5 approx_bleu_score
     approx_sari_score bleu chrf disc_mol_neg_log_perplexity macro_f1 masked_neg_log_perplexity
     neg_log_perplexity pearson prefix_accuracy r_squared roc_auc rouge_2_fscore rouge_L_fscore
     set_precision set_recall sigmoid_accuracy sigmoid_accuracy_one_hot sigmoid_precision_one_hot
     sigmoid_recall_one_hot two_class_accuracy two_class_log_likelihood
 """
-DIRECTIONS = dict.fromkeys(_LOWER.split(), "min") | dict.fromkeys(_HIGHER.split(), "max")
-_ENDINGS = DIRECTIONS | dict.fromkeys(("error", "distance", "entropy", "perplexity"), "min")
-# How a run that has an unknown metric on record was ranked, and goes on being ranked.
-_GUESSED_A_COST = re.compile(r"(?!.*neg_).*(loss|error|rmse|distance|perplexity|entropy)")
+DIRECTIONS = dict.fromkeys(_LOWER_IS_BETTER.split(), "min") | dict.fromkeys(
+    _HIGHER_IS_BETTER.split(), "max"
+)
+_SUFFIX_DIRECTIONS = DIRECTIONS | dict.fromkeys(
+    ("error", "distance", "entropy", "perplexity"), "min"
+)
+# A run may have stored a metric of unknown direction. It is then minimized if its name matches.
+_PROBABLY_MINIMIZED = re.compile(r"(?!.*neg_).*(loss|error|rmse|distance|perplexity|entropy)")
+# A message about partial scores names at most this many metrics of the same coverage.
+_MAX_LISTED_METRICS = 3
 
 
 def metric_name(metric: str) -> str:
+    """Return the name of a metric without its `min:` or `max:` prefix."""
     return re.sub(r"^(min|max):", "", metric)
 
 
-def direction(metric: str) -> str | None:
+def metric_direction(metric: str) -> str | None:
+    """Return "min" if lower values are better, "max" if higher ones are, or None if unknown."""
     if metric != metric_name(metric):
         return metric[:3]
+
     name = metric.rpartition("/")[2]
-    ending = max((e for e in _ENDINGS if f"_{name}".endswith(f"_{e}")), key=len, default="")
-    return None if "neg" in name.removesuffix(ending) else _ENDINGS.get(ending)
+    suffixes = (suffix for suffix in _SUFFIX_DIRECTIONS if f"_{name}".endswith(f"_{suffix}"))
+    longest = max(suffixes, key=len, default="")
+    if "neg" in name.removesuffix(longest):
+        return None
+    return _SUFFIX_DIRECTIONS.get(longest)
 
 
-def cost(metric: str, value: float) -> float:
-    """Lower is better, whichever way `metric` runs."""
-    guess = "min" if _GUESSED_A_COST.match(metric.rpartition("/")[2]) else "max"
-    return value if (direction(metric) or guess) == "min" else -value
+def metric_cost(metric: str, value: float) -> float:
+    """Return a metric's `value` with the sign that makes lower better, for ranking."""
+    guess = "min" if _PROBABLY_MINIMIZED.match(metric.rpartition("/")[2]) else "max"
+    return value if (metric_direction(metric) or guess) == "min" else -value
 
 
 def check_direction(metric: str) -> None:
-    if direction(metric) is None:
+    """Raise InputError if it is not known whether `metric` is to be minimized or maximized."""
+    if metric_direction(metric) is None:
         remedy = f"If it is your own, write max:{metric} or min:{metric}."
         raise InputError(
             f"It is not known whether a higher or a lower {metric} is better.",
-            unknown_name("metric", metric, DIRECTIONS, remedy).remedy,
+            unknown_name_error("metric", metric, DIRECTIONS, remedy).remedy,
         )
 
 
-_MOST_NAMED = 3
+def describe_coverage(partial: Mapping[str, Coverage] | None, metric: str) -> str:
+    """Return "on N of M examples" for `metric`, or "" if it was computed on all of them."""
+    coverage = (partial or {}).get(metric)
+    return f"on {coverage.examples:,} of {coverage.total:,} examples" if coverage else ""
 
 
-def part_in_words(partial: Mapping[str, Coverage] | None, metric: str) -> str:
-    """Empty for a score on the whole set."""
-    part = (partial or {}).get(metric)
-    return f"on {part.examples:,} of {part.total:,} examples" if part else ""
+def describe_partial_scores(partial: Mapping[str, Coverage] | None) -> str:
+    """Return a message on the metrics that cover only part of the data, or "" if none do."""
+    if not partial:
+        return ""
+    names_by_coverage: defaultdict[str, list[str]] = defaultdict(list)
+    for name in partial:
+        names_by_coverage[describe_coverage(partial, name)].append(name)
 
-
-def parts_in_words(partial: Mapping[str, Coverage] | None) -> str:
-    metrics: defaultdict[str, list[str]] = defaultdict(list)
-    for name in partial or ():
-        metrics[part_in_words(partial, name)].append(name)
-    parts = "; ".join(
-        ", ".join(names[:_MOST_NAMED]) + " and others" * (len(names) > _MOST_NAMED) + f" {part}"
-        for part, names in metrics.items()
-    )
+    clauses = []
+    for coverage, names in names_by_coverage.items():
+        listed = ", ".join(names[:_MAX_LISTED_METRICS])
+        if len(names) > _MAX_LISTED_METRICS:
+            listed += " and others"
+        clauses.append(f"{listed} {coverage}")
     remedy = "Raise --eval-steps, or use `t2tflow score`."
-    return parts and f"Scored on a part of the evaluation data: {parts}. {remedy}"
+    return f"Scored on a part of the evaluation data: {'; '.join(clauses)}. {remedy}"

@@ -1,38 +1,51 @@
-"""A run's settings. Records store these, so a change here is a change of their format."""
+"""A run's settings. They are stored in records, so a change here changes the record format."""
 
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 
-from t2tflow._config.hparams import joined
+from t2tflow._config.hparams import merge_hparams
 from t2tflow._config.metrics import metric_name
 from t2tflow._config.no_code_tasks import NO_CODE_PROBLEMS, NO_CODE_TASKS, TaskName
 from t2tflow._config.no_code_tasks.base import NoCodeTask, TaskDefaults
 from t2tflow._storage import Location
 
-FILES = ("train_data", "train_targets", "eval_data", "eval_targets")
+# The parameters that name the user's data files.
+DATA_FILE_PARAMETERS = ("train_data", "train_targets", "eval_data", "eval_targets")
 
 # How a vocabulary is built from the user's text. A trained run keeps its rule, so that datagen
 # gives it the same vocabulary again.
 #   whole_text: T2T's builder, on all of the text.
 #   sampled: on a sample of a large corpus, with unsegmented text split into short subwords.
-#   no_rare_words: as `sampled`, without what only one or two examples contain.
+#   no_rare_words: as `sampled`, without the words that only one or two examples contain.
 VocabularyRule = Literal["whole_text", "sampled", "no_rare_words"]
 DEFAULT_VOCABULARY_RULE: VocabularyRule = "no_rare_words"
 
 
 # Where a setting's value came from. "adopted" is an output directory that plain T2T wrote.
 Source = Literal["user", "parent", "adopted", "automatic"]
-# For user data, these are inferred from the files unless they have another source.
-INFERRED = ("model", "hparams_set", "train_steps", "task", "input_column", "target_column")
+# For user data, these parameters are inferred from the files unless they have another source.
+INFERRED_PARAMETERS = (
+    "model",
+    "hparams_set",
+    "train_steps",
+    "task",
+    "input_column",
+    "target_column",
+)
 
 
 class _Frozen(BaseModel):
+    """An immutable model."""
+
     model_config = ConfigDict(frozen=True)
 
 
-class OwnData(_Frozen):
-    """The options of `OwnFiles`, with what a look at the files has settled."""
+class UserData(_Frozen):
+    """The user's data files and how to read them.
+
+    The fields are the options of `UserDataParams`, completed by inspecting the files.
+    """
 
     train_data: list[Location]
     train_targets: list[Location] = []
@@ -52,64 +65,72 @@ class OwnData(_Frozen):
     vocab_size: int = 8192
     image_size: int = 32
     pretrained: str | None = None
-    """NAME@COMMIT on the hub, or a folder's absolute path."""
+    """The pretrained encoder: NAME@COMMIT on the Hugging Face Hub, or an absolute path."""
     still_holds_out: bool = False
-    """`eval_data` came after training began, so the held-out share must stay out of training."""
+    """Whether the held-out share of `train_data` is kept out of training despite `eval_data`.
 
-    def places(self) -> dict[str, list[Location]]:
-        return {name: getattr(self, name) for name in FILES}
+    This is set when `eval_data` was added after training began.
+    """
+
+    def paths_by_parameter(self) -> dict[str, list[Location]]:
+        """Map each of `DATA_FILE_PARAMETERS` to the paths that it names."""
+        return {name: getattr(self, name) for name in DATA_FILE_PARAMETERS}
 
     @property
-    def kind(self) -> NoCodeTask | None:
+    def no_code_task(self) -> NoCodeTask | None:
+        """The no-code task that `task` names, or None if it is not set."""
         return NO_CODE_TASKS[self.task] if self.task else None
 
     @property
     def has_labels(self) -> bool:
-        return bool(self.kind and self.kind.gives == "label")
+        """Whether the task predicts labels."""
+        return bool(self.no_code_task and self.no_code_task.gives == "label")
 
 
 class Parent(_Frozen):
-    """The model that a run starts from."""
+    """The model whose weights a run is initialized from."""
 
     given: Location
+    """The path that the user gave as --init-from."""
     checkpoint: Location
-    """The prefix of the files that held its weights, in a run or an export."""
+    """The prefix of the checkpoint files that the weights came from, in a run or an export."""
     digest: str
     step: int
     ancestor_steps: int = 0
+    """The steps that the weights had been trained for before the parent's own step 0."""
     problem: str | None = None
     model: str | None = None
     hparams_set: str | None = None
     hparams: dict[str, JsonValue] = {}
-    """Where they differ from the set."""
+    """The hparams that differ from those of `hparams_set`."""
     vocabulary: str = ""
-    """A digest. It is empty until T2T has read the parent."""
+    """A digest of the parent's vocabulary. It is empty until the runtime has read the parent."""
     key: str = ""
-    """Names the directory of what was read, in the data directory."""
+    """The name of the parent's `ParentDir` in the data directory."""
 
     @property
-    def place(self) -> Location:
-        """The checkpoint, or the export."""
-        return (
-            self.checkpoint.parent.parent
-            if self.checkpoint.name == "variables"
-            else self.checkpoint
-        )
+    def model_path(self) -> Location:
+        """The export directory if the weights are in an export, or else the checkpoint prefix."""
+        if self.checkpoint.name == "variables":
+            return self.checkpoint.parent.parent
+        return self.checkpoint
 
 
 class Speed(_Frozen):
-    """How one invocation computes. Later ones do not inherit it."""
+    """The performance options of one invocation. Later invocations do not inherit them."""
 
     tuned: bool = True
+    """Whether t2tflow's faster equivalents replace T2T's computations. See --no-tuning."""
     mixed_precision: bool = False
     xla: bool = False
 
 
 class Recipe(_Frozen):
-    """A run's settings, with nothing left to inherit or default."""
+    """A run's complete settings, with all inherited values and defaults filled in."""
 
     problem: str
-    own_data: OwnData | None = None
+    own_data: UserData | None = None
+    """The user's data files, or None for a T2T problem."""
     sources: dict[str, Source] = {}
     """Maps parameters to where their values came from. Any other value is automatic."""
     task_defaults: TaskDefaults | None = None
@@ -118,10 +139,13 @@ class Recipe(_Frozen):
     model: str | None = None
     hparams_set: str | None = None
     adopted_hparams: dict[str, JsonValue] = {}
-    """Where plain T2T's `hparams.json` or the parent differs from the set. `hparams` go on top."""
+    """The changes to the hparams set that come from the parent or plain T2T's `hparams.json`.
+
+    The user's `hparams` are applied on top of them.
+    """
     hparams: str = ""
     fitted_hparams: dict[str, int | float] = {}
-    """Scaled down for a small file or a short run, once this invocation knows its data."""
+    """The hparams that were scaled down for a small dataset or a short run, after datagen."""
     parent: Parent | None = None
     freeze: list[str] = []
     usr_dir: Location | None = None
@@ -135,7 +159,7 @@ class Recipe(_Frozen):
     fits_steps_to_data: bool = False
     """Whether `train_steps` is still to be chosen, once the size of the data is known."""
     horizon: int = 0
-    """Where a trial's learning rate schedule is to end, if that is past `train_steps`."""
+    """The step at which a trial's learning rate schedule ends, if that is past `train_steps`."""
     accumulate: int = 1
     eval_steps: int = 100
     checkpoint_steps: int = 1000
@@ -144,12 +168,12 @@ class Recipe(_Frozen):
     average_last: int = 5
     speed: Speed = Speed()
     decodes: bool = True
-    """Whether this invocation's evaluation decodes, for BLEU and sample answers."""
+    """Whether this invocation's evaluation decodes, for BLEU and sample predictions."""
 
     @property
     def inferred(self) -> list[str]:
         """The parameters whose values were inferred from the user's data."""
-        return [name for name in INFERRED if self.own_data and name not in self.sources]
+        return [name for name in INFERRED_PARAMETERS if self.own_data and name not in self.sources]
 
     @property
     def task(self) -> NoCodeTask | None:
@@ -165,28 +189,31 @@ class Recipe(_Frozen):
     def all_decode_hparams(self) -> str:
         """The user's decode hparams, on top of the task's."""
         if self.task_defaults and self.task_defaults.decode_hparams:
-            return joined(self.task_defaults.decode_hparams, self.decode_hparams)
+            return merge_hparams(self.task_defaults.decode_hparams, self.decode_hparams)
         return self.decode_hparams
 
     @property
     def ancestor_steps(self) -> int:
-        """Those that its weights had been trained for before its own step 0."""
+        """The steps that the weights had been trained for before this run's step 0."""
         return self.parent.step + self.parent.ancestor_steps if self.parent else 0
 
     @property
     def starts_from_weights(self) -> bool:
+        """Whether training starts from a parent, a pretrained encoder or a warm start."""
         has_encoder = self.own_data and self.own_data.pretrained
         return bool(self.parent or has_encoder or self.flags.get("warm_start_from"))
 
     @property
     def builds_vocabulary(self) -> bool:
-        """Whether t2tflow builds a vocabulary from the user's text for it."""
-        own = self.own_data
-        is_text = bool(own and own.kind and own.kind.takes != "picture")
-        return is_text and not (self.parent or (own and own.pretrained))
+        """Whether t2tflow builds this run's vocabulary from the user's text."""
+        data = self.own_data
+        if data is None or data.no_code_task is None or data.no_code_task.takes == "picture":
+            return False
+        return not (self.parent or data.pretrained)
 
     @property
     def best_metric_name(self) -> str:
+        """The name of `best_metric`, without a `min:` or `max:` prefix."""
         return metric_name(self.best_metric)
 
     @property
@@ -196,35 +223,39 @@ class Recipe(_Frozen):
 
     @property
     def held_out_split(self) -> str:
+        """The split that the run is evaluated on: "test" or "eval"."""
         on_test_set = self.flags.get("eval_use_test_set", "").lower() in ("true", "t", "1")
         return "test" if on_test_set else "eval"
 
 
-class Defaults(NamedTuple):
-    """What a run that is not recorded yet takes over from the sweep or history that it joins."""
+class GroupDefaults(NamedTuple):
+    """The defaults that a new run inherits from the sweep or retraining history that it joins."""
 
     task_defaults: TaskDefaults | None = None
     vocabulary_rule: VocabularyRule = DEFAULT_VOCABULARY_RULE
 
     @classmethod
-    def of(cls, recipe: Recipe) -> "Defaults":
-        """Return what `recipe` hands on. Its vocabulary rule counts only if it was used."""
+    def from_recipe(cls, recipe: Recipe) -> "GroupDefaults":
+        """Return the defaults that `recipe` passes on, with its vocabulary rule if it used one."""
         if recipe.builds_vocabulary:
             return cls(recipe.task_defaults, recipe.vocabulary_rule)
         return cls(recipe.task_defaults)
 
 
 class Description(_Frozen):
-    """What only T2T's registries know about a recipe."""
+    """The facts about a recipe that only T2T's registries can supply."""
 
     base_problem: str
     """The problem's name without `_rev` or `_copy`."""
     problem_is_users: bool
+    """Whether the problem is defined by the user's code, and not by T2T or t2tflow."""
     shard_patterns: dict[str, str]
-    """From `train`, `eval` and `test` to a pattern of file names."""
+    """Maps `train`, `eval` and `test` to a pattern for the names of that split's shards."""
     metrics: list[str] = []
-    """Empty if the problem cannot say without its data."""
+    """The names of the problem's metrics. Empty if the problem needs its data to list them."""
     max_length: int | None = None
-    """The most tokens of a training example, where that is what decides."""
+    """The maximum number of tokens in a training example, if such a limit applies."""
     set_hparams: dict[str, JsonValue] = {}
+    """The values of the hparams set, before any changes."""
     hparams: dict[str, JsonValue] = {}
+    """The values of all hparams, after the recipe's changes."""

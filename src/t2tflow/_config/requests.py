@@ -1,4 +1,8 @@
-"""What a flow asks of the runtime, as one JSON argument, and the result of each request."""
+"""The requests that a flow sends to the runtime, and their results.
+
+A request is passed to the runtime process as one JSON argument. Its `handler` names the function
+that carries it out.
+"""
 
 import sys
 from enum import Enum, auto
@@ -7,19 +11,26 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, Field, JsonValue, TypeAdapter
 
-from t2tflow._config.recipe import OwnData, Parent, Recipe
+from t2tflow._config.recipe import Parent, Recipe, UserData
 from t2tflow._config.statistics import Temperatures
-from t2tflow._storage import Location, on_disk
+from t2tflow._storage import Location, as_local_path
 
-# A variable, for requests that have no recipe.
-UNTUNED = "T2TFLOW_NO_TUNING"
-# A server's listening socket is exchanged for one on loopback. With epoll, gRPC would go on
-# watching the old one; poll goes by descriptor.
+# Passes --no-tuning to the runtime. It is an environment variable, as some requests have no recipe.
+NO_TUNING_VARIABLE = "T2TFLOW_NO_TUNING"
+# The runtime replaces a server's listening socket with one on loopback. With epoll, gRPC would keep
+# watching the old socket, whereas poll follows the file descriptor.
 CLUSTER_ENVIRONMENT = {"GRPC_POLL_STRATEGY": "poll"}
+# T2T shuffles a shard in memory, so a large corpus needs many.
+BYTES_PER_SHARD = 8 << 20
+# The most text that a vocabulary is built from. More would give much the same subwords, and its
+# distinct words would fill the memory.
+VOCABULARY_BYTES = 64 << 20
+# The name of the work unit which marks that this job has prepared the problem for its tasks.
+PREPARED = "prepared"
 
 
 class Staging(Enum):
-    """Marks a request's path that the runtime turns into a local one before the handler runs."""
+    """Marks a path in a request that the runtime makes local before the handler runs."""
 
     INPUT_FILE = auto()
     INPUT_DIRECTORY = auto()
@@ -28,7 +39,7 @@ class Staging(Enum):
     PARENT_METADATA = auto()
     """A `ParentDir`, without its weights and hashes."""
     STAGED_OUTPUT = auto()
-    """An output of the job before, which is fetched with the rest of its directory."""
+    """An output of the previous job, which is fetched with the rest of its directory."""
     OUTPUT_DIRECTORY = auto()
     """A directory that starts empty."""
     OUTPUT_FILE = auto()
@@ -45,6 +56,8 @@ OutputFile = Annotated[Location, Staging.OUTPUT_FILE]
 
 
 class _Request(BaseModel):
+    """The base class of all requests."""
+
     handler: ClassVar[str]
     """The function that carries the request out, as MODULE:FUNCTION."""
     needs_t2t: ClassVar[bool] = True
@@ -52,6 +65,8 @@ class _Request(BaseModel):
 
 
 class ListNames(_Request):
+    """List the registered models, problems or hparams sets."""
+
     handler = "t2tflow._runtime.registries:list_names"
 
     action: Literal["list"] = "list"
@@ -60,41 +75,53 @@ class ListNames(_Request):
 
 
 class Names(BaseModel):
+    """The result of `ListNames`."""
+
     names: list[str]
 
 
 class Describe(_Request):
+    """Validate a recipe against T2T's registries, and return its `Description`."""
+
     handler = "t2tflow._runtime.describe:describe_recipe"
 
     action: Literal["describe"] = "describe"
     recipe: Recipe
-    on_record: Recipe | None = None
-    """Its settings are not refused for having no effect."""
+    stored_recipe: Recipe | None = None
+    """The run's stored recipe. An ignored setting that it already contains is not an error."""
     parent_dir: ParentMetadata | None = None
     parent_checkpoint: Location | None = None
     """If it is set, the model is built to check that the parent's weights fit it."""
 
 
 class ParentSource(BaseModel):
-    """Where a parent's parts may be."""
+    """The paths at which a parent's weights, vocabulary and data may be found.
+
+    The fields, with their names, go into the digest that becomes `Parent.key`.
+    """
 
     parent: Parent
     home: Location
-    """The run, export or serving directory that holds its weights."""
+    """The run, export or serving directory that holds the parent's weights."""
     hparams: dict[str, JsonValue]
     usr_dir: Location | None = None
-    own_data: OwnData | None = None
+    own_data: UserData | None = None
     picture_side: int | None = None
+    """The side, in pixels, of the square that the parent's images were scaled to."""
     export: Location | None = None
     data_dirs: list[Location] = []
-    """The likeliest first."""
+    """The data directories that may hold the parent's dataset, most likely first."""
     train_digest: str | None = None
-    """By which a run of ours finds its data set there."""
+    """Identifies the dataset in `data_dirs`, if the parent was trained by t2tflow."""
     seen: list[Location] = []
+    """Files with hashes of the examples that the parent and its ancestors were trained on."""
     test: Location | None = None
+    """A file with the parent's evaluation examples."""
 
 
 class ReadParent(_Request):
+    """Read a parent's settings, vocabulary and data into a `ParentDir` at `directory`."""
+
     handler = "t2tflow._runtime.parent.reading:read_parent"
 
     action: Literal["read-parent"] = "read-parent"
@@ -102,10 +129,12 @@ class ReadParent(_Request):
     child: Recipe
     directory: OutputDirectory
     is_gated: bool = False
-    """If so, the parent's training data is read however large it is."""
+    """Whether the child has a gate. If so, the parent's training data is read at any size."""
 
 
 class DescribeRange(_Request):
+    """Return the `Range` of a registered ranged hparams function."""
+
     handler = "t2tflow._runtime.registries:describe_range"
 
     action: Literal["range"] = "range"
@@ -114,87 +143,89 @@ class DescribeRange(_Request):
 
 
 class Interval(BaseModel):
+    """A numeric range that a sweep samples one hparam from."""
+
     low: float
     high: float
     integer: bool = False
     logarithmic: bool = False
     mirrored: bool = False
-    """The draws crowd towards `high`."""
+    """Whether the samples are concentrated near `high`."""
 
 
 class Range(BaseModel):
+    """The search space of a ranged hparams function, by hparam name."""
+
     choices: dict[str, list[str]] = {}
     intervals: dict[str, Interval] = {}
 
 
-# T2T shuffles a shard in memory, so a large corpus needs many.
-BYTES_PER_SHARD = 8 << 20
-# More text would find much the same subwords, and its distinct words would fill the memory.
-VOCABULARY_BYTES = 64 << 20
-# The piece that says that a problem has been prepared for its tasks, in this job.
-PREPARED = "prepared"
-
-
 class Generate(_Request):
+    """Generate a dataset's shards and vocabulary in `directory`, and compute its statistics."""
+
     handler = "t2tflow._runtime.datagen.generate:generate"
 
     action: Literal["datagen"] = "datagen"
     recipe: Recipe
     directory: Location
     statistics_only: bool = False
-    """Read the shards that are there, and generate none."""
+    """Whether to read the existing shards, and generate none."""
     entries: list[str] = []
-    """Patterns for what the problem may read in the data directory."""
+    """Patterns for the entries of the data directory that the problem may read."""
     parent_dir: ParentMetadata | None = None
     corpora: list[tuple[list[Location], list[Location]]] = []
-    """With `train_weights`: the files of inputs and of targets that each weight is for."""
+    """With `train_weights`, the input files and target files that each weight applies to."""
     encoder: Location | None = None
     """The folder with the files of the pretrained encoder."""
-    pieces: Location | None = None
-    """Where the finished pieces wait, also for a later attempt."""
-    piece_bytes: int = BYTES_PER_SHARD
+    work_units_dir: Location | None = None
+    """The directory of finished work units, which a later attempt can reuse."""
+    work_unit_bytes: int = BYTES_PER_SHARD
     vocabulary_bytes: int = VOCABULARY_BYTES
     workers: int = 1
     assists: bool = False
-    """It only makes pieces, and leaves `directory` to the leader."""
+    """Whether this replica only produces work units, and leaves `directory` to the leader."""
 
 
 class ModelRequest(_Request):
+    """The fields of every request that builds the model on a dataset."""
+
     recipe: Recipe
     shards: Location
+    """The directory of the dataset's shards and vocabulary."""
     files: list[str] = ["*"]
     """Patterns for the entries of `shards` that are read."""
     training_shards: str = ""
-    """The pattern among them for those."""
+    """The pattern in `files` that matches the training shards."""
     output_dir: Location
     mirror: Path | None = None
-    """Where the runtime writes events that are bound for an `output_dir` in a bucket."""
+    """The local directory for TensorBoard events, if `output_dir` is in a bucket."""
     gpus: int = 0
-    room_for_answers: int = 0
-    """The least `extra_length` that suits the data."""
+    min_decode_extra_length: int = 0
+    """The smallest value of the decode hparam `extra_length` that fits the data's targets."""
 
     @property
     def local_output(self) -> Path:
-        return self.mirror or on_disk(self.output_dir)
+        """The local directory that stands for `output_dir`."""
+        return self.mirror or as_local_path(self.output_dir)
 
-    def on_gpus(self, count: int) -> dict[str, Any]:
-        """These fields, to begin a more specific request with."""
+    def fields_with_gpus(self, count: int) -> dict[str, Any]:
+        """Return this request's fields with `gpus=count`, to build a more specific request."""
         return {**dict(self), "gpus": count}
 
 
 class Membership(BaseModel):
-    """What every member of a cluster needs to know. Its role is in `TF_CONFIG`."""
+    """The settings that all replicas of a cluster share. A replica's role is in `TF_CONFIG`."""
 
     patience: float = 400.0
     """Seconds to wait for another replica."""
     max_recoveries: int = 5
-    """How often training may go back to one and the same checkpoint."""
+    """How many times training may fall back to the same checkpoint."""
     allow_open_ports: bool = False
     ps_gpus: int = 0
 
 
 class BareServers(BaseModel):
-    """The trainers' addresses are those of servers that already run."""
+    """Marks training on TensorFlow servers that are already running, as given by --servers."""
 
     num_ps: int
     container: str
@@ -202,43 +233,53 @@ class BareServers(BaseModel):
 
 
 class Train(ModelRequest):
+    """Run one trainer replica."""
+
     handler = "t2tflow._runtime.trainer:train"
 
     action: Literal["train"] = "train"
     membership: Membership = Membership()
     bare_servers: BareServers | None = None
     unfetched: Location | None = None
-    """The bucket's directory, while the trainer has yet to fetch its training shards from it."""
+    """The bucket directory from which the trainer still has to fetch its training shards."""
     sync: bool = False
     all_reduce: bool = False
     starts_together: bool = True
+    """Whether all trainers start at the same time, which they do without --stagger."""
     scored_as: str | None = None
-    """Set if an evaluator runs: the fingerprint of its scores."""
+    """The fingerprint of the evaluator's `CheckpointScores`, or None without an evaluator."""
     early_stopping_patience: int | None = None
 
 
 class Serve(_Request):
+    """Run a TensorFlow server, such as a parameter server."""
+
     handler = "t2tflow._runtime.distributed.server:serve"
     needs_t2t = False
 
     action: Literal["serve"] = "serve"
     membership: Membership = Membership()
     forever: bool = False
-    """A bare server, which outlives runs."""
+    """Whether this is a standalone server, which outlives the runs that use it."""
     output_dir: Location | None = None
     train_steps: int | None = None
 
 
 class ScoreCheckpoints(ModelRequest):
+    """Run the evaluator, which scores checkpoints as training writes them."""
+
     handler = "t2tflow._runtime.evaluation.evaluator:score_checkpoints"
 
     action: Literal["score"] = "score"
     scored_as: str
+    """The fingerprint under which the `CheckpointScores` are stored."""
     patience: float
     """Seconds to wait while no run holds the output directory."""
 
 
 class Average(_Request):
+    """Average the weights of `checkpoints` into a new checkpoint with the prefix `target`."""
+
     handler = "t2tflow._runtime.checkpoint_files:average"
     needs_t2t = False
 
@@ -248,34 +289,42 @@ class Average(_Request):
 
 
 class Evaluate(ModelRequest):
+    """Evaluate a checkpoint, and return its `Scores`."""
+
     handler = "t2tflow._runtime.evaluation.evaluate:evaluate"
 
     action: Literal["evaluate"] = "evaluate"
     checkpoint: InputCheckpoint
-    answers: OutputFile
-    """Where to leave the table of its answers, if it gives any."""
+    predictions_file: OutputFile
+    """The file for the table of predictions, if the evaluation makes any."""
     temperatures: Temperatures | None = None
-    """Those that the checkpoint already has."""
+    """The calibration temperatures that were already fitted to the checkpoint, if any."""
 
 
 class WriteExport(ModelRequest):
+    """Export a checkpoint to `export_dir`."""
+
     handler = "t2tflow._runtime.export.write:export"
 
     action: Literal["export"] = "export"
     checkpoint: InputCheckpoint
     export_dir: OutputFile
     probes: OutputFile
-    """Where to leave some inputs with the checkpoint's answers, for `Verify`."""
+    """The file for sample inputs with the checkpoint's predictions, which `Verify` compares."""
     quantize: Literal["int8"] | None = None
     temperatures: Temperatures | None = None
-    """Those that the checkpoint already has."""
+    """The calibration temperatures that were already fitted to the checkpoint, if any."""
 
 
 class Exported(BaseModel):
+    """The result of `WriteExport`."""
+
     temperatures: Temperatures | None = None
 
 
 class Verify(_Request):
+    """Load an export, and check that it reproduces the checkpoint's predictions in `probes`."""
+
     handler = "t2tflow._runtime.export.verify:verify"
     needs_t2t = False
 
@@ -285,20 +334,31 @@ class Verify(_Request):
 
 
 class BuildTestSet(ModelRequest):
+    """Select the examples on which the gate compares the new model with the served one."""
+
     handler = "t2tflow._runtime.evaluation.gate_test_set:build_test_set"
 
     action: Literal["build-test-set"] = "build-test-set"
     test_set: OutputDirectory
-    """A directory, for the examples and for the hashes of the training data."""
+    """The directory for the examples, and for the hashes of the training data."""
     seen_by_served: InputFile | None = None
+    """The hashes of the examples that the served model was trained on."""
     loosely: bool = True
-    """Whether copies in another spelling are looked for, which has to hold for both models."""
+    """Whether examples that differ only in case or punctuation count as the same.
+
+    The same rule has to apply to both models.
+    """
     seen_by_ancestors: InputFile | None = None
+    """The hashes of the examples that the new model's ancestors were trained on."""
     earlier_test: InputFile | None = None
+    """The examples that the served model was promoted on."""
     allowed_lost: list[str] = []
+    """The labels of --gate-allow-lost, whose examples are left out of the test."""
 
 
 class CompareWithParent(ModelRequest):
+    """Score a fine-tuned checkpoint and its parent on the same examples."""
+
     handler = "t2tflow._runtime.parent.comparison:compare_with_parent"
 
     action: Literal["compare"] = "compare"
@@ -307,6 +367,8 @@ class CompareWithParent(ModelRequest):
 
 
 class ScoreExport(_Request):
+    """Score an export on the gate's test set, and return an `ExportScore`."""
+
     handler = "t2tflow._runtime.evaluation.gate_scoring:score_export"
     needs_t2t = False
 
@@ -314,11 +376,12 @@ class ScoreExport(_Request):
     export_dir: InputDirectory
     test_set: InputDirectory
     is_new: bool
+    """Whether the export is the new model, and not the served one."""
     trusts_code: bool = False
 
 
-class Nothing(BaseModel):
-    """The result of a request that only has effects."""
+class EmptyResult(BaseModel):
+    """The result of a request that only has side effects."""
 
 
 Request = (
@@ -338,10 +401,13 @@ Request = (
     | CompareWithParent
     | ScoreExport
 )
-REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="action")])
+REQUEST_ADAPTER: TypeAdapter[Request] = TypeAdapter(
+    Annotated[Request, Field(discriminator="action")]
+)
 
 
 def runtime_command(request: Request) -> tuple[str, ...]:
+    """Return the command line that starts the runtime with `request`."""
     # -P keeps the user's working directory, with whatever modules it holds, off the import path.
     argument = request.model_dump_json(exclude_none=True)
     return (sys.executable, "-P", "-m", "t2tflow._runtime", argument)

@@ -9,10 +9,10 @@ from typing import Any
 
 from pydantic import BaseModel, JsonValue
 
-from t2tflow._config.hparams import as_mapping
-from t2tflow._config.recipe import FILES, OwnData, Recipe, Source
+from t2tflow._config.hparams import parse_hparams
+from t2tflow._config.recipe import DATA_FILE_PARAMETERS, Recipe, Source, UserData
 
-# These fields of a recipe are no parameters, or are listed in another form.
+# These fields of a recipe are not parameters, or are listed in another form.
 _INTERNAL_FIELDS = {
     "adopted_hparams",
     "decodes",
@@ -55,7 +55,7 @@ def resolve_config(recipe: Recipe, hparams: Mapping[str, JsonValue]) -> Resolved
         del parameters["problem"]
         parameters = _data_parameters(recipe.own_data) | parameters
     parameters |= {
-        "init_from": str(recipe.parent.place) if recipe.parent else None,
+        "init_from": str(recipe.parent.model_path) if recipe.parent else None,
         "t2t_usr_dir": str(recipe.usr_dir) if recipe.usr_dir else None,
         "t2t_flag": dict(recipe.flags),
     }
@@ -73,7 +73,7 @@ def resolve_config(recipe: Recipe, hparams: Mapping[str, JsonValue]) -> Resolved
     layers: list[tuple[Iterable[str], Source]] = [
         (recipe.adopted_hparams, "parent" if recipe.parent else "adopted"),
         (recipe.fitted_hparams, "automatic"),
-        (as_mapping(recipe.hparams), "user"),
+        (parse_hparams(recipe.hparams), "user"),
     ]
     for names, source in layers:
         # `name[2]=value` sets one item of a list.
@@ -82,12 +82,15 @@ def resolve_config(recipe: Recipe, hparams: Mapping[str, JsonValue]) -> Resolved
     return ResolvedConfig(parameters=parameters, hparams=final_hparams, sources=sources)
 
 
-def _data_parameters(data: OwnData) -> dict[str, Any]:
+def _data_parameters(data: UserData) -> dict[str, Any]:
     """Return the parameters that describe the user's files, without those that do not apply."""
     unused = {"still_holds_out"}
-    if data.kind:
-        unused.add(data.kind.unused_option)
+    if data.no_code_task:
+        unused.add(data.no_code_task.unused_option)
     if data.pretrained:
         unused.add("vocab_size")
     parameters = data.model_dump(mode="json", exclude=unused)
-    return parameters | {name: parameters[name][0] for name in FILES if len(parameters[name]) == 1}
+    for name in DATA_FILE_PARAMETERS:
+        if len(parameters[name]) == 1:
+            parameters[name] = parameters[name][0]
+    return parameters

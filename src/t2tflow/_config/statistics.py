@@ -1,75 +1,88 @@
-"""Dataset statistics and scores. Records store these, so a change here is one of format."""
+"""Dataset statistics and evaluation scores.
+
+They are stored in records, so a change here changes the record format.
+"""
 
 from pydantic import BaseModel
 
-from t2tflow._storage.digests import Stamps
+from t2tflow._storage.digests import FileFingerprints
 from t2tflow.results import Coverage, Sample
 
 
 class Sources(BaseModel):
-    """What a problem consulted while it generated its data."""
+    """The files, directories and environment variables that a problem read during datagen."""
 
-    files: Stamps = {}
+    files: FileFingerprints = {}
     listings: dict[str, str] = {}
+    """Maps each directory that was listed to a digest of the names in it."""
     inventories: dict[str, str] = {}
-    """For users' folders, patterns and objects, whose content is not hashed."""
+    """Digests of listings of user folders, patterns and objects, whose content is not hashed."""
     environment: dict[str, str] = {}
-    """Digests, so that no value is stored."""
+    """Maps each variable to a digest of its value, so that no value is stored."""
 
 
 class Profile(BaseModel):
-    """What the training examples are like."""
+    """The lengths, classes and quality counts of the training examples."""
 
     lengths: dict[str, dict[int, int]] = {}
-    """For `inputs`, `targets` and the `longer` of the two: how many have each number of tokens."""
+    """Histograms of lengths in tokens, for `inputs`, `targets` and the `longer` of the two."""
     growth: dict[int, int] = {}
-    """For each `longer` length, the most tokens by which a whole answer exceeds its input."""
+    """For each `longer` length, the most tokens by which a complete target exceeds its input."""
     classes: dict[str, int] = {}
+    """The number of examples with each label."""
     corpora: list[int] = []
-    """For a mixture: the examples of each corpus."""
+    """For weighted corpora, the number of examples in each corpus."""
     duplicates: int = 0
     overlap: int = 0
+    """The number of evaluation examples whose input also occurs in the training data."""
     skipped: int = 0
     filtered: dict[str, int] = {}
+    """The number of examples that each filter of --drop removed."""
     warnings: list[str] = []
-    """From reading the files."""
+    """The warnings from reading the files."""
 
 
 class DatasetStatistics(BaseModel):
-    """What a directory of shards holds. The digests do not depend on the order of examples."""
+    """A summary of a directory of shards. Its digests do not depend on the order of examples."""
 
     train_digest: str
-    """Covers the training examples and the vocabulary: all that a checkpoint depends on."""
+    """A digest of the training examples and the vocabulary, the data a checkpoint depends on."""
     eval_digest: str
     examples: dict[str, int]
-    vocabulary: Stamps
+    """The number of examples in each split."""
+    vocabulary: FileFingerprints
     sources: Sources = Sources()
     profile: Profile = Profile()
     splits_runs: bool = False
-    """Whether its text has runs without spaces, and its vocabulary was built to split them."""
+    """Whether the data has unsegmented text, and the vocabulary was built to split it."""
     sampled: bool = False
-    """Whether its vocabulary was built from a sample of its text."""
+    """Whether the vocabulary was built from a sample of the text."""
 
 
 class Mistake(Sample):
+    """An example that a classifier got wrong."""
+
     probability: float | None = None
     picture: str | None = None
-    """A small PNG, in base 64."""
+    """A thumbnail of the input image, as a base64-encoded PNG."""
 
 
 class Confusion(BaseModel):
+    """A classifier's confusion matrix and its worst mistakes."""
+
     counts: dict[str, dict[str, int]]
-    """For each true label, how often each answer was given."""
+    """For each true label, how often each label was predicted."""
     worst: list[Mistake]
-    """The wrong answers of which the model was surest."""
+    """The wrong predictions with the highest confidence."""
 
 
 class Temperatures(BaseModel):
-    """What a checkpoint's logits are divided by, so that its probabilities are calibrated."""
+    """The temperatures that a checkpoint's logits are divided by to calibrate its probabilities."""
 
     served: float
+    """The temperature that the export uses."""
     without_fold: list[float]
-    """For measuring the error: each was fitted to all inputs but those of one fold."""
+    """For cross-validating the calibration error: one for each fold, fitted to the other folds."""
     examples: int
 
 
@@ -78,18 +91,23 @@ class Calibration(BaseModel):
 
     error: float
     error_before: float
+    """The error without temperature scaling."""
     error_by_chance: float
+    """The error that a perfectly calibrated model would show from sampling noise alone."""
     bins: list[tuple[int, float, float]]
-    """Of each, the number of examples, their mean confidence and their accuracy."""
+    """For each confidence bin, the number of examples, their mean confidence and accuracy."""
 
 
 class Scores(BaseModel):
+    """The results of evaluating a checkpoint."""
+
     metrics: dict[str, float]
     samples: list[Sample] = []
     confusion: Confusion | None = None
     temperatures: Temperatures | None = None
     calibration: Calibration | None = None
     signatures: dict[str, str] = {}
+    """For each metric that sacreBLEU computed, the signature of its settings."""
     partial: dict[str, Coverage] = {}
     """For each metric that covers only a part of the evaluation data, how large a part."""
     warnings: list[str] = []

@@ -1,9 +1,4 @@
-"""Brings text into the form that a model was trained on.
-
-The scripts that are written without spaces between words.
-
-Each is the inside of a character class, which Python and TensorFlow read alike.
-"""
+"""Text normalization, and the scripts that are written without spaces between words."""
 
 import re
 import unicodedata
@@ -12,22 +7,15 @@ from typing import Literal
 # Text as it is given, in Unicode's form NFC, or in that form and in lower case.
 Normalization = Literal["given", "normal", "lower"]
 
-# Python sorts a run of combining marks in quadratic time, and holds the interpreter's lock
-# meanwhile. No language has runs this long, so a long text is normalized in parts.
-_SYMBOLS = re.compile(r"([^\w\x00-\x7f]{64})")
+# Python sorts a sequence of combining marks in quadratic time, while it holds the GIL. No language
+# has sequences this long, so a long text is split at them and normalized in parts.
+_LONG_SYMBOL_SEQUENCE = re.compile(r"([^\w\x00-\x7f]{64})")
 _MAX_CHARACTERS_AT_ONCE = 1000
 
-
-def normalized(text: str, normalization: Normalization) -> str:
-    if normalization == "given":
-        return text
-    parts = _SYMBOLS.split(text) if len(text) > _MAX_CHARACTERS_AT_ONCE else [text]
-    normal = "".join(unicodedata.normalize("NFC", part) for part in parts).replace("\n", " ")
-    return normal.lower() if normalization == "lower" else normal
-
-
+# Each of these is the inside of a regular expression's character class, in a syntax that Python
+# and TensorFlow share.
 HAN = "\u3005-\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
-UNSPACED = HAN + (
+UNSEGMENTED_SCRIPTS = HAN + (
     "\u0e00-\u0fff"  # Thai, Lao, Tibetan
     "\u1000-\u109f\ua9e0-\ua9ff\uaa60-\uaa7f"  # Myanmar
     "\u1780-\u17ff"  # Khmer
@@ -36,3 +24,15 @@ UNSPACED = HAN + (
     "\u3040-\u30ff\u31f0-\u31ff\uff66-\uff9f"  # kana
     "\u3100-\u312f\ua000-\ua48f"  # Bopomofo, Yi
 )
+
+
+def normalize_text(text: str, normalization: Normalization) -> str:
+    """Return `text` in the form that a model with this `normalization` was trained on.
+
+    Except with "given", line breaks also become spaces.
+    """
+    if normalization == "given":
+        return text
+    parts = _LONG_SYMBOL_SEQUENCE.split(text) if len(text) > _MAX_CHARACTERS_AT_ONCE else [text]
+    normal = "".join(unicodedata.normalize("NFC", part) for part in parts).replace("\n", " ")
+    return normal.lower() if normalization == "lower" else normal

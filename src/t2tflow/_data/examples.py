@@ -1,6 +1,6 @@
-"""How an example is known again in other data, and what a language model is asked of one.
+"""Examples for scoring, and the hashes that recognize an example in other data.
 
-The examples that the gate scores on, as text or pictures, so that any model can take them.
+An example holds raw text or image bytes, so that any model of the task can be scored on it.
 """
 
 import hashlib
@@ -13,32 +13,38 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from t2tflow._config.text import UNSPACED
+from t2tflow._config.text import UNSEGMENTED_SCRIPTS
 from t2tflow._records.record import Record
 from t2tflow._storage import Location
 
-_PART = re.compile(f"[{UNSPACED}]|[^ {UNSPACED}]+")
-# Spaces and punctuation. Other scripts' vowel signs are no word characters, so \W would not do.
-_DECORATION = re.compile(r"[\s!-/:-@\[-`{-~¡«»¿\u2010-\u2027\u3001-\u3011]+")
+# A word, or one character of a script that has no spaces.
+_WORD = re.compile(f"[{UNSEGMENTED_SCRIPTS}]|[^ {UNSEGMENTED_SCRIPTS}]+")
+# Spaces and punctuation. Other scripts' vowel signs are not word characters, so \W won't do.
+_SPACES_AND_PUNCTUATION = re.compile(r"[\s!-/:-@\[-`{-~¡«»¿\u2010-\u2027\u3001-\u3011]+")
 
 
-def identity_of(text: str) -> bytes:
-    """Return what makes two texts the same input: their words, whatever the spaces between."""
+def text_identity(text: str) -> bytes:
+    """Return the bytes that identify an input text: its words, whatever the spaces between them."""
     return " ".join(text.split()).encode(errors="replace")
 
 
-def identity_of_picture(digest: str) -> bytes:
-    """From the digest of its file."""
+def image_identity(digest: str) -> bytes:
+    """Return the bytes that identify an input image, given the digest of its file."""
     return digest[:16].encode()
 
 
-def _hash(identity: bytes) -> int:
-    """Stored, so a change here or to an identity needs a new version in `_records.evidence`."""
+def _hash_identity(identity: bytes) -> int:
+    """Return a 64-bit hash.
+
+    Hashes are stored, so changing this function or an identity needs a new version in
+    `_records.evidence`.
+    """
     return int.from_bytes(hashlib.blake2b(identity, digest_size=8).digest())
 
 
-def _bare(text: str) -> str:
-    return _DECORATION.sub("", unicodedata.normalize("NFKC", text).casefold())
+def _normalize_loosely(text: str) -> str:
+    """Return the text without differences of case, spacing, punctuation and Unicode form."""
+    return _SPACES_AND_PUNCTUATION.sub("", unicodedata.normalize("NFKC", text).casefold())
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,10 +67,10 @@ def make_example(
     model_input: str | bytes, reference: str, identity: bytes, display: str = ""
 ) -> EvalExample:
     """Return an example with its hashes. `identity` is the same for this input in any data set."""
-    exact = loose = _hash(identity)
+    exact = loose = _hash_identity(identity)
     # The references have to match too, since to some tasks "1+2" and "1-2" are not alike.
-    if isinstance(model_input, str) and (bare := _bare(model_input)):
-        loose = _hash(f"\0{bare}\0{_bare(reference)}".encode())
+    if isinstance(model_input, str) and (loose_input := _normalize_loosely(model_input)):
+        loose = _hash_identity(f"\0{loose_input}\0{_normalize_loosely(reference)}".encode())
     return EvalExample(model_input, reference, exact, loose, display, identity)
 
 
@@ -72,31 +78,38 @@ class SeenExamples:
     """The examples that a model was trained on, as a sorted array of their hashes."""
 
     def __init__(self, hashes: np.ndarray, *, matches_loosely: bool = True) -> None:
-        self._hashes, self._matches_loosely = hashes, matches_loosely
+        self._hashes = hashes
+        self._matches_loosely = matches_loosely
 
     def __contains__(self, example: object) -> bool:
         assert isinstance(example, EvalExample)
-        if is_among(self._hashes, example.exact_hash):
+        if sorted_contains(self._hashes, example.exact_hash):
             return True
-        return self._matches_loosely and is_among(self._hashes, example.loose_hash)
+        return self._matches_loosely and sorted_contains(self._hashes, example.loose_hash)
 
 
-def is_among(ordered: np.ndarray, value: int) -> bool:
-    place = int(np.searchsorted(ordered, np.uint64(value)))
-    return place < len(ordered) and int(ordered[place]) == value
+def sorted_contains(sorted_values: np.ndarray, value: int) -> bool:
+    """Return True if a sorted array of unsigned 64-bit integers contains the value."""
+    index = int(np.searchsorted(sorted_values, np.uint64(value)))
+    return index < len(sorted_values) and int(sorted_values[index]) == value
 
 
-def halves(text: str) -> tuple[str, str]:
-    """Parted between words, or between letters where words are not set apart."""
+def split_in_half(text: str) -> tuple[str, str]:
+    """Split a text into a prompt and its continuation, for scoring a language model.
+
+    The split falls between words, or between characters in unsegmented text.
+    """
     text = " ".join(text.split())
-    starts = [found.start() for found in _PART.finditer(text)] if " " in text else range(len(text))
-    # A mark stays on its letter.
+    starts = [match.start() for match in _WORD.finditer(text)] if " " in text else range(len(text))
+    # A combining mark stays with its letter.
     starts = [start for start in starts if unicodedata.category(text[start])[0] != "M"]
     middle = [*starts, len(text)][(len(starts) + 1) // 2]
     return text[:middle].rstrip(), text[middle:]
 
 
 class _StoredExample(BaseModel):
+    """The stored form of an `EvalExample`. Its input is in `text`, or in `picture` for an image."""
+
     model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
 
     text: str = ""
@@ -105,16 +118,18 @@ class _StoredExample(BaseModel):
     exact: int
     """The hash by which its input is found in training data."""
     loose: int
-    """The same for the whole example, whatever its case, spacing and punctuation."""
+    """The hash of the whole example, whatever its case, spacing and punctuation."""
 
 
 class StoredExamples(Record):
+    """A stored test set. `wants_labels` says whether its references are class labels."""
+
     file_name = "tests/*.json"
     wants_labels: bool
     examples: list[_StoredExample]
 
     @classmethod
-    def of(cls, examples: Iterable[EvalExample], *, has_labels: bool) -> Self:
+    def from_examples(cls, examples: Iterable[EvalExample], *, has_labels: bool) -> Self:
         """Return the record that holds `examples`."""
         stored = [
             _StoredExample(
@@ -132,7 +147,9 @@ class StoredExamples(Record):
     def load(cls, path: Location) -> list[EvalExample]:
         """Return the examples in the file at `path`, or none if there is no such file."""
         record = cls.read(path)
+        if not record:
+            return []
         return [
             EvalExample(stored.picture or stored.text, stored.reference, stored.exact, stored.loose)
-            for stored in (record.examples if record else ())
+            for stored in record.examples
         ]

@@ -1,1 +1,1 @@
-"""Errors that several packages raise, each with its remedy."""
+"""Error messages, redaction of user data and CSV escaping, which several packages share."""

@@ -1,11 +1,4 @@
-"""Suggestions for misspelt names. A far-fetched one misleads, so there may be none.
-
-The error for a piece of the old stack that is missing, in the flow as in the runtime.
-
-An exception's message, fit to show.
-
-From an error of the operating system to its cause and remedy.
-"""
+"""Builds readable errors for unknown names, library exceptions and operating system errors."""
 
 import errno
 import os
@@ -18,47 +11,66 @@ from pathlib import Path
 
 from t2tflow.errors import InputError, RunFailedError, T2TFlowError
 
-_MOST_SUGGESTED = 3
-_SHORTEST_PART = 3
-# One slip is allowed, and one more for each so many letters.
-_LETTERS_PER_SLIP, _MOST_SLIPS = 9, 3
+_MAX_SUGGESTIONS = 3
+_MIN_ABBREVIATION_LETTERS = 3
+# One typo is allowed, and one more for every so many letters.
+_LETTERS_PER_TYPO = 9
+_MAX_TYPOS = 3
+_MAX_SUMMARY_CHARACTERS = 600
+
+_DISK_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
+_RESOURCE_LIMIT_ERRNOS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
+_PERMISSION_ERRNOS = (errno.EACCES, errno.EPERM, errno.EROFS)
+_RESUME_HINT = "Then run the command again: a run goes on from where it was, without --restart."
 
 
-def unknown_name(kind: str, name: str, known: Iterable[str], hint: str = "") -> InputError:
-    """The error for a `name` that is not among the `known` ones, with any that are close."""
-    nearest = close_names(name, known)
+def unknown_name_error(kind: str, name: str, known: Iterable[str], hint: str = "") -> InputError:
+    """Return the error for a `name` that is not in `known`, suggesting any similar names."""
+    nearest = similar_names(name, known)
     suggestion = f"Did you mean {' or '.join(nearest)}?" if nearest else ""
     return InputError(f"There is no {kind} named {name!r}.", f"{suggestion} {hint}".strip())
 
 
-def close_names(name: str, known: Iterable[str]) -> list[str]:
-    """Those that `name` is a slip of the hand for, or else a short form of."""
-    typed, words = _words(name), {other: _words(other) for other in sorted(known)}
-    letters = "".join(typed)
-    allowed = min(1 + len(letters) // _LETTERS_PER_SLIP, _MOST_SLIPS) * (len(letters) > 2)
-    slips = {
-        other: _slips(letters, spelt)
-        for other, parts in words.items()
-        if abs(len(spelt := "".join(parts)) - len(letters)) <= allowed
-    }
-    fewest = min([*slips.values(), allowed])
-    found = [other for other, count in slips.items() if count == fewest]
-    if not found and len(letters) >= _SHORTEST_PART:
-        found = sorted((other for other in words if _shortens(typed, words[other])), key=len)
-    return found[:_MOST_SUGGESTED]
+def similar_names(name: str, known: Iterable[str]) -> list[str]:
+    """Return the known names that `name` is a typo for, or else those that it abbreviates.
+
+    A far-fetched suggestion misleads, so the list may be empty.
+    """
+    typed_words = _split_words(name)
+    known_words = {other: _split_words(other) for other in sorted(known)}
+    letters = "".join(typed_words)
+    max_typos = 0
+    if len(letters) > 2:
+        max_typos = min(1 + len(letters) // _LETTERS_PER_TYPO, _MAX_TYPOS)
+
+    distances = {}
+    for other, words in known_words.items():
+        other_letters = "".join(words)
+        if abs(len(other_letters) - len(letters)) <= max_typos:
+            distances[other] = _edit_distance(letters, other_letters)
+    smallest = min([*distances.values(), max_typos])
+    matches = [other for other, distance in distances.items() if distance == smallest]
+
+    if not matches and len(letters) >= _MIN_ABBREVIATION_LETTERS:
+        matches = [
+            other for other, words in known_words.items() if _abbreviates(typed_words, words)
+        ]
+        matches.sort(key=len)
+    return matches[:_MAX_SUGGESTIONS]
 
 
-def _words(name: str) -> list[str]:
+def _split_words(name: str) -> list[str]:
+    """Return the lowercase runs of letters and digits in `name`."""
     return re.findall(r"[^\W_]+", name.lower())
 
 
-def _shortens(typed: list[str], words: list[str]) -> bool:
-    """Its start, or some of its words in any order."""
+def _abbreviates(typed: list[str], words: list[str]) -> bool:
+    """Return True if `typed` is a prefix of the joined `words`, or some of them in any order."""
     return "".join(words).startswith("".join(typed)) or set(typed) <= set(words)
 
 
-def _slips(typed: str, meant: str) -> int:
-    """The fewest letters to add, drop, change, or swap with their neighbour."""
+def _edit_distance(typed: str, meant: str) -> int:
+    """Return the edit distance: insertions, deletions, substitutions and adjacent swaps."""
     rows = [list(range(len(meant) + 1))]
     for i, letter in enumerate(typed, 1):
         row = [i]
@@ -72,26 +84,36 @@ def _slips(typed: str, meant: str) -> int:
 
 
 class NotBridgedError(InputError):
-    def __init__(self, piece: str) -> None:
+    """A model or problem needs a part of the TensorFlow 1 stack that t2tflow does not provide.
+
+    Both the flow and the runtime raise it.
+    """
+
+    def __init__(self, component: str) -> None:
         super().__init__(
-            f"This needs {piece}, which t2tflow does not provide on today's TensorFlow.",
+            f"This needs {component}, which t2tflow does not provide on today's TensorFlow.",
             "Choose a model, problem or hparams set that does without it.",
         )
 
 
-def unregistered(kind: str, name: str, known: list[str], lacking: Mapping[str, str]) -> InputError:
-    """`lacking` has the names that T2T would register, each with the piece that it needs."""
-    if name in lacking:
-        return NotBridgedError(lacking[name])
+def unregistered_name_error(
+    kind: str, name: str, known: list[str], unsupported: Mapping[str, str]
+) -> InputError:
+    """Return the error for a name that is not in one of T2T's registries.
+
+    `unsupported` maps each name that T2T would register, but cannot here, to the missing component.
+    """
+    if name in unsupported:
+        return NotBridgedError(unsupported[name])
     hint = f"`t2tflow list {kind}` prints them all; --t2t-usr-dir adds your own."
-    return unknown_name(kind.removesuffix("s").replace("-", " "), name, known, hint)
+    return unknown_name_error(kind.removesuffix("s").replace("-", " "), name, known, hint)
 
 
-_LONGEST_CAUSE = 600
+def summarize_error(error: BaseException) -> str:
+    """Return an exception's type and message as one short paragraph.
 
-
-def summarize(error: BaseException) -> str:
-    """One short paragraph. TensorFlow's messages hold whole stack traces, which are left out."""
+    TensorFlow's messages contain whole stack traces, which are left out.
+    """
     message = str(getattr(error, "message", error))
     if message.startswith("in user code:"):
         # AutoGraph puts a stack trace first, and the error's own text last.
@@ -99,51 +121,54 @@ def summarize(error: BaseException) -> str:
     message = re.sub(
         r"(?s)(Graph execution error|Detected at node).*?\nNode: [^\n]*\n", "", message
     )
-    message = re.split(r"\[\[|Original stack trace|Traceback \(most|=== Source Location", message)[
-        0
-    ]
+    trace_start = r"\[\[|Original stack trace|Traceback \(most|=== Source Location"
+    message = re.split(trace_start, message)[0]
     if isinstance(error, OSError) and error.errno == errno.ENOSPC:
         message = error.strerror or message
-    return f"{type(error).__name__}: {' '.join(message.split())}"[:_LONGEST_CAUSE]
-
-
-_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
-_OF_A_LIMIT = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
-_OF_RIGHTS = (errno.EACCES, errno.EPERM, errno.EROFS)
-_GO_ON = "Then run the command again: a run goes on from where it was, without --restart."
+    return f"{type(error).__name__}: {' '.join(message.split())}"[:_MAX_SUMMARY_CHARACTERS]
 
 
 def file_size_remedy() -> str:
+    """Return the remedy for a file that is too large, naming the `ulimit -f` limit if it is set."""
     limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
     if limit == resource.RLIM_INFINITY:
-        return f"Use a file system that takes larger files. {_GO_ON}"
-    return f"No file may pass {limit:,} bytes here. Raise that limit with `ulimit -f`. {_GO_ON}"
+        return f"Use a file system that takes larger files. {_RESUME_HINT}"
+    return (
+        f"No file may pass {limit:,} bytes here. Raise that limit with `ulimit -f`. {_RESUME_HINT}"
+    )
 
 
 def explain_os_error(error: OSError) -> T2TFlowError:
+    """Return a t2tflow error with the cause of an OSError and a remedy that suits its errno."""
     if error.errno == errno.EFBIG:
         name = error.filename or "A file"
         return RunFailedError(f"{name} cannot be written: {error.strerror}.", file_size_remedy())
-    if error.errno in _OF_THE_DISK:
+    if error.errno in _DISK_ERRNOS:
         return RunFailedError(
-            f"The disk refused a read or a write: {error}.", f"Free some space there. {_GO_ON}"
+            f"The disk refused a read or a write: {error}.",
+            f"Free some space there. {_RESUME_HINT}",
         )
-    if error.errno in _OF_A_LIMIT:
+    if error.errno in _RESOURCE_LIMIT_ERRNOS:
         return RunFailedError(
             f"This machine is short of memory, processes or open files: {error}.",
-            f"Run less at a time, or raise the limit with ulimit. {_GO_ON}",
+            f"Run less at a time, or raise the limit with ulimit. {_RESUME_HINT}",
         )
     if error.filename:
-        lacks_rights = error.errno in _OF_RIGHTS
-        remedy = "Choose a path that you may read and write." if lacks_rights else "Check the path."
+        is_denied = error.errno in _PERMISSION_ERRNOS
+        remedy = "Choose a path that you may read and write." if is_denied else "Check the path."
         return InputError(f"{error.filename} cannot be used: {error.strerror}.", remedy)
     if isinstance(error, ConnectionError):
-        return RunFailedError(f"A connection failed: {error}.", f"Check the network. {_GO_ON}")
-    return RunFailedError(f"{type(error).__name__}: {error}.", f"Remove that cause. {_GO_ON}")
+        return RunFailedError(
+            f"A connection failed: {error}.", f"Check the network. {_RESUME_HINT}"
+        )
+    return RunFailedError(f"{type(error).__name__}: {error}.", f"Remove that cause. {_RESUME_HINT}")
 
 
-def check_room(file: Path, size: int) -> None:
-    """Raise what would keep `file` from growing to `size`. SQLite, for one, does not say."""
+def check_disk_space(file: Path, size: int) -> None:
+    """Raise the error that would keep `file` from growing to `size` bytes, if there is one.
+
+    Some libraries, such as SQLite, do not report why a write failed.
+    """
     try:
         with tempfile.TemporaryFile(dir=file.parent, buffering=0) as probe:
             os.pwrite(probe.fileno(), b"\0", size)
@@ -152,7 +177,8 @@ def check_room(file: Path, size: int) -> None:
 
 
 @contextmanager
-def explaining_os_errors() -> Iterator[None]:
+def translate_os_errors() -> Iterator[None]:
+    """Re-raise any OSError from the block as a t2tflow error with a cause and a remedy."""
     try:
         yield
     except OSError as error:

@@ -1,34 +1,34 @@
-"""Takes the user's examples out of a message that leaves the data and output directories.
+"""Removes user data from messages that leave the data and output directories.
 
-Every message that cites the user's data puts it in quotes, with `repr`. That is how it is found.
+Every message that cites user data quotes it with `repr`, so redaction removes all quoted text.
 """
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from t2tflow.errors import T2TFlowError, _message
+from t2tflow.errors import T2TFlowError, _full_message
 
 # An apostrophe inside a word opens no quotation, and a traceback's file names are not data.
 _QUOTED = re.compile(
     r"""(?<!\w)(?<!File )b?(?:'(?:[^'\\\n]|\\.)*(?:'|$)|"(?:[^"\\\n]|\\.)*(?:"|$))""", re.MULTILINE
 )
 # The exceptions of libraries and of the user's own code may cite data in any way.
-_FOREIGN_ERROR = re.compile(r"\b(\w*(?:Error|Exception)): .*")
-_WHERE_IT_IS_WHOLE = (
+_THIRD_PARTY_ERROR = re.compile(r"\b(\w*(?:Error|Exception)): .*")
+_REDACTION_NOTE = (
     "Text from your data is left out here. `t2tflow status`, `t2tflow preview` or "
     "--share-examples shows it."
 )
 
 
-def without_examples(message: str) -> str:
+def redact_examples(message: str) -> str:
     """Return `message` with an ellipsis in place of whatever may come from the user's data."""
-    return _QUOTED.sub("'…'", _FOREIGN_ERROR.sub(r"\1: …", message))
+    return _QUOTED.sub("'…'", _THIRD_PARTY_ERROR.sub(r"\1: …", message))
 
 
 @contextmanager
-def reading_examples() -> Iterator[None]:
-    """Mark an error from the block as one that may cite the user's data."""
+def errors_may_quote_data() -> Iterator[None]:
+    """Mark any t2tflow error from the block as one that may cite user data and need redaction."""
     try:
         yield
     except T2TFlowError as error:
@@ -37,15 +37,19 @@ def reading_examples() -> Iterator[None]:
 
 
 @contextmanager
-def redacting_errors(*, share_examples: bool) -> Iterator[None]:
-    """Keep the user's data out of what Prefect records of an error from the block."""
+def redact_errors(*, share_examples: bool) -> Iterator[None]:
+    """Keep user data out of what Prefect records about an error from the block.
+
+    Only errors that `errors_may_quote_data` has marked are redacted, and none if `share_examples`
+    is set.
+    """
     try:
         yield
     except T2TFlowError as error:
-        redacted = without_examples(_message(error))
+        redacted = redact_examples(_full_message(error))
         if error._may_quote_data and not share_examples:
             # Prefect also logs the errors that led to this one.
             error.__cause__ = None
-            if redacted != _message(error):
-                error._redacted = f"{redacted}\n{_WHERE_IT_IS_WHOLE}"
+            if redacted != _full_message(error):
+                error._redacted = f"{redacted}\n{_REDACTION_NOTE}"
         raise

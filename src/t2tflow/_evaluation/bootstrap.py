@@ -7,15 +7,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-# sacreBLEU's, so that it draws the same examples.
-_RESAMPLES, _SEED = 1000, 12345
-_IN_A_TAIL, _Z = _RESAMPLES // 40, 1.96
+# These two are sacreBLEU's values, so that both draw the same resamples.
+_RESAMPLES = 1000
+_SEED = 12345
+# A 95% interval leaves 2.5% of the resamples in each tail.
+_TAIL_RESAMPLES = _RESAMPLES // 40
+_Z_95 = 1.96
 
 
 class Measure(NamedTuple):
     """A metric of one model's predictions, which can be computed for any resample of them."""
 
-    of: Callable[[np.ndarray], float]
+    compute: Callable[[np.ndarray], float]
     """Returns the score, given how many times each example counts."""
     examples: int
     signature: str = ""
@@ -26,22 +29,28 @@ class Measure(NamedTuple):
     @property
     def value(self) -> float:
         """The score on all examples."""
-        return self.of(np.ones(self.examples))
+        return self.compute(np.ones(self.examples))
 
 
 class Estimate(NamedTuple):
+    """A score, its values on the bootstrap resamples, and its confidence interval."""
+
     value: float
     resampled: np.ndarray
     interval: tuple[float, float]
-    """Of 95%."""
+    """The 95% confidence interval."""
     signature: str
 
 
-def _wilson(share: float, examples: int) -> tuple[float, float]:
-    """Resampling would be certain of a model that got all of a few examples right."""
-    pull = _Z**2 / examples
-    spread = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    low, high = ((share + pull / 2 + sign * spread) / (1 + pull) for sign in (-1, 1))
+def _wilson_interval(share: float, examples: int) -> tuple[float, float]:
+    """Return the 95% Wilson score interval of a share.
+
+    The bootstrap would give an interval of zero width to a model that gets all of a few examples
+    right.
+    """
+    correction = _Z_95**2 / examples
+    spread = math.sqrt(correction * share * (1 - share) + correction**2 / 4)
+    low, high = ((share + correction / 2 + sign * spread) / (1 + correction) for sign in (-1, 1))
     return max(low, 0.0), min(high, 1.0)
 
 
@@ -53,20 +62,22 @@ def resample(measure: Measure, groups: Sequence[Hashable] | None = None) -> np.n
     """
     numbers: dict[Hashable, int] = {}
     keys = range(measure.examples) if groups is None else groups
-    group_of = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
-    random, count = np.random.default_rng(_SEED), len(numbers)
+    group_ids = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+    random = np.random.default_rng(_SEED)
+    count = len(numbers)
     draws = (np.bincount(random.choice(count, count), minlength=count) for _ in range(_RESAMPLES))
-    return np.array([measure.of(times_drawn[group_of]) for times_drawn in draws])
+    return np.array([measure.compute(times_drawn[group_ids]) for times_drawn in draws])
 
 
 def estimate(measure: Measure) -> Estimate:
     """Return a score with its 95% confidence interval."""
-    value, resampled = measure.value, resample(measure)
+    value = measure.value
+    resampled = resample(measure)
     if measure.is_share:
-        interval = _wilson(value, measure.examples)
+        interval = _wilson_interval(value, measure.examples)
     else:
         ordered = sorted(resampled.tolist())
-        interval = ordered[_IN_A_TAIL], ordered[-1 - _IN_A_TAIL]
+        interval = ordered[_TAIL_RESAMPLES], ordered[-1 - _TAIL_RESAMPLES]
     return Estimate(value, resampled, interval, measure.signature)
 
 
@@ -81,7 +92,8 @@ class PairedTest(NamedTuple):
 
 def paired_test(baseline: tuple[float, ArrayLike], model: tuple[float, ArrayLike]) -> PairedTest:
     """Compare two scores, each given with its values on the same resamples."""
-    change, resampled = model[0] - baseline[0], np.subtract(model[1], baseline[1])
+    change = model[0] - baseline[0]
+    resampled = np.subtract(model[1], baseline[1])
     gaps = np.abs(resampled)
     as_large = np.sum(gaps - gaps.mean() > abs(change))
     # sacreBLEU would find a system to differ significantly from itself.

@@ -5,56 +5,70 @@ from typing import NamedTuple
 
 import numpy as np
 
-_WIDEST_LOG_SCALE, _HALVINGS = math.log(100), 30
+# The temperature is searched for between 1/100 and 100.
+_MAX_LOG_TEMPERATURE = math.log(100)
+_BISECTION_STEPS = 30
 _BINS = 10
 
 
 class Bin(NamedTuple):
+    """The number, mean confidence and accuracy of the examples in one range of confidence."""
+
     examples: int
     confidence: float
     accuracy: float
 
 
-def scaled(logits: np.ndarray, temperature: float | np.ndarray) -> np.ndarray:
-    """Log-probabilities, in a row for each example. There may be a temperature for each too."""
+def scaled_log_probabilities(logits: np.ndarray, temperature: float | np.ndarray) -> np.ndarray:
+    """Return the log-softmax of the logits divided by the temperature, one row per example.
+
+    `temperature` is a single value, or one value for each example.
+    """
     shifted = (logits - logits.max(1, keepdims=True)) / np.reshape(temperature, (-1, 1))
     return np.asarray(shifted - np.log(np.exp(shifted).sum(1, keepdims=True)))
 
 
 def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
-    """The likeliest one, given a standard normal prior on its logarithm.
+    """Return the most likely temperature, given a standard normal prior on its logarithm.
 
-    Without the prior, a few examples that are all answered right would make every answer certain.
+    Without the prior, a few examples that are all predicted correctly would make every prediction
+    certain.
     """
-    behind = logits - logits[np.arange(len(labels)), labels][:, None]
-    low, high = -_WIDEST_LOG_SCALE, _WIDEST_LOG_SCALE
-    for _ in range(_HALVINGS):
+    relative_logits = logits - logits[np.arange(len(labels)), labels][:, None]
+    low, high = -_MAX_LOG_TEMPERATURE, _MAX_LOG_TEMPERATURE
+    for _ in range(_BISECTION_STEPS):
         middle = (low + high) / 2
         temperature = math.exp(middle)
-        expected = float((np.exp(scaled(behind, temperature)) * behind).sum())
-        # The slope of the loss in the logarithm of the temperature.
-        low, high = (low, middle) if middle - expected / temperature > 0 else (middle, high)
+        expected = float(
+            (np.exp(scaled_log_probabilities(relative_logits, temperature)) * relative_logits).sum()
+        )
+        # The derivative of the loss with respect to the logarithm of the temperature.
+        slope = middle - expected / temperature
+        if slope > 0:
+            high = middle
+        else:
+            low = middle
     return round(math.exp((low + high) / 2), 6)
 
 
-def bins_of(confidences: np.ndarray, are_right: np.ndarray) -> list[Bin]:
-    """Of equal width, and without the empty ones."""
-    places = np.minimum(confidences * _BINS, _BINS - 1).astype(int)
-    members = (places == place for place in np.unique(places))
+def confidence_bins(confidences: np.ndarray, is_correct: np.ndarray) -> list[Bin]:
+    """Group the examples into confidence bins of equal width, and return the non-empty bins."""
+    bin_indices = np.minimum(confidences * _BINS, _BINS - 1).astype(int)
+    members = (bin_indices == index for index in np.unique(bin_indices))
     return [
-        Bin(int(each.sum()), float(confidences[each].mean()), float(are_right[each].mean()))
-        for each in members
+        Bin(int(group.sum()), float(confidences[group].mean()), float(is_correct[group].mean()))
+        for group in members
     ]
 
 
 def calibration_error(bins: list[Bin]) -> float:
-    """The expected calibration error: the mean gap between confidence and accuracy."""
-    gaps = sum(each.examples * abs(each.confidence - each.accuracy) for each in bins)
-    return gaps / sum(each.examples for each in bins)
+    """Return the expected calibration error: the mean gap between confidence and accuracy."""
+    gaps = sum(group.examples * abs(group.confidence - group.accuracy) for group in bins)
+    return gaps / sum(group.examples for group in bins)
 
 
 def error_by_chance(confidences: np.ndarray, draws: int = 100) -> float:
-    """What so few examples would show on average, if each confidence were exactly true."""
+    """Return the mean calibration error of a perfectly calibrated model on so few examples."""
     random = np.random.default_rng(0)
     outcomes = (random.random(len(confidences)) < confidences for _ in range(draws))
-    return sum(calibration_error(bins_of(confidences, each)) for each in outcomes) / draws
+    return sum(calibration_error(confidence_bins(confidences, group)) for group in outcomes) / draws

@@ -4,19 +4,21 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-# For each true label, how often each answer was given.
+# For each true label, how often each label was predicted.
 Counts = Mapping[str, Mapping[str, int]]
 
 
 class ClassScore(NamedTuple):
+    """How often a label was true (`examples`), was predicted, and was predicted correctly."""
+
     label: str
     examples: int
-    answered: int
+    predicted: int
     right: int
 
     @property
     def precision(self) -> float | None:
-        return self.right / self.answered if self.answered else None
+        return self.right / self.predicted if self.predicted else None
 
     @property
     def recall(self) -> float | None:
@@ -24,35 +26,47 @@ class ClassScore(NamedTuple):
 
     @property
     def f1(self) -> float:
-        return 2 * self.right / (self.examples + self.answered)
+        return 2 * self.right / (self.examples + self.predicted)
 
 
 def class_scores(counts: Counts) -> list[ClassScore]:
-    """Of each label that was true or was answered."""
-    answered = Counter[str]()
+    """Return the scores of every label that was true or was predicted, sorted by label."""
+    predicted = Counter[str]()
     for row in counts.values():
-        answered.update(row)
-    rows = ((label, counts.get(label, {})) for label in sorted({*counts, *answered}))
-    return [ClassScore(k, sum(row.values()), answered[k], row.get(k, 0)) for k, row in rows]
+        predicted.update(row)
+
+    scores = []
+    for label in sorted({*counts, *predicted}):
+        row = counts.get(label, {})
+        scores.append(ClassScore(label, sum(row.values()), predicted[label], row.get(label, 0)))
+    return scores
 
 
 class ConfusedPair(NamedTuple):
+    """A true label, a wrong prediction for it, and how often that mistake was made."""
+
     label: str
-    answer: str
+    prediction: str
     times: int
     share: float
-    """Of the label's examples."""
+    """The share of the label's examples that got this prediction."""
     reverse: int
-    """How often the answer's class was taken for the label's."""
+    """How often the opposite mistake was made."""
 
 
 def confused_pairs(counts: Counts) -> list[ConfusedPair]:
-    """The most frequent first."""
+    """Return every kind of mistake in the confusion matrix, the most frequent first."""
     totals = {label: sum(row.values()) for label, row in counts.items()}
     pairs = (
-        ConfusedPair(label, answer, n, n / totals[label], counts.get(answer, {}).get(label, 0))
+        ConfusedPair(
+            label,
+            prediction,
+            times,
+            times / totals[label],
+            counts.get(prediction, {}).get(label, 0),
+        )
         for label, row in counts.items()
-        for answer, n in row.items()
-        if n and answer != label
+        for prediction, times in row.items()
+        if times and prediction != label
     )
     return sorted(pairs, key=lambda pair: (-pair.times, -pair.share, pair))

@@ -1,4 +1,4 @@
-"""The metrics of predicted texts and labels. Those of texts equal the `sacrebleu` command's."""
+"""Metrics for predicted texts and labels. The text metrics equal the `sacrebleu` command's."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -11,45 +11,54 @@ from sacrebleu.metrics.chrf import CHRF
 from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 from sacrebleu.tokenizers.tokenizer_zh import TokenizerZh
 
-from t2tflow._config.text import HAN, UNSPACED
+from t2tflow._config.text import HAN, UNSEGMENTED_SCRIPTS
 from t2tflow._evaluation.bootstrap import Measure
 
 Tokenizer = Literal["13a", "zh", "char"]
 
-# A tenth of the letters is a quarter of what is said, where each of them is a syllable.
-_TELLING_SHARE = 0.1
-_LONGEST_NGRAM = 4
+# Where each character is a syllable, a tenth of the letters carries a quarter of the content.
+_SIGNIFICANT_SHARE = 0.1
+_MAX_NGRAM_ORDER = 4
 
 
 def tokenizer_for(references: Sequence[str]) -> Tokenizer:
-    """By the references alone, so that all models on one test are scored alike.
+    """Return the name of the BLEU tokenizer that suits the references' script.
 
-    Japanese gets `char`: with MeCab, a score would depend on a dictionary being installed.
+    Only the references decide, so that all models are scored alike on one test set. Japanese gets
+    `char`, because with MeCab a score would depend on which dictionary is installed.
     """
     letters = "".join(filter(str.isalpha, "".join(references)))
-    unspaced, han = (len(re.findall(f"[{script}]", letters)) for script in (UNSPACED, HAN))
-    is_unspaced = unspaced > _TELLING_SHARE * len(letters)
-    if is_unspaced and unspaced - han > _TELLING_SHARE * unspaced:
+    unspaced, han = (
+        len(re.findall(f"[{script}]", letters)) for script in (UNSEGMENTED_SCRIPTS, HAN)
+    )
+    is_unspaced = unspaced > _SIGNIFICANT_SHARE * len(letters)
+    if is_unspaced and unspaced - han > _SIGNIFICANT_SHARE * unspaced:
         return "char"
-    split = (TokenizerZh if is_unspaced else Tokenizer13a)()
-    long_enough = sum(len(split(text).split()) >= _LONGEST_NGRAM for text in references)
-    # Without runs of four words BLEU is 0, even if every answer is right.
-    if long_enough < _TELLING_SHARE * len(references):
+    tokenizer_class = TokenizerZh if is_unspaced else Tokenizer13a
+    tokenize = tokenizer_class()
+    long_enough = sum(len(tokenize(text).split()) >= _MAX_NGRAM_ORDER for text in references)
+    # Without any 4-grams BLEU is 0, even if every prediction is right.
+    if long_enough < _SIGNIFICANT_SHARE * len(references):
         return "char"
     return "zh" if is_unspaced else "13a"
 
 
 def bleu(predictions: Sequence[str], references: Sequence[str]) -> Measure:
     """Return BLEU, with the tokenizer that suits the references' script."""
-    return _sacrebleu(BLEU(tokenize=tokenizer_for(references), force=True), predictions, references)
+    return _sacrebleu_measure(
+        BLEU(tokenize=tokenizer_for(references), force=True), predictions, references
+    )
 
 
 def chrf(predictions: Sequence[str], references: Sequence[str]) -> Measure:
     """Return chrF, which compares characters and ignores spaces, and so suits any script."""
-    return _sacrebleu(CHRF(), predictions, references)
+    return _sacrebleu_measure(CHRF(), predictions, references)
 
 
-def _sacrebleu(metric: Metric, predictions: Sequence[str], references: Sequence[str]) -> Measure:
+def _sacrebleu_measure(
+    metric: Metric, predictions: Sequence[str], references: Sequence[str]
+) -> Measure:
+    """Return a sacreBLEU metric as a `Measure`, computed from per-sentence statistics."""
     # sacreBLEU's public test holds all resamples in memory: 7 GB for 100,000 sentences.
     counts = np.array(metric._extract_corpus_statistics(predictions, [references]), float)
     return Measure(

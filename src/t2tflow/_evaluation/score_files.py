@@ -1,8 +1,6 @@
-"""What `score` reports: each model's scores, and how each differs from the first.
+"""The work behind `t2tflow score`: read test sets, score models on them, and compare models.
 
-A test set, read as the training data of a model's task would be.
-
-One model's answers to a test set, and their scores.
+A test set is read in the same way as training data for the models' task.
 """
 
 import heapq
@@ -16,23 +14,23 @@ from pydantic import BaseModel
 from sacrebleu.metrics.chrf import CHRF
 
 from t2tflow._config.no_code_tasks.base import NoCodeTask
-from t2tflow._config.recipe import OwnData
-from t2tflow._config.text import Normalization, normalized
+from t2tflow._config.recipe import UserData
+from t2tflow._config.text import Normalization, normalize_text
 from t2tflow._data.examples import (
     EvalExample,
-    halves,
-    identity_of,
-    identity_of_picture,
+    image_identity,
     make_example,
+    split_in_half,
+    text_identity,
 )
 from t2tflow._data.readers import detection
-from t2tflow._data.readers.limits import USED_CHARACTERS
-from t2tflow._data.readers.reading import Example, Reading
+from t2tflow._data.readers.limits import MAX_EXAMPLE_CHARACTERS
+from t2tflow._data.readers.reading import Example, ExampleReader
 from t2tflow._evaluation.bootstrap import Estimate, Measure, estimate, paired_test
 from t2tflow._evaluation.scorer import CHUNK_SIZE, score
 from t2tflow._inference.encoders import LabelEncoder
-from t2tflow._inference.model import Model, accepted, cut_notice
-from t2tflow._storage.staging import with_addresses
+from t2tflow._inference.model import Model, require_results, truncation_warning
+from t2tflow._storage.staging import restore_bucket_addresses
 from t2tflow.errors import InputError
 
 
@@ -51,119 +49,155 @@ class TestSet:
     warnings: list[str]
 
     def examples(self, normalization: Normalization = "given") -> list[EvalExample]:
-        """Return the examples, with the hashes that they have for a model that normalizes so."""
+        """Return the examples, hashed as they would be for a model with this normalization."""
         examples = []
         for row, (text, reference) in zip(self.rows, self.pairs, strict=True):
-            seen_as = normalized((row.inputs or row.targets)[:USED_CHARACTERS], normalization)
-            identity = identity_of_picture(row.digest) or identity_of(seen_as)
-            example = make_example(row.picture or text, reference, identity)
+            seen_as = normalize_text(
+                (row.inputs or row.targets)[:MAX_EXAMPLE_CHARACTERS], normalization
+            )
+            identity = image_identity(row.digest) or text_identity(seen_as)
+            example = make_example(row.image or text, reference, identity)
             examples.append(replace(example, input=text))
         return examples
 
 
-def read_test_set(own: OwnData, trained_on: dict[str, str], spelling: Normalization) -> TestSet:
-    """`trained_on` names the columns to take where the file has them, and no option says."""
-    assert own.kind
-    is_told, own = own.input_column or own.target_column, _with_columns(own, trained_on)
-    doubts = []
-    is_known = is_told or own.input_column == trained_on.get("input_column")
-    if own.input_column and own.kind and own.kind.takes == own.kind.gives and not is_known:
-        doubts.append(
-            f"Nothing says that the model translates from {own.input_column!r} to "
-            f"{own.target_column!r}. If it does not, give --input-column and --target-column."
+def read_test_set(
+    user_data: UserData, trained_on: dict[str, str], normalization: Normalization
+) -> TestSet:
+    """Read the test set that `user_data` names as its training files.
+
+    `trained_on` maps column options to the columns that the model was trained on. Those are used if
+    the file has them and no option names others.
+    """
+    assert user_data.no_code_task
+    has_column_option = user_data.input_column or user_data.target_column
+    user_data = _resolve_columns(user_data, trained_on)
+    warnings = []
+    is_known = has_column_option or user_data.input_column == trained_on.get("input_column")
+    if (
+        user_data.input_column
+        and user_data.no_code_task
+        and user_data.no_code_task.takes == user_data.no_code_task.gives
+        and not is_known
+    ):
+        warnings.append(
+            f"Nothing says that the model translates from {user_data.input_column!r} to "
+            f"{user_data.target_column!r}. If it does not, give --input-column and --target-column."
         )
-    own = own.model_copy(update={"eval_data": own.train_data, "eval_targets": own.train_targets})
-    reading = Reading(own, training=False)
-    with detection.naming_addresses():
-        examples = list(reading)
-    assert own.kind
-    if not own.kind.takes:
-        pairs = [halves(example.targets) for example in examples]
-    elif own.has_labels:
+
+    user_data = user_data.model_copy(
+        update={"eval_data": user_data.train_data, "eval_targets": user_data.train_targets}
+    )
+    reader = ExampleReader(user_data, training=False)
+    with detection.errors_with_bucket_urls():
+        examples = list(reader)
+    assert user_data.no_code_task
+    if not user_data.no_code_task.takes:
+        pairs = [split_in_half(example.targets) for example in examples]
+    elif user_data.has_labels:
         pairs = [(example.inputs, example.targets) for example in examples]
     else:
-        pairs = [(example.inputs, normalized(example.targets, spelling)) for example in examples]
+        pairs = [
+            (example.inputs, normalize_text(example.targets, normalization)) for example in examples
+        ]
     return TestSet(
-        name=str(own.train_data[0]),
-        task=own.kind,
+        name=str(user_data.train_data[0]),
+        task=user_data.no_code_task,
         rows=examples,
         pairs=pairs,
-        skipped=reading.tally.skipped,
-        columns=[name for name in (own.input_column, own.target_column) if name],
-        warnings=[*doubts, *map(with_addresses, reading.tally.warnings())],
+        skipped=reader.tally.skipped,
+        columns=[name for name in (user_data.input_column, user_data.target_column) if name],
+        warnings=[*warnings, *map(restore_bucket_addresses, reader.tally.warnings())],
     )
 
 
-def _with_columns(own: OwnData, trained_on: dict[str, str]) -> OwnData:
-    if not (own.input_column or own.target_column or own.train_targets):
+def _resolve_columns(user_data: UserData, trained_on: dict[str, str]) -> UserData:
+    """Return the options with columns filled in, preferring those the model was trained on."""
+    if not (user_data.input_column or user_data.target_column or user_data.train_targets):
         for names in (trained_on, *({option: name} for option, name in trained_on.items())):
             with suppress(InputError):
-                return detection.settle(own.model_copy(update=names))
-    return detection.settle(own)
+                return detection.infer_task_and_columns(user_data.model_copy(update=names))
+    return detection.infer_task_and_columns(user_data)
 
 
 @dataclass
-class Answers:
+class ScoredPredictions:
+    """One model's predictions for a test set, with their scores and confidence intervals."""
+
     texts: list[str]
-    merit: Callable[[int], float]
-    """How well the example at that place was answered."""
+    quality: Callable[[int], float]
+    """Returns how good the prediction for the example at an index is. Higher is better."""
     measures: dict[str, Measure]
     warnings: list[str]
     estimates: dict[str, Estimate] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.estimates = {k: estimate(v) for k, v in self.measures.items()}
+        self.estimates = {name: estimate(measure) for name, measure in self.measures.items()}
 
 
-def answer_all(model: Model, test: TestSet, advance: Callable[[int], None]) -> Answers:
-    """An example that the model refuses has an empty answer, and so is wrong."""
+def predict_test_set(
+    model: Model, test: TestSet, on_progress: Callable[[int], None]
+) -> ScoredPredictions:
+    """Predict and score every example. `on_progress` receives the size of each finished chunk.
+
+    An example that the model refuses gets an empty prediction, and so counts as wrong. If the model
+    refuses all of them, `InputError` is raised.
+    """
     if not test.task.takes:
-        return _likelihoods(model, test, advance)
+        return _score_likelihoods(model, test, on_progress)
     gives_labels = test.task.gives == "label"
-    scored = score(model, test.examples(), with_probabilities=gives_labels, on_progress=advance)
-    best, texts, warnings = scored.predictions, scored.texts, []
+    scored = score(model, test.examples(), with_probabilities=gives_labels, on_progress=on_progress)
+    best = scored.predictions
+    texts = scored.texts
     references = [reference for _, reference in test.pairs]
+
+    warnings = []
     if refusal := scored.first_refusal("Example"):
         if len(scored.refusals) == len(texts):
             raise refusal
         count = len(scored.refusals)
         warnings.append(f"It refuses {count:,} examples, which count as wrong. {refusal.cause}")
-    if cut := sum(found.cut for found in best):
-        warnings.append(cut_notice(f"{cut:,} of its answers"))
+    if truncated := sum(candidate.cut for candidate in best):
+        warnings.append(truncation_warning(f"{truncated:,} of its predictions"))
     labels = model.codec.encoders["targets"]
     if isinstance(labels, LabelEncoder) and (unknown := set(references) - set(labels.labels)):
         count = sum(reference in unknown for reference in references)
         warnings.append(
             f"{count:,} examples have a label that it cannot give, such as {min(unknown)!r}. "
-            f"Its own are such as {', '.join(map(repr, labels.labels[:3]))}."
+            f"Its own labels include {', '.join(map(repr, labels.labels[:3]))}."
         )
 
-    def merit(place: int) -> float:
+    def quality(index: int) -> float:
         if gives_labels:
-            is_right = texts[place] == references[place]
-            return (1 + math.exp(best[place].score)) * (1 if is_right else -1)
-        return float(CHRF().sentence_score(texts[place], [references[place]]).score)
+            is_right = texts[index] == references[index]
+            return (1 + math.exp(best[index].score)) * (1 if is_right else -1)
+        return float(CHRF().sentence_score(texts[index], [references[index]]).score)
 
-    return Answers(texts, merit, scored.measures, warnings)
+    return ScoredPredictions(texts, quality, scored.measures, warnings)
 
 
-def _likelihoods(model: Model, test: TestSet, advance: Callable[[int], None]) -> Answers:
-    """Of the second half of each text. By the character, so that vocabularies may differ."""
+def _score_likelihoods(
+    model: Model, test: TestSet, on_progress: Callable[[int], None]
+) -> ScoredPredictions:
+    """Score a language model by its likelihood of the second half of each text.
+
+    The unit is bits per character, so that models with different vocabularies can be compared.
+    """
     outcomes = []
     for start in range(0, len(test.pairs), CHUNK_SIZE):
         chunk = test.pairs[start : start + CHUNK_SIZE]
         outcomes += model.score(chunk)
-        advance(len(chunk))
-    # No likelihood could stand in for a text that it refuses.
-    bits = -np.array(accepted(outcomes, f"In {test.name}, example")) / math.log(2)
-    letters = np.array([len(reference) + 1 for _, reference in test.pairs])
-    each = bits / letters
-    return Answers(
-        [f"{value:.2f} bits a character" for value in each],
-        lambda place: -float(each[place]),
+        on_progress(len(chunk))
+    # No likelihood could stand in for a text that the model refuses.
+    bits = -np.array(require_results(outcomes, f"In {test.name}, example")) / math.log(2)
+    characters = np.array([len(reference) + 1 for _, reference in test.pairs])
+    per_character = bits / characters
+    return ScoredPredictions(
+        [f"{value:.2f} bits a character" for value in per_character],
+        lambda index: -float(per_character[index]),
         {
             "bits_per_character": Measure(
-                lambda weights: float(weights @ bits / (weights @ letters)), len(bits)
+                lambda weights: float(weights @ bits / (weights @ characters)), len(bits)
             )
         },
         [],
@@ -171,20 +205,24 @@ def _likelihoods(model: Model, test: TestSet, advance: Callable[[int], None]) ->
 
 
 class Score(BaseModel):
+    """One model's scores on one test set."""
+
     model: str
     export_dir: str
     data: str
     examples: int
     skipped: int
-    """Faulty rows, which the scores do not cover."""
+    """The number of malformed rows, which the scores do not cover."""
     trained_on: int | None
-    """None where the training data is not at hand."""
+    """How many of the examples the model was trained on, or None without its training data."""
     metrics: dict[str, float]
     intervals: dict[str, tuple[float, float]]
     signatures: dict[str, str]
 
 
 class Difference(BaseModel):
+    """An example for which a model's prediction differs from the baseline's."""
+
     inputs: str
     reference: str
     baseline: str
@@ -193,25 +231,31 @@ class Difference(BaseModel):
 
 
 class Comparison(BaseModel):
+    """How a model differs from the baseline, which is the first model, on one test set."""
+
     baseline: str
     model: str
     data: str
     changes: dict[str, float]
     p_values: dict[str, float]
     differing: int
+    """The number of examples for which the two predictions differ."""
     examples: list[Difference]
 
 
 class Scoring(BaseModel):
+    """Everything that `t2tflow score` reports."""
+
     scores: list[Score] = []
     comparisons: list[Comparison] = []
     warnings: list[str] = []
 
 
-def score_of(
-    model: str, export: str, test: TestSet, answers: Answers, trained_on: int | None
+def summarize_scores(
+    model: str, export: str, test: TestSet, predictions: ScoredPredictions, trained_on: int | None
 ) -> Score:
-    found = answers.estimates.items()
+    """Return the report entry for one model's predictions on a test set."""
+    estimates = predictions.estimates.items()
     return Score(
         model=model,
         export_dir=export,
@@ -219,23 +263,32 @@ def score_of(
         examples=len(test.rows),
         skipped=test.skipped,
         trained_on=trained_on,
-        metrics={name: each.value for name, each in found},
-        intervals={name: each.interval for name, each in found},
-        signatures={name: each.signature for name, each in found if each.signature},
+        metrics={name: each.value for name, each in estimates},
+        intervals={name: each.interval for name, each in estimates},
+        signatures={name: each.signature for name, each in estimates if each.signature},
     )
 
 
 def compare(
-    names: tuple[str, str], test: TestSet, first: Answers, other: Answers, shown: int
+    names: tuple[str, str],
+    test: TestSet,
+    baseline: ScoredPredictions,
+    other: ScoredPredictions,
+    max_examples: int,
 ) -> Comparison:
-    places = [n for n, text in enumerate(first.texts) if text != other.texts[n]]
-    gains = {place: other.merit(place) - first.merit(place) for place in places}
+    """Compare two models on a test set, with a paired test for each metric.
+
+    `names` holds the baseline's name and the other model's. The result lists at most `max_examples`
+    examples: those where the quality of the two predictions differs most.
+    """
+    differing = [n for n, text in enumerate(baseline.texts) if text != other.texts[n]]
+    gains = {index: other.quality(index) - baseline.quality(index) for index in differing}
     if test.task.gives == "label":
         # Two wrong labels say nothing of which model is better.
-        right = {n for n in places if test.pairs[n][1] in (first.texts[n], other.texts[n])}
-        gains = {place: gains[place] for place in sorted(right)}
+        right = {n for n in differing if test.pairs[n][1] in (baseline.texts[n], other.texts[n])}
+        gains = {index: gains[index] for index in sorted(right)}
     tests = {}
-    for name, old in first.estimates.items():
+    for name, old in baseline.estimates.items():
         new = other.estimates[name]
         tests[name] = paired_test((old.value, old.resampled), (new.value, new.resampled))
     return Comparison(
@@ -244,16 +297,16 @@ def compare(
         data=test.name,
         changes={name: paired.change for name, paired in tests.items()},
         p_values={name: paired.p_value for name, paired in tests.items()},
-        differing=len(places),
+        differing=len(differing),
         examples=[
             Difference(
-                inputs=with_addresses(test.pairs[place][0]),
-                reference=test.pairs[place][1],
-                baseline=first.texts[place],
-                model=other.texts[place],
-                model_is_better=gains[place] > 0,
+                inputs=restore_bucket_addresses(test.pairs[index][0]),
+                reference=test.pairs[index][1],
+                baseline=baseline.texts[index],
+                model=other.texts[index],
+                model_is_better=gains[index] > 0,
             )
-            for place in heapq.nlargest(shown, gains, key=lambda place: abs(gains[place]))
-            if gains[place]
+            for index in heapq.nlargest(max_examples, gains, key=lambda index: abs(gains[index]))
+            if gains[index]
         ],
     )

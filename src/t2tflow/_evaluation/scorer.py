@@ -11,8 +11,8 @@ from functools import cached_property
 from t2tflow._data.examples import EvalExample
 from t2tflow._evaluation.bootstrap import Measure, resample
 from t2tflow._evaluation.metrics import METRICS
-from t2tflow._inference.codec import RefusalError
-from t2tflow._inference.model import BLANK, Candidate, Model
+from t2tflow._inference.codec import InvalidInputError
+from t2tflow._inference.model import BLANK_CANDIDATE, Candidate, Model
 from t2tflow.errors import InputError
 
 # This is what `predict` takes at once. The batches decide the last digits of the model's scores,
@@ -27,7 +27,7 @@ class Scored:
     examples: Sequence[EvalExample]
     predictions: Sequence[Candidate]
     has_labels: bool
-    refusals: Mapping[int, RefusalError] = field(default_factory=dict)
+    refusals: Mapping[int, InvalidInputError] = field(default_factory=dict)
     """Maps the index of each example that the model refused to why. Its prediction is empty."""
 
     @cached_property
@@ -69,7 +69,7 @@ class Scored:
         if not self.refusals:
             return None
         index = min(self.refusals)
-        return self.refusals[index].about(f"{noun} {index + 1:,}")
+        return self.refusals[index].to_input_error(f"{noun} {index + 1:,}")
 
 
 def score(
@@ -88,10 +88,10 @@ def score(
     refusals = {}
     for start in range(0, len(examples), chunk_size):
         inputs = [example.input for example in examples[start : start + chunk_size]]
-        for outcome in model.answer(inputs, scored=with_probabilities):
-            if isinstance(outcome, RefusalError):
+        for outcome in model.predict(inputs, scored=with_probabilities):
+            if isinstance(outcome, InvalidInputError):
                 refusals[len(predictions)] = outcome
-                predictions.append(BLANK)
+                predictions.append(BLANK_CANDIDATE)
             else:
                 predictions.append(outcome[0])
         on_progress(len(inputs))

@@ -1,1 +1,4 @@
-"""Answers from an export. Nothing here imports Prefect or T2T, and only one engine TensorFlow."""
+"""Predictions from an exported model.
+
+Nothing in this package imports Prefect or T2T, and only the TensorFlow engine imports TensorFlow.
+"""

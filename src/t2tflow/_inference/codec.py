@@ -1,4 +1,4 @@
-"""Turns a question into a model's input, and its output into text."""
+"""Encodes inputs as token ids or images, and decodes model outputs as text."""
 
 import io
 import re
@@ -7,140 +7,198 @@ from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
 
-from t2tflow._config.text import normalized
+from t2tflow._config.text import normalize_text
 from t2tflow._inference.encoders import EOS_ID, Encoder, LabelEncoder, SubwordEncoder
-from t2tflow._inference.engines.base import MOST_TOKENS, Ids, Input, Picture
+from t2tflow._inference.engines.base import MAX_TOKENS, EncodedImage, EncodedInput, Ids
 from t2tflow._records.exports import Interface
 from t2tflow.errors import InputError
 
-# A text, or a picture: its path, or its file's content.
-Question = str | bytes
+# An input before encoding: a text, or the path or the content of an image file.
+ModelInput = str | bytes
 
-# No subword is longer, so what follows this many for each token is not worth encoding.
-CHARACTERS_PER_TOKEN = 200
+# No subword is longer, so text beyond this many characters for each needed token is not encoded.
+MAX_CHARACTERS_PER_TOKEN = 200
 _LINE_BREAKS = re.compile(r"[\r\n]+")
 
 
-class RefusalError(Exception):
-    """Why one question gets no answer. Only the caller knows what to call that question."""
+class InvalidInputError(Exception):
+    """The reason why the model cannot take one input.
 
-    def __init__(self, predicate: str, remedy: str) -> None:
-        super().__init__(predicate, remedy)
-        self.predicate, self.remedy = predicate, remedy
+    `problem` is a sentence without its subject, such as "has too many pixels.", because only the
+    caller knows what to call the input.
+    """
 
-    def about(self, subject: str) -> InputError:
-        return InputError(f"{subject} {self.predicate}", self.remedy)
+    def __init__(self, problem: str, remedy: str) -> None:
+        super().__init__(problem, remedy)
+        self.problem = problem
+        self.remedy = remedy
+
+    def to_input_error(self, subject: str) -> InputError:
+        """Return the error for the user, with the input named as `subject`, such as "Line 3"."""
+        return InputError(f"{subject} {self.problem}", self.remedy)
 
 
-def stripped(text: str) -> str:
-    """A file that is read as plain UTF-8 leaves its byte-order mark on the first line."""
+def strip_text(text: str) -> str:
+    """Return `text` without a leading byte-order mark and without surrounding whitespace.
+
+    A file that is read as plain UTF-8 keeps its byte-order mark on the first line.
+    """
     return text.removeprefix("\ufeff").strip()
 
 
 @dataclass(frozen=True)
 class Codec:
+    """Converts between the user's texts or images and what an engine takes and returns."""
+
     interface: Interface
     encoders: Mapping[str, Encoder]
-    cut_at: int | None = None
-    """Cut a long input to this many tokens. Without it, one that is too long is refused."""
+    """The text encoder of each feature: `targets`, and `inputs` if the model has that feature."""
+    truncate_at: int | None = None
+    """Truncate a long input to this many tokens. If None, an input that is too long is rejected."""
     writes_scores: bool = False
-    """T2T's `write_beam_scores`: in a line of answers, each is followed by its score."""
+    """T2T's `write_beam_scores`: in a line of output, each candidate is followed by its score."""
 
     @property
-    def _kept(self) -> int | None:
-        most = self.interface.max_input_size
-        return most - 1 if most > 0 else self.cut_at
+    def _truncation_length(self) -> int | None:
+        """The number of tokens to which inputs are truncated, or None if they are not truncated."""
+        max_input_size = self.interface.max_input_size
+        return max_input_size - 1 if max_input_size > 0 else self.truncate_at
 
-    def encode(self, question: Question) -> Input:
+    def encode(self, model_input: ModelInput) -> EncodedInput:
+        """Encode one input for the engine, or raise `InvalidInputError`.
+
+        A text ends with the end-of-sequence token, and a language model's prompt does not. A prompt
+        of unsegmented text also leaves its last word open, for the model to continue.
+        """
         interface = self.interface
         if interface.takes == "image":
-            return self._picture(question)
-        if isinstance(question, bytes):
-            raise RefusalError("is bytes, and this model takes text.", "Decode it.")
-        ids = self._tokens(interface.feature, question, self._kept)
+            return self._encode_image(model_input)
+        if isinstance(model_input, bytes):
+            raise InvalidInputError("is bytes, and this model takes text.", "Decode it.")
+
+        ids = self._tokenize(interface.feature, model_input, self._truncation_length)
         if interface.takes == "text":
             return [*ids, EOS_ID]
+
         end = interface.open_end
-        is_open = end and ids[-1:] == [end.token] and re.match(end.after, stripped(question)[-1:])
-        return ids[:-1] if is_open else ids
+        if end and ids[-1:] == [end.token] and re.match(end.after, strip_text(model_input)[-1:]):
+            return ids[:-1]
+        return ids
 
-    def encode_pair(self, question: Question, answer: str) -> tuple[Input, Ids]:
-        """A word that a prompt leaves open is closed by an answer that does not go on with it."""
-        given, ids = self.encode(question), self.encode_answer(answer)
-        if (end := self.interface.open_end) and isinstance(question, str):
-            last, first = stripped(question)[-1:], answer[:1]
-            goes_on = first.strip() and first.isalnum() == last.isalnum()
-            if not goes_on and given != self._tokens("targets", question, self._kept):
-                return given, [end.token, *ids]
-        return given, ids
+    def encode_pair(self, model_input: ModelInput, target: str) -> tuple[EncodedInput, Ids]:
+        """Encode an input and the target text that is to be scored for it.
 
-    def encode_answer(self, text: str) -> Ids:
+        If the prompt leaves its last word open and the target does not continue that word, the
+        target's ids start with the token that closes the word.
+        """
+        encoded = self.encode(model_input)
+        target_ids = self.encode_target(target)
+        end = self.interface.open_end
+        if end and isinstance(model_input, str):
+            last_character = strip_text(model_input)[-1:]
+            next_character = target[:1]
+            continues_word = (
+                next_character.strip() and next_character.isalnum() == last_character.isalnum()
+            )
+            if not continues_word and encoded != self._tokenize(
+                "targets", model_input, self._truncation_length
+            ):
+                return encoded, [end.token, *target_ids]
+        return encoded, target_ids
+
+    def encode_target(self, text: str) -> Ids:
+        """Return the ids that the model would output for a text or label.
+
+        Raises `InvalidInputError` if the model cannot produce the text or lacks the label.
+        """
         if not self.interface.gives_labels:
-            return [*self._tokens("targets", text, None), *[EOS_ID] * self.interface.stops_at_eos]
+            ids = self._tokenize("targets", text, None)
+            return [*ids, EOS_ID] if self.interface.stops_at_eos else ids
         try:
             return self.encoders["targets"].encode(text)
         except (KeyError, ValueError):
-            raise RefusalError(
+            raise InvalidInputError(
                 f"has the label {text[:200]!r}, which this model lacks.",
                 "Give one of those that `candidates` lists.",
             ) from None
 
     def decode(self, ids: Ids) -> str:
-        self._check_are_ids(ids)
+        """Return the model's output `ids` as one line of text, or as a label."""
+        self._check_output_ids(ids)
         if self.interface.stops_at_eos and EOS_ID in ids:
             ids = ids[: ids.index(EOS_ID)]
         text = str(self.encoders["targets"].decode(ids))
-        # An answer is one line of valid text, whatever the model spells out.
+        # A prediction is one line of valid Unicode, whatever the model generates.
         return _LINE_BREAKS.sub(" ", text).encode(errors="replace").decode()
 
-    def _check_are_ids(self, ids: Ids) -> None:
-        """An encoder would make some text of any numbers."""
-        gives_labels, encoder = self.interface.gives_labels, self.encoders["targets"]
-        fits = all(isinstance(number, Integral) for number in ids)
+    def _check_output_ids(self, ids: Ids) -> None:
+        """Raise `InputError` unless the model's output is a list of token ids, or one label's id.
+
+        Without this check, an encoder would turn any numbers into some text.
+        """
+        gives_labels = self.interface.gives_labels
+        encoder = self.encoders["targets"]
+        are_valid = all(isinstance(number, Integral) for number in ids)
         if isinstance(encoder, LabelEncoder):
-            fits = fits and all(0 <= number < len(encoder.labels) for number in ids)
-        if not fits or (gives_labels and len(ids) != 1):
-            shown = ", ".join(f"{number!r:.8}" for number in ids[:3]) + ", …" * (len(ids) > 3)
+            are_valid = are_valid and all(0 <= number < len(encoder.labels) for number in ids)
+        if not are_valid or (gives_labels and len(ids) != 1):
+            shown = ", ".join(f"{number!r:.8}" for number in ids[:3])
+            if len(ids) > 3:
+                shown += ", …"
             raise InputError(
                 f"The model's output is not {'a label' if gives_labels else 'token ids'}: "
                 f"it gives {len(ids):,} values, [{shown}].",
                 "Send serialized tf.Examples to its SavedModel, or have its `infer` return ids.",
             )
 
-    def _tokens(self, feature: str, text: str, kept: int | None) -> Ids:
-        encoder, needed = self.encoders[feature], kept or MOST_TOKENS + 1
-        start = normalized(stripped(text)[: needed * CHARACTERS_PER_TOKEN], self.interface.spelling)
+    def _tokenize(self, feature: str, text: str, max_tokens: int | None) -> Ids:
+        """Normalize `text`, and return its ids in `feature`'s vocabulary, truncated to
+        `max_tokens`.
+
+        Raises `InvalidInputError` if the vocabulary cannot represent the text, or if `max_tokens`
+        is None and the text has more than `MAX_TOKENS` tokens.
+        """
+        encoder = self.encoders[feature]
+        needed_tokens = max_tokens or MAX_TOKENS + 1
+        prefix = normalize_text(
+            strip_text(text)[: needed_tokens * MAX_CHARACTERS_PER_TOKEN], self.interface.spelling
+        )
         try:
             if isinstance(encoder, SubwordEncoder):
-                ids = encoder.encode(start, needed)
+                ids = encoder.encode(prefix, needed_tokens)
             else:
-                ids = list(encoder.encode(start))
+                ids = list(encoder.encode(prefix))
         except (KeyError, ValueError) as error:
-            raise RefusalError(
+            raise InvalidInputError(
                 f"cannot be put into this model's vocabulary: {str(error)[:200]}.",
                 "Write it as the training data was written.",
             ) from None
-        if kept is None and len(ids) > MOST_TOKENS:
-            raise RefusalError(
-                f"has more tokens than the limit of {MOST_TOKENS:,}.",
-                "Split it, or export with --decode-hparams max_input_size=N to cut long lines.",
+        if max_tokens is None and len(ids) > MAX_TOKENS:
+            raise InvalidInputError(
+                f"has more tokens than the limit of {MAX_TOKENS:,}.",
+                "Split it, or export with --decode-hparams max_input_size=N to truncate inputs.",
             )
-        return ids[:kept]
+        return ids[:max_tokens]
 
-    def _picture(self, question: Question) -> Picture:
+    def _encode_image(self, model_input: ModelInput) -> EncodedImage:
+        """Read an image from a path or bytes, scale it as in training, and encode it as PNG."""
         # Only the full install has Pillow, and only it can run such a model.
-        from t2tflow._data.readers.images import NotAPictureError, as_png, read_picture
+        from t2tflow._data.readers.images import UnreadableImageError, encode_png, read_image
 
-        file = Path(question.strip()) if isinstance(question, str) else io.BytesIO(question)
+        file: Path | io.BytesIO
+        if isinstance(model_input, str):
+            file = Path(model_input.strip())
+        else:
+            file = io.BytesIO(model_input)
         try:
-            picture = read_picture(file, self.interface.picture_side, as_guest=True)
+            image = read_image(file, self.interface.picture_side, keep_pillow_settings=True)
         except InputError as error:
-            raise RefusalError("has too many pixels.", error.remedy) from None
-        except NotAPictureError as error:
-            if isinstance(question, bytes):
-                raise RefusalError(f"{error}.", "Give the content of a picture's file.") from None
-            raise RefusalError(
-                f"does not name a picture: {str(file)[:200]} {error}.",
+            raise InvalidInputError("has too many pixels.", error.remedy) from None
+        except UnreadableImageError as error:
+            if isinstance(model_input, bytes):
+                raise InvalidInputError(f"{error}.", "Give the content of an image file.") from None
+            raise InvalidInputError(
+                f"does not name an image: {str(file)[:200]} {error}.",
                 "For an image model, give one file's path a line.",
             ) from None
-        return Picture(picture.size, as_png(picture))
+        return EncodedImage(image.size, encode_png(image))

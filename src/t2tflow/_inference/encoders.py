@@ -1,11 +1,7 @@
-"""The encoders that an export's manifest describes. Each equals T2T's class of that kind.
+"""The text encoders that an export's manifest can describe, implemented without T2T.
 
-T2T's subword encoding, without T2T.
-
-Text is split into runs of letters and numbers, and runs of anything else. Each run is escaped,
-closed with `_`, and spelt with the longest subwords that fit, from the left.
-
-A publisher's tokenizer, as a T2T encoder.
+Each gives the same ids and texts as T2T's encoder class of the same kind. `PretrainedEncoder` wraps
+the tokenizer of a pretrained model in the same interface.
 """
 
 import functools
@@ -20,80 +16,110 @@ from typing import TYPE_CHECKING, Protocol
 from t2tflow._records.exports import EncoderSpec
 from t2tflow._records.parent import PretrainedVocabulary
 
+if TYPE_CHECKING:
+    from tokenizers import CompiledTokenizer
+
+EOS_ID = 1
+# T2T reserves id 0 for padding and id 1 for the end of a text.
+RESERVED_IDS = 2
+_RESERVED_TOKENS = ("<pad>", "<EOS>")
+
 # A lone space between two words is dropped, since decoding can put it back.
 _WORD = re.compile(r"[^\W_]+|(?! [^\W_])[\W_]+|\A ")
 _ESCAPE = re.compile(r"\\(u|\\|[0-9]+;)")
-# What escapes are written with belongs to every alphabet.
+# The characters of escape sequences belong to every alphabet.
 _ESCAPE_CHARACTERS = "\\_u;0123456789"
-NO_SUCH_CHARACTER = "\u3013"
-# A server sees ever new words, so what it remembers of them is bounded.
-_REMEMBERED_WORDS, _LONGEST_REMEMBERED = 1 << 14, 32
+# What an escape sequence decodes to if its number is not a Unicode code point.
+INVALID_CHARACTER = "\u3013"
+# A server keeps seeing new words, so the cache of encoded words is bounded.
+_MAX_CACHED_WORDS = 1 << 14
+_MAX_CACHED_WORD_LENGTH = 32
+
+
+class Encoder(Protocol):
+    """Converts between text and token ids."""
+
+    def encode(self, text: str, /) -> list[int]:
+        """Return the ids of `text`. Raise `KeyError` or `ValueError` if it cannot be encoded."""
+
+    def decode(self, ids: list[int], /) -> str:
+        """Return the text that `ids` stand for."""
 
 
 class SubwordEncoder:
+    """T2T's subword encoding.
+
+    Text is split into words, which are runs of letters and digits, or runs of anything else. Each
+    word is escaped, closed with `_`, and split from the left into the longest subwords that match.
+    """
+
     def __init__(self, subwords: Sequence[str]) -> None:
         self.subwords = list(subwords)
         self.ids = {subword: number for number, subword in enumerate(subwords) if subword}
         self.alphabet = set("".join([*subwords, _ESCAPE_CHARACTERS])) - {"\n"}
-        self._longest = max(map(len, subwords))
-        self._spell_again = functools.lru_cache(_REMEMBERED_WORDS)(
-            lambda word: [*self._spell(word)]
+        self._max_subword_length = max(map(len, subwords))
+        self._encode_word_cached = functools.lru_cache(_MAX_CACHED_WORDS)(
+            lambda word: [*self._encode_word(word)]
         )
 
     def encode(self, text: str, max_ids: int | None = None) -> list[int]:
-        """Return the ids of `text`. With `max_ids`, no more than that many are worked out."""
+        """Return the ids of `text`. With `max_ids`, stop encoding after that many ids."""
         words = (
-            self._spell(word) if len(word) > _LONGEST_REMEMBERED else self._spell_again(word)
+            self._encode_word(word)
+            if len(word) > _MAX_CACHED_WORD_LENGTH
+            else self._encode_word_cached(word)
             for word in _WORD.findall(text)
         )
         return list(itertools.islice(itertools.chain.from_iterable(words), max_ids))
 
     def decode(self, ids: Sequence[int]) -> str:
-        known = range(len(self.subwords))
-        spelt = "".join([self.subwords[number] for number in ids if number in known])
-        parts, after_word = [], False
-        for escaped in filter(None, spelt.split("_")):
-            run = _ESCAPE.sub(_unescaped, escaped) if "\\" in escaped else escaped
-            is_word = run[0].isalnum()
-            parts.append(f" {run}" if is_word and after_word else run)
+        """Return the text that `ids` stand for. Ids outside the vocabulary are skipped."""
+        valid_ids = range(len(self.subwords))
+        joined = "".join([self.subwords[number] for number in ids if number in valid_ids])
+        parts = []
+        after_word = False
+        for escaped in filter(None, joined.split("_")):
+            token = _ESCAPE.sub(_unescape, escaped) if "\\" in escaped else escaped
+            is_word = token[0].isalnum()
+            parts.append(f" {token}" if is_word and after_word else token)
             after_word = is_word
         return "".join(parts)
 
-    def _spell(self, word: str) -> Iterator[int]:
-        escaped = "".join(map(self._escaped, word)) + "_"
+    def _encode_word(self, word: str) -> Iterator[int]:
+        """Yield the subword ids of one word, greedily. Raise `ValueError` if no subword matches."""
+        escaped = "".join(map(self._escape, word)) + "_"
         start = 0
         while start < len(escaped):
-            piece = escaped[start : start + self._longest]
-            while piece and piece not in self.ids:
-                piece = piece[:-1]
-            if not piece:
+            subword = escaped[start : start + self._max_subword_length]
+            while subword and subword not in self.ids:
+                subword = subword[:-1]
+            if not subword:
                 raise ValueError(f"it has no subword for {escaped[start]!r}")
-            yield self.ids[piece]
-            start += len(piece)
+            yield self.ids[subword]
+            start += len(subword)
 
-    def _escaped(self, character: str) -> str:
+    def _escape(self, character: str) -> str:
+        """Return `character`, escaped if it is a backslash, `_` or outside the alphabet."""
         if character in "\\_":
             return "\\u" if character == "_" else "\\\\"
         return character if character in self.alphabet else f"\\{ord(character)};"
 
 
-def _unescaped(escape: re.Match[str]) -> str:
+def _unescape(escape: re.Match[str]) -> str:
+    """Return the character that a matched escape sequence stands for."""
     if not escape[1].endswith(";"):
         return "_" if escape[1] == "u" else "\\"
     # Eight digits are enough to be out of range.
     code = int(escape[1][:-1].lstrip("0")[:8] or 0)
-    return chr(code) if code <= sys.maxunicode else NO_SUCH_CHARACTER
-
-
-if TYPE_CHECKING:
-    from tokenizers import CompiledTokenizer
-
-# T2T keeps 0 for padding and 1 for the end of a text, so the tokenizer's ids move up.
-RESERVED_IDS = 2
+    return chr(code) if code <= sys.maxunicode else INVALID_CHARACTER
 
 
 class PretrainedEncoder:
-    """The tokens that enclose a text are left to the model, so that a cut text has them too."""
+    """The tokenizer of a pretrained model, with its ids shifted up past T2T's reserved ids.
+
+    The special tokens that enclose a text are added by the model, so that a truncated text has them
+    too.
+    """
 
     def __init__(self, file: Path) -> None:
         if (vocabulary := PretrainedVocabulary.read(file)) is None:
@@ -103,14 +129,16 @@ class PretrainedEncoder:
 
     @functools.cached_property
     def _tokenizer(self) -> "CompiledTokenizer":
-        # The small install lacks it, and a trainer has no use for it.
+        """The tokenizer, loaded on first use."""
+        # The serving-only install lacks this library, and a trainer does not need it.
         from tokenizers import Tokenizer
 
         return Tokenizer.from_str(self.vocabulary.tokenizer).compile()
 
     def encode(self, text: str) -> list[int]:
-        found = self._tokenizer.encode(
-            # Half of a surrogate pair is no Unicode, and the library takes nothing else.
+        """Return the ids of `text`, without enclosing special tokens."""
+        encoding = self._tokenizer.encode(
+            # The library takes only valid Unicode, which half of a surrogate pair is not.
             text.encode(errors="replace").decode(),
             add_special_tokens=False,
             # A text that spells out [SEP] does not end there.
@@ -118,27 +146,24 @@ class PretrainedEncoder:
             padding=None,
             truncation=None,
         )
-        return [number + RESERVED_IDS for number in found.ids]
+        return [number + RESERVED_IDS for number in encoding.ids]
 
     def decode(self, ids: list[int]) -> str:
-        """It may lack the text's case, accents, spacing and rare characters."""
+        """Return the text of `ids`. It may lack case, accents, spacing and rare characters."""
         return self._tokenizer.decode([int(n) - RESERVED_IDS for n in ids if n >= RESERVED_IDS])
 
 
-EOS_ID = 1
-_RESERVED = ("<pad>", "<EOS>")
-
-
-class Encoder(Protocol):
-    def encode(self, text: str, /) -> list[int]:
-        """Raises `KeyError` or `ValueError` for text that the vocabulary cannot spell."""
-
-    def decode(self, ids: list[int], /) -> str: ...
-
-
 class TokenEncoder:
+    """Maps whitespace-separated words to ids, like T2T's `TokenTextEncoder`.
+
+    Words outside the vocabulary become the token `unknown`, or raise `KeyError` if that is None.
+    With `reverse`, the ids are in reverse order.
+    """
+
     def __init__(self, tokens: Sequence[str], unknown: str | None, *, reverse: bool) -> None:
-        self.tokens, self.unknown, self.reverse = list(tokens), unknown, reverse
+        self.tokens = list(tokens)
+        self.unknown = unknown
+        self.reverse = reverse
         self.ids = {token: number for number, token in enumerate(tokens)}
 
     def encode(self, text: str) -> list[int]:
@@ -157,11 +182,17 @@ class TokenEncoder:
 
 @dataclass(frozen=True)
 class ByteEncoder:
+    """Encodes each UTF-8 byte of a text as one id, after the reserved ids."""
+
     reserved_ids: int
 
     @property
     def pieces(self) -> list[bytes]:
-        return [*map(str.encode, reserved_names(self.reserved_ids)), *map(int.to_bytes, range(256))]
+        """The bytes that each id decodes to, indexed by id."""
+        return [
+            *map(str.encode, reserved_tokens(self.reserved_ids)),
+            *map(int.to_bytes, range(256)),
+        ]
 
     def encode(self, text: str) -> list[int]:
         return [byte + self.reserved_ids for byte in text.encode()]
@@ -173,18 +204,22 @@ class ByteEncoder:
 
 @dataclass(frozen=True)
 class NumberEncoder:
+    """Encodes a text of whitespace-separated integers as those integers, after the reserved ids."""
+
     reserved_ids: int
 
     def encode(self, text: str) -> list[int]:
         return [int(word) + self.reserved_ids for word in text.split()]
 
     def decode(self, ids: list[int]) -> str:
-        names = reserved_names(self.reserved_ids)
+        names = reserved_tokens(self.reserved_ids)
         return " ".join(names[n] if n < len(names) else str(n - len(names)) for n in ids)
 
 
 @dataclass(frozen=True)
 class LabelEncoder:
+    """Encodes a class label as a single id: its index in `labels`."""
+
     labels: list[str]
 
     def encode(self, text: str) -> list[int]:
@@ -194,18 +229,25 @@ class LabelEncoder:
         return self.labels[ids[0]]
 
 
-def reserved_names(count: int) -> list[str]:
-    return [*_RESERVED, *[""] * count][:count]
+def reserved_tokens(count: int) -> list[str]:
+    """Return the text of each of the first `count` reserved ids. Those after `<EOS>` are empty."""
+    return [*_RESERVED_TOKENS, *[""] * count][:count]
 
 
 def load_encoder(spec: EncoderSpec, assets: Path) -> Encoder:
+    """Build the encoder that `spec` describes, reading any vocabulary file from `assets`.
+
+    Raises `ValueError` for a kind of encoder that is not implemented here.
+    """
     match spec.kind:
         case "subwords":
-            return SubwordEncoder([_unquoted(line) for line in _lines(assets / str(spec.file))])
+            return SubwordEncoder(
+                [_strip_quotes(line) for line in _read_lines(assets / str(spec.file))]
+            )
         case "pretrained":
             return PretrainedEncoder(assets / str(spec.file))
         case "tokens":
-            tokens = [line.strip() for line in _lines(assets / str(spec.file))]
+            tokens = [line.strip() for line in _read_lines(assets / str(spec.file))]
             return TokenEncoder(tokens, spec.replace_oov, reverse=spec.reverse)
         case "bytes":
             return ByteEncoder(spec.reserved_ids)
@@ -213,17 +255,21 @@ def load_encoder(spec: EncoderSpec, assets: Path) -> Encoder:
             return NumberEncoder(spec.reserved_ids)
         case "labels":
             return LabelEncoder(spec.labels)
-    raise ValueError(f"an encoder of the kind {spec.kind} does not spell text")
+    raise ValueError(f"an encoder of the kind {spec.kind} does not encode text")
 
 
-def _lines(file: Path) -> list[str]:
-    """As TensorFlow reads them, which is without any carriage return."""
+def _read_lines(file: Path) -> list[str]:
+    """Return a vocabulary file's lines as TensorFlow reads them, without any carriage return.
+
+    Raises `ValueError` if the file does not end with a newline, which means that it is truncated.
+    """
     *lines, rest = file.read_bytes().decode().replace("\r", "").split("\n")
     if rest or not lines:
         raise ValueError(f"{file.name} is cut short")
     return lines
 
 
-def _unquoted(line: str) -> str:
+def _strip_quotes(line: str) -> str:
+    """Return a line of a subword vocabulary without the quotes around the subword."""
     line = line.rstrip()
     return line[1:-1] if line[:1] in "'\"" and line[:1] == line[-1:] else line

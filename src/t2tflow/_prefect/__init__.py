@@ -1,1 +1,1 @@
-"""The glue to Prefect. `internals` has all that relies on its private API."""
+"""The Prefect integration. All use of Prefect's private API is in `internals`."""

@@ -16,107 +16,142 @@ from prefect.utilities.importtools import import_object
 from prefect.workers.process import ProcessWorker
 from pydantic import ValidationError
 
-from t2tflow._config.params.base import given_in
-from t2tflow._diagnostics.explanations import unknown_name
+from t2tflow._config.params.base import non_default_values
+from t2tflow._diagnostics.explanations import unknown_name_error
 from t2tflow._prefect.server import prefect_api
-from t2tflow._run.planning.groups import MODELS
+from t2tflow._run.planning.groups import PARAMS_CLASS_BY_FLOW
 from t2tflow.errors import InputError, RunFailedError
 
-_WITHOUT_A_POOL = "Or use `t2tflow schedule`, which needs no pool. Its runs show in Prefect too."
+_SCHEDULE_HINT = "Or use `t2tflow schedule`, which needs no pool. Its runs show in Prefect too."
 
 
-def definitions() -> list[dict[str, Any]]:
+def deployment_definitions() -> list[dict[str, Any]]:
+    """Return the deployments that the installed `deployments/prefect.yaml` defines."""
     text = (resources.files("t2tflow.deployments") / "prefect.yaml").read_text()
     return list(yaml.safe_load(text)["deployments"])
 
 
-def settings_for(deployment: str, files: list[str]) -> dict[str, dict[str, Any]]:
-    """From the deployment's name to its parameters. The worker need not see the files."""
-    flows = {d["name"]: d["entrypoint"].rpartition(".")[2] for d in definitions()}
+def load_deployment_parameters(deployment: str, files: list[str]) -> dict[str, dict[str, Any]]:
+    """Read settings files, and return their values as `{deployment name: parameters}`.
+
+    The values are stored in Prefect, so the worker need not see the files. Raises InputError if
+    there is no such deployment.
+    """
+    flows = {
+        definition["name"]: definition["entrypoint"].rpartition(".")[2]
+        for definition in deployment_definitions()
+    }
     flow, _, name = deployment.rpartition("/")
     if name not in flows or flow not in ("", flows[name]):
-        raise unknown_name("deployment", deployment, flows, f"There are {', '.join(flows)}.")
-    return {name: given_in(MODELS[flows[name]](config=files))}
+        raise unknown_name_error("deployment", deployment, flows, f"There are {', '.join(flows)}.")
+    return {name: non_default_values(PARAMS_CLASS_BY_FLOW[flows[name]](config=files))}
 
 
 def register_all(pool: str, settings: dict[str, dict[str, Any]]) -> list[str]:
-    """What was done, a line for each thing."""
+    """Create or update the work pool and all deployments, and return a status line for each.
+
+    `settings` maps a deployment's name to the parameters to set on it.
+    """
     try:
         template = ProcessWorker.get_default_base_job_template()
-        wanted = WorkPoolCreate(
+        new_pool = WorkPoolCreate(
             name=pool.strip() or "/", type="process", base_job_template=template
         )
     except ValidationError:
         raise InputError(f"{pool!r} cannot name a pool.", "Use letters, digits and -.") from None
+
     with prefect_api(), get_client(sync_client=True) as client:
         try:
             return [
-                _pool(client, wanted),
-                *(_register(client, d, wanted.name, settings) for d in definitions()),
+                _ensure_pool(client, new_pool),
+                *(
+                    _register_deployment(client, definition, new_pool.name, settings)
+                    for definition in deployment_definitions()
+                ),
             ]
         except PrefectHTTPStatusError as error:
             raise RunFailedError(f"Prefect refused: {error.response.text[:500]}") from None
 
 
-def _pool(client: SyncPrefectClient, pool: WorkPoolCreate) -> str:
+def _ensure_pool(client: SyncPrefectClient, pool: WorkPoolCreate) -> str:
+    """Create the work pool unless it exists, and return a status line.
+
+    Raises InputError for a pool that Prefect manages, whose machines do not have t2tflow.
+    """
     try:
-        kind = client.read_work_pool(pool.name).type
+        pool_type = client.read_work_pool(pool.name).type
     except ObjectNotFound:
         _create_pool(client, pool)
         return f"created    pool {pool.name}"
-    if kind == "prefect:managed":
+    if pool_type == "prefect:managed":
         raise InputError(
             f"The pool {pool.name} runs flows on Prefect's machines, which do not have t2tflow.",
-            f"Give another --pool, of the type process. {_WITHOUT_A_POOL}",
+            f"Give another --pool, of the type process. {_SCHEDULE_HINT}",
         )
     return f"unchanged  pool {pool.name}"
 
 
 def _create_pool(client: SyncPrefectClient, pool: WorkPoolCreate) -> None:
+    """Create a work pool, or raise InputError if the Prefect Cloud plan has no process pools."""
     try:
         client.create_work_pool(pool)
     except ObjectUnsupported:
         raise InputError(
             "This Prefect Cloud plan has no process pools, which the deployments need. The free "
             "plan has only managed ones.",
-            f"Change the plan, or use a server of your own. {_WITHOUT_A_POOL}",
+            f"Change the plan, or use a server of your own. {_SCHEDULE_HINT}",
         ) from None
 
 
-def _register(
+def _register_deployment(
     client: SyncPrefectClient,
     definition: dict[str, Any],
     pool: str,
     settings: dict[str, dict[str, Any]],
 ) -> str:
-    """A deployment's schedules and limit stay, and so do its parameters, but for `settings`."""
+    """Create or update one deployment, and return a status line.
+
+    An existing deployment keeps its schedules and its concurrency limit. It also keeps its
+    parameters, unless `settings` has an entry for it. One that runs the user's own code is left
+    unchanged.
+    """
     flow = import_object(definition["entrypoint"])
     title = f"{flow.name}/{definition['name']}"
-    ours = {
+    managed_fields = {
         "entrypoint": definition["entrypoint"],
         "work_pool_name": pool,
         "parameter_openapi_schema": flow.parameters.model_dump_for_openapi(),
     }
     if (parameters := settings.get(definition["name"])) is not None:
-        ours["parameters"] = parameters
+        managed_fields["parameters"] = parameters
+
     try:
-        found = client.read_deployment_by_name(title)
+        existing = client.read_deployment_by_name(title)
     except ObjectNotFound:
-        _create(client, definition, flow_id=client.create_flow(flow), **ours)
-        return f"created    {title}" + ", with its schedule paused" * ("schedules" in definition)
-    if all(getattr(found, name) == value for name, value in ours.items()):
+        _create_deployment(client, definition, flow_id=client.create_flow(flow), **managed_fields)
+        if "schedules" in definition:
+            return f"created    {title}, with its schedule paused"
+        return f"created    {title}"
+
+    if all(getattr(existing, name) == value for name, value in managed_fields.items()):
         return f"unchanged  {title}"
-    if not (found.entrypoint or "").startswith("t2tflow."):
+    if not (existing.entrypoint or "").startswith("t2tflow."):
         if parameters is not None:
             raise InputError(f"{title} runs code of your own.", "Set its parameters in Prefect.")
         return f"kept       {title}: it runs code of your own"
-    # Without a queue's name, the server would move it to the pool's default one.
-    queue = found.work_queue_name if found.work_pool_name == pool else "default"
-    client.update_deployment(found.id, DeploymentUpdate(**ours, work_queue_name=queue))
-    return f"updated    {title}" + ", with the parameters in --config" * (parameters is not None)
+
+    # Without a queue name, the server would move the deployment to the pool's default queue.
+    queue = existing.work_queue_name if existing.work_pool_name == pool else "default"
+    client.update_deployment(existing.id, DeploymentUpdate(**managed_fields, work_queue_name=queue))
+    if parameters is not None:
+        return f"updated    {title}, with the parameters in --config"
+    return f"updated    {title}"
 
 
-def _create(client: SyncPrefectClient, definition: dict[str, Any], **ours: Any) -> None:
+def _create_deployment(
+    client: SyncPrefectClient, definition: dict[str, Any], **managed_fields: Any
+) -> None:
+    """Create a deployment from its YAML definition, with `managed_fields` taking precedence."""
     client.create_deployment(
         name=definition["name"],
         description=definition["description"],
@@ -129,5 +164,5 @@ def _create(client: SyncPrefectClient, definition: dict[str, Any], **ours: Any) 
             for schedule in definition.get("schedules", ())
         ],
         pull_steps=[],
-        **{"parameters": definition.get("parameters", {})} | ours,
+        **{"parameters": definition.get("parameters", {})} | managed_fields,
     )

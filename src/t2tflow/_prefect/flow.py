@@ -1,4 +1,7 @@
-"""Our flows and subflows. Each of their runs is named after its output directory."""
+"""The decorator that builds t2tflow's Prefect flows, and the subflow that runs a sweep's trial.
+
+Each flow run is named after its output directory.
+"""
 
 import copy
 import functools
@@ -13,14 +16,14 @@ from prefect.runtime import deployment, flow_run
 from prefect.states import Cancelled, Failed
 from pydantic import Field
 
-from t2tflow._config.params.base import places_in
-from t2tflow._config.params.topics import capitalized, leading, topics_of
-from t2tflow._diagnostics.redaction import redacting_errors
-from t2tflow._prefect.cancelling import ending_flow_run_on_cancel
-from t2tflow._prefect.internals import never_seen_before, with_class_of
+from t2tflow._config.params.base import path_parameters
+from t2tflow._config.params.topics import capitalized, main_parameters, topic_by_parameter
+from t2tflow._diagnostics.redaction import redact_errors
+from t2tflow._prefect.cancelling import cancel_flow_run_on_stop
+from t2tflow._prefect.internals import make_name_unique, restore_subclass
 from t2tflow._prefect.reporting import final_state
 from t2tflow._prefect.server import prefect_api
-from t2tflow._run.planning.groups import MODELS, FlowPlan, plan_flow
+from t2tflow._run.planning.groups import PARAMS_CLASS_BY_FLOW, FlowPlan, plan_flow
 from t2tflow._storage import PREFIXES
 from t2tflow.errors import InputError, RunCancelledError, T2TFlowError
 from t2tflow.params import Params
@@ -31,84 +34,112 @@ Result = TypeVar("Result")
 
 
 def t2t_flow(model: Callable[P, Params]) -> Callable[[Callable[[Any], Result]], Flow[P, Result]]:
-    """A flow that takes the fields of `model`, and whose body gets the plan that they make.
+    """Return a decorator that makes a flow whose keyword arguments are the fields of `model`.
 
-    Type checkers learn its signature from the model's, so the two cannot drift.
+    The decorated function receives the plan that is made from those arguments. Type checkers take
+    the flow's signature from the model's, so the two cannot drift apart.
     """
 
     def decorate(body: Callable[[Any], Result]) -> Flow[P, Result]:
-        # The model does the checking, with messages that say what to do.
+        """Return the flow for `body`, under the same name."""
+        # The parameter model validates instead of Prefect, with messages that name a remedy.
         options: dict[str, Any] = {"validate_parameters": False, "flow_run_name": _run_name}
-        made = PlannedFlow(_flow_function(body), name=body.__name__, **options)
-        return cast(Flow[P, Result], made.with_titles())
+        flow = PlannedFlow(_make_flow_function(body), name=body.__name__, **options)
+        return cast(Flow[P, Result], flow._set_form_titles())
 
     return decorate
 
 
 class PlannedFlow(Flow[..., Any]):
+    """A Prefect flow that validates and plans its parameters before its body runs."""
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Run the flow with keyword arguments.
+
+        A subflow, or a call with `return_state` or `wait_for`, plans inside its flow run. Any other
+        call plans before Prefect starts.
+        """
         if args:
             raise InputError(
                 f"{self.name} takes its parameters by name.",
                 'Write output_dir="out", or **dict(params) for a `Params`.',
             )
         if flow_run.id or kwargs.get("return_state") or kwargs.get("wait_for"):
-            called = copy.copy(self)
-            called.fn = _flow_function(inspect.unwrap(self.fn), named=kwargs.keys())
-            with prefect_api(), ending_flow_run_on_cancel():
-                return Flow.__call__(called, **kwargs)
-        # Bad parameters need no server, and starting one takes seconds.
-        values = {k: v for k, v in kwargs.items() if k not in ("return_state", "wait_for")}
-        return self.carry_out(_plan(self.fn.__name__, MODELS[self.fn.__name__](**values)), values)
+            subflow = copy.copy(self)
+            subflow.fn = _make_flow_function(inspect.unwrap(self.fn), explicit_names=kwargs.keys())
+            with prefect_api(), cancel_flow_run_on_stop():
+                return Flow.__call__(subflow, **kwargs)
 
-    def carry_out(self, plan: FlowPlan, shown: dict[str, Any]) -> Any:
-        """Run the flow on a plan that has been made. Prefect records `shown` as its parameters."""
+        # Plan first: starting a server takes seconds, and bad parameters can fail without one.
+        values = {
+            key: value for key, value in kwargs.items() if key not in ("return_state", "wait_for")
+        }
+        params = PARAMS_CLASS_BY_FLOW[self.fn.__name__](**values)
+        return self.run_plan(_check_and_plan(self.fn.__name__, params), values)
+
+    def run_plan(self, plan: FlowPlan, shown: dict[str, Any]) -> Any:
+        """Run the flow with an existing plan. Prefect records `shown` as the run's parameters."""
         planned = copy.copy(self)
-        planned.fn = _flow_function(inspect.unwrap(self.fn), plan)
+        planned.fn = _make_flow_function(inspect.unwrap(self.fn), plan)
         try:
             with prefect_api():
                 return Flow.__call__(planned, **shown)
         except T2TFlowError as error:
-            # It has left Prefect, so the caller gets the whole message.
+            # The error has left Prefect, so the caller gets the unredacted message.
             error._redacted = None
             raise
 
     def with_options(self, **options: Any) -> "PlannedFlow":
-        return with_class_of(self, super().with_options(**options)).with_titles()
+        """Return a copy with other options that keeps this class and the form's titles."""
+        return restore_subclass(self, super().with_options(**options))._set_form_titles()
 
-    def with_titles(self) -> "PlannedFlow":
-        for name, title in titles_of(MODELS[self.fn.__name__]).items():
+    def _set_form_titles(self) -> "PlannedFlow":
+        """Set each parameter's title in the form of Prefect's UI, and return this flow."""
+        for name, title in _form_titles(PARAMS_CLASS_BY_FLOW[self.fn.__name__]).items():
             field = self.parameters.properties[name]
             field["title"] = title
-            # With it, the form shows the word None in place of a box to type in.
+            # With a default of None, the form shows the word None instead of an input box.
             if title == name and field.get("default") is None:
                 field.pop("default", None)
         return self
 
 
-def titles_of(model: type[Params]) -> dict[str, str]:
-    """In the order of Prefect's form, which has no headings: the main ones, then each topic."""
-    first = {name: name for name in leading(model)}
-    rest = topics_of(model).items()
-    return first | {k: f"{capitalized(topic)}: {k}" for k, topic in rest if k not in first}
+def _form_titles(model: type[Params]) -> dict[str, str]:
+    """Map each parameter to its title in Prefect's form, in the order of display.
+
+    The main parameters come first. The form has no headings, so the other titles start with their
+    topic.
+    """
+    main = {name: name for name in main_parameters(model)}
+    rest = topic_by_parameter(model).items()
+    return main | {key: f"{capitalized(topic)}: {key}" for key, topic in rest if key not in main}
 
 
-def _flow_function(
-    body: Callable[[Any], Any], plan: FlowPlan | None = None, named: Collection[str] = ()
+def _make_flow_function(
+    body: Callable[[Any], Any], plan: FlowPlan | None = None, explicit_names: Collection[str] = ()
 ) -> Callable[..., Any]:
-    """`named` are the parameters that the caller gave, where that is known."""
-    model = MODELS[body.__name__]
+    """Return the function that Prefect runs: it takes the parameters and calls `body` with a plan.
+
+    It uses `plan` if one is given. `explicit_names` are the parameters that the caller passed, if
+    known. They count as given even if they equal their defaults.
+    """
+    model = PARAMS_CLASS_BY_FLOW[body.__name__]
     fields = model.model_fields
 
     @functools.wraps(body)
     def run_flow(**values: Any) -> Any:
-        # Prefect fills in the defaults, which must not overrule a file of settings.
-        at_default = {k for k, field in fields.items() if values.get(k) == field.default}
-        values = {k: v for k, v in values.items() if k in named or k not in at_default}
+        """Plan and run the flow's body, and return its result or a final Prefect state."""
+        # Prefect fills in the defaults, which must not override a settings file.
+        at_default = {key for key, field in fields.items() if values.get(key) == field.default}
+        values = {
+            key: value
+            for key, value in values.items()
+            if key in explicit_names or key not in at_default
+        }
         try:
             params = plan.params if plan else model(**values)
-            with redacting_errors(share_examples=params.share_examples):
-                return final_state(body(plan or _plan(body.__name__, params)))
+            with redact_errors(share_examples=params.share_examples):
+                return final_state(body(plan or _check_and_plan(body.__name__, params)))
         except RunCancelledError as error:
             return Cancelled(message=error.cause, data=error)
 
@@ -121,44 +152,54 @@ def _flow_function(
                 fields[name].rebuild_annotation(), Field(description=fields[name].description)
             ],
         )
-        for name in titles_of(model)
+        for name in _form_titles(model)
     ]
     run_flow.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     run_flow.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return run_flow
 
 
-def _plan(flow: str, params: Params) -> FlowPlan:
-    check_places_last(params)
+def _check_and_plan(flow: str, params: Params) -> FlowPlan:
+    """Check that the paths outlast the flow run, and return the plan of the named flow."""
+    check_paths_persist(params)
     return plan_flow(flow, params)
 
 
 def _run_name() -> str:
-    place = flow_run.parameters.get("output_dir") or flow_run.parameters.get("data_dir")
-    return Path(str(place or flow_run.flow_name)).absolute().name or "t2tflow"
+    """Return the flow run's name: that of its output directory, its data directory or its flow."""
+    path = flow_run.parameters.get("output_dir") or flow_run.parameters.get("data_dir")
+    return Path(str(path or flow_run.flow_name)).absolute().name or "t2tflow"
 
 
-def check_places_last(params: Params) -> None:
-    """A worker runs a deployment in a temporary directory, and removes that afterwards."""
+def check_paths_persist(params: Params) -> None:
+    """Raise InputError for a relative path if a worker runs the flow in a temporary directory.
+
+    The worker removes that directory after the run.
+    """
     if deployment.id and Path.cwd().parent == Path(tempfile.gettempdir()).resolve():
-        for name, places in places_in(params).items():
-            for place in (place for place in places if not place.startswith(("/", "~", *PREFIXES))):
-                raise InputError(
-                    f"{name} {place} is relative, and the worker's directory is temporary.",
-                    "Give an absolute path, or a gs:// or s3:// address.",
-                )
+        for name, paths in path_parameters(params).items():
+            for path in paths:
+                if not path.startswith(("/", "~", *PREFIXES)):
+                    raise InputError(
+                        f"{name} {path} is relative, and the worker's directory is temporary.",
+                        "Give an absolute path, or a gs:// or s3:// address.",
+                    )
 
 
 def run_as_subflow(name: str, params: Params, body: Callable[[], RunResult]) -> RunResult:
-    """A trial, with a flow run of its own. Its error is raised here, as it was raised there."""
+    """Run a sweep's trial as a subflow called `name`, and return the result of `body`.
+
+    An error from `body` ends the subflow, and is raised again here.
+    """
     outcomes: list[RunResult | T2TFlowError] = []
 
-    @never_seen_before
+    @make_name_unique
     def trial(hparams_set: str, hparams: str, train_steps: int, output_dir: str) -> Any:
         """One trial of a sweep, up to its next rung."""
         try:
-            with redacting_errors(share_examples=params.share_examples):
-                outcomes.append(result := body())
+            with redact_errors(share_examples=params.share_examples):
+                result = body()
+                outcomes.append(result)
         except T2TFlowError as error:
             outcomes.append(error)
             state = Cancelled if isinstance(error, RunCancelledError) else Failed
@@ -168,6 +209,7 @@ def run_as_subflow(name: str, params: Params, body: Callable[[], RunResult]) -> 
     shown = params.model_dump(include=set(inspect.signature(trial).parameters))
     state = Flow(trial, name="trial", flow_run_name=lambda: name)(**shown, return_state=True)
     if not outcomes:
+        # The subflow failed with an unexpected exception, which this raises again.
         state.result()
     if isinstance(outcomes[0], T2TFlowError):
         raise outcomes[0]

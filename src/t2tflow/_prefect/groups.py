@@ -1,4 +1,4 @@
-"""Opens a sweep or a series, as `open_run` opens a run."""
+"""Opens a sweep or a retraining history, as `open_run` opens a single run."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -6,33 +6,37 @@ from typing import Any
 
 from prefect.context import FlowRunContext
 
-from t2tflow._diagnostics.explanations import explaining_os_errors
-from t2tflow._prefect.cancelling import await_server, obeying_prefect
+from t2tflow._diagnostics.explanations import translate_os_errors
+from t2tflow._prefect.cancelling import wait_for_server, watch_for_cancellation
 from t2tflow._prefect.reporting import PrefectReporter
 from t2tflow._records.lock import LockHeldError
-from t2tflow._reports.tracking.following import following
-from t2tflow._run.groups import RunGroup, holding
+from t2tflow._reports.tracking.following import sync_to_mlflow
+from t2tflow._run.groups import RunGroup, lock_group
 from t2tflow._run.planning.groups import GroupPlan
-from t2tflow._run.retention import prune
-from t2tflow._run.tensorboard import tensorboard_beside
+from t2tflow._run.retention import prune_runs
+from t2tflow._run.tensorboard import serve_tensorboard
 from t2tflow.errors import InputError, RunCancelledError
 
 
 @contextmanager
 def open_group(plan: GroupPlan[Any]) -> Iterator[RunGroup]:
-    """At its end, it prunes the runs that `keep_runs` has no room for."""
-    params, reporter = plan.params, PrefectReporter(share_examples=plan.params.share_examples)
+    """Lock the directory of a sweep or a retraining history for the duration of the block.
+
+    If the block succeeds, old runs beyond `keep_runs` are pruned.
+    """
+    params = plan.params
+    reporter = PrefectReporter(share_examples=plan.params.share_examples)
     with ExitStack() as stack:
-        stack.callback(await_server, reporter)
-        stack.enter_context(tensorboard_beside(params, reporter.line))
-        with _giving_way():
-            group = stack.enter_context(holding(plan.directory, params.timeout))
-        stack.enter_context(obeying_prefect(group.stopping))
-        with following(params, plan.directory, reporter.line, group.last_warnings):
+        stack.callback(wait_for_server, reporter)
+        stack.enter_context(serve_tensorboard(params, reporter.log))
+        with _skip_if_already_running():
+            group = stack.enter_context(lock_group(plan.directory, params.timeout))
+        stack.enter_context(watch_for_cancellation(group.stop_controller))
+        with sync_to_mlflow(params, plan.directory, reporter.log, group.closing_warnings):
             yield group
         if params.keep_runs:
-            with explaining_os_errors():
-                prune(
+            with translate_os_errors():
+                prune_runs(
                     plan.directory,
                     plan.shared_data.data,
                     params.keep_runs,
@@ -42,8 +46,11 @@ def open_group(plan: GroupPlan[Any]) -> Iterator[RunGroup]:
 
 
 @contextmanager
-def _giving_way() -> Iterator[None]:
-    """A deployment's run that falls due during another is no failure: that one does its work."""
+def _skip_if_already_running() -> Iterator[None]:
+    """Cancel a deployed run as skipped, instead of failing it, if the directory is locked.
+
+    A run that falls due during another is not a failure, since the other run does its work.
+    """
     try:
         yield
     except InputError as error:

@@ -1,7 +1,4 @@
-"""A run's lines and progress, in Prefect's UI.
-
-The summary that a run leaves in Prefect.
-"""
+"""Shows a run's log, training progress and final summary in Prefect's UI."""
 
 import contextvars
 import logging
@@ -21,112 +18,139 @@ from prefect.logging import get_run_logger
 from prefect.runtime import flow_run
 from prefect.states import Completed
 
-from t2tflow._config.metrics import part_in_words
-from t2tflow._prefect.cancelling import await_server
+from t2tflow._config.metrics import describe_coverage
+from t2tflow._prefect.cancelling import wait_for_server
 from t2tflow._prefect.internals import BLOCKING
 from t2tflow._records.sharing import shareable_result
-from t2tflow._reports.data_summary import in_words
+from t2tflow._reports.data_summary import describe_dataset
 from t2tflow._run.reporter import Reporter
 from t2tflow.results import RunResult, SweepResult
 
-_LAST_SECONDS = 5
+_SEND_WAIT_SECONDS = 5
 
 
 class PrefectReporter(Reporter):
+    """A reporter that writes to the flow run's log and updates a progress artifact."""
+
     _artifact: UUID | None = None
     _sender: threading.Thread | None = None
 
-    def _log(self, level: int, text: str) -> None:
+    def _log_to_orchestrator(self, level: int, text: str) -> None:
+        """Write to the Prefect run's logger, or to t2tflow's own logger outside a run."""
         try:
             get_run_logger().log(level, text)
         except MissingContextError:
             logging.getLogger("t2tflow").log(level, text)
 
-    def _note_percent(self, percent: float) -> None:
-        """In a thread, since a server that is away would hold up the supervisor, and so a stop."""
+    def _report_percent(self, percent: float) -> None:
+        """Send the training progress to Prefect from a background thread.
+
+        An unreachable server would otherwise block the supervisor, and so delay a stop. An update
+        is dropped while the previous one is in flight, unless it is the last.
+        """
         if not flow_run.id:
             return
-        is_last, earlier = percent >= 100, self._sender
-        if earlier and earlier.is_alive() and not is_last:
+        is_last = percent >= 100
+        previous_sender = self._sender
+        if previous_sender and previous_sender.is_alive() and not is_last:
             return
         self._sender = threading.Thread(
-            target=contextvars.copy_context().run, args=(self._send, percent, earlier), daemon=True
+            target=contextvars.copy_context().run,
+            args=(self._send_progress, percent, previous_sender),
+            daemon=True,
         )
         self._sender.start()
         if is_last:
-            self._sender.join(_LAST_SECONDS)
+            self._sender.join(_SEND_WAIT_SECONDS)
 
-    def _send(self, percent: float, earlier: threading.Thread | None) -> None:
-        if earlier:
-            earlier.join(_LAST_SECONDS)
+    def _send_progress(self, percent: float, previous_sender: threading.Thread | None) -> None:
+        """Create or update the progress artifact after the previous update. Errors are logged."""
+        if previous_sender:
+            previous_sender.join(_SEND_WAIT_SECONDS)
         try:
             if self._artifact is None:
-                made = create_progress_artifact(percent, description="Training", **BLOCKING)
-                self._artifact = cast(UUID, made)
+                artifact_id = create_progress_artifact(percent, description="Training", **BLOCKING)
+                self._artifact = cast(UUID, artifact_id)
             else:
                 update_progress_artifact(self._artifact, percent, **BLOCKING)
         except Exception as error:
-            self._log(logging.DEBUG, f"The progress artifact was not updated: {error!r}")
+            self._log_to_orchestrator(
+                logging.DEBUG, f"The progress artifact was not updated: {error!r}"
+            )
 
 
-def _text(value: object) -> str:
-    """`value` as Markdown that shows exactly its text, and never a link, an image or a tag."""
+def _escape_markdown(value: object) -> str:
+    """Return `value` as one line of literal Markdown, which cannot be a link, an image or a tag."""
     plain = " ".join(str(value).split())
     return "".join(
-        f"&#{ord(c)};" if c in string.punctuation and c not in ".,-" else c for c in plain
+        f"&#{ord(char)};" if char in string.punctuation and char not in ".,-" else char
+        for char in plain
     )
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = ["| " + " | ".join(map(_text, row)) + " |" for row in rows]
+def _markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Return a Markdown table with escaped cells, or an empty string if there are no rows."""
+    lines = ["| " + " | ".join(map(_escape_markdown, row)) + " |" for row in rows]
     rule = "|" + " --- |" * len(header)
     return "\n".join(["| " + " | ".join(header) + " |", rule, *lines]) if lines else ""
 
 
-def leave_summary(result: RunResult | SweepResult, reporter: Reporter) -> None:
+def publish_summary(result: RunResult | SweepResult, reporter: Reporter) -> None:
+    """Store a summary of `result` as a Markdown artifact of the current flow run.
+
+    User data is left out unless the reporter shares examples. A failure to store the artifact is
+    only a warning.
+    """
     if not reporter.share_examples:
         result = shareable_result(result)
     text = sweep_markdown(result) if isinstance(result, SweepResult) else summary_markdown(result)
-    await_server(reporter)
+    wait_for_server(reporter)
     try:
         if flow_run.id:
             create_markdown_artifact(
-                text, description=_text(result.output_dir or "t2tflow"), **BLOCKING
+                text, description=_escape_markdown(result.output_dir or "t2tflow"), **BLOCKING
             )
     except Exception as error:
-        reporter.line(f"The summary was not stored in Prefect: {error!r}", warning=True)
+        reporter.log(f"The summary was not stored in Prefect: {error!r}", warning=True)
 
 
 def final_state(result: RunResult | SweepResult) -> object:
-    """What a flow is to return."""
-    judged = result.best if isinstance(result, SweepResult) else result
-    if judged and judged.gate and not judged.promoted:
-        return Completed(name="NotPromoted", message=judged.gate.reason, data=result)
+    """Return a flow's return value: `result`, or a NotPromoted state if the gate rejected it."""
+    gated_run = result.best if isinstance(result, SweepResult) else result
+    if gated_run and gated_run.gate and not gated_run.promoted:
+        return Completed(name="NotPromoted", message=gated_run.gate.reason, data=result)
     return result
 
 
 def sweep_markdown(result: SweepResult) -> str:
+    """Return a sweep's summary as Markdown: its trials, its report and the winner's summary."""
     rows = (
         (
-            t.name,
-            t.status,
-            t.global_step or "",
-            "" if t.score is None else f"{t.score:.4g}",
-            t.error or "",
+            trial.name,
+            trial.status,
+            trial.global_step or "",
+            "" if trial.score is None else f"{trial.score:.4g}",
+            trial.error or "",
         )
-        for t in result.trials
+        for trial in result.trials
     )
     parts = (
-        _table(("trial", "status", "step", _text(result.rank_by), "cause"), rows),
-        _table(("report",), [(result.report,)] if result.report else []),
+        _markdown_table(
+            ("trial", "status", "step", _escape_markdown(result.rank_by), "cause"), rows
+        ),
+        _markdown_table(("report",), [(result.report,)] if result.report else []),
         f"### The winner\n\n{summary_markdown(result.best)}" if result.best else "",
     )
     return "\n\n".join(filter(None, parts))
 
 
 def summary_markdown(result: RunResult) -> str:
+    """Return a run's summary as Markdown tables, leaving out those that would be empty."""
+    promotion = None
+    if result.gate:
+        promotion = f"{'yes' if result.promoted else 'NO'}. {result.gate.reason}"
     facts = {
-        "promoted": result.gate and f"{'yes' if result.promoted else 'NO'}. {result.gate.reason}",
+        "promoted": promotion,
         "step": result.global_step,
         "steps a second": result.steps_per_second,
         "checkpoint": result.checkpoint,
@@ -134,28 +158,36 @@ def summary_markdown(result: RunResult) -> str:
         "report": result.report,
     }
     parts = (
-        _table(("run", result.status), ((k, v) for k, v in facts.items() if v is not None)),
-        _table(
+        _markdown_table(
+            ("run", result.status),
+            ((name, value) for name, value in facts.items() if value is not None),
+        ),
+        _markdown_table(
             ("stage", "status", "seconds"),
             ((name, stage.status, stage.seconds) for name, stage in result.stages.items()),
         ),
-        _table(
+        _markdown_table(
             ("replica", "batches", "restarts"),
-            ((f"{r.role}-{r.index}", r.steps, r.restarts) for r in result.replicas),
-        ),
-        _table(("data", "statistics"), in_words(result.data).items() if result.data else ()),
-        _table(
-            ("metric", "value"),
             (
-                (k, f"{v:.4g} {part_in_words(result.partial, k)}".strip())
-                for k, v in result.metrics.items()
+                (f"{replica.role}-{replica.index}", replica.steps, replica.restarts)
+                for replica in result.replicas
             ),
         ),
-        _table(("metric", "signature"), (result.signatures or {}).items()),
-        _table(
-            ("input", "answer", "reference"),
+        _markdown_table(
+            ("data", "statistics"), describe_dataset(result.data).items() if result.data else ()
+        ),
+        _markdown_table(
+            ("metric", "value"),
+            (
+                (name, f"{value:.4g} {describe_coverage(result.partial, name)}".strip())
+                for name, value in result.metrics.items()
+            ),
+        ),
+        _markdown_table(("metric", "signature"), (result.signatures or {}).items()),
+        _markdown_table(
+            ("input", "prediction", "reference"),
             ((sample.inputs, sample.answer, sample.reference) for sample in result.samples),
         ),
-        _table(("warning",), ((warning,) for warning in result.warnings)),
+        _markdown_table(("warning",), ((warning,) for warning in result.warnings)),
     )
     return "\n\n".join(filter(None, parts))

@@ -1,1 +1,4 @@
-"""What t2tflow keeps on disk. A stage is done only when its record, written last, says so."""
+"""The output, data and serving directories, with their records and locks.
+
+A stage is complete only when its record, which is written last, says so.
+"""

@@ -1,6 +1,7 @@
-"""Finds checkpoints without TensorFlow.
+"""Finds, copies and removes checkpoints without importing TensorFlow.
 
-The `checkpoint` file is not consulted: in a copied directory it may point at the original.
+TensorFlow's `checkpoint` state file is never read, since in a copied directory it may point at the
+original.
 """
 
 import re
@@ -14,7 +15,7 @@ from typing import Self
 from t2tflow._storage import Location
 from t2tflow._storage.digests import file_digest
 from t2tflow._storage.files import copy_tree, write_atomically
-from t2tflow._storage.removal import remove
+from t2tflow._storage.removal import remove_files
 from t2tflow._storage.scratch import scratch_directory
 
 CHECKPOINT_FILE = re.compile(r"model\.ckpt-\d+\.(index|meta|data-\d{5}-of-\d{5})")
@@ -23,11 +24,14 @@ _SHARD = re.compile(r"model\.ckpt-(\d+)\.data-\d{5}-of-(\d{5})")
 
 @dataclass(frozen=True, order=True)
 class CheckpointFiles:
+    """The files of one checkpoint. Instances sort by step."""
+
     step: int
     directory: Location
 
     @classmethod
-    def at(cls, prefix: Location) -> Self:
+    def from_prefix(cls, prefix: Location) -> Self:
+        """Return the checkpoint with a path prefix such as `out/model.ckpt-1000`."""
         return cls(int(prefix.name.rpartition("-")[2]), prefix.parent)
 
     @property
@@ -44,16 +48,16 @@ class CheckpointFiles:
         return sorted((file for file in named if CHECKPOINT_FILE.fullmatch(file.name)), key=str)
 
     def is_linked(self) -> bool:
-        """Return True if the user keeps any of its files elsewhere, and has linked it here."""
+        """Return True if any of the checkpoint's files is a symbolic link that the user made."""
         return any(file.is_symlink() for file in self.files())
 
     def digest(self) -> str:
-        """The index holds a checksum of every tensor, so it stands for the whole."""
+        """Return a digest of the checkpoint, from its index, which has every tensor's checksum."""
         return file_digest(self.index)
 
     @contextmanager
-    def on_this_disk(self) -> Iterator[Path]:
-        """A prefix that TensorFlow can read."""
+    def local_prefix(self) -> Iterator[Path]:
+        """Yield a local prefix that TensorFlow can read, downloading the files if necessary."""
         if isinstance(self.prefix, Path):
             yield self.prefix
             return
@@ -62,8 +66,8 @@ class CheckpointFiles:
             yield scratch / self.prefix.name
 
 
-def write_state(directory: Location, kept: list[CheckpointFiles]) -> None:
-    """The `checkpoint` file, for TensorFlow's own tools."""
+def write_checkpoint_state(directory: Location, kept: list[CheckpointFiles]) -> None:
+    """Write the `checkpoint` state file for TensorFlow's own tools, with `kept` oldest first."""
     lines = [f'model_checkpoint_path: "{kept[-1].prefix.name}"']
     lines += [f'all_model_checkpoint_paths: "{each.prefix.name}"' for each in kept]
     write_atomically(directory / "checkpoint", "\n".join(lines) + "\n")
@@ -73,12 +77,12 @@ def remove_checkpoints(root: Location, checkpoints: Iterable[CheckpointFiles]) -
     """Delete checkpoints that lie below `root`."""
     files = [file for checkpoint in checkpoints for file in checkpoint.files()]
     # A checkpoint without its index does not exist, so none is ever found half removed.
-    remove(root, [file for file in files if file.match("*.index")])
-    remove(root, [file for file in files if not file.match("*.index")])
+    remove_files(root, [file for file in files if file.match("*.index")])
+    remove_files(root, [file for file in files if not file.match("*.index")])
 
 
 def list_checkpoints(directory: Location) -> list[CheckpointFiles]:
-    """The checkpoints whose files are all there, oldest first."""
+    """Return the complete checkpoints in `directory`, oldest first."""
     names = {path.name for path in directory.glob("model.ckpt-*")}
     shards = Counter(match.groups() for name in names if (match := _SHARD.fullmatch(name)))
     steps = {

@@ -1,13 +1,11 @@
-"""The record inside an export: all that is needed to turn text into its inputs, and back.
+"""The records inside an export, and functions that find, verify and publish exports.
 
-The record of an export's CTranslate2 model, or of why it has none.
+An export holds a `Manifest`, which says how to encode inputs and decode outputs, a `Conversion`,
+which describes its CTranslate2 model, and `Checksums`, which reveal a damaged or partial copy.
 
-The digests of an export's files, by which a damaged or half-copied one is known.
-
-Puts an export under its number. TF Serving loads the highest one without looking inside.
-
-On a disk, one rename does it. A bucket has none, so the export is first complete elsewhere in it,
-and gets its number by copies within the bucket, which are quick.
+TF Serving loads the highest-numbered version without looking inside, so an export must not get its
+number before it is complete. On disk, one rename publishes it. A bucket has no rename, so the
+export is first completed elsewhere in the bucket, and then copied within it, which is quick.
 """
 
 import re
@@ -20,9 +18,9 @@ from pydantic import AfterValidator, BaseModel, JsonValue
 from t2tflow._config.text import Normalization
 from t2tflow._records import migrations
 from t2tflow._records.record import Record
-from t2tflow._storage import Location, files_under, name_under
+from t2tflow._storage import Location, files_under, relative_name
 from t2tflow._storage.digests import file_digest
-from t2tflow._storage.files import publish
+from t2tflow._storage.files import move_into_place
 from t2tflow._storage.removal import remove_scratch
 from t2tflow.errors import InputError, T2TFlowError
 
@@ -30,25 +28,35 @@ from t2tflow.errors import InputError, T2TFlowError
 ASSETS = "assets.extra"
 MANIFEST = f"{ASSETS}/t2tflow.json"
 SCORING_GRAPH = f"{ASSETS}/scoring.meta"
-# For an encoder of the problem's own: its package, and the files that it reads.
-PROBLEM_CODE, PROBLEM_DATA = f"{ASSETS}/code", f"{ASSETS}/data"
+CTRANSLATE2 = f"{ASSETS}/ctranslate2"
+# For a problem with an encoder of its own: the problem's package, and the files that it reads.
+PROBLEM_CODE = f"{ASSETS}/code"
+PROBLEM_DATA = f"{ASSETS}/data"
+# The files of an export that has no checksums to list them, whether t2tflow or plain T2T wrote it.
+_STANDARD_EXPORT_FILE = re.compile(
+    r"saved_model\.pb(txt)?|variables/variables\.(index|data-\d{5}-of-\d{5})"
+    r"|assets\.extra/(t2tflow\.json|vocab\.(inputs|targets))"
+)
 
 
-def _check_is_a_name(name: str) -> str:
+def _validate_file_name(name: str) -> str:
+    """Return `name`, or raise ValueError if it is a path that could lead out of the export."""
     if "/" in name or name == "..":
         raise ValueError("it leads out of the export")
     return name
 
 
 # An export may come from anyone, so the files that it names must lie inside it.
-_FileName = Annotated[str, AfterValidator(_check_is_a_name)]
+_FileName = Annotated[str, AfterValidator(_validate_file_name)]
 
 
 class EncoderSpec(BaseModel):
+    """How to rebuild the encoder that converts one feature to token ids and back."""
+
     kind: Literal[
         "subwords", "tokens", "bytes", "numbers", "labels", "image", "pretrained", "problem"
     ]
-    """`problem` is an encoder of the problem's own, which its code has to rebuild."""
+    """`problem` stands for a custom encoder, which the problem's own code has to rebuild."""
     file: _FileName | None = None
     reserved_ids: int = 2
     replace_oov: str | None = None
@@ -57,29 +65,32 @@ class EncoderSpec(BaseModel):
 
 
 class Filler(BaseModel):
-    """A feature that the model's parser demands and that plays no part in the answer."""
+    """A feature that the model's parser requires, but that does not affect the prediction."""
 
     dtype: Literal["int64", "float32", "string"]
     count: int
 
 
 class OpenEnd(BaseModel):
-    """In text without spaces a prompt ends within a word, which the model is to go on with."""
+    """How to encode a prompt of unsegmented text, so that the model continues its last word."""
 
     after: str
-    """A pattern for the last character of such a prompt."""
+    """A regular expression for the last character of such a prompt."""
     token: int
-    """The one that closes a word, and is left off it."""
+    """The id of the end-of-word token, which is left off such a prompt."""
 
 
 class Interface(BaseModel):
+    """What an exported model takes as input, and what it returns."""
+
     takes: Literal["text", "prompt", "image"]
     feature: str
     """The `tf.Example` feature that holds the input."""
     fillers: dict[str, Filler]
     spelling: Normalization = "given"
+    """The normalization that the training text had, and that inputs need."""
     picture_side: int | None = None
-    """Set if pictures were scaled to a square."""
+    """The side in pixels, if images were scaled to a square."""
     gives_labels: bool = False
     stops_at_eos: bool
     max_input_size: int
@@ -89,6 +100,8 @@ class Interface(BaseModel):
 
 
 class Manifest(Record):
+    """The main record of an export, with all that is needed to encode inputs and decode outputs."""
+
     file_name = MANIFEST
     format_version: int = 2
     problem: str
@@ -98,23 +111,27 @@ class Manifest(Record):
     decode_hparams: dict[str, JsonValue]
     global_step: int
     ancestor_steps: int = 0
-    """Those that its weights had been trained for before the run's step 0."""
+    """The steps that the weights had been trained for before the run's step 0."""
     interface: Interface | None
-    """None where a line of text cannot stand for the model's input or its answer."""
+    """None if the model's input or output cannot be represented as a line of text."""
     encoders: dict[str, EncoderSpec]
     usr_dir: _FileName | None = None
     """The Python package inside the export that loading it imports, if there is one."""
 
 
 def numbered_versions(path: Location) -> list[Location]:
-    """Those in a directory of exports or an output directory, complete or not. Highest first."""
+    """Return the numbered exports in `path` and `path/export`, complete or not, highest first."""
     entries = (entry for parent in (path, path / "export") for entry in parent.glob("[0-9]*"))
     numbered = [entry for entry in entries if entry.name.isdecimal()]
     return sorted(numbered, key=lambda entry: int(entry.name), reverse=True)
 
 
 def find_export(path: Location) -> tuple[Location, Manifest]:
-    """The export at `path`, or the newest one in a directory of exports or an output directory."""
+    """Return the directory and manifest of the export at `path`, or of the newest one in it.
+
+    `path` may be an export, a directory of exports or an output directory. Raise InputError if it
+    holds no export that t2tflow wrote.
+    """
     complete = (entry for entry in numbered_versions(path) if (entry / MANIFEST).is_file())
     directory = next(complete, path)
     if manifest := Manifest.read(directory / MANIFEST):
@@ -129,11 +146,8 @@ def find_export(path: Location) -> tuple[Location, Manifest]:
     )
 
 
-CTRANSLATE2 = f"{ASSETS}/ctranslate2"
-
-
 class QuantizationCost(BaseModel):
-    """The model's score on evaluation examples, before and after."""
+    """The model's score on evaluation examples, before and after quantization."""
 
     metric: Literal["bleu", "neg_log_perplexity"]
     examples: int
@@ -142,49 +156,48 @@ class QuantizationCost(BaseModel):
 
 
 class Conversion(Record):
-    """Exports from before there was a converter have none."""
+    """The outcome of converting an export to CTranslate2. Early exports lack this record."""
 
     file_name = f"{ASSETS}/ctranslate2.json"
     obstacle: str | None = None
-    """Why there is no such model, as a clause."""
+    """Why the model could not be converted, as a clause, or None if it was."""
     quantization: Literal["int8"] | None = None
     cost: QuantizationCost | None = None
 
 
-# What an export without a list of its files consists of, whether t2tflow or plain T2T wrote it.
-_USUAL_FILE = re.compile(
-    r"saved_model\.pb(txt)?|variables/variables\.(index|data-\d{5}-of-\d{5})"
-    r"|assets\.extra/(t2tflow\.json|vocab\.(inputs|targets))"
-)
-
-
 class Checksums(Record):
+    """The SHA-256 digest of each file of an export, by its relative path."""
+
     file_name = f"{ASSETS}/checksums.json"
     sha256: dict[str, str]
 
 
 def write_checksums(export: Path) -> None:
-    names = {str(name_under(file, export)) for file in files_under(export)} - {Checksums.file_name}
+    """Record the digests of all files in `export`."""
+    names = {str(relative_name(file, export)) for file in files_under(export)} - {
+        Checksums.file_name
+    }
     digests = {name: file_digest(export / name) for name in sorted(names)}
     Checksums(sha256=digests).write(export / Checksums.file_name)
 
 
-def files_of_export(export: Location) -> list[Location]:
+def list_export_files(export: Location) -> list[Location]:
     """Return the files that were written as part of an export, and none that were added since."""
-    names = {str(name_under(file, export)) for file in files_under(export)}
+    names = {str(relative_name(file, export)) for file in files_under(export)}
     if Checksums.file_name in names:
         with suppress(InputError):
             checksums = Checksums.read(export / Checksums.file_name)
             listed = {Checksums.file_name, *(checksums.sha256 if checksums else ())}
             return [export / name for name in sorted(names & listed)]
-    has_model = not names.isdisjoint(("saved_model.pb", "saved_model.pbtxt"))
-    return [export / name for name in sorted(names) if has_model and _USUAL_FILE.fullmatch(name)]
+    if names.isdisjoint(("saved_model.pb", "saved_model.pbtxt")):
+        return []
+    return [export / name for name in sorted(names) if _STANDARD_EXPORT_FILE.fullmatch(name)]
 
 
 def find_damage(export: Location, copy: Location | None = None) -> str | None:
-    """Return a sentence about the first file that is not as it was written, or None.
+    """Return a sentence about the first missing or altered file of an export, or None.
 
-    With `copy`, it is the files of that copy of the export that are checked.
+    If `copy` is given, the files of that copy of the export are checked instead.
     """
     directory = copy or export
     if checksums := Checksums.read(directory / Checksums.file_name):
@@ -197,26 +210,31 @@ def find_damage(export: Location, copy: Location | None = None) -> str | None:
         if not (directory / name).is_file():
             return f"{name} is missing."
         if file_digest(directory / name) != digest:
-            return f"{name} is cut short or altered."
+            return f"{name} is truncated or altered."
     return None
 
 
 def publish_version(staged: Location, target: Location) -> None:
+    """Move the export `staged` to its numbered directory, and clean up if that fails."""
     try:
-        publish(staged, target)
+        move_into_place(staged, target)
     except BaseException:
-        # If the bucket is out of reach, the next run does this.
+        # If the bucket is out of reach, the next run cleans up.
         with suppress(T2TFlowError, OSError):
             remove_if_unfinished(target)
         raise
 
 
 def is_unfinished(version: Location) -> bool:
-    """The manifest is the last file to arrive."""
+    """Return True if `version` is in a bucket and lacks its manifest, which is copied last."""
     return not isinstance(version, Path) and not (version / MANIFEST).is_file() and version.exists()
 
 
 def remove_if_unfinished(version: Location) -> None:
-    """Only for a number that t2tflow itself has taken, and that nobody is writing to."""
+    """Remove a partly copied export from a bucket.
+
+    Call this only for a version number that t2tflow itself has taken, and that no process is
+    writing to.
+    """
     if is_unfinished(version):
         remove_scratch(version)

@@ -1,10 +1,7 @@
-"""A directory that holds one run or sweep for each state of the data and settings.
+"""The records of groups of runs: sweeps and retraining histories.
 
-A sweep's records.
-
-What a sweep or a series was last asked for. Each of its runs has only a part of that.
-
-What an output directory has to show, whether it holds a run, a sweep or a series of them.
+A sweep has one run for each trial. A retraining history has one run or sweep for each state of the
+data and settings. The functions here report the status of an output directory of any kind.
 """
 
 from contextlib import suppress
@@ -17,116 +14,150 @@ from t2tflow._records.run_dir import RunDir, RunRecord, Status
 from t2tflow.errors import T2TFlowError
 from t2tflow.results import RunResult, SweepResult, TrialResult
 
+# The subdirectory of a sweep that holds its trials.
+TRIALS = "trials"
+
 
 class Member(BaseModel):
+    """One run or sweep in a retraining history."""
+
     name: str
-    """Of its directory."""
+    """The name of the member's directory."""
     fingerprint: str
+    """A digest of the data and settings that the member was made for."""
 
 
-class Series(RunRecord):
+class RetrainingHistory(RunRecord):
+    """The list of the runs or sweeps in a retraining history."""
+
     file_name = "series.json"
     flow: Literal["retrain", "sweep"]
     members: list[Member] = []
-    """The one that was used last comes last."""
+    """The members in order of use, with the most recent last."""
     serving_dirs: list[str] = []
 
-    def latest_with(self, fingerprint: str) -> Member | None:
+    def find_member(self, fingerprint: str) -> Member | None:
+        """Return the most recently used member with this fingerprint, or None."""
         return next((m for m in reversed(self.members) if m.fingerprint == fingerprint), None)
 
-    def take(self, fingerprint: str, *, anew: bool) -> tuple[Member, bool]:
-        """The member for `fingerprint`, and whether it was there already."""
-        if not anew and (known := self.latest_with(fingerprint)):
-            self.members.remove(known)
-            self.members.append(known)
-            return known, True
+    def get_or_add_member(self, fingerprint: str, *, force_new: bool) -> tuple[Member, bool]:
+        """Return the member for `fingerprint`, and whether it already existed.
+
+        The member becomes the most recently used one. With `force_new`, a new one is always added.
+        """
+        if not force_new and (existing := self.find_member(fingerprint)):
+            self.members.remove(existing)
+            self.members.append(existing)
+            return existing, True
+
         name = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
-        twins = sum(member.name.startswith(name) for member in self.members)
-        name += f"-{twins}" if twins else ""
+        same_second = sum(member.name.startswith(name) for member in self.members)
+        if same_second:
+            name += f"-{same_second}"
         self.members.append(Member(name=name, fingerprint=fingerprint))
         return self.members[-1], False
 
 
-class LastTurn(RunRecord):
-    """When `t2tflow schedule` began its last run that succeeded, or was first started."""
+class LastScheduledRun(RunRecord):
+    """When `t2tflow schedule` began its last successful run, or was first started."""
 
     file_name = "schedule.json"
     began: datetime
 
 
-TRIALS = "trials"
-
-
 class Trial(BaseModel):
+    """The settings and progress of one trial of a sweep."""
+
     name: str
-    """Of its directory under `trials`."""
+    """The name of the trial's directory under `trials`."""
     hparams_set: str
     hparams: str = ""
-    """What the grid or the range changes."""
+    """The hparams that the grid or the range sets for this trial."""
     resolved: dict[str, JsonValue] = {}
-    """All its hparams."""
+    """The values of all the trial's hparams."""
     goal: int = 0
-    """The step that it may train up to."""
+    """The step that the trial may train up to."""
     scores: dict[int, float] = {}
-    """By goal."""
+    """The trial's score at each goal that it has reached."""
     stopped: bool = False
     error: str | None = None
     result: RunResult | None = None
 
 
 class SweepState(RunRecord):
+    """The state that a sweep resumes from."""
+
     file_name = "sweep.json"
     format_version: int = 2
     terms: dict[str, JsonValue]
-    """What all trials share. Scores on other terms cannot be compared with theirs."""
+    """The settings that all trials share. Scores under other settings are not comparable."""
     code: str = ""
+    """A digest of the user's code, to notice that it has changed since the trials were run."""
     trials: dict[str, Trial] = {}
 
 
 class SweepStatus(RunRecord):
+    """The latest result of a sweep, which may still be running."""
+
     file_name = "sweep-status.json"
     format_version: int = 2
     result: SweepResult
 
 
 class GroupSettings(RunRecord):
+    """The latest parameters of a sweep or retraining history. Each run stores only some of them."""
+
     file_name = "group-settings.json"
     parameters: dict[str, JsonValue]
 
 
-def members_of(directory: RunDir) -> list[RunDir]:
-    """The latest first. Any other directory is its own only member."""
-    series = directory.read(Series)
-    names = [member.name for member in reversed(series.members)] if series else []
+def member_dirs(directory: RunDir) -> list[RunDir]:
+    """Return the members of a retraining history, latest first, or else `directory` itself."""
+    history = directory.read(RetrainingHistory)
+    names = [member.name for member in reversed(history.members)] if history else []
     return [RunDir(directory.path / name) for name in names] or [directory]
 
 
-def latest_of(directory: RunDir) -> RunDir:
-    """A series has a status of its own only if its last turn has not got as far as a run."""
-    return directory if directory.read(Status) else members_of(directory)[0]
+def latest_status_dir(directory: RunDir) -> RunDir:
+    """Return the directory with the latest status: `directory` itself, or its latest member.
+
+    A retraining history has a status of its own only if its last invocation ended before it reached
+    a run.
+    """
+    return directory if directory.read(Status) else member_dirs(directory)[0]
 
 
-def outcome_of(directory: RunDir) -> RunResult | SweepResult | None:
+def current_result(directory: RunDir) -> RunResult | SweepResult | None:
+    """Return the current result of the run or sweep in `directory`, or None if it has none.
+
+    A run or sweep whose process has died is reported as failed.
+    """
     status = directory.read(SweepStatus)
     if status is None or directory.read(Status):
         return directory.current_status()
     if status.result.status == "running" and not directory.is_in_use():
         status = directory.read(SweepStatus) or status
         if status.result.status == "running":
-            status.result._close("failed", "The sweep was killed. The same command continues it.")
+            status.result._mark_ended(
+                "failed", "The sweep was killed. The same command continues it."
+            )
     for trial in status.result.trials:
         if trial.status == "running":
-            _bring_up_to_date(trial, RunDir(directory.path / TRIALS / trial.name))
+            _refresh_trial(trial, RunDir(directory.path / TRIALS / trial.name))
     return status.result
 
 
-def _bring_up_to_date(trial: TrialResult, directory: RunDir) -> None:
-    if now := directory.current_status():
-        trial.global_step, trial.replicas = now.global_step, now.replicas
+def _refresh_trial(trial: TrialResult, directory: RunDir) -> None:
+    """Update a running trial's step and replicas from the status in its `directory`."""
+    if status := directory.current_status():
+        trial.global_step, trial.replicas = status.global_step, status.replicas
 
 
-def note_refusal(directory: RunDir, error: T2TFlowError) -> None:
-    """A turn of a series that was refused before its flow began has to show in `status` too."""
+def record_early_failure(directory: RunDir, error: T2TFlowError) -> None:
+    """Store a failed status for a retraining that was rejected before its flow began.
+
+    Otherwise `t2tflow status` would not show the failure.
+    """
     if error.result is None:
         with suppress(T2TFlowError, OSError), directory.locked():
             directory.write(Status(result=RunResult(status="failed", error=str(error))))

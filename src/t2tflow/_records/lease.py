@@ -1,7 +1,8 @@
-"""A lock that its holder has to renew, for where no operating system can free it.
+"""Leases: locks that expire unless their holder renews them.
 
-Every write is conditional on the version that was read: GCS's generation, S3's ETag, or on a
-shared volume a comparison under a file lock.
+They are used where no operating system can release a dead holder's lock. Every write is conditional
+on the version that was read: GCS's generation, S3's ETag, or on a shared volume the modification
+time, compared under a file lock.
 """
 
 import json
@@ -26,64 +27,83 @@ from t2tflow.errors import T2TFlowError, _ContactLostError
 
 RENEWAL_SECONDS = 5.0
 EXPIRY_SECONDS = 60.0
-PAUSE_SECONDS = 0.5
-PATIENCE_SECONDS = 2 * EXPIRY_SECONDS
+# The pause between two reads of a contended lease, and how long to keep trying.
+POLL_SECONDS = 0.5
+POLL_TIMEOUT_SECONDS = 2 * EXPIRY_SECONDS
 _NO_VERSION = 0
 
 
 class LockHeldError(Exception):
-    """Its text says who holds the lock."""
+    """Another process holds the lock. The message describes that process."""
 
 
-def _machine() -> str:
-    """Containers may share a host name, but then their process ids mean different things."""
+def _machine_id() -> str:
+    """Return the host name and PID namespace, which together say where a process id is valid.
+
+    Containers may share a host name, while their process ids mean different things.
+    """
     namespace = Path("/proc/self/ns/pid")
     return f"{socket.gethostname()} {namespace.readlink() if namespace.exists() else ''}"
 
 
 class Holder(Record):
+    """The content of a lease's file, which identifies its holder."""
+
     file_name = "*.lock"
     token: str
-    """Whoever has the same token shares the lease."""
+    """All processes with the same token share the lease."""
     who: str
-    machine: str | None = Field(default_factory=_machine)
-    """None if the lease is not tied to one process."""
+    """A description of the holder, for messages."""
+    machine: str | None = Field(default_factory=_machine_id)
+    """Where `pid` is valid, or None if the lease is not tied to one process."""
     pid: int = Field(default_factory=os.getpid)
     details: dict[str, str | None] = {}
 
 
-_NOBODY = Holder(token="released", who="nobody", machine=None, pid=0)
-"""Marks a free lease where a delete has no condition, and might remove the next holder's."""
+_RELEASED = Holder(token="released", who="nobody", machine=None, pid=0)
+"""Marks a free lease in a store without conditional deletes.
+
+There, a delete might remove the next holder's lease.
+"""
 
 
 @dataclass(frozen=True)
 class Lease:
+    """A lease as it was read at one moment."""
+
     holder: Holder
     version: int | str
+    """The version of the lease's file, which a later write is conditional on."""
     age: float
+    """The seconds since the lease was last written."""
 
     @property
-    def is_of_this_machine(self) -> bool:
-        return self.holder.machine == _machine()
+    def is_local(self) -> bool:
+        """Whether the holder runs on this machine, in the same PID namespace."""
+        return self.holder.machine == _machine_id()
 
     @property
     def is_live(self) -> bool:
-        has_died = self.is_of_this_machine and not _is_running(self.holder.pid)
+        """Whether the lease has not expired, and its holder is not known to have died."""
+        has_died = self.is_local and not _is_running(self.holder.pid)
         return self.age < EXPIRY_SECONDS and not has_died
 
 
 def _is_running(pid: int) -> bool:
+    """Return True if the process exists and is not a zombie."""
     with suppress(psutil.NoSuchProcess):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     return False
 
 
 def read(path: Location) -> Lease | None:
-    found = _read(path)
-    return found if found and found.holder.token != _NOBODY.token else None
+    """Return the lease at `path`, even if it has expired, or None if it is free."""
+    lease = _read_including_released(path)
+    return lease if lease and lease.holder.token != _RELEASED.token else None
 
 
-def _read(path: Location) -> Lease | None:
+def _read_including_released(path: Location) -> Lease | None:
+    """Return the lease at `path`, including one that is marked as released, or None."""
     # The version comes first: if the holder changes in between, a write on it will fail.
     if isinstance(path, BucketPath):
         found = path.blob_with_age()
@@ -96,13 +116,17 @@ def _read(path: Location) -> Lease | None:
 
 
 def _local_version(path: Path) -> int:
+    """Return a lease file's modification time in nanoseconds, or 0 if it does not exist."""
     with suppress(FileNotFoundError):
         return path.stat().st_mtime_ns
     return _NO_VERSION
 
 
 def replace(path: Location, seen: Lease | None, holder: Holder | None) -> bool:
-    """Write or remove the lease, unless it has changed since it was `seen`."""
+    """Write the lease for `holder`, or remove it if `holder` is None, in a compare-and-swap.
+
+    Return False, and change nothing, if the lease is no longer the one that was `seen`.
+    """
     if isinstance(path, BucketPath):
         return _replace_in_bucket(path, seen, holder)
     version = seen.version if seen else _NO_VERSION
@@ -118,10 +142,13 @@ def replace(path: Location, seen: Lease | None, holder: Holder | None) -> bool:
 
 
 def _replace_in_bucket(path: BucketPath, seen: Lease | None, holder: Holder | None) -> bool:
+    """Carry out `replace` with a bucket's conditional write or delete."""
     if not path.store.can_delete_conditionally:
-        holder = holder or _NOBODY
-        if seen is None and (seen := _read(path)) and seen.holder.token != _NOBODY.token:
-            return False
+        holder = holder or _RELEASED
+        if seen is None:
+            seen = _read_including_released(path)
+            if seen and seen.holder.token != _RELEASED.token:
+                return False
     version = seen.version if seen else _NO_VERSION
     try:
         if holder:
@@ -135,63 +162,79 @@ def _replace_in_bucket(path: BucketPath, seen: Lease | None, holder: Holder | No
     return True
 
 
-def polls(path: Location) -> Iterator[Lease | None]:
-    """The lease as it is now, and again after each pause, up to a deadline."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+def poll(path: Location) -> Iterator[Lease | None]:
+    """Yield the current lease, or None if it is free, and again after each pause.
+
+    Raises:
+        _ContactLostError: If the caller is still polling after `POLL_TIMEOUT_SECONDS`.
+    """
+    deadline = time.monotonic() + POLL_TIMEOUT_SECONDS
     while time.monotonic() < deadline:
         yield read(path)
-        time.sleep(PAUSE_SECONDS)
+        time.sleep(POLL_SECONDS)
     raise _ContactLostError(
-        f"The lock {path} could not be written for {PATIENCE_SECONDS:g} s.",
+        f"The lock {path} could not be written for {POLL_TIMEOUT_SECONDS:g} s.",
         "Check that the machines' clocks agree. If no run is using it, remove it.",
     )
 
 
 def acquire(path: Location, holder: Holder) -> None:
-    """Another machine's lease is watched until it is renewed, which refuses, or expires."""
+    """Take the lease for `holder`, or raise LockHeldError if a live process holds it.
+
+    A lease from another machine is watched until it is renewed, which shows that its holder is
+    alive, or until it expires.
+    """
     first: Lease | None = None
-    for lease in polls(path):
+    for lease in poll(path):
         if lease and lease.is_live and lease.holder.token != holder.token:
             first = first or lease
-            if lease.is_of_this_machine or lease.version != first.version:
+            if lease.is_local or lease.version != first.version:
                 raise LockHeldError(lease.holder.who)
         elif replace(path, lease, holder):
             return
 
 
-def renew(path: Location, token: str, from_age: float = 0) -> bool:
-    """False once the lease is gone, or is someone else's."""
-    for lease in polls(path):
+def renew(path: Location, token: str, min_age: float = 0) -> bool:
+    """Renew the lease held under `token`. Return False if it is gone or has another holder.
+
+    A lease that is younger than `min_age` seconds is not rewritten.
+    """
+    for lease in poll(path):
         if lease is None or lease.holder.token != token:
             break
-        # If this write loses, a sharer has just renewed it, or the next poll shows the new holder.
-        if (from_age and lease.age < from_age) or replace(path, lease, lease.holder):
+        # If this write loses, another process with the token has just renewed the lease, or the
+        # next poll shows the new holder.
+        if (min_age and lease.age < min_age) or replace(path, lease, lease.holder):
             return True
     return False
 
 
 def release(path: Location, token: str) -> None:
-    for lease in polls(path):
+    """Release the lease if it is still held under `token`."""
+    for lease in poll(path):
         if lease is None or lease.holder.token != token or replace(path, lease, None):
             return
 
 
 @contextmanager
 def renewing(path: Location, token: str, *, as_deputy: bool = False) -> Iterator[threading.Event]:
-    """Keep a lease alive. The event is set if it is lost.
+    """Renew a lease in a background thread, and yield an event that is set if it is lost.
 
-    A deputy writes only when nobody else has for a while, since GCS takes one write a second.
+    With `as_deputy`, the thread writes only when no other holder of the token has for a while,
+    since GCS allows one write a second to an object.
     """
-    ended, lost = threading.Event(), threading.Event()
+    ended = threading.Event()
+    lost = threading.Event()
 
-    def keep() -> None:
+    def keep_renewing() -> None:
         while not ended.wait(RENEWAL_SECONDS) and not lost.is_set():
-            # An outage alone ends no run. Whether someone took the lease shows once it is over.
+            min_age = EXPIRY_SECONDS / 3 if as_deputy else 0
+            # An outage alone must not end a run. A lost lease is noticed once the outage is over.
             with suppress(T2TFlowError, OSError):
-                if not renew(path, token, as_deputy * EXPIRY_SECONDS / 3):
+                if not renew(path, token, min_age):
                     lost.set()
 
-    threading.Thread(target=keep, daemon=True).start()
+    threading.Thread(target=keep_renewing, daemon=True).start()
     try:
         yield lost
     finally:

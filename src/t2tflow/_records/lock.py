@@ -1,4 +1,4 @@
-"""Locks that are freed when their holder dies: by the operating system, or as a lease."""
+"""Locks that are released when their holder dies: a file lock on disk, or a lease in a bucket."""
 
 import os
 import socket
@@ -17,11 +17,16 @@ from t2tflow._storage import BucketPath, Location
 from t2tflow._storage.files import write_atomically
 from t2tflow.errors import InputError, RunFailedError, T2TFlowError
 
-__all__ = ["LockHeldError", "await_turn", "hold", "is_held"]
+__all__ = ["LockHeldError", "hold", "is_held", "wait_for_lock"]
 
 
 def hold(path: Location, wait: float, token: str = "") -> AbstractContextManager[threading.Event]:
-    """The context's event is set if the lock is lost, as after a long suspension."""
+    """Return a context manager that holds the lock at `path`.
+
+    It yields an event that is set if the lock is lost, as after a long suspension. `wait` is the
+    seconds to wait for a file lock, and `token` identifies the holder of a lease. Entering raises
+    LockHeldError if another process holds the lock.
+    """
     who = f"process {os.getpid()} on {socket.gethostname()}"
     if isinstance(path, BucketPath):
         return _hold_lease(path, who, token or uuid.uuid4().hex)
@@ -29,52 +34,57 @@ def hold(path: Location, wait: float, token: str = "") -> AbstractContextManager
 
 
 @contextmanager
-def await_turn(
-    path: Location, seconds: float, meanwhile: Callable[[str], None] = lambda _holder: None
+def wait_for_lock(
+    path: Location, seconds: float, on_wait: Callable[[str], None] = lambda _holder: None
 ) -> Iterator[Callable[[], None]]:
-    """Hold the lock once it is free. `meanwhile` may raise, to give up sooner.
+    """Wait up to `seconds` for the lock at `path`, and hold it for the block.
 
-    It gives a check to call before publishing, which raises if the lock has been lost. So does
-    leaving the block.
+    `on_wait` is called with the current holder after each failed attempt, and may raise to give up
+    sooner. The context yields a function to call before publishing, which raises RunFailedError if
+    the lock has been lost. Leaving the block makes the same check. A timeout also raises
+    RunFailedError.
     """
     token = uuid.uuid4().hex
 
-    def confirm() -> None:
+    def check_still_held() -> None:
         if isinstance(path, BucketPath) and not lease.renew(path, token):
             raise RunFailedError(
                 f"This run lost its lock on {path.parent.parent}. Another may have written there.",
                 "Check the network, and run the command again.",
             )
 
-    attempts = tenacity.Retrying(
+    retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(LockHeldError),
-        after=lambda attempt: meanwhile(str(attempt.outcome and attempt.outcome.exception())),
-        wait=tenacity.wait_fixed(lease.PAUSE_SECONDS),
+        after=lambda attempt: on_wait(str(attempt.outcome and attempt.outcome.exception())),
+        wait=tenacity.wait_fixed(lease.POLL_SECONDS),
         stop=tenacity.stop_after_delay(seconds),
         reraise=True,
     )
     with ExitStack() as stack:
         try:
-            attempts(lambda: stack.enter_context(hold(path, 0, token)))
+            retrying(lambda: stack.enter_context(hold(path, 0, token)))
         except LockHeldError as holder:
             raise RunFailedError(
                 f"{path.parent.parent} has been locked by {holder} for {seconds:g} s.",
                 "Stop that process, and run the command again.",
             ) from None
-        yield confirm
-        confirm()
+        yield check_still_held
+        check_still_held()
 
 
 @contextmanager
 def _hold_file(path: Path, who: str, wait: float) -> Iterator[threading.Event]:
+    """Hold a file lock, and write `who` beside it. The yielded event is never set."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock, holder = filelock.FileLock(path), path.with_suffix(".holder")
+    lock = filelock.FileLock(path)
+    holder_file = path.with_suffix(".holder")
     try:
         lock.acquire(timeout=wait)
     except filelock.Timeout:
-        raise LockHeldError(holder.read_text() if holder.exists() else "another process") from None
+        holder = holder_file.read_text() if holder_file.exists() else "another process"
+        raise LockHeldError(holder) from None
     try:
-        write_atomically(holder, who)
+        write_atomically(holder_file, who)
         yield threading.Event()
     finally:
         lock.release()
@@ -82,9 +92,10 @@ def _hold_file(path: Path, who: str, wait: float) -> Iterator[threading.Event]:
 
 @contextmanager
 def _hold_lease(path: BucketPath, who: str, token: str) -> Iterator[threading.Event]:
+    """Hold and renew a lease in a bucket, and yield an event that is set if it is lost."""
     lease.acquire(path, lease.Holder(token=token, who=who))
     try:
-        _check_is_listed(path.parent.parent)
+        _check_not_shadowed(path.parent.parent)
         with lease.renewing(path, token) as lost:
             yield lost
     finally:
@@ -93,8 +104,11 @@ def _hold_lease(path: BucketPath, who: str, token: str) -> Iterator[threading.Ev
             lease.release(path, token)
 
 
-def _check_is_listed(directory: BucketPath) -> None:
-    """MinIO stores objects below one that has their directory's name, and lists none of them."""
+def _check_not_shadowed(directory: BucketPath) -> None:
+    """Raise InputError if an object in the bucket has the same name as `directory`.
+
+    MinIO stores objects below such a name, but does not list them.
+    """
     if not directory.is_dir() and directory.is_file():
         raise InputError(
             f"{directory} is a file, and hides what is written below it.",
@@ -103,10 +117,12 @@ def _check_is_listed(directory: BucketPath) -> None:
 
 
 def is_held(path: Location) -> bool:
+    """Return True if a live process holds the lock at `path`."""
     if isinstance(path, BucketPath):
-        return bool((found := lease.read(path)) and found.is_live)
+        current = lease.read(path)
+        return current is not None and current.is_live
     try:
-        # A look must not create the file.
+        # Probing the lock must not create its file.
         if not path.exists():
             return False
         with filelock.FileLock(path, timeout=0.2):

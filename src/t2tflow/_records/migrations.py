@@ -16,8 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from t2tflow._config.hparams import as_mapping
-from t2tflow._storage import Location, locate
+from t2tflow._config.hparams import parse_hparams
+from t2tflow._storage import Location, parse_location
 from t2tflow._storage.digests import value_digest
 from t2tflow.errors import T2TFlowError
 
@@ -36,7 +36,7 @@ def _new_fields_have_defaults(record: Json, path: Location) -> None:
     """Change nothing, for a version that only added fields whose defaults suit older records."""
 
 
-def _lineage_of(records: Location) -> Iterator[Json]:
+def _iter_raw_lineage(records: Location) -> Iterator[Json]:
     """Yield the stored JSON of a run's invocations, newest first, and skip any that is damaged."""
     files: list[Location] = list(records.glob("history/*.json"))
     for file in sorted(files, key=str, reverse=True):
@@ -192,7 +192,7 @@ def _fell_back_to_bag_of_words(recipe: Json) -> bool:
 
 
 def _vocabulary_rule(statistics: Json) -> str:
-    """Return the rule that builds a data set's vocabulary again.
+    """Return the rule that builds a dataset's vocabulary again.
 
     The rule of format 2 differs from that of format 1 only where it has split or sampled the text.
     """
@@ -219,7 +219,7 @@ _NO_PARAMETERS = {
 _PARAMETER_NAMES = {"usr_dir": "t2t_usr_dir", "flags": "t2t_flag", "parent": "init_from"}
 
 
-def _sources(recipe: Json) -> dict[str, str]:
+def _infer_sources(recipe: Json) -> dict[str, str]:
     """Return where a recipe's values came from. A value that equals its default is automatic."""
     own_data, parent = recipe["own_data"], recipe.get("parent")
     defaults = _DEFAULTS | {
@@ -246,17 +246,18 @@ def _sources(recipe: Json) -> dict[str, str]:
 
 
 def _upgrade_recipe(recipe: Json, vocabulary_rule: str) -> None:
+    """Replace a recipe's `defaults_version` and `chosen` with the values that they implied."""
     defaults_version = recipe.pop("defaults_version", 1)
     if recipe["own_data"] and recipe["problem"] in _TASKS:
         recipe["task_defaults"] = _task_defaults(recipe, defaults_version)
         recipe["vocabulary_rule"] = vocabulary_rule
-    recipe["sources"] = _sources(recipe)
+    recipe["sources"] = _infer_sources(recipe)
     del recipe["chosen"]
 
 
 def _training_statistics(settings: Json, path: Location) -> Json | None:
-    """Return the statistics of a run's data set, from its lineage or else the data directory."""
-    for lineage in _lineage_of(path.parent):
+    """Return the statistics of a run's dataset, from its lineage or else the data directory."""
+    for lineage in _iter_raw_lineage(path.parent):
         statistics: Json = lineage["data"]["survey"]
         if statistics.get("train_digest") == settings["train_digest"]:
             return statistics
@@ -264,11 +265,12 @@ def _training_statistics(settings: Json, path: Location) -> Json | None:
     recipe = settings["recipe"]
     name = f"t2tflow/datasets/{recipe['problem']}-{settings['dataset']}.json"
     with suppress(T2TFlowError, OSError, ValueError, LookupError, TypeError):
-        return dict(json.loads((locate(recipe["data_dir"]) / name).read_bytes())["survey"])
+        return dict(json.loads((parse_location(recipe["data_dir"]) / name).read_bytes())["survey"])
     return None
 
 
 def _settings_to_3(settings: Json, path: Location) -> None:
+    """Upgrade the stored recipe, with the vocabulary rule that fits the run's dataset."""
     recipe = settings["recipe"]
     if recipe["own_data"] and (statistics := _training_statistics(settings, path)):
         rule = _vocabulary_rule(statistics)
@@ -292,20 +294,22 @@ def _lineage_to_2(lineage: Json, path: Location) -> None:
     above_then = (Path(output_dir), *Path(output_dir).parents)
     for now, then in zip(path.parents[2:], above_then, strict=False):
         if (now / typed).is_dir():
-            lineage["parameters"]["serving_dir"] = str(locate(then / typed))
+            lineage["parameters"]["serving_dir"] = str(parse_location(then / typed))
             return
 
 
 def _lineage_to_3(lineage: Json, path: Location) -> None:
+    """Upgrade the recipe and the dataset statistics of an invocation's record."""
     recipe, statistics = lineage["recipe"], lineage["data"]["survey"]
     _upgrade_statistics(statistics, recipe["problem"])
     _upgrade_recipe(recipe, _vocabulary_rule(statistics))
 
 
-# Data sets.
+# Datasets.
 
 
 def _upgrade_statistics(statistics: Json, problem: str) -> None:
+    """Fill in `growth`, and drop a source file that was listed by mistake."""
     profile, sources = statistics["profile"], statistics["sources"]
     if profile.get("growth") is None:
         # It was not measured, so a target may exceed its input by as much as its own length.
@@ -321,7 +325,7 @@ def _upgrade_statistics(statistics: Json, problem: str) -> None:
 
 
 def _dataset_to_2(dataset: Json, path: Location) -> None:
-    """Mark a data set as outdated if it left out evaluation examples with unknown labels.
+    """Mark a dataset as outdated if it left out evaluation examples with unknown labels.
 
     Scores on it are too high, since every model gets those examples wrong.
     """
@@ -335,7 +339,7 @@ def _dataset_to_2(dataset: Json, path: Location) -> None:
 
 
 def _dataset_to_3(dataset: Json, path: Location) -> None:
-    """Make the definition depend on the vocabulary rule, as `datasets._definition` does."""
+    """Make the definition depend on the vocabulary rule, as `datasets._definition_digest` does."""
     _upgrade_statistics(dataset["survey"], dataset["problem"])
     if dataset["definition"] and _vocabulary_rule(dataset["survey"]) == "sampled":
         dataset["definition"] = value_digest(dataset["definition"], "sampled")
@@ -348,7 +352,7 @@ _DECODED_PER_STEP = 32
 
 
 def _evaluation_to_2(evaluation: Json, path: Location) -> None:
-    """Have a BLEU score computed again if its text is in a script without spaces."""
+    """Invalidate an evaluation whose BLEU is for unsegmented text, so that it is run again."""
     scores = evaluation["scores"]
     if "bleu" in scores["metrics"] and not scores.get("signatures"):
         # Imported here, since sacreBLEU would slow the start of every command.
@@ -359,12 +363,12 @@ def _evaluation_to_2(evaluation: Json, path: Location) -> None:
 
 
 def _evaluation_to_3(evaluation: Json, path: Location) -> None:
-    """Say which scores cover only a part of the data, where that can still be known."""
+    """Record which scores cover only a part of the data, where that can still be known."""
     scores = evaluation["scores"]
     if scores.get("partial") is not None:
         return
     scores["partial"] = {}
-    invocations = _lineage_of(path.parent)
+    invocations = _iter_raw_lineage(path.parent)
     lineage = next(
         (i for i in invocations if i["result"].get("metrics") == scores["metrics"]), None
     )
@@ -464,7 +468,7 @@ def sweep_parameters(sweep_dir: Location) -> RecoveredSweep:
     sets = list(dict.fromkeys(trial["hparams_set"] for trial in trials))
     axes: dict[str, dict[str, None]] = {}
     for trial in trials:
-        for name, value in as_mapping(trial["hparams"]).items():
+        for name, value in parse_hparams(trial["hparams"]).items():
             axes.setdefault(name, {})[value] = None
     notes = []
     if len(sets) * math.prod(map(len, axes.values())) != len(trials):

@@ -1,8 +1,8 @@
-"""What a run keeps of its parent, so that it can do without it.
+"""The records of the models that a run starts from.
 
-Reads the settings that `t2t-trainer` leaves in an output directory.
-
-All that it takes to feed a pretrained encoder and to build its graph, but for the weights.
+A `ParentDir` holds what a run needs of its parent, so that the original may be deleted. This module
+also reads the settings that `t2t-trainer` leaves in an output directory, and defines the vocabulary
+file of a pretrained encoder.
 """
 
 import json
@@ -23,26 +23,30 @@ from t2tflow._storage.digests import file_digest
 from t2tflow.errors import InputError
 from t2tflow.results import ParentComparison
 
-# The files that the parent's own problem read, under the names that it knows them by.
+# The folder with the files that the parent's own problem read, under their original names.
 ORIGINALS = "originals"
+# These flags are also read from hparams.json, as models are often shared without the flag files.
+_FLAGS_IN_HPARAMS = ("data_dir", "train_steps")
 
 
 class Encoders(Record):
-    """How a parent's text became ids. In a data set, its bytes are part of the fingerprint."""
+    """How a parent encodes text as ids. In a dataset, the file's bytes are part of the digest."""
 
     file_name = "t2tflow_encoders.json"
     features: dict[str, EncoderSpec]
     spelling: Normalization = "given"
+    """The normalization that the parent's text had."""
     spaces: dict[str, int] = {}
     """T2T's `input_space_id` and `target_space_id`, where they are not 0."""
 
     @property
     def labels(self) -> list[str]:
+        """The parent's class labels, or an empty list if it is not a classifier."""
         return self.features["targets"].labels if "targets" in self.features else []
 
 
-class ParentFound(Record):
-    """What T2T made of a parent. It is written last."""
+class ParentRecord(Record):
+    """The result of reading a parent. It is written last, so it marks a `ParentDir` complete."""
 
     file_name = "found.json"
     parent: Parent
@@ -51,28 +55,33 @@ class ParentFound(Record):
 
 
 class LoadedWeights(RunRecord):
-    """How the weights of step 0 came about."""
+    """Which of the weights at step 0 were loaded from the parent, and which are new."""
 
     file_name = "parent-weights.json"
     loaded: int = 0
-    """Counts weights. The lists name variables."""
+    """The number of weights that were loaded, out of `total`."""
     total: int = 0
     new: list[str] = []
+    """The variables that were not loaded. Like `unused` and `frozen`, it lists their names."""
     unused: list[str] = []
     frozen: list[str] = []
     kept_labels: list[str] = []
     new_labels: list[str] = []
     dropped_labels: list[str] = []
     learning_rate: float | None = None
-    """At its highest, if the schedule is that of fine-tuning."""
+    """The peak learning rate, if the run uses the fine-tuning schedule."""
 
 
 class Comparisons(BaseModel):
+    """The scores of a run and its parent, on the run's data and on the parent's."""
+
     new_data: ParentComparison | None = None
     parent_data: ParentComparison | None = None
 
 
 class ComparisonDone(RunRecord):
+    """The stored comparison with the parent. It is reused while its fingerprint stays the same."""
+
     file_name = "parent-scores.json"
     fingerprint: str
     scores: Comparisons
@@ -80,37 +89,44 @@ class ComparisonDone(RunRecord):
 
 @dataclass(frozen=True)
 class ParentDir:
-    """In a data directory, for all runs of that parent. In a run, with the weights too."""
+    """A directory with a parent's vocabulary, training hashes and evaluation examples.
 
-    BUT_FOR_BULK: ClassVar = ("vocabulary", "*.json")
-    """Patterns for its entries without the weights and the hashes."""
+    The one in a data directory is shared by all runs of that parent. The copy in a run also has the
+    weights.
+    """
+
+    METADATA_GLOBS: ClassVar = ("vocabulary", "*.json")
+    """Patterns for the directory's small entries, which exclude the weights and the hashes."""
 
     path: Location
 
     @property
     def vocabulary(self) -> Location:
+        """The folder with the parent's vocabulary files and their `Encoders` record."""
         return self.path / "vocabulary"
 
     @property
     def seen(self) -> Location:
-        """The hashes of what the parent and its ancestors were trained on, as far as known."""
+        """The file of hashes of the known training examples of the parent and its ancestors."""
         return self.path / "seen.v2.npy"
 
     @property
     def test(self) -> Location:
-        """Some of the parent's own evaluation examples, if they were at hand."""
+        """The file with some of the parent's evaluation examples, if they were available."""
         return self.path / "test.json"
 
     @property
     def weights(self) -> CheckpointFiles:
+        """The copy of the parent's weights, stored as a checkpoint of step 0."""
         return CheckpointFiles(0, self.path / "weights")
 
-    def found(self) -> ParentFound | None:
-        return ParentFound.read(self.path / ParentFound.file_name)
+    def read_record(self) -> ParentRecord | None:
+        """Return the result of reading the parent, or None if the directory is incomplete."""
+        return ParentRecord.read(self.path / ParentRecord.file_name)
 
     def files(self) -> list[Location]:
         """Return the files that t2tflow wrote here."""
-        files = [self.path / ParentFound.file_name, self.seen, self.test, *self.weights.files()]
+        files = [self.path / ParentRecord.file_name, self.seen, self.test, *self.weights.files()]
         if encoders := Encoders.read(record := self.vocabulary / Encoders.file_name):
             stored = {self.vocabulary / s.file for s in encoders.features.values() if s.file}
             # The originals keep the names that the parent's own problem gave them, so they are
@@ -121,22 +137,22 @@ class ParentDir:
         return [file for file in files if file.is_file()]
 
     def encoders(self) -> Encoders:
+        """Return the parent's encoders. The directory must be complete."""
         encoders = Encoders.read(self.vocabulary / Encoders.file_name)
         assert encoders, "it is written before the record that says that the parent was found"
         return encoders
 
 
-# Models are often passed on without the flag files.
-_ALSO_IN_HPARAMS = ("data_dir", "train_steps")
-
-
 @dataclass(frozen=True)
 class PlainRun:
+    """The flags and hparams of an output directory that plain T2T wrote."""
+
     flags: dict[str, str]
     hparams: dict[str, JsonValue]
 
 
 def read_plain_run(directory: Location) -> PlainRun:
+    """Read the flags and hparams that `t2t-trainer` left in `directory`, as far as they exist."""
     flags = {}
     for path in (directory / "flags.txt", directory / "flags_t2t.txt"):
         lines = path.read_text(errors="replace").splitlines() if path.is_file() else []
@@ -145,11 +161,16 @@ def read_plain_run(directory: Location) -> PlainRun:
             if value not in ("", "None"):
                 flags[name] = value
     hparams = _read_hparams(directory / "hparams.json")
-    copied = {name: str(hparams[name]) for name in _ALSO_IN_HPARAMS if hparams.get(name)}
+    copied = {name: str(hparams[name]) for name in _FLAGS_IN_HPARAMS if hparams.get(name)}
     return PlainRun(copied | flags, hparams)
 
 
 def _read_hparams(path: Location) -> dict[str, JsonValue]:
+    """Return the contents of an hparams.json, or an empty dict if the file does not exist.
+
+    Raises:
+        InputError: If the file is not a JSON object.
+    """
     if not path.is_file():
         return {}
     try:
@@ -162,15 +183,19 @@ def _read_hparams(path: Location) -> dict[str, JsonValue]:
 
 
 class PretrainedVocabulary(Record):
-    """Keep its shape: the file's bytes are part of a trained run's fingerprint of its data."""
+    """A pretrained encoder's tokenizer and architecture: everything but its weights.
+
+    Do not change its fields. The file's bytes are part of the digest of a trained run's data.
+    """
 
     file_name = "vocab.t2tflow_classify_pretrained.json"
     origin: str | None
-    """NAME@COMMIT on the hub. None for a folder, which may move."""
+    """NAME@COMMIT on the hub, or None for a folder, since that may move."""
     weights_sha256: str
     architecture: Architecture
     first_token: int
+    """The id of the token that begins a text, such as [CLS]."""
     last_token: int
-    """The tokenizer's ids of the two that enclose a text, such as [CLS] and [SEP]."""
+    """The id of the token that ends a text, such as [SEP]."""
     tokenizer: str
-    """The publisher's tokenizer.json."""
+    """The content of the publisher's tokenizer.json."""

@@ -17,14 +17,19 @@ class Record(BaseModel):
     file_name: ClassVar[str]
     """The name of the file, or a pattern where a directory has many."""
     format_version: int = 1
-    """Each kind of record has its own. Raising it takes an entry in `migrations.MIGRATIONS`."""
+    """The version of this kind of record. Raising it needs an entry in `migrations.MIGRATIONS`."""
 
     def write(self, path: Location) -> None:
+        """Write the record to `path` atomically."""
         write_atomically(path, self.model_dump_json(indent=1) + "\n")
 
     @classmethod
     def read(cls, path: Location) -> Self | None:
-        """Return the record at `path` in today's format, or None if there is no such file."""
+        """Return the record at `path` in the current format, or None if there is no such file.
+
+        Raises:
+            InputError: If the record is damaged, or was written by a newer t2tflow.
+        """
         try:
             stored = json.loads(path.read_bytes())
             version = cls.model_fields["format_version"].default

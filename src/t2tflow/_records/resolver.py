@@ -1,9 +1,8 @@
-"""Which export a path stands for. Every command, class and route that takes a model asks here.
+"""Resolves a path to an export, and traces an export back to the run that made it.
 
-An export that is named exactly is taken as it is. A directory stands for its newest export that
-has not been rejected: refused by the gate, rolled back, or not yet judged.
-
-The run that an export came from, where it can still be found.
+Every command, class and route that takes a model uses `resolve_model`. An export that is named
+exactly is used as it is. A directory stands for its newest export that has not been rejected, which
+means refused by the gate, rolled back, or not yet judged.
 """
 
 from collections.abc import Container, Iterator
@@ -11,14 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from t2tflow._records.exports import MANIFEST, Manifest, find_export, numbered_versions
-from t2tflow._records.groups import TRIALS, SweepStatus, members_of
+from t2tflow._records.groups import TRIALS, SweepStatus, member_dirs
 from t2tflow._records.run_dir import RunDir, Settings
-from t2tflow._records.serving_dir import ServingDir, model_of
-from t2tflow._records.verdicts import current_state, verdicts_of
+from t2tflow._records.serving_dir import ServingDir, model_id
+from t2tflow._records.verdicts import current_verdict_state, read_verdicts
 from t2tflow._storage import Location
 from t2tflow.errors import InputError
 
-_REASONS = {
+_REJECTION_REASONS = {
     "pending": "has not been through its gate",
     "refused": "was refused by the gate",
     "rolled_back": "was rolled back",
@@ -33,10 +32,10 @@ def resolve_model(path: Location) -> Location:
     """
     try:
         rejections = []
-        for export in exports_in(path):
+        for export in iter_exports(path):
             if not (export / MANIFEST).is_file():
                 continue
-            if not (reason := why_rejected(export)):
+            if not (reason := rejection_reason(export)):
                 return find_export(export)[0]
             rejections.append(f"{export} {reason}")
         if rejections:
@@ -50,78 +49,96 @@ def resolve_model(path: Location) -> Location:
         raise InputError(f"{path} cannot be read: {error}.", "Check the path.") from None
 
 
-def exports_in(path: Location) -> Iterator[Location]:
-    """Yield the numbered exports in a directory, complete or not and rejected or not, newest first.
+def iter_exports(path: Location) -> Iterator[Location]:
+    """Yield all numbered exports in a directory, even incomplete or rejected ones, newest first.
 
-    It may hold a run, a run's exports, a sweep, a retraining history or served versions.
+    The directory may hold a run, a run's exports, a sweep, a retraining history or served versions.
     """
-    for home in runs_in(path):
-        yield from numbered_versions(home)
+    for directory in iter_run_dirs(path):
+        yield from numbered_versions(directory)
 
 
-def runs_in(path: Location) -> Iterator[Location]:
-    """Yield the runs of a retraining history, latest first. A sweep stands for its winner."""
-    for member in members_of(RunDir(path)):
+def iter_run_dirs(path: Location) -> Iterator[Location]:
+    """Yield the runs of a retraining history, latest first, or else `path` itself.
+
+    A sweep is replaced by the directory of its best trial.
+    """
+    for member in member_dirs(RunDir(path)):
         sweep = member.read(SweepStatus)
         best = sweep.result.best if sweep else None
         yield member.path / TRIALS / best.name if best else member.path
 
 
-def why_rejected(export: Location) -> str | None:
-    """Return why a numbered export must not be chosen, as a predicate, or None if it may be."""
+def rejection_reason(export: Location) -> str | None:
+    """Return why a numbered export must not be used, such as "was rolled back", or None."""
     exports = export.parent
     if isinstance(exports, Path) and exports.name != "export":
         exports = exports.resolve()
     if int(export.name) in ServingDir(exports).rolled_back_versions():
-        return _REASONS["rolled_back"]
+        return _REJECTION_REASONS["rolled_back"]
     run = RunDir(exports.parent)
-    if exports == run.exports and (verdicts := verdicts_of(run).by_model):
+    if exports == run.exports and (verdicts := read_verdicts(run).by_model):
         # A damaged export is refused when it is loaded, with the name of the damaged file.
         with suppress(InputError):
             states = [
-                current_state(run, model, verdicts[model]) for model in _judged_as(export, verdicts)
+                current_verdict_state(run, model, verdicts[model])
+                for model in _judged_model_ids(export, verdicts)
             ]
             if states and "promoted" not in states:
-                return _REASONS[states[0]]
+                return _REJECTION_REASONS[states[0]]
     return None
 
 
-def _judged_as(export: Location, verdicts: Container[str]) -> list[str]:
-    """Return the export's own model if it has a verdict, or else those of the same checkpoint.
+def _judged_model_ids(export: Location, verdicts: Container[str]) -> list[str]:
+    """Return the ids of the judged models whose verdicts apply to `export`.
 
-    Exporting a rejected checkpoint again, with other settings, does not make it a better model.
+    That is the export's own id if it has a verdict, or else those of other exports of the same
+    checkpoint. Exporting a rejected checkpoint again, with other settings, does not make it a
+    better model.
     """
-    if (model := model_of(export)) in verdicts:
+    if (model := model_id(export)) in verdicts:
         return [model]
     manifests = {v: Manifest.read(v / MANIFEST) for v in numbered_versions(export.parent)}
-    steps = {version: found.global_step for version, found in manifests.items() if found}
-    twins = (model_of(version) for version, step in steps.items() if step == steps.get(export))
-    return [model for model in twins if model in verdicts]
+    steps = {version: manifest.global_step for version, manifest in manifests.items() if manifest}
+    same_step = (model_id(version) for version, step in steps.items() if step == steps.get(export))
+    return [model for model in same_step if model in verdicts]
 
 
-def origin_of(export: Location) -> tuple[RunDir, Settings] | None:
-    """A served version leads to its run by the decision that promoted it."""
-    # An export needs nothing but itself, so trouble with the records around it is none of its own.
+def find_origin_run(export: Location) -> tuple[RunDir, Settings] | None:
+    """Return the run that made `export` and its settings, or None if it cannot be found.
+
+    A served version is traced to its run through the decision that promoted it.
+    """
+    # An export is self-contained, so unreadable records around it are not an error.
     with suppress(InputError, OSError):
-        if found := _run_around(export):
+        if found := _enclosing_run(export):
             return found
         serving = ServingDir(export.parent)
         if decisions := serving.decisions():
-            model = model_of(export)
-            places = (serving.export_now(d) for d in decisions if d.model == model)
-            return next(filter(None, map(_run_around, filter(None, places))), None)
+            model = model_id(export)
+            exports = (serving.find_judged_export(d) for d in decisions if d.model == model)
+            return next(filter(None, map(_enclosing_run, filter(None, exports))), None)
     return None
 
 
-def _run_around(export: Location) -> tuple[RunDir, Settings] | None:
+def _enclosing_run(export: Location) -> tuple[RunDir, Settings] | None:
+    """Return the run whose `export` directory contains `export`, and its settings, or None."""
     run = RunDir(export.parent.parent)
     settings = run.read(Settings) if export.parent == run.exports else None
     return (run, settings) if settings else None
 
 
 def columns_trained_on(export: Location) -> dict[str, str]:
-    """The options that name them. A number would say nothing of another file."""
-    found = origin_of(export)
-    own = found[1].recipe.own_data if found else None
-    names = {"input_column": own.input_column, "target_column": own.target_column} if own else {}
+    """Return the `input_column` and `target_column` that an export's run was trained with.
+
+    A column that was given by its number is left out, since that says nothing about another file.
+    """
+    origin = find_origin_run(export)
+    if origin is None:
+        return {}
+    _, settings = origin
+    data = settings.recipe.own_data
+    if data is None:
+        return {}
+    names = {"input_column": data.input_column, "target_column": data.target_column}
     return {option: name for option, name in names.items() if name and not name.isdecimal()}

@@ -1,15 +1,15 @@
-"""Which files in an output directory belong to its run. All others are the user's."""
+"""Moves or deletes the files of a run, and leaves the user's files in its directory alone."""
 
 import re
 from collections.abc import Iterator
 
 from t2tflow._records.checkpoints import CHECKPOINT_FILE, list_checkpoints
-from t2tflow._records.exports import files_of_export, numbered_versions
+from t2tflow._records.exports import list_export_files, numbered_versions
 from t2tflow._records.groups import TRIALS, SweepState
 from t2tflow._records.parent import ParentDir
 from t2tflow._records.run_dir import (
-    ANSWERS,
     LEADERBOARD,
+    PREDICTIONS,
     REPORT,
     T2T_FILES,
     ExportDone,
@@ -17,10 +17,10 @@ from t2tflow._records.run_dir import (
     RunDir,
 )
 from t2tflow._storage import Location
-from t2tflow._storage.removal import lies_inside, remove, remove_scratch
+from t2tflow._storage.removal import is_strictly_inside, remove_files, remove_scratch
 from t2tflow.errors import InputError
 
-# Every kind of `RunRecord`, which a test checks.
+# The file name of every `RunRecord`. A test checks that none is missing.
 RECORD_NAMES = (
     "checkpoints.json",
     "curve.json",
@@ -42,95 +42,108 @@ RECORD_NAMES = (
     "train.json",
     "verdicts.json",
 )
-_LOCKS = ("run.lock", "run.holder", "job.lock", "job.guard", "saving.lock", "cancel")
-_LOG = re.compile(
+_LOCK_FILES = ("run.lock", "run.holder", "job.lock", "job.guard", "saving.lock", "cancel")
+_LOG_FILE = re.compile(
     r"(check|datagen|train|average|evaluate|export|gate)-(master|worker|ps|evaluator)-\d+\.log"
 )
-# The time, and the name of a machine.
-_EVENTS = re.compile(r"events\.out\.tfevents\.\d{10}\..+")
+# The name of a TensorBoard event file ends in a Unix time and a host name.
+_EVENT_FILE = re.compile(r"events\.out\.tfevents\.\d{10}\..+")
 # A run leaves these folders behind even if they hold nothing.
-_FOLDERS = ("eval", "export", "logs", "t2tflow/staging/checkpoints", "t2tflow/staging/evaluation")
+_RUN_FOLDERS = (
+    "eval",
+    "export",
+    "logs",
+    "t2tflow/staging/checkpoints",
+    "t2tflow/staging/evaluation",
+)
 
 
 def move_run_aside(run: RunDir) -> Location | None:
     """Move the run into a new directory under `previous`, and return that directory.
 
-    Where training never began there is no run, and whatever is there is the user's.
+    If training never began, all files are taken to be the user's, and the result is None.
     """
-    return run.set_aside(_to_move(run)) if run.has_begun_training() else None
+    return run.set_aside(_entries_to_move(run)) if run.has_begun_training() else None
 
 
 def move_sweep_aside(sweep: RunDir) -> Location:
-    """Move a sweep with its trials into a new directory under `previous`, and return that."""
+    """Move a sweep and its trials into a new directory under `previous`, and return it."""
     if (sweep.path / TRIALS).is_symlink():
-        return sweep.set_aside([sweep.path / TRIALS, *_to_move(sweep)])
+        return sweep.set_aside([sweep.path / TRIALS, *_entries_to_move(sweep)])
     entries: list[Location] = []
-    for trial in trials_of(sweep):
-        entries += [trial.path] if trial.path.is_symlink() else _to_move(trial)
-    return sweep.set_aside([*entries, *_to_move(sweep)])
+    for trial in trial_dirs(sweep):
+        entries += [trial.path] if trial.path.is_symlink() else _entries_to_move(trial)
+    return sweep.set_aside([*entries, *_entries_to_move(sweep)])
 
 
-def trials_of(sweep: RunDir) -> list[RunDir]:
+def trial_dirs(sweep: RunDir) -> list[RunDir]:
     """Return the directories of the trials that a sweep has recorded."""
     state = sweep.read(SweepState)
     return [RunDir(sweep.path / TRIALS / name) for name in (state.trials if state else ())]
 
 
 def remove_run(run: RunDir, root: Location) -> list[Location]:
-    """Delete what t2tflow wrote for a run below `root`, and return the files."""
+    """Delete the files that t2tflow wrote for a run, if they lie in `root`, and return them."""
     own_steps = (run.read(OwnCheckpoints) or OwnCheckpoints()).steps
     checkpoints = [c for c in list_checkpoints(run.path) if c.step in own_steps]
     files = [file for c in checkpoints if not c.is_linked() for file in c.files()]
-    files += (file for export in _own_exports(run) for file in files_of_export(export))
-    files += [*_files_beside_checkpoints(run), *(run.records / name for name in _LOCKS)]
-    if lies_inside(run.staging, root):
+    files += (file for export in _recorded_exports(run) for file in list_export_files(export))
+    files += [*_auxiliary_files(run), *(run.records / name for name in _LOCK_FILES)]
+    if is_strictly_inside(run.staging, root):
         remove_scratch(run.staging)
-    remove(root, [*files, *(run.path / folder for folder in _FOLDERS)])
+    remove_files(root, [*files, *(run.path / folder for folder in _RUN_FOLDERS)])
     return files
 
 
-def _own_exports(run: RunDir) -> list[Location]:
-    """Return the exports that the run has recorded, and no copy under another number."""
+def _recorded_exports(run: RunDir) -> list[Location]:
+    """Return the exports that the run has recorded, but no copy under another number."""
     names = {(past.result.export_dir or "").rpartition("/")[2] for past in run.history()}
     if done := run.read(ExportDone):
         names.add(str(done.version))
     return [export for export in numbered_versions(run.exports) if export.name in names]
 
 
-def _to_move(run: RunDir) -> list[Location]:
-    """Return all that a new run in the same directory would take for its own, even links."""
+def _entries_to_move(run: RunDir) -> list[Location]:
+    """Return the files and links that a new run in the same directory would take for its own.
+
+    Raises:
+        InputError: If the run's directory of records is a symbolic link.
+    """
     if run.records.is_symlink():
         raise InputError(
             f"{run.records} is a link, and --restart moves nothing that lies behind one.",
             "Choose another --output-dir.",
         )
     entries: list[Location] = [v for v in numbered_versions(run.exports) if v.is_symlink()]
-    entries += _matching(run.path, "model.ckpt-*", CHECKPOINT_FILE)
-    entries += (file for v in numbered_versions(run.exports) for file in files_of_export(v))
-    entries += _files_beside_checkpoints(run)
+    entries += _glob_matching(run.path, "model.ckpt-*", CHECKPOINT_FILE)
+    entries += (file for v in numbered_versions(run.exports) for file in list_export_files(v))
+    entries += _auxiliary_files(run)
     return [
         entry
         for entry in entries
-        if entry.parent == run.path or lies_inside(entry.parent, run.path)
+        if entry.parent == run.path or is_strictly_inside(entry.parent, run.path)
     ]
 
 
-def _files_beside_checkpoints(run: RunDir) -> Iterator[Location]:
+def _auxiliary_files(run: RunDir) -> Iterator[Location]:
+    """Yield the run's checkpoint averages, events, logs, T2T files, reports and records."""
     for average in run.averages():
         yield from average.files()
     for folder in (run.path, run.path / "eval"):
-        events = _matching(folder, "events.*", _EVENTS)
-        # A machine's name may end in anything, so a copy is told by its original beside it.
+        events = _glob_matching(folder, "events.*", _EVENT_FILE)
+        # A host name may end in anything, so a user's copy is recognized only because its name
+        # extends that of the original beside it.
         originals = tuple(f"{file.name}." for file in events)
         yield from (file for file in events if not file.name.startswith(originals))
-    yield from _matching(run.logs, "*.log", _LOG)
+    yield from _glob_matching(run.logs, "*.log", _LOG_FILE)
     yield from (file for file in run.path.glob("*") if file.name in T2T_FILES)
     yield from run.pages()
     yield from ParentDir(run.parent).files()
     yield from run.history_files()
-    names = (*RECORD_NAMES, ANSWERS, LEADERBOARD, REPORT)
+    names = (*RECORD_NAMES, PREDICTIONS, LEADERBOARD, REPORT)
     yield from (file for file in run.records.glob("*") if file.name in names)
 
 
-def _matching(folder: Location, pattern: str, name: re.Pattern[str]) -> list[Location]:
+def _glob_matching(folder: Location, pattern: str, name: re.Pattern[str]) -> list[Location]:
+    """Return the entries of `folder` that match both the glob `pattern` and the regex `name`."""
     return [file for file in folder.glob(pattern) if name.fullmatch(file.name)]

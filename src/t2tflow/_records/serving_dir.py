@@ -21,50 +21,57 @@ from t2tflow._records.exports import (
 )
 from t2tflow._records.record import Record
 from t2tflow._records.run_dir import RunDir, Settings, timestamp, timestamped_records
-from t2tflow._storage import Location, in_parallel, locate
+from t2tflow._storage import Location, parallel_map, parse_location
 from t2tflow._storage.digests import file_digest, value_digest
 from t2tflow._storage.files import copy_tree
 from t2tflow._storage.removal import remove_scratch
 from t2tflow.errors import InputError
 from t2tflow.results import GateResult
 
-_LOCK_SECONDS = 600
+_LOCK_TIMEOUT_SECONDS = 600
 Rejection = Literal["refused", "rolled_back"]
 
 
 class Decision(Record):
+    """The record of one promotion, refusal or rollback."""
+
     file_name = "decisions/*.json"
     format_version: int = 2
     made: datetime = Field(default_factory=lambda: datetime.now(UTC))
     kind: Literal["promoted", "refused", "rolled_back"]
     model: str
-    """The one that was judged, or brought back."""
+    """The `model_id` of the model that was judged, or that a rollback restored."""
     source: str
-    """Its export."""
+    """The path of the model's export."""
     served_model: str | None
-    """The one that was being served until then."""
+    """The `model_id` of the model that was being served before the decision."""
     gate: GateResult
     terms: str = ""
     """A digest of the evaluation data and the gate's options."""
     restores: int | None = None
+    """For a rollback, the version that it restores."""
 
 
 @functools.lru_cache(10_000)
 def _read_decision(file: Location) -> Decision | None:
-    """A decision never changes, and a server asks for all of them twice a second."""
+    """Read a decision, with a cache: it never changes, and a server reads all twice a second."""
     return Decision.read(file)
 
 
-def model_of(export: Location) -> str:
-    """Names a model's weights and settings, wherever it is copied."""
-    parts = (export / "variables/variables.index", export / MANIFEST)
-    # Another engine gives slightly other answers, which the gate has to score.
+def model_id(export: Location) -> str:
+    """Return a digest of an export's weights and settings, which is the same for all its copies.
+
+    Raises:
+        InputError: If t2tflow did not write the export.
+    """
+    files = (export / "variables/variables.index", export / MANIFEST)
+    # Another engine gives slightly different predictions, which the gate has to score.
     conversion = Conversion.read(export / Conversion.file_name)
-    engine = (
-        [f"ctranslate2 {conversion.quantization}"] if conversion and not conversion.obstacle else []
-    )
+    engine = []
+    if conversion and not conversion.obstacle:
+        engine.append(f"ctranslate2 {conversion.quantization}")
     try:
-        return value_digest([*map(file_digest, parts), *engine])[:16]
+        return value_digest([*map(file_digest, files), *engine])[:16]
     except FileNotFoundError:
         raise InputError(
             f"{export} is not an export of t2tflow's, so it cannot be compared with one.",
@@ -74,35 +81,42 @@ def model_of(export: Location) -> str:
 
 @dataclass(frozen=True)
 class ServingDir:
+    """A directory of numbered model versions, of which TF Serving serves the highest."""
+
     path: Location
 
     @property
     def _records(self) -> Location:
+        """The subdirectory that holds t2tflow's records."""
         return self.path / "t2tflow"
 
-    def own_file(self, name: str) -> Location:
+    def record_path(self, name: str) -> Location:
+        """Return the path of the file `name` among t2tflow's records in this directory."""
         return self._records / name
 
     def export(self, version: int) -> Location:
-        return self._numbered()[version]
+        """Return the directory of a version. Raise KeyError if there is no such version."""
+        return self._version_dirs()[version]
 
-    def _numbered(self) -> dict[int, Location]:
+    def _version_dirs(self) -> dict[int, Location]:
+        """Map each version number to its directory, whether or not that holds a model."""
         entries = self.path.glob("[0-9]*")
         return {int(entry.name): entry for entry in entries if entry.name.isdecimal()}
 
     def versions(self) -> list[int]:
-        numbered = self._numbered().items()
+        """Return the numbers of the versions that hold a SavedModel, in ascending order."""
+        numbered = self._version_dirs().items()
         return sorted(number for number, entry in numbered if any(entry.glob("saved_model.pb*")))
 
     def served(self) -> tuple[int, str] | None:
-        """The highest version, which TF Serving serves, and its model."""
+        """Return the served version, which is the highest, and its `model_id`, or None."""
         versions = self.versions()
-        return (versions[-1], model_of(self.export(versions[-1]))) if versions else None
+        return (versions[-1], model_id(self.export(versions[-1]))) if versions else None
 
     def decisions(self) -> list[Decision]:
-        """Oldest first."""
+        """Return all decisions, oldest first."""
         files = timestamped_records(self._records / "decisions")
-        return list(filter(None, in_parallel(_read_decision, files)))
+        return list(filter(None, parallel_map(_read_decision, files)))
 
     def rejected(self) -> dict[str, Rejection]:
         """Return the models that were refused or rolled back, and have not been served since."""
@@ -121,26 +135,35 @@ class ServingDir:
         models = {model for model, why in self.rejected().items() if why == "rolled_back"}
         return {d.gate.version for d in self.decisions() if d.gate.version and d.model in models}
 
-    def export_now(self, decision: Decision) -> Location | None:
-        """Where the judged export is today: `--restart` moves it, and pruning removes it."""
-        source = locate(decision.source)
-        aside = source.parent.parent.glob(f"previous/*/export/{source.name}")
-        for place in itertools.chain([source], aside, map(self.export, self.versions())):
+    def find_judged_export(self, decision: Decision) -> Location | None:
+        """Return the current path of the export that `decision` is about, or None if it is gone.
+
+        The path may differ from the stored one: `--restart` moves an export, and pruning removes
+        it.
+        """
+        source = parse_location(decision.source)
+        moved_aside = source.parent.parent.glob(f"previous/*/export/{source.name}")
+        for candidate in itertools.chain([source], moved_aside, map(self.export, self.versions())):
             with suppress(InputError, OSError):
-                if model_of(place) == decision.model:
-                    return place
+                if model_id(candidate) == decision.model:
+                    return candidate
         return None
 
     def locked(self) -> AbstractContextManager[object]:
-        return lock.await_turn(self._records / "serving.lock", _LOCK_SECONDS)
+        """Return a context manager that waits for this directory's lock, and holds it."""
+        return lock.wait_for_lock(self._records / "serving.lock", _LOCK_TIMEOUT_SECONDS)
 
     def record(self, decision: Decision) -> None:
+        """Store a decision, under its timestamp."""
         decision.write(self._records / "decisions" / f"{timestamp(decision.made)}.json")
 
     def add_version(self, export: Location, decision: Decision) -> None:
-        """The lock must be held. The decision comes first, so that no version lacks one."""
-        promised = (earlier.gate.version or 0 for earlier in self.decisions())
-        decision.gate.version = max([0, *self._numbered(), *promised]) + 1
+        """Copy `export` here as the next version, and store `decision` with that version's number.
+
+        The lock must be held. The decision is written first, so that no version lacks one.
+        """
+        reserved = (earlier.gate.version or 0 for earlier in self.decisions())
+        decision.gate.version = max([0, *self._version_dirs(), *reserved]) + 1
         self.record(decision)
         staging = self._records / "staging"
         remove_scratch(staging)
@@ -148,37 +171,45 @@ class ServingDir:
         publish_version(staging, self.path / str(decision.gate.version))
 
     def remove_unfinished(self) -> None:
-        """What a crash has left under the last number that a decision took."""
+        """Remove the newest version from a bucket if a crash left it partly copied."""
         if isinstance(self.path, Path):
             return
         last = max((decision.gate.version or 0 for decision in self.decisions()), default=0)
         if last and is_unfinished(version := self.path / str(last)):
-            # Whoever is still copying holds the lock.
+            # A process that is still copying the version holds the lock.
             with self.locked():
                 remove_if_unfinished(version)
 
     def roll_back(self, to: int | None = None) -> Decision:
-        """TF Serving serves the highest number, so the earlier model becomes a new version."""
+        """Serve the model of version `to`, or else the previous model, and return the decision.
+
+        TF Serving serves the highest number, so the earlier model is copied to a new version. Raise
+        InputError if there is no such model, or if it is damaged or already served.
+        """
         self.remove_unfinished()
         if not self.versions():
             raise InputError(f"{self.path} holds no version.", "Give a run's --serving-dir.")
-        if self.path == (run := RunDir(self.path.parent)).exports and run.read(Settings):
+        run = RunDir(self.path.parent)
+        if self.path == run.exports and run.read(Settings):
             raise InputError(
                 f"{self.path} holds a run's exports, of which the run reports the newest.",
                 "Serve an earlier one by its own path, or give the run a --serving-dir.",
             )
+
         with self.locked():
             versions = self.versions()
-            to = self._previous(versions) if to is None else to
+            to = self._previous_version(versions) if to is None else to
             if to not in versions:
                 listed = ", ".join(map(str, versions))
                 raise InputError(f"{self.path} has no version {to}.", f"It has {listed}.")
-            model, served = model_of(self.export(to)), model_of(self.export(versions[-1]))
+            model = model_id(self.export(to))
+            served = model_id(self.export(versions[-1]))
             if model == served:
                 raise InputError(f"Version {to} is the model being served.", "Give another --to.")
-            # TF Serving would load it without a look at the digests.
+            # TF Serving would load it without verifying the checksums.
             if damage := find_damage(self.export(to)):
                 raise InputError(f"Version {to} is damaged. {damage}", "Give another --to.")
+
             decision = Decision(
                 kind="rolled_back",
                 model=model,
@@ -190,8 +221,12 @@ class ServingDir:
             self.add_version(self.export(to), decision)
         return decision
 
-    def _previous(self, versions: list[int]) -> int:
-        """Return the last version from before the served model that was not rolled back."""
+    def _previous_version(self, versions: list[int]) -> int:
+        """Return the latest version before the served model that was not rolled back.
+
+        Raises:
+            InputError: If there is no such version.
+        """
         restored = {d.gate.version: d.restores for d in self.decisions() if d.restores is not None}
         origin = versions[-1]
         while origin in restored:

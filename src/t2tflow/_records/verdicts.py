@@ -1,4 +1,4 @@
-"""What the gate, and any rollback since, has made of a run's exports."""
+"""A run's record of whether each of its exports was promoted, refused or rolled back."""
 
 import functools
 from contextlib import suppress
@@ -7,55 +7,60 @@ from typing import Literal
 from pydantic import BaseModel
 
 from t2tflow._records.run_dir import Lineage, RunDir, RunRecord
-from t2tflow._records.serving_dir import Decision, Rejection, ServingDir, model_of
-from t2tflow._storage import Location, in_parallel, locate
-from t2tflow._storage.location import moved_along
+from t2tflow._records.serving_dir import Decision, Rejection, ServingDir, model_id
+from t2tflow._storage import Location, parallel_map, parse_location
+from t2tflow._storage.location import rebase_location
 from t2tflow.errors import T2TFlowError
 
-State = Literal["pending", "promoted", Rejection]
+VerdictState = Literal["pending", "promoted", Rejection]
 
 
 class Verdict(BaseModel):
-    state: State
-    """As it was last known. The serving directory has the last word, where it can be reached."""
+    """The gate's verdict on one model, as the run knows it."""
+
+    state: VerdictState
+    """The last known state. The serving directory overrides it, if it can be reached."""
     serving_dir: Location
     output_dir: Location
     """Where the run was at the time, which shows how the project has been moved since."""
 
 
 class Verdicts(RunRecord):
+    """The verdicts on a run's exports, by `model_id`."""
+
     file_name = "verdicts.json"
 
     by_model: dict[str, Verdict] = {}
 
 
-def verdicts_of(run: RunDir) -> Verdicts:
+def read_verdicts(run: RunDir) -> Verdicts:
     """Return a run's verdicts. Without their record, they are read from its lineage."""
     if recorded := run.read(Verdicts):
         return recorded
-    outcomes = filter(None, in_parallel(_outcome_in, run.history_files()))
+    outcomes = filter(None, parallel_map(_verdict_in_lineage, run.history_files()))
     verdicts = Verdicts()
     for version, verdict in dict(outcomes).items():
         with suppress(T2TFlowError):
-            verdicts.by_model[model_of(run.exports / version)] = verdict
+            verdicts.by_model[model_id(run.exports / version)] = verdict
     return verdicts
 
 
 @functools.lru_cache(10_000)
-def _outcome_in(file: Location) -> tuple[str, Verdict] | None:
-    """Return the version of the export that an invocation's gate judged, and the verdict."""
+def _verdict_in_lineage(file: Location) -> tuple[str, Verdict] | None:
+    """Return the export version and the verdict in a lineage file, or None if no gate ran."""
     lineage = Lineage.read(file)
     if lineage is None or not (lineage.result.gate and lineage.result.export_dir):
         return None
-    export = locate(lineage.result.export_dir)
-    output_dir, serving_dir = export.parent.parent, locate(str(lineage.parameters["serving_dir"]))
-    state: State = "promoted" if lineage.result.promoted else "refused"
+    export = parse_location(lineage.result.export_dir)
+    output_dir = export.parent.parent
+    serving_dir = parse_location(str(lineage.parameters["serving_dir"]))
+    state: VerdictState = "promoted" if lineage.result.promoted else "refused"
     return export.name, Verdict(state=state, serving_dir=serving_dir, output_dir=output_dir)
 
 
-def note_verdict(run: RunDir, model: str, state: State, serving_dir: Location) -> None:
+def record_verdict(run: RunDir, model: str, state: VerdictState, serving_dir: Location) -> None:
     """Record a verdict. A model that has one already does not become pending again."""
-    verdicts = verdicts_of(run)
+    verdicts = read_verdicts(run)
     if state != "pending" or model not in verdicts.by_model:
         verdict = Verdict(state=state, serving_dir=serving_dir, output_dir=run.path)
         verdicts.by_model[model] = verdict
@@ -63,17 +68,17 @@ def note_verdict(run: RunDir, model: str, state: State, serving_dir: Location) -
         run.write(verdicts)
 
 
-def release_from_gate(run: RunDir, export: Location) -> None:
-    """Stop waiting for a verdict on an export, because its flow has succeeded without the gate."""
+def clear_pending_verdict(run: RunDir, export: Location) -> None:
+    """Remove an export's pending verdict, because its flow has succeeded without the gate."""
     if verdicts := run.read(Verdicts):
-        verdict = verdicts.by_model.pop(model_of(export), None)
+        verdict = verdicts.by_model.pop(model_id(export), None)
         if verdict and verdict.state == "pending":
             run.write(verdicts)
 
 
-def note_rollback(serving: ServingDir, rollback: Decision) -> None:
-    """Tell the runs of both models, so that they know even if they are copied elsewhere."""
-    states: dict[str | None, State] = {
+def record_rollback(serving: ServingDir, rollback: Decision) -> None:
+    """Record a rollback in the runs of both models, so that copies of those runs show it too."""
+    states: dict[str | None, VerdictState] = {
         rollback.served_model: "rolled_back",
         rollback.model: "promoted",
     }
@@ -81,14 +86,14 @@ def note_rollback(serving: ServingDir, rollback: Decision) -> None:
         if decision.kind == "promoted" and decision.model in states:
             # The rollback stands even if a run is gone, or cannot be written to.
             with suppress(T2TFlowError, OSError):
-                run = RunDir(locate(decision.source).parent.parent)
-                if decision.model in verdicts_of(run).by_model:
-                    note_verdict(run, decision.model, states[decision.model], serving.path)
+                run = RunDir(parse_location(decision.source).parent.parent)
+                if decision.model in read_verdicts(run).by_model:
+                    record_verdict(run, decision.model, states[decision.model], serving.path)
 
 
-def current_state(run: RunDir, model: str, verdict: Verdict) -> State:
-    """Return a model's state as its serving directory has it, or else as the run last knew it."""
-    moved = moved_along(verdict.serving_dir, verdict.output_dir, run.path)
+def current_verdict_state(run: RunDir, model: str, verdict: Verdict) -> VerdictState:
+    """Return a model's state from its serving directory, or else the one stored in `verdict`."""
+    moved = rebase_location(verdict.serving_dir, verdict.output_dir, run.path)
     for serving in map(ServingDir, dict.fromkeys((moved, verdict.serving_dir))):
         with suppress(T2TFlowError, OSError):
             if any(decision.model == model for decision in serving.decisions()):

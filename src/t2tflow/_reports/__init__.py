@@ -1,1 +1,1 @@
-"""What runs show of themselves: HTML reports, the table of runs, and their copies in MLflow."""
+"""Reporting on runs: HTML reports, the table of runs, and tracking in MLflow."""

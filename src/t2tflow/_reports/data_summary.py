@@ -1,19 +1,27 @@
-"""What datagen found: as figures, in words, and as warnings."""
+"""Summaries of a dataset's statistics: as numbers, as sentences and as warnings."""
 
 import itertools
 from collections.abc import Mapping
 
-from t2tflow._config.filters import filtered_in_words
+from t2tflow._config.filters import describe_filter_counts
 from t2tflow._config.statistics import DatasetStatistics
 from t2tflow.results import DataSummary
 
-_MOST_CLASSES, _FEWEST_OF_A_CLASS = 8, 3
-# Shares of the examples, from which a finding is a warning.
-_LOST_SHARE = _OVERLAP_SHARE = 0.05
+_MAX_LISTED_CLASSES = 8
+# A label with fewer training examples may be a typo.
+_MIN_EXAMPLES_PER_CLASS = 3
+# Larger fractions of dropped or overlapping examples cause a warning.
+_MAX_DROPPED_FRACTION = 0.05
+_MAX_OVERLAP_FRACTION = 0.05
 
 
-def summarize(statistics: DatasetStatistics, max_length: int | None, *, cuts: bool) -> DataSummary:
-    """With `cuts`, a long example loses its end, and is not dropped."""
+def summarize_dataset(
+    statistics: DatasetStatistics, max_length: int | None, *, cuts: bool
+) -> DataSummary:
+    """Return the summary of a dataset that a run's result shows.
+
+    Examples longer than `max_length` count as truncated if `cuts` is set, and as dropped otherwise.
+    """
     profile = statistics.profile
     sides = {name: counts for name, counts in profile.lengths.items() if name != "longer"}
     longer = profile.lengths.get("longer", {})
@@ -32,59 +40,77 @@ def summarize(statistics: DatasetStatistics, max_length: int | None, *, cuts: bo
 
 
 def _median(counts: Mapping[int, int]) -> int:
-    lengths, total = sorted(counts), sum(counts.values())
-    reached = zip(lengths, itertools.accumulate(map(counts.__getitem__, lengths)), strict=True)
-    return next(length for length, so_far in reached if 2 * so_far >= total)
+    """Return the median of a histogram that maps each length to its count."""
+    lengths = sorted(counts)
+    total = sum(counts.values())
+    cumulative = zip(lengths, itertools.accumulate(map(counts.__getitem__, lengths)), strict=True)
+    return next(length for length, so_far in cumulative if 2 * so_far >= total)
 
 
-def _balance(classes: Mapping[str, int]) -> str:
-    ranked, total = sorted(classes, key=lambda name: -classes[name]), sum(classes.values())
+def _format_class_balance(classes: Mapping[str, int]) -> str:
+    """Return the classes' sizes and shares, largest first, eliding the middle of a long list."""
+    ranked = sorted(classes, key=lambda name: -classes[name])
+    total = sum(classes.values())
     parts = [f"{name!r} {classes[name]:,} ({classes[name] / total:.0%})" for name in ranked]
-    if len(parts) > _MOST_CLASSES:
-        parts[_MOST_CLASSES - 2 : -2] = ["…"]
+    if len(parts) > _MAX_LISTED_CLASSES:
+        parts[_MAX_LISTED_CLASSES - 2 : -2] = ["…"]
     return f"{len(classes):,} classes: {', '.join(parts)}"
 
 
-def in_words(data: DataSummary) -> dict[str, str]:
-    train, held_out = data.examples["train"], data.examples["eval"]
+def describe_dataset(data: DataSummary) -> dict[str, str]:
+    """Return a line of text for each aspect of a dataset that applies, keyed by a short label."""
+    train = data.examples["train"]
+    held_out = data.examples["eval"]
     lengths = (
         f"{name} have a median of {median:,} tokens and at most {data.most_tokens[name]:,}"
         for name, median in data.median_tokens.items()
     )
-    fate = f"{'cuts' if data.cut else 'drops'} {data.cut or data.dropped:,} training examples"
-    fate = fate if data.cut or data.dropped else "leaves all training examples whole"
-    words = {
-        "examples": f"{train:,} training and {held_out:,} evaluation examples"
-        + f", and {data.skipped:,} skipped" * bool(data.skipped),
-        "corpora": f"the corpora have {', '.join(f'{n:,}' for n in data.corpora)} training examples"
-        if data.corpora
+    if data.cut:
+        effect = f"truncates {data.cut:,} training examples"
+    elif data.dropped:
+        effect = f"drops {data.dropped:,} training examples"
+    else:
+        effect = "leaves all training examples whole"
+
+    examples = f"{train:,} training and {held_out:,} evaluation examples"
+    if data.skipped:
+        examples += f", and {data.skipped:,} skipped"
+
+    corpus_sizes = ", ".join(f"{size:,}" for size in data.corpora or ())
+    lines = {
+        "examples": examples,
+        "corpora": f"the corpora have {corpus_sizes} training examples" if corpus_sizes else "",
+        "filters": f"--drop took out {describe_filter_counts(data.filtered)}"
+        if data.filtered
         else "",
-        "filters": f"--drop took out {filtered_in_words(data.filtered)}" if data.filtered else "",
         "lengths": "; ".join(lengths),
-        "classes": _balance(data.classes) if data.classes else "",
+        "classes": _format_class_balance(data.classes) if data.classes else "",
         "duplicates": f"{data.duplicates:,} training examples are duplicates",
         "overlap": f"{data.overlap:,} evaluation inputs overlap with the training data",
-        "too long": f"max_length {data.max_length} {fate}" if data.max_length else "",
+        "too long": f"max_length {data.max_length} {effect}" if data.max_length else "",
     }
-    return {name: text for name, text in words.items() if text}
+    return {name: text for name, text in lines.items() if text}
 
 
-def concerns(data: DataSummary) -> list[str]:
-    found = []
-    if data.dropped > _LOST_SHARE * data.examples["train"]:
-        found.append(
+def dataset_warnings(data: DataSummary) -> list[str]:
+    """Return warnings about dropped examples, overlap with the evaluation data, and rare labels."""
+    warnings = []
+    if data.dropped > _MAX_DROPPED_FRACTION * data.examples["train"]:
+        warnings.append(
             f"Training will leave out {data.dropped:,} of {data.examples['train']:,} examples "
             f"that have over {data.max_length} tokens. Raise max_length with --hparams."
         )
-    if data.overlap > _OVERLAP_SHARE * data.examples["eval"]:
-        found.append(
+    if data.overlap > _MAX_OVERLAP_FRACTION * data.examples["eval"]:
+        warnings.append(
             f"{data.overlap:,} of {data.examples['eval']:,} evaluation inputs are in the training "
-            "data too, so the scores will flatter the model."
+            "data too, so the scores will be too optimistic."
         )
-    if rare := [name for name, count in data.classes.items() if count < _FEWEST_OF_A_CLASS]:
-        found.append(
-            f"These labels have under {_FEWEST_OF_A_CLASS} training examples, and may be slips: "
-            + ", ".join(map(repr, rare[:_MOST_CLASSES]))
-            + (", …" if rare[_MOST_CLASSES:] else ".")
+
+    if rare := [name for name, count in data.classes.items() if count < _MIN_EXAMPLES_PER_CLASS]:
+        warnings.append(
+            f"These labels have under {_MIN_EXAMPLES_PER_CLASS} training examples, "
+            "and may be typos: "
+            + ", ".join(map(repr, rare[:_MAX_LISTED_CLASSES]))
+            + (", …" if len(rare) > _MAX_LISTED_CLASSES else ".")
         )
-    return found
+    return warnings

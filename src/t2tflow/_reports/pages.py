@@ -1,4 +1,7 @@
-"""Fills the templates. Every value is escaped, and a page loads and runs nothing."""
+"""Rendering of the HTML templates.
+
+Every value is escaped, and a page loads no resources and runs no scripts.
+"""
 
 from datetime import UTC, datetime, timedelta
 
@@ -6,34 +9,39 @@ import jinja2
 from markupsafe import Markup
 from pydantic import JsonValue
 
-from t2tflow._config.metrics import part_in_words, parts_in_words
-from t2tflow._diagnostics.redaction import without_examples
+from t2tflow._config.metrics import describe_coverage, describe_partial_scores
+from t2tflow._diagnostics.redaction import redact_examples
 from t2tflow._records.sharing import PRIVATE_PART
 
 
-def _number(value: float | None) -> str:
-    return "" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.4g}"
+def _format_number(value: float | None) -> str:
+    """Format an integer with thousands separators, a float to four digits, and None as blank."""
+    if value is None:
+        return ""
+    return f"{value:,}" if isinstance(value, int) else f"{value:.4g}"
 
 
-def _duration(seconds: float) -> str:
+def _format_duration(seconds: float) -> str:
+    """Format a short duration in seconds, and a longer one as H:MM:SS."""
     return f"{seconds:.1f} s" if seconds < 100 else str(timedelta(seconds=round(seconds)))
 
 
-def _setting(value: JsonValue) -> str:
+def _format_setting(value: JsonValue) -> str:
     """Return a parameter's value as text, with the items of a list or a mapping after commas."""
     if isinstance(value, dict):
         return ", ".join(f"{name}={item}" for name, item in value.items())
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
-def _private(part: str, substitute: str = "") -> Markup:
+def _mark_private(part: str, substitute: str = "") -> Markup:
     """Mark a part that shows the user's examples, so that a shared copy can leave it out."""
     return Markup(PRIVATE_PART).format(part, substitute)
 
 
-def _message(text: str) -> str:
-    redacted = without_examples(text)
-    return text if redacted == text else _private(text, redacted)
+def _mark_private_message(text: str) -> str:
+    """Return a message, marked with a redacted substitute if it quotes the user's examples."""
+    redacted = redact_examples(text)
+    return text if redacted == text else _mark_private(text, redacted)
 
 
 _templates = jinja2.Environment(
@@ -43,11 +51,16 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters |= {"number": _number, "duration": _duration, "setting": _setting}
-_templates.filters |= {"private": _private, "message": _message}
-_templates.filters |= {"part": part_in_words, "parts": parts_in_words}
+_templates.filters |= {
+    "number": _format_number,
+    "duration": _format_duration,
+    "setting": _format_setting,
+}
+_templates.filters |= {"private": _mark_private, "message": _mark_private_message}
+_templates.filters |= {"part": describe_coverage, "parts": describe_partial_scores}
 
 
 def render(template: str, **values: object) -> str:
+    """Render a template to HTML, replacing any character that UTF-8 cannot encode."""
     page = _templates.get_template(template).render(written=datetime.now(UTC), **values)
     return page.encode(errors="replace").decode()

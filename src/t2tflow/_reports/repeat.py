@@ -1,6 +1,6 @@
-"""The settings that repeat a run, a sweep or a series, from what its directory has on record.
+"""The settings and the command that reproduce a run, a sweep or a retraining history.
 
-The command that repeats a run or a sweep. It names a new directory: the old one is reused.
+They are rebuilt from the records in its directory.
 """
 
 import re
@@ -8,56 +8,72 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
-from t2tflow._config.hparams import joined
-from t2tflow._config.params.base import given_in, option_for
+from t2tflow._config.hparams import merge_hparams
+from t2tflow._config.params.base import non_default_values, option_for
 from t2tflow._config.params.core import STORED_PARAMETERS
 from t2tflow._config.params.serving import TENSORBOARD_OPTIONS
-from t2tflow._config.params.sweep import Series as OfSeries
-from t2tflow._config.params.topics import topics_of
-from t2tflow._config.recipe import FILES, Recipe
+from t2tflow._config.params.sweep import RetentionParams as OfSeries
+from t2tflow._config.params.topics import topic_by_parameter
+from t2tflow._config.recipe import DATA_FILE_PARAMETERS, Recipe
 from t2tflow._config.resolved import ResolvedConfig, resolve_config
 from t2tflow._config.statistics import DatasetStatistics
 from t2tflow._records import migrations
-from t2tflow._records.groups import TRIALS, GroupSettings, Series, SweepState
+from t2tflow._records.groups import TRIALS, GroupSettings, RetrainingHistory, SweepState
 from t2tflow._records.run_dir import ExportDone, Lineage, RunDir, Settings
-from t2tflow._records.sources import first_change
+from t2tflow._records.sources import find_changed_source
 from t2tflow._storage import BucketPath, Location
 from t2tflow.errors import InputError
 from t2tflow.params import Params, SweepParams
 
-Values = dict[str, Any]
+ParameterValues = dict[str, Any]
 
-_OF_THAT_TIME = ("restart", "retry_failed", "timeout", "gate_new_test", *TENSORBOARD_OPTIONS)
-_OF_THE_GATE = [name for name, topic in topics_of(Params).items() if topic == "the gate"]
+# The name of a run's directory in a retraining history.
+_SCHEDULED_RUN_NAME = re.compile(r"\d{8}T\d{6}Z(-\d+)?")
+# These apply to a single invocation, and are left out of a reproduction.
+_PER_INVOCATION_PARAMETERS = (
+    "restart",
+    "retry_failed",
+    "timeout",
+    "gate_new_test",
+    *TENSORBOARD_OPTIONS,
+)
+_GATE_PARAMETERS = [
+    name for name, topic in topic_by_parameter(Params).items() if topic == "the gate"
+]
 
 
 @dataclass
-class Repeat:
+class Reproduction:
+    """The command and the parameters that reproduce a run, a sweep or a retraining history."""
+
     verb: str
-    values: Values
+    """The `t2tflow` command to run, such as `run` or `sweep`."""
+    values: ParameterValues
     notes: list[str] = field(default_factory=list)
-    """Why the same values may not give the same model."""
-    gate: Values = field(default_factory=dict)
-    """Apart from the values, so that a repeat serves nothing unasked."""
-    later_files: Values = field(default_factory=dict)
-    """Evaluation files that came after training. Given at once, they would change its examples."""
+    """Warnings about why the same values may not give the same model."""
+    gate: ParameterValues = field(default_factory=dict)
+    """The gate's parameters, kept separate so that a reproduction is not served by accident."""
+    later_files: ParameterValues = field(default_factory=dict)
+    """Evaluation files added after training, which would change its examples if given up front."""
 
     config: ResolvedConfig | None = None
     """A single run's configuration, which says where the values came from."""
 
     def __post_init__(self) -> None:
-        values = {k: v for k, v in self.values.items() if k not in _OF_THAT_TIME}
-        self.gate |= {name: values.pop(name) for name in _OF_THE_GATE if name in values}
+        values = {k: v for k, v in self.values.items() if k not in _PER_INVOCATION_PARAMETERS}
+        self.gate |= {name: values.pop(name) for name in _GATE_PARAMETERS if name in values}
         self.values = values
 
 
-def values_of(recipe: Recipe, given: Values) -> Values:
-    """Return the parameters that make `recipe` again, with those `given` that it does not cover."""
+def parameters_for_recipe(recipe: Recipe, given: ParameterValues) -> ParameterValues:
+    """Return the parameters that produce `recipe`, plus those in `given` that it does not cover."""
     # A child takes the changes to its hparams set from its parent again.
     adopted = {} if recipe.parent else recipe.adopted_hparams
-    values: Values = dict.fromkeys(STORED_PARAMETERS) | resolve_config(recipe, {}).parameters
+    values: ParameterValues = (
+        dict.fromkeys(STORED_PARAMETERS) | resolve_config(recipe, {}).parameters
+    )
     values["t2t_flag"] = [f"{name}={value}" for name, value in recipe.flags.items()]
-    values["hparams"] = joined(_as_hparams(adopted), recipe.hparams)
+    values["hparams"] = merge_hparams(_format_hparams(adopted), recipe.hparams)
 
     ranks_checkpoints = bool(given.get("evaluator")) or recipe.export_checkpoint == "best"
     values["evaluator"] = ranks_checkpoints
@@ -69,86 +85,126 @@ def values_of(recipe: Recipe, given: Values) -> Values:
         "export_checkpoint": recipe.export_checkpoint != "last",
     }
     values |= {name: None for name, is_effective in has_effect.items() if not is_effective}
-    return {k: v for k, v in (given | values).items() if k not in values or not _says_nothing(v)}
+    return {k: v for k, v in (given | values).items() if k not in values or not _is_unset(v)}
 
 
-def _says_nothing(value: object) -> bool:
+def _is_unset(value: object) -> bool:
+    """Return True for None, False, and an empty string, list or dict."""
     return value is None or value is False or value in ("", [], {})
 
 
-def _as_hparams(values: Values) -> str:
-    def text(value: object) -> str:
+def _format_hparams(values: ParameterValues) -> str:
+    """Return hparams in T2T's `name=value,name=value` syntax."""
+
+    def format_value(value: object) -> str:
         return f"[{','.join(map(str, value))}]" if isinstance(value, list) else str(value)
 
-    return ",".join(f"{name}={text(value)}" for name, value in values.items())
+    return ",".join(f"{name}={format_value(value)}" for name, value in values.items())
 
 
 def group_settings(params: Params, recipe: Recipe) -> GroupSettings:
-    """`recipe` is the one that all its runs share."""
-    values = values_of(recipe, given_in(params))
+    """Return the settings to store for a sweep or retraining history whose runs share `recipe`."""
+    values = parameters_for_recipe(recipe, non_default_values(params))
     if "hparams_sets" in values:
         values.pop("hparams_set", None)
     if values.get("warm_start"):
-        # Each turn has a parent of its own.
+        # Each scheduled run has a parent of its own.
         values = {k: v for k, v in values.items() if k != "init_from"}
         values |= params.model_dump(include={"init_from", "freeze"}, exclude_none=True)
     return GroupSettings(parameters=values)
 
 
-def repeat_of(directory: RunDir) -> Repeat:
-    """Of a series, as its latest turn had them."""
-    series, stored = directory.read(Series), directory.read(GroupSettings)
+def load_reproduction(directory: RunDir) -> Reproduction:
+    """Return the settings that reproduce the run, sweep or retraining history in `directory`.
+
+    For a retraining history, these are the settings of its latest scheduled run. Raises
+    `InputError` if no settings are stored.
+    """
+    retraining = directory.read(RetrainingHistory)
+    stored = directory.read(GroupSettings)
     sweep = directory.read(SweepState)
-    if series and stored:
-        repeat = Repeat(series.flow, stored.parameters)
-    elif series and series.members:
-        repeat = repeat_of(RunDir(directory.path / series.members[-1].name))
-        repeat.verb = series.flow
-        repeat.values |= {"periodic": True} if series.flow == "sweep" else {}
+    if retraining and stored:
+        reproduction = Reproduction(retraining.flow, stored.parameters)
+    elif retraining and retraining.members:
+        reproduction = load_reproduction(RunDir(directory.path / retraining.members[-1].name))
+        reproduction.verb = retraining.flow
+        if retraining.flow == "sweep":
+            reproduction.values["periodic"] = True
     elif sweep:
-        repeat = Repeat("sweep", stored.parameters) if stored else _repeat_from_trials(directory)
-        # One sweep of a series is a sweep like any other.
+        reproduction = (
+            Reproduction("sweep", stored.parameters)
+            if stored
+            else _reproduction_from_trials(directory)
+        )
+        # A single sweep from a retraining history is reproduced as an ordinary sweep.
         for name in ("periodic", *OfSeries.model_fields):
-            repeat.values.pop(name, None)
+            reproduction.values.pop(name, None)
     else:
-        repeat = repeat_of_run(directory)
-        repeat.notes += _changed_files(directory)
-    repeat.values["output_dir"] = str(directory.path)
-    return repeat
+        reproduction = load_run_reproduction(directory)
+        reproduction.notes += _changed_file_warnings(directory)
+
+    reproduction.values["output_dir"] = str(directory.path)
+    return reproduction
 
 
-def repeat_of_run(directory: RunDir) -> Repeat:
+def load_run_reproduction(directory: RunDir) -> Reproduction:
+    """Return the settings that reproduce a single run, combined from all of its invocations.
+
+    Raises `InputError` if no settings are stored.
+    """
     if (settings := directory.read(Settings)) is None:
-        raise _no_record(directory)
-    recipe, history = settings.recipe, directory.history()
-    training = [past for past in history if any(r.steps for r in past.result.replicas)]
-    leading = training or [past for past in history if "train" in past.result.stages] or history
-    given = _later_choices(directory, history, leading[-1].parameters if leading else {})
-    scored = [past for past in history if "evaluate" in past.result.stages]
+        raise _no_settings_error(directory)
+
+    recipe = settings.recipe
+    history = directory.history()
+    training = [
+        invocation for invocation in history if any(r.steps for r in invocation.result.replicas)
+    ]
+    relevant = (
+        training
+        or [invocation for invocation in history if "train" in invocation.result.stages]
+        or history
+    )
+    given = _merge_post_training_parameters(
+        directory, history, relevant[-1].parameters if relevant else {}
+    )
+    scored = [invocation for invocation in history if "evaluate" in invocation.result.stages]
     latest = directory.latest_checkpoint()
-    changes: Values = {
+    changes: ParameterValues = {
         "train_steps": max(recipe.train_steps, latest.step if latest else 0),
         "speed": (training[-1] if training else settings).recipe.speed,
         "decodes": (scored[-1] if scored else settings).recipe.decodes,
     }
     if recipe.horizon > changes["train_steps"] and recipe.own_data and recipe.own_data.has_labels:
         # A trial that its sweep stopped had the schedule of the whole length.
-        changes["hparams"] = joined(_as_hparams(recipe.fitted_hparams), recipe.hparams)
-    values = values_of(recipe.model_copy(update=changes), given)
+        changes["hparams"] = merge_hparams(_format_hparams(recipe.fitted_hparams), recipe.hparams)
+
+    values = parameters_for_recipe(recipe.model_copy(update=changes), given)
     if former := _former_default_hparams(settings):
-        values["hparams"] = joined(_as_hparams(former), values.get("hparams", ""))
-    repeat = Repeat("run", values | {"output_dir": str(directory.path)}, config=settings.config)
+        values["hparams"] = merge_hparams(_format_hparams(former), values.get("hparams", ""))
+
+    reproduction = Reproduction(
+        "run", values | {"output_dir": str(directory.path)}, config=settings.config
+    )
     if recipe.own_data and recipe.own_data.still_holds_out:
-        repeat.later_files = {k: repeat.values.pop(k) for k in FILES[2:] if k in repeat.values}
-    repeat.notes = _doubts(history, training)
+        reproduction.later_files = {
+            k: reproduction.values.pop(k)
+            for k in DATA_FILE_PARAMETERS[2:]
+            if k in reproduction.values
+        }
+
+    reproduction.notes = _reproducibility_warnings(history, training)
     if recipe.own_data and recipe.own_data.has_labels and not recipe.calibrates:
-        repeat.notes.append("In a new directory it is calibrated, and may warm up for less long.")
-    return repeat
+        reproduction.notes.append(
+            "In a new directory it is calibrated, and may warm up for less long."
+        )
+    return reproduction
 
 
-def _former_default_hparams(settings: Settings) -> Values:
+def _former_default_hparams(settings: Settings) -> ParameterValues:
     """Return the run's values of the hparams for which a new run would get other defaults."""
-    recipe, in_set = settings.recipe, settings.description.set_hparams
+    recipe = settings.recipe
+    in_set = settings.description.set_hparams
     if not (recipe.task and recipe.task_defaults):
         return {}
     stored, current = (
@@ -159,89 +215,123 @@ def _former_default_hparams(settings: Settings) -> Values:
     return {name: settings.config.hparams[name] for name in changed if name in in_set}
 
 
-def _later_choices(directory: RunDir, history: list[Lineage], of_training: Values) -> Values:
-    """What comes after training may have been asked for at another time."""
-    values = dict(of_training)
-    for past in history:
-        values |= {k: v for k, v in past.parameters.items() if k in ("quantize", *_OF_THE_GATE)}
+def _merge_post_training_parameters(
+    directory: RunDir, history: list[Lineage], training_parameters: ParameterValues
+) -> ParameterValues:
+    """Return the training parameters with the export and gate options of all invocations.
+
+    The stages after training may have been requested in a different invocation.
+    """
+    values = dict(training_parameters)
+    for invocation in history:
+        values |= {
+            k: v for k, v in invocation.parameters.items() if k in ("quantize", *_GATE_PARAMETERS)
+        }
+
     if directory.read(ExportDone):
         values.pop("no_export", None)
     return values
 
 
-def _doubts(history: list[Lineage], training: list[Lineage]) -> list[str]:
+def _reproducibility_warnings(history: list[Lineage], training: list[Lineage]) -> list[str]:
+    """Return warnings if no invocation has ended, or if settings changed during training."""
     notes = []
     if not history:
-        notes.append("No invocation has ended, so the cluster's shape is not on record.")
-    if len({_course(past) for past in training}) > 1:
+        notes.append("No invocation has ended, so the cluster's shape is not stored.")
+    if len({_training_settings_key(invocation) for invocation in training}) > 1:
         notes.append("It was trained in parts, under settings that differ. These are the last.")
     return notes
 
 
-def _changed_files(directory: RunDir) -> list[str]:
+def _changed_file_warnings(directory: RunDir) -> list[str]:
+    """Return a warning if the user data has changed since the run's last invocation."""
     history = directory.history()
     if not history or not history[-1].recipe.own_data:
         return []
     sources = DatasetStatistics.model_validate(history[-1].data["survey"]).sources
-    change = first_change(sources, history[-1].recipe, {})
+    change = find_changed_source(sources, history[-1].recipe, {})
     return [f"{change} has changed since the run."] if change else []
 
 
-def _course(past: Lineage) -> str:
+def _training_settings_key(invocation: Lineage) -> str:
+    """Return a comparable string of the settings that affect how an invocation trained."""
     cluster = [
-        past.parameters.get(name) for name in ("num_workers", "sync", "all_reduce", "worker_gpu")
+        invocation.parameters.get(name)
+        for name in ("num_workers", "sync", "all_reduce", "worker_gpu")
     ]
-    return repr((past.recipe.speed, past.recipe.accumulate, past.recipe.fitted_hparams, cluster))
+    return repr(
+        (
+            invocation.recipe.speed,
+            invocation.recipe.accumulate,
+            invocation.recipe.fitted_hparams,
+            cluster,
+        )
+    )
 
 
-def _repeat_from_trials(directory: RunDir) -> Repeat:
+def _reproduction_from_trials(directory: RunDir) -> Reproduction:
     """Rebuild the parameters of a sweep that has no record of them, from its best trial."""
     recovered = migrations.sweep_parameters(directory.path)
     trials = (RunDir(directory.path / TRIALS / name) for name in recovered.ranked_trials)
     if (best := next((trial for trial in trials if trial.read(Settings)), None)) is None:
-        raise _no_record(directory)
-    repeat = repeat_of_run(best)
-    values = {k: v for k, v in (repeat.values | recovered.changes).items() if not _says_nothing(v)}
-    return Repeat("sweep", values, repeat.notes + recovered.notes, repeat.gate)
+        raise _no_settings_error(directory)
+    reproduction = load_run_reproduction(best)
+    values = {
+        k: v for k, v in (reproduction.values | recovered.changes).items() if not _is_unset(v)
+    }
+    return Reproduction("sweep", values, reproduction.notes + recovered.notes, reproduction.gate)
 
 
-def _no_record(directory: RunDir) -> InputError:
-    # This names a bucket that is missing.
+def _no_settings_error(directory: RunDir) -> InputError:
+    """Return the error for a directory that has no stored settings."""
+    # If the bucket does not exist, this raises an error that says so.
     directory.path.is_dir()
     return InputError(
-        f"t2tflow has no settings on record in {directory.path}.",
+        f"t2tflow has no stored settings in {directory.path}.",
         "Give a run's --output-dir. `t2tflow evaluate` adopts one that plain T2T wrote.",
     )
 
 
-_OF_A_MEMBER = re.compile(r"\d{8}T\d{6}Z(-\d+)?")
+def format_reproduction_command(reproduction: Reproduction, directory: RunDir) -> str:
+    """Return the shell command that reproduces a run or a sweep.
 
-
-def command_of(repeat: Repeat, directory: RunDir) -> str:
-    values = repeat.values | {"output_dir": str(_beside(directory))}
+    It names a new output directory, because the results in the old one would be reused. Evaluation
+    files that were added after training get a second command.
+    """
+    values = reproduction.values | {"output_dir": str(_new_output_dir(directory))}
     values = {k: v for k, v in values.items() if k not in ("periodic", "keep_runs")}
-    each = [values, values | repeat.later_files] if repeat.later_files else [values]
-    return "\n".join(_command(repeat.verb, values) for values in each)
+    invocations = (
+        [values, values | reproduction.later_files] if reproduction.later_files else [values]
+    )
+    return "\n".join(_format_command(reproduction.verb, values) for values in invocations)
 
 
-def _beside(directory: RunDir) -> Location:
+def _new_output_dir(directory: RunDir) -> Location:
+    """Return the output directory for a reproduction, which is normally `NAME-again` beside it."""
     path = directory.path
-    # A series would not know of a run that is put among its own.
-    if _OF_A_MEMBER.fullmatch(path.name):
+    # A retraining history would not know about a run that is added to its directory.
+    if _SCHEDULED_RUN_NAME.fullmatch(path.name):
         path = path.parent
-    is_top = not (path.key if isinstance(path, BucketPath) else path.name)
-    return path / "again" if is_top else path.with_name(f"{path.name}-again")
+    is_root = not (path.key if isinstance(path, BucketPath) else path.name)
+    return path / "again" if is_root else path.with_name(f"{path.name}-again")
 
 
-def _command(verb: str, values: Values) -> str:
+def _format_command(verb: str, values: ParameterValues) -> str:
+    """Return a `t2tflow` command with each option on its own line."""
     params = (SweepParams if verb == "sweep" else Params).model_validate(values)
-    words = [word for name, value in params if name in values for word in _words(name, value)]
-    return " \\\n    ".join([f"t2tflow {verb}", *words])
+    options = [
+        option
+        for name, value in params
+        if name in values
+        for option in _format_options(name, value)
+    ]
+    return " \\\n    ".join([f"t2tflow {verb}", *options])
 
 
-def _words(name: str, value: object) -> list[str]:
+def _format_options(name: str, value: object) -> list[str]:
+    """Return the shell-quoted options for one parameter, with one option per item of a list."""
     if isinstance(value, bool):
-        return [option_for(name)] * value
+        return [option_for(name)] if value else []
     if name == "hparams_sets" and isinstance(value, list):
         value = ",".join(value)
     if isinstance(value, dict):

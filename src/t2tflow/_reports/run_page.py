@@ -1,6 +1,6 @@
-"""The report of one run, over all its invocations.
+"""The HTML report of a run, which covers all of its invocations.
 
-The part of a report that shows the evaluation's answers, above all a classifier's.
+The sweep report and the page of runs reuse its curves and its classification report.
 """
 
 from collections import Counter, defaultdict
@@ -19,148 +19,195 @@ from t2tflow._evaluation.confusion import (
 )
 from t2tflow._records.parent import LoadedWeights
 from t2tflow._records.run_dir import REPORT, EvaluateDone, Lineage, RunDir, Settings
-from t2tflow._records.training import CheckpointScores, Curve
+from t2tflow._records.training import CheckpointScores, LossCurve
 from t2tflow._reports.charts import Line, bar_chart, line_chart
-from t2tflow._reports.data_summary import in_words
+from t2tflow._reports.data_summary import describe_dataset
 from t2tflow._reports.pages import render
-from t2tflow._storage import Location, name_under
+from t2tflow._storage import Location, relative_name
 from t2tflow.results import DataSummary, RunResult
 
-_MOST_IN_MATRIX, _MOST_PAIRS, _MOST_LISTED = 20, 15, 1000
+_MAX_MATRIX_CLASSES = 20
+_MAX_CONFUSED_PAIRS = 15
+_MAX_LISTED_CLASSES = 1000
+_CHARTED_METRICS = ("bleu", "accuracy", "loss", "neg_log_perplexity")
 
 
 class MatrixRow(NamedTuple):
+    """The row of a confusion matrix for one true label."""
+
     label: str
-    place: int
+    diagonal_index: int
+    """The position in `counts` of the correct predictions."""
     counts: list[int]
-    """For each class of the matrix, and then for all others, if there are any."""
+    """How often each class of the matrix was predicted, then all other classes together, if any."""
 
 
-class Classes(NamedTuple):
+class ClassificationReport(NamedTuple):
+    """A classifier's confusion matrix, per-class scores and worst mistakes, for a report."""
+
     examples: int
+    """The number of examples that were scored."""
     held_out: int
+    """The number of examples in the whole evaluation set."""
     mistakes: int
-    total: int
+    class_count: int
     scores: list[ClassScore]
-    """The lowest F1 first."""
-    trained: dict[str, int]
+    """The scores of each class, lowest F1 first."""
+    training_counts: dict[str, int]
     pairs: list[ConfusedPair]
     matrix: list[MatrixRow]
     worst: list[Mistake]
+    """The wrong predictions with the highest probability."""
 
     @property
     def has_others(self) -> bool:
-        return len(self.matrix) < self.total
+        """Whether some classes are left out of the confusion matrix."""
+        return len(self.matrix) < self.class_count
 
 
-def _matrix(scores: list[ClassScore], counts: Counts) -> list[MatrixRow]:
-    """Of many classes, those that are in the most mistakes, as the label or as the answer."""
-    ranked = sorted(scores, key=lambda score: 2 * score.right - score.examples - score.answered)
-    shown, rows = sorted(ranked[:_MOST_IN_MATRIX]), []
-    for place, score in enumerate(shown):
+def _confusion_matrix(scores: list[ClassScore], counts: Counts) -> list[MatrixRow]:
+    """Return the confusion matrix, limited to the classes that are in the most mistakes.
+
+    A mistake counts for both the true label and the predicted one.
+    """
+    ranked = sorted(scores, key=lambda score: 2 * score.right - score.examples - score.predicted)
+    shown = sorted(ranked[:_MAX_MATRIX_CLASSES])
+    rows = []
+    for index, score in enumerate(shown):
         cells = [counts.get(score.label, {}).get(column.label, 0) for column in shown]
-        others = [score.examples - sum(cells)] * (len(shown) < len(scores))
-        rows.append(MatrixRow(score.label, place, cells + others))
+        if len(shown) < len(scores):
+            cells.append(score.examples - sum(cells))
+        rows.append(MatrixRow(score.label, index, cells))
+
     return rows
 
 
-def classes_from(confusion: Confusion, data: DataSummary | None) -> Classes:
+def build_classification_report(
+    confusion: Confusion, data: DataSummary | None
+) -> ClassificationReport:
+    """Return the classification report for an evaluation's confusion counts."""
     scores = class_scores(confusion.counts)
-    return Classes(
+    return ClassificationReport(
         examples=sum(score.examples for score in scores),
         held_out=data.examples["eval"] if data else 0,
         mistakes=sum(score.examples - score.right for score in scores),
-        total=len(scores),
-        scores=sorted(scores, key=lambda score: (score.f1, -score.examples))[:_MOST_LISTED],
-        trained=data.classes if data else {},
-        pairs=confused_pairs(confusion.counts)[:_MOST_PAIRS],
-        matrix=_matrix(scores, confusion.counts),
+        class_count=len(scores),
+        scores=sorted(scores, key=lambda score: (score.f1, -score.examples))[:_MAX_LISTED_CLASSES],
+        training_counts=data.classes if data else {},
+        pairs=confused_pairs(confusion.counts)[:_MAX_CONFUSED_PAIRS],
+        matrix=_confusion_matrix(scores, confusion.counts),
         worst=confusion.worst,
     )
 
 
-def _scores_behind(directory: RunDir, result: RunResult) -> Scores | None:
-    """None unless the evaluation on record is the one that gave the result's metrics."""
-    done = directory.read(EvaluateDone)
-    return done.scores if done and done.scores.metrics == result.metrics else None
+def _read_matching_scores(directory: RunDir, result: RunResult) -> Scores | None:
+    """Return the stored evaluation's scores if they produced the result's metrics, or else None."""
+    evaluation = directory.read(EvaluateDone)
+    return evaluation.scores if evaluation and evaluation.scores.metrics == result.metrics else None
 
 
-def classes_of(directory: RunDir, result: RunResult) -> Classes | None:
-    scores = _scores_behind(directory, result)
-    return classes_from(scores.confusion, result.data) if scores and scores.confusion else None
+def read_classification_report(directory: RunDir, result: RunResult) -> ClassificationReport | None:
+    """Return the classification report behind `result`, or None if there is none."""
+    scores = _read_matching_scores(directory, result)
+    return (
+        build_classification_report(scores.confusion, result.data)
+        if scores and scores.confusion
+        else None
+    )
 
 
-def calibration_of(directory: RunDir, result: RunResult) -> tuple[Calibration, float | None] | None:
-    """With the temperature, if one was fitted."""
-    scores = _scores_behind(directory, result)
+def read_calibration(
+    directory: RunDir, result: RunResult
+) -> tuple[Calibration, float | None] | None:
+    """Return the calibration behind `result` and any fitted temperature, or None."""
+    scores = _read_matching_scores(directory, result)
     if not (scores and scores.calibration):
         return None
     return scores.calibration, scores.temperatures.served if scores.temperatures else None
 
 
-def answers_link(directory: RunDir, result: RunResult, home: RunDir, page: Location) -> str | None:
-    """From the `page` of `home`, which is `directory` or a sweep around it."""
-    file = directory.answers() if _scores_behind(directory, result) else None
-    up = "" if page.parent == home.path else "../"
-    return up + quote(str(name_under(file, home.path))) if file else None
+def predictions_link(
+    directory: RunDir, result: RunResult, page_owner: RunDir, page: Location
+) -> str | None:
+    """Return the relative URL from `page` to the run's file of predictions, or None.
+
+    `page_owner` is the directory that the page reports on: the run itself, or its sweep.
+    """
+    file = directory.predictions_file() if _read_matching_scores(directory, result) else None
+    prefix = "" if page.parent == page_owner.path else "../"
+    return prefix + quote(str(relative_name(file, page_owner.path))) if file else None
 
 
-_LEADING_METRICS = ("bleu", "accuracy", "loss", "neg_log_perplexity")
-
-
-def loss_points(curve: Curve) -> list[tuple[float, float]]:
+def loss_points(curve: LossCurve) -> list[tuple[float, float]]:
+    """Return the training loss as (step, loss) points."""
     return [(point.step, point.loss) for point in curve.points]
 
 
-def rate_points(curve: Curve) -> list[tuple[float, float]]:
+def throughput_points(curve: LossCurve) -> list[tuple[float, float]]:
+    """Return the training speed as (step, steps per second) points."""
     return [(p.step, p.steps_per_second) for p in curve.points if p.steps_per_second]
 
 
 def stage_seconds(history: Iterable[Lineage]) -> dict[str, float]:
+    """Return the total seconds spent in each stage over the given invocations."""
     seconds: defaultdict[str, float] = defaultdict(float)
-    for past in history:
-        for name, stage in past.result.stages.items():
+    for invocation in history:
+        for name, stage in invocation.result.stages.items():
             seconds[name] += stage.seconds
     return seconds
 
 
 def metric_points(history: list[Lineage], scores: CheckpointScores) -> dict[str, dict[int, float]]:
-    """From the evaluator, and from each evaluation of a last checkpoint on today's data."""
+    """Return each metric's value by step.
+
+    The values come from the evaluator, and from each invocation that evaluated its last checkpoint
+    on the current dataset.
+    """
     points: defaultdict[str, dict[int, float]] = defaultdict(dict)
     by_step = {
-        past.result.global_step: past.result.metrics
-        for past in history
-        if past.result.metrics and past.result.global_step is not None
-        if past.recipe.export_checkpoint == "last" and past.data["id"] == history[-1].data["id"]
+        invocation.result.global_step: invocation.result.metrics
+        for invocation in history
+        if invocation.result.metrics and invocation.result.global_step is not None
+        if invocation.recipe.export_checkpoint == "last"
+        and invocation.data["id"] == history[-1].data["id"]
     }
     for step, metrics in sorted((by_step | scores.by_step).items()):
         for name, value in metrics.items():
             points[name][step] = value
+
     return points
 
 
-def config_of(directory: RunDir) -> ResolvedConfig | None:
+def read_config(directory: RunDir) -> ResolvedConfig | None:
     """Return a run's configuration, or None if it has stored none."""
     settings = directory.read(Settings)
     return settings.config if settings else None
 
 
-def run_page(directory: RunDir, result: RunResult, command: str, scored_as: str) -> str:
-    history, curve = directory.history(), directory.read(Curve) or Curve()
+def render_run_page(directory: RunDir, result: RunResult, command: str, scored_as: str) -> str:
+    """Return a run's report as HTML.
+
+    `command` reproduces the run. The evaluator's scores are shown only if they were stored under
+    the key `scored_as`.
+    """
+    history = directory.history()
+    curve = directory.read(LossCurve) or LossCurve()
     points = metric_points(history, CheckpointScores.current(directory, scored_as))
-    restarts, batches = Counter[str](), Counter[str]()
-    for past in history:
-        for replica in past.result.replicas:
+    restarts = Counter[str]()
+    batches = Counter[str]()
+    for invocation in history:
+        for replica in invocation.result.replicas:
             restarts[f"{replica.role}-{replica.index}"] += replica.restarts
             batches[f"{replica.role}-{replica.index}"] += replica.steps
+
     charts = [
         line_chart("Training loss", [Line(loss_points(curve))]),
         *(
             line_chart(f"Evaluation: {name}", [Line(list(points[name].items()))])
-            for name in dict.fromkeys((*_LEADING_METRICS, history[-1].recipe.best_metric_name))
+            for name in dict.fromkeys((*_CHARTED_METRICS, history[-1].recipe.best_metric_name))
             if len(points.get(name, ())) > 1
         ),
-        line_chart("Steps a second", [Line(rate_points(curve))], from_zero=True),
+        line_chart("Steps per second", [Line(throughput_points(curve))], from_zero=True),
         bar_chart("Seconds in each stage", stage_seconds(history)),
     ]
     return render(
@@ -168,16 +215,18 @@ def run_page(directory: RunDir, result: RunResult, command: str, scored_as: str)
         name=directory.path.name,
         result=result,
         charts=list(filter(None, charts)),
-        classes=classes_of(directory, result),
-        calibration=calibration_of(directory, result),
-        answers=answers_link(directory, result, directory, directory.place_for(REPORT)),
-        data=result.data and in_words(result.data),
+        classes=read_classification_report(directory, result),
+        calibration=read_calibration(directory, result),
+        predictions_url=predictions_link(directory, result, directory, directory.page_path(REPORT)),
+        data=result.data and describe_dataset(result.data),
         history=history,
         weights=directory.read(LoadedWeights),
         lineage=history[-1],
-        config=config_of(directory),
+        config=read_config(directory),
         batches=batches,
         restarts=restarts,
-        warnings=list(dict.fromkeys(text for past in history for text in past.result.warnings)),
+        warnings=list(
+            dict.fromkeys(text for invocation in history for text in invocation.result.warnings)
+        ),
         command=command,
     )

@@ -1,4 +1,4 @@
-"""The report of a sweep, and its leaderboard as CSV."""
+"""The HTML report of a sweep, and its leaderboard as CSV."""
 
 import csv
 import io
@@ -7,29 +7,29 @@ from collections.abc import Mapping
 from itertools import chain, repeat
 from urllib.parse import quote
 
-from t2tflow._diagnostics.spreadsheet import as_text
+from t2tflow._diagnostics.spreadsheet import escape_cell
 from t2tflow._records.groups import TRIALS, SweepState, Trial
 from t2tflow._records.run_dir import RunDir
-from t2tflow._records.training import Curve
-from t2tflow._reports.charts import COLOURS, PALE, Line, bar_chart, line_chart
-from t2tflow._reports.data_summary import in_words
+from t2tflow._records.training import LossCurve
+from t2tflow._reports.charts import COLOURS, FALLBACK_COLOUR, Line, bar_chart, line_chart
+from t2tflow._reports.data_summary import describe_dataset
 from t2tflow._reports.pages import render
 from t2tflow._reports.run_page import (
-    answers_link,
-    classes_of,
-    config_of,
     loss_points,
-    rate_points,
+    predictions_link,
+    read_classification_report,
+    read_config,
     stage_seconds,
+    throughput_points,
 )
-from t2tflow._storage import Location, in_parallel, locate, name_under
+from t2tflow._storage import Location, parallel_map, parse_location, relative_name
 from t2tflow.results import SweepResult
 
-_MOST_CURVES = 40
+_MAX_CURVES = 40
 
 
-def _differing(trials: Mapping[str, Trial]) -> dict[str, dict[str, object]]:
-    """For each hparam that is not the same in all trials, each trial's value."""
+def _differing_hparams(trials: Mapping[str, Trial]) -> dict[str, dict[str, object]]:
+    """Return each trial's value of each hparam that is not the same in all trials."""
     names = sorted({name for trial in trials.values() for name in trial.resolved})
     columns: dict[str, dict[str, object]] = {
         name: {key: trial.resolved.get(name, "") for key, trial in trials.items()} for name in names
@@ -39,72 +39,85 @@ def _differing(trials: Mapping[str, Trial]) -> dict[str, dict[str, object]]:
     }
 
 
-def _cell(value: object) -> object:
+def _csv_cell(value: object) -> object:
+    """Return a value for a CSV cell: lists and dicts as JSON, and text safe for a spreadsheet."""
     text = json.dumps(value) if isinstance(value, list | dict) else value
-    return as_text(text) if isinstance(text, str) else text
+    return escape_cell(text) if isinstance(text, str) else text
 
 
 def leaderboard_csv(result: SweepResult, trials: Mapping[str, Trial]) -> str:
-    differing, text = _differing(trials), io.StringIO()
+    """Return the ranked trials as CSV, with a column for each hparam that differs."""
+    differing = _differing_hparams(trials)
+    text = io.StringIO()
     rows: list[list[object]] = [
         ["rank", "trial", "status", "hparams_set", "step", result.rank_by, *differing, "error"]
     ]
     for rank, trial in enumerate(result.trials, start=1):
-        own = [column[trial.name] for column in differing.values()]
-        facts = [trial.status, trial.hparams_set, trial.global_step, trial.score]
-        rows.append([None if trial.error else rank, trial.name, *facts, *own, trial.error])
-    csv.writer(text).writerows(map(_cell, row) for row in rows)
+        hparams = [column[trial.name] for column in differing.values()]
+        summary = [trial.status, trial.hparams_set, trial.global_step, trial.score]
+        rows.append([None if trial.error else rank, trial.name, *summary, *hparams, trial.error])
+    csv.writer(text).writerows(map(_csv_cell, row) for row in rows)
     return text.getvalue()
 
 
-def sweep_page(
+def render_sweep_page(
     directory: RunDir,
     result: SweepResult,
     trials: Mapping[str, Trial],
     command: str,
     page: Location,
 ) -> str:
+    """Return a sweep's report as HTML.
+
+    `command` reproduces the sweep. Links are relative to `page`, where the report will be written.
+    """
     names = [trial.name for trial in result.trials]
-    colours = dict(zip(names, chain(COLOURS, repeat(PALE)), strict=False))
-    shown = names[:_MOST_CURVES]
-    homes = {name: RunDir(directory.path / TRIALS / name) for name in shown}
-    read = in_parallel(lambda name: homes[name].read(Curve) or Curve(), shown)
-    curves = dict(zip(shown, read, strict=True))
+    colours = dict(zip(names, chain(COLOURS, repeat(FALLBACK_COLOUR)), strict=False))
+    shown = names[:_MAX_CURVES]
+    trial_dirs = {name: RunDir(directory.path / TRIALS / name) for name in shown}
+    loaded = parallel_map(lambda name: trial_dirs[name].read(LossCurve) or LossCurve(), shown)
+    curves = dict(zip(shown, loaded, strict=True))
     scores = [Line(sorted(trials[name].scores.items()), colours[name]) for name in shown]
     losses = [Line(loss_points(curves[name]), colours[name]) for name in shown]
-    rates = [Line(rate_points(curves[name]), colours[name]) for name in shown]
-    history = {name: homes[name].history() for name in shown}
+    rates = [Line(throughput_points(curves[name]), colours[name]) for name in shown]
+    history = {name: trial_dirs[name].history() for name in shown}
     seconds = stage_seconds(chain(*history.values()))
     charts = (
         line_chart(f"Evaluation: {result.rank_by}", scores),
         line_chart("Training loss", losses),
-        line_chart("Steps a second", rates, from_zero=True),
+        line_chart("Steps per second", rates, from_zero=True),
         bar_chart("Seconds in each stage, over all trials", seconds),
     )
-    up = "" if page.parent == directory.path else "../"
-    state, best = directory.read(SweepState), result.best
+    link_prefix = "" if page.parent == directory.path else "../"
+    state = directory.read(SweepState)
+    best = result.best
     return render(
         "sweep.html",
         name=directory.path.name,
         result=result,
         colours=colours,
         links={
-            trial.name: up + quote(inner)
+            trial.name: link_prefix + quote(relative_path)
             for trial in result.trials
-            if trial.report and (inner := name_under(locate(trial.report), directory.path))
+            if trial.report
+            and (relative_path := relative_name(parse_location(trial.report), directory.path))
         },
         restarts={
-            name: sum(replica.restarts for past in pasts for replica in past.result.replicas)
-            for name, pasts in history.items()
+            name: sum(
+                replica.restarts
+                for invocation in invocations
+                for replica in invocation.result.replicas
+            )
+            for name, invocations in history.items()
         },
         charts=list(filter(None, charts)),
-        classes=best and classes_of(homes[best.name], best),
-        answers=best and answers_link(homes[best.name], best, directory, page),
-        data=best and best.data and in_words(best.data),
-        differing=_differing(trials),
+        classes=best and read_classification_report(trial_dirs[best.name], best),
+        predictions_url=best and predictions_link(trial_dirs[best.name], best, directory, page),
+        data=best and best.data and describe_dataset(best.data),
+        differing=_differing_hparams(trials),
         steps=sum(trial.global_step or 0 for trial in result.trials),
         all_steps=len(names) * int(str(state.terms["train_steps"])) if state else None,
-        lineage=next((pasts[-1] for pasts in history.values() if pasts), None),
-        config=next(filter(None, map(config_of, homes.values())), None),
+        lineage=next((invocations[-1] for invocations in history.values() if invocations), None),
+        config=next(filter(None, map(read_config, trial_dirs.values())), None),
         command=command,
     )

@@ -1,1 +1,4 @@
-"""An open run: its lock, status, stages, lineage and stopping. It needs no Prefect."""
+"""Planning and executing a run: its lock, status, stages, lineage and stopping.
+
+Nothing in this package imports Prefect.
+"""

@@ -1,4 +1,9 @@
-"""A run's data set: found on disk, adopted from plain T2T, or generated."""
+"""Gets a run its dataset: finds a stored one, adopts shards from plain T2T, or generates one.
+
+A dataset's *definition* is a digest of the options and code that produce it. Its *sources* are the
+files and environment variables that datagen read. A stored dataset is reused if it has the run's
+definition and its sources are unchanged. A dataset adopted from plain T2T has no definition.
+"""
 
 import glob
 import os
@@ -8,85 +13,109 @@ from pathlib import Path
 from typing import get_args
 
 from t2tflow._backends.kubernetes.pod_protocol import build_id
-from t2tflow._config.params.t2t_flags import PASSED_ON
+from t2tflow._config.params.t2t_flags import PASS_THROUGH_FLAGS
 from t2tflow._config.recipe import VocabularyRule
 from t2tflow._config.requests import BYTES_PER_SHARD, PREPARED, VOCABULARY_BYTES, Generate
 from t2tflow._config.statistics import DatasetStatistics, Sources
 from t2tflow._records import lock
-from t2tflow._records.data_dir import DatasetRecord, piece_files
-from t2tflow._records.sources import first_change, first_gone, own_sources, variable_digest
-from t2tflow._reports.data_summary import concerns
-from t2tflow._run.execution import execute
-from t2tflow._run.jobs import datagen_job, single_job
-from t2tflow._run.parent import encoder_for_job, parent_dir
-from t2tflow._run.planning.defaults import batches_in
-from t2tflow._run.planning.user_data import check_recorded_files
+from t2tflow._records.data_dir import DatasetRecord, work_unit_files
+from t2tflow._records.sources import (
+    find_changed_source,
+    find_missing_source,
+    user_data_sources,
+    variable_digest,
+)
+from t2tflow._reports.data_summary import dataset_warnings
+from t2tflow._run.execution import execute_job
+from t2tflow._run.jobs import datagen_job, single_replica_job
+from t2tflow._run.parent import locate_parent_dir, prepare_pretrained_encoder
+from t2tflow._run.planning.defaults import batches_per_epoch
+from t2tflow._run.planning.user_data import check_stored_files_exist
 from t2tflow._run.run import OpenRun
-from t2tflow._storage import Location, name_under
+from t2tflow._storage import Location, relative_name
 from t2tflow._storage.digests import code_digest, value_digest
-from t2tflow._storage.removal import remove, using_scratch
+from t2tflow._storage.removal import remove_files, removing_scratch_afterwards
 from t2tflow.errors import InputError, RunFailedError
 from t2tflow.results import Dataset
 
-_LOCK_SECONDS = 24 * 3600
-_OF_EVALUATION = {"eval_data", "eval_targets", "still_holds_out"}
+# How long a run waits for another run that is generating data in the same directory.
+_DATA_LOCK_WAIT_SECONDS = 24 * 3600
+# The fields of a recipe's user data that concern only the evaluation files.
+_EVALUATION_FIELDS = {"eval_data", "eval_targets", "still_holds_out"}
 
 
-def find_or_generate(run: OpenRun) -> bool:
-    """Whether the data set had to be generated."""
-    dataset, is_new = _current(run), False
+def find_or_generate_dataset(run: OpenRun) -> bool:
+    """Give the run an up-to-date dataset, and return True if that had to be generated."""
+    dataset = _find_up_to_date_dataset(run)
+    was_generated = False
     if dataset is None:
-        check_recorded_files(run.recipe.own_data, run.params)
-        with _data_lock(run) as confirm_lock:
-            # The run that held the lock may have made just this data.
-            dataset = _current(run) or _adopt(run)
+        check_stored_files_exist(run.recipe.own_data, run.params)
+        with _lock_data_dir(run) as confirm_lock:
+            # The run that held the lock before may have generated this very dataset.
+            dataset = _find_up_to_date_dataset(run) or _adopt_plain_t2t_shards(run)
             if dataset is None:
-                with using_scratch(run.plan.data.staging):
-                    dataset, is_new = _generate(run, confirm_lock), True
-    _use(run, dataset)
-    return is_new
+                with removing_scratch_afterwards(run.plan.data.staging):
+                    dataset = _generate_dataset(run, confirm_lock)
+                    was_generated = True
+    _use_dataset(run, dataset)
+    return was_generated
 
 
-def use_given(run: OpenRun, given: Dataset) -> None:
-    """Another run may have made it. It stands even if its files have changed since."""
+def use_given_dataset(run: OpenRun, given: Dataset) -> None:
+    """Give the run the dataset that a datagen task returned, possibly for another run.
+
+    The dataset is used even if its source files have changed since. This raises InputError if it
+    is gone, or does not match the run's data options.
+    """
     if run.dataset and run.dataset.id == given.id:
         return
-    settings, problem = run.plan.found.settings, run.description.base_problem
-    for dataset in run.plan.data.datasets(problem):
-        is_trained_on = settings and settings.train_digest == dataset.statistics.train_digest
-        fits = dataset.definition in (_definition(run), None) or is_trained_on
-        if dataset.id == given.id and fits:
-            run.take_data(dataset)
+    settings = run.plan.existing.settings
+    for dataset in run.plan.data.datasets(run.description.base_problem):
+        if dataset.id != given.id:
+            continue
+        was_trained_on = settings and settings.train_digest == dataset.statistics.train_digest
+        if dataset.definition in (_definition_digest(run), None) or was_trained_on:
+            run.set_dataset(dataset)
             return
-        if dataset.id == given.id and dataset.definition in _definitions_by_any_rule(run):
+        if dataset.definition in _definitions_for_all_vocabulary_rules(run):
             # The files are the same, but the two runs build their vocabularies differently.
-            find_or_generate(run)
+            find_or_generate_dataset(run)
             return
     raise InputError(
-        f"The data set in {given.path} is gone, or is not that of the run in {run.directory.path}.",
-        "Runs that share a data set need the same data_dir, and the same problem or data options.",
+        f"The dataset in {given.path} is gone, or is not that of the run in {run.directory.path}.",
+        "Runs that share a dataset need the same data_dir, and the same problem or data options.",
     )
 
 
-def use_existing(run: OpenRun, *, for_training: bool = False, for_scores: bool = False) -> None:
-    """For a task that was given no data set. It generates only for new evaluation files."""
+def use_existing_dataset(
+    run: OpenRun, *, for_training: bool = False, for_evaluation: bool = False
+) -> None:
+    """Find a stored dataset for a task that was not given one, or raise InputError.
+
+    Data is generated only if a trained run has been given new evaluation files. Unless the dataset
+    is `for_training`, the one that the run was trained on will do even if its sources have
+    changed. With `for_evaluation`, the user is warned of such a change.
+    """
     if run.dataset:
         return
-    dataset, recorded = _current(run), None if for_training else _trained_on(run)
+    dataset = _find_up_to_date_dataset(run)
+    stored = None if for_training else _stored_dataset_if_same_options(run)
     if dataset is None and _has_new_evaluation_files(run) and not _changed_training_file(run):
-        _take_up_evaluation_files(run)
+        _generate_for_new_evaluation_files(run)
         return
-    if recorded and not _continues(recorded, dataset):
-        if for_scores and (change := _first_change(run, recorded)):
-            run.say(
+
+    if stored and not _has_same_training_data(stored, dataset):
+        if for_evaluation and (change := _first_changed_source(run, stored)):
+            run.log(
                 f"{change} has changed. These scores are for the data as it was; "
-                "`t2tflow run` takes up new evaluation data.",
+                "`t2tflow run` picks up new evaluation data.",
                 warning=True,
             )
-        dataset = recorded
+        dataset = stored
     if dataset is None and run.plan.data.foreign_shards(run.description):
-        with _data_lock(run):
-            dataset = _adopt(run)
+        with _lock_data_dir(run):
+            dataset = _adopt_plain_t2t_shards(run)
+
     if dataset is None and _has_new_evaluation_files(run):
         raise InputError(
             f"{_changed_training_file(run)} has changed since the run was trained, and shards "
@@ -95,13 +124,14 @@ def use_existing(run: OpenRun, *, for_training: bool = False, for_scores: bool =
         )
     if dataset is None:
         raise InputError(
-            _why_no_data(run),
+            _explain_missing_dataset(run),
             "Run `t2tflow datagen` with the same options first, or use `t2tflow run`.",
         )
-    _use(run, dataset)
+    _use_dataset(run, dataset)
 
 
-def check_examples(run: OpenRun, *splits: str) -> None:
+def check_splits_have_examples(run: OpenRun, *splits: str) -> None:
+    """Raise InputError if one of `splits` of the run's dataset is empty."""
     for split in splits:
         if not run.statistics.examples[split]:
             raise InputError(
@@ -111,172 +141,205 @@ def check_examples(run: OpenRun, *splits: str) -> None:
 
 
 def _has_new_evaluation_files(run: OpenRun) -> bool:
-    """Whether they are all that this invocation changes in the data of a trained run."""
-    found, own = run.plan.found, run.recipe.own_data
-    before = found.settings.recipe.own_data if found.settings and found.has_trained else None
-    if not (own and before and (run.params.eval_data or run.params.eval_targets)):
+    """Return True if a trained run is given evaluation files, and no other data option changes."""
+    existing = run.plan.existing
+    if not (existing.settings and existing.has_trained):
         return False
-    return own.model_dump(exclude=_OF_EVALUATION) == before.model_dump(exclude=_OF_EVALUATION)
+    current, stored = run.recipe.own_data, existing.settings.recipe.own_data
+    if not (current and stored and (run.params.eval_data or run.params.eval_targets)):
+        return False
+    current_options = current.model_dump(exclude=_EVALUATION_FIELDS)
+    return current_options == stored.model_dump(exclude=_EVALUATION_FIELDS)
 
 
 def _changed_training_file(run: OpenRun) -> str | None:
-    own, dataset = run.recipe.own_data, _on_record(run)
-    if not (own and dataset):
+    """Return a training file that has changed since the run's stored dataset was made, or None."""
+    user_data, dataset = run.recipe.own_data, _stored_dataset(run)
+    if not (user_data and dataset):
         return None
-    names, all_sources = (
-        set(map(str, own.train_data + own.train_targets)),
-        dataset.statistics.sources,
+    paths = set(map(str, user_data.train_data + user_data.train_targets))
+    sources = dataset.statistics.sources
+    training_sources = Sources(
+        files={path: stamp for path, stamp in sources.files.items() if path in paths},
+        inventories={path: value for path, value in sources.inventories.items() if path in paths},
     )
-    sources = Sources(
-        files={k: v for k, v in all_sources.files.items() if k in names},
-        inventories={k: v for k, v in all_sources.inventories.items() if k in names},
-    )
-    return first_change(sources, run.recipe, {})
+    return find_changed_source(training_sources, run.recipe, {})
 
 
-def _take_up_evaluation_files(run: OpenRun) -> None:
+def _generate_for_new_evaluation_files(run: OpenRun) -> None:
+    """Run the datagen stage from within a later task, and show its warnings about the data."""
     with run.stage("datagen") as stage:
-        if find_or_generate(run):
+        if find_or_generate_dataset(run):
             stage.status = "ran"
         assert run.result.data
-        for text in run.statistics.profile.warnings + concerns(run.result.data):
-            run.say(text, warning=True)
+        for text in run.statistics.profile.warnings + dataset_warnings(run.result.data):
+            run.log(text, warning=True)
 
 
-def _continues(recorded: DatasetRecord, current: DatasetRecord | None) -> bool:
-    return (
-        current is not None and current.statistics.train_digest == recorded.statistics.train_digest
-    )
+def _has_same_training_data(stored: DatasetRecord, current: DatasetRecord | None) -> bool:
+    """Return True if `current` exists and has the training examples and vocabulary of `stored`."""
+    return current is not None and current.statistics.train_digest == stored.statistics.train_digest
 
 
-def _why_no_data(run: OpenRun) -> str:
-    if change := _change(run):
+def _explain_missing_dataset(run: OpenRun) -> str:
+    """Return a sentence on why the data directory holds no dataset that the run can use."""
+    if change := _changed_source_of_best_candidate(run):
         return f"The data in {run.plan.data.path} is out of date: {change} has changed."
     if run.plan.data.datasets(run.description.base_problem):
         return f"The data in {run.plan.data.path} was generated from other files, options or code."
     return f"There is no data for this problem in {run.plan.data.path}, or it is incomplete."
 
 
-def _use(run: OpenRun, dataset: DatasetRecord) -> None:
-    if run.params.tmp_dir and (gone := first_gone(dataset.statistics.sources, run.recipe)):
-        run.say(f"{gone} is gone. Using the data that was generated from it.", warning=True)
-    run.take_data(dataset)
+def _use_dataset(run: OpenRun, dataset: DatasetRecord) -> None:
+    """Set the run's dataset, and tell the user of missing sources and automatic training steps."""
+    if run.params.tmp_dir and (
+        missing := find_missing_source(dataset.statistics.sources, run.recipe)
+    ):
+        run.log(f"{missing} is gone. Using the data that was generated from it.", warning=True)
+    run.set_dataset(dataset)
     if run.plan.recipe.fits_steps_to_data:
-        _say_length(run, dataset.statistics)
+        _log_automatic_train_steps(run, dataset.statistics)
 
 
-def _say_length(run: OpenRun, statistics: DatasetStatistics) -> None:
-    steps, batches = run.recipe.train_steps, batches_in(run.recipe, run.description, statistics)
-    params = run.params
-    together = params.num_masters + params.num_workers if params.sync or params.all_reduce else 1
-    if batches <= steps * run.recipe.accumulate * together:
-        run.say(f"{steps:,} steps suit this data. --train-steps changes that.")
+def _log_automatic_train_steps(run: OpenRun, statistics: DatasetStatistics) -> None:
+    """Log the number of steps that was chosen, as a warning if they cover less than an epoch."""
+    params, steps = run.params, run.recipe.train_steps
+    batches = batches_per_epoch(run.recipe, run.description, statistics)
+    is_synchronous = params.sync or params.all_reduce
+    trainers_per_step = params.num_masters + params.num_workers if is_synchronous else 1
+    if batches <= steps * run.recipe.accumulate * trainers_per_step:
+        run.log(f"{steps:,} steps suit this data. --train-steps changes that.")
         return
     text = f"The default is {steps:,} steps, and this data makes about {batches:,} batches."
-    run.say(f"{text} To learn from all of it, give more --train-steps.", warning=True)
+    run.log(f"{text} To learn from all of it, give more --train-steps.", warning=True)
 
 
-def _definition(run: OpenRun, rule: VocabularyRule | None = None) -> str:
-    """Return a digest of the options and code that make the run's data set."""
+def _definition_digest(run: OpenRun, rule: VocabularyRule | None = None) -> str:
+    """Return a digest of the options and code that produce the run's dataset.
+
+    `rule` replaces the recipe's vocabulary rule.
+    """
     recipe, description = run.recipe, run.description
-    digest = value_digest(
+    inputs: list[object] = [
         description.base_problem,
-        # Without defaults, so that a new option leaves existing data sets current.
-        recipe.own_data and recipe.own_data.model_dump(exclude_defaults=True),
+        # Defaults are left out, so that adding an option does not invalidate existing datasets.
+        recipe.own_data.model_dump(exclude_defaults=True) if recipe.own_data else None,
         code_digest(recipe.usr_dir) if description.problem_is_users else "",
-        {name: value for name, value in recipe.flags.items() if name not in PASSED_ON},
-        *([recipe.parent.vocabulary] if recipe.parent else []),
-    )
+        {name: value for name, value in recipe.flags.items() if name not in PASS_THROUGH_FLAGS},
+    ]
+    if recipe.parent:
+        inputs.append(recipe.parent.vocabulary)
+    digest = value_digest(*inputs)
+
     rule = rule or recipe.vocabulary_rule
-    # Stored definitions depend on this formula, which `migrations._dataset_to_3` repeats.
+    # Stored definitions depend on this formula, which `_records/migrations.py` repeats.
     if not recipe.builds_vocabulary or rule == "whole_text":
         return digest
     return value_digest(digest, rule)
 
 
-def _candidates(run: OpenRun) -> list[DatasetRecord]:
-    """Return the data sets that have the run's definition, with those that it trained on first."""
-    found, definitions = run.plan.found, (_definition(run), None)
-    trained_on = found.settings.train_digest if found.settings and found.has_trained else None
-    by_any_rule = _definitions_by_any_rule(run)
-    own, others = [], []
+def _definitions_for_all_vocabulary_rules(run: OpenRun) -> list[str]:
+    """Return the definition that the run's dataset would have under each vocabulary rule."""
+    return [_definition_digest(run, rule) for rule in get_args(VocabularyRule)]
+
+
+def _candidate_datasets(run: OpenRun) -> list[DatasetRecord]:
+    """Return the datasets that have the run's definition, with those that it trained on first."""
+    existing = run.plan.existing
+    train_digest = None
+    if existing.settings and existing.has_trained:
+        train_digest = existing.settings.train_digest
+    definition = _definition_digest(run)
+    definitions_for_any_rule = _definitions_for_all_vocabulary_rules(run)
+
+    trained_on, others = [], []
     for dataset in run.plan.data.datasets(run.description.base_problem):
-        if dataset.statistics.train_digest == trained_on:
-            # Its vocabulary is the run's, whichever rule built it.
-            if dataset.definition in (*by_any_rule, None):
-                own.append(dataset)
-        elif dataset.definition in definitions:
+        if dataset.statistics.train_digest == train_digest:
+            # This dataset has the run's vocabulary, whichever rule built it.
+            if dataset.definition in (*definitions_for_any_rule, None):
+                trained_on.append(dataset)
+        elif dataset.definition in (definition, None):
             others.append(dataset)
-    return own + others
+    return trained_on + others
 
 
-def _definitions_by_any_rule(run: OpenRun) -> list[str]:
-    return [_definition(run, rule) for rule in get_args(VocabularyRule)]
+def _first_changed_source(run: OpenRun, dataset: DatasetRecord) -> str | None:
+    """Return the name of a source that has changed since `dataset` was generated, or None."""
+    return find_changed_source(dataset.statistics.sources, run.recipe, run.plan.backend.environment)
 
 
-def _first_change(run: OpenRun, dataset: DatasetRecord) -> str | None:
-    return first_change(dataset.statistics.sources, run.recipe, run.plan.backend.environment)
+def _find_up_to_date_dataset(run: OpenRun) -> DatasetRecord | None:
+    """Return the best stored dataset for the run whose sources are unchanged, or None."""
+    for dataset in _candidate_datasets(run):
+        if not dataset.is_outdated and not _first_changed_source(run, dataset):
+            return dataset
+    return None
 
 
-def _current(run: OpenRun) -> DatasetRecord | None:
-    """Return the best data set for the run whose sources are unchanged."""
-    current = (d for d in _candidates(run) if not d.is_outdated and not _first_change(run, d))
-    return next(current, None)
+def _changed_source_of_best_candidate(run: OpenRun) -> str | None:
+    """Return a changed source of the stored dataset that matches the run best, or None."""
+    candidates = _candidate_datasets(run)
+    return _first_changed_source(run, candidates[0]) if candidates else None
 
 
-def _change(run: OpenRun) -> str | None:
-    changes = (_first_change(run, dataset) for dataset in _candidates(run))
-    return next(changes, None)
+def _stored_dataset_if_same_options(run: OpenRun) -> DatasetRecord | None:
+    """Return the dataset in the run's stored settings, unless the data options have changed.
 
-
-def _trained_on(run: OpenRun) -> DatasetRecord | None:
-    """The data set on record. A checkpoint can be scored and exported after its sources change."""
-    settings = run.plan.found.settings
+    Its sources are not checked: a checkpoint can be evaluated and exported after they change.
+    """
+    settings = run.plan.existing.settings
     if not settings or settings.recipe.own_data != run.recipe.own_data:
         return None
-    return _on_record(run)
+    return _stored_dataset(run)
 
 
-def _on_record(run: OpenRun) -> DatasetRecord | None:
-    settings = run.plan.found.settings
-    datasets = run.plan.data.datasets(run.description.base_problem)
-    return next((d for d in datasets if settings and d.id == settings.dataset), None)
+def _stored_dataset(run: OpenRun) -> DatasetRecord | None:
+    """Return the dataset that the run's stored settings name, if it still exists."""
+    settings = run.plan.existing.settings
+    for dataset in run.plan.data.datasets(run.description.base_problem):
+        if settings and dataset.id == settings.dataset:
+            return dataset
+    return None
 
 
-def _data_lock(run: OpenRun) -> AbstractContextManager[Callable[[], None]]:
-    said = set()
+def _lock_data_dir(run: OpenRun) -> AbstractContextManager[Callable[[], None]]:
+    """Return a context that waits for the data directory's lock, and then holds it.
 
-    def meanwhile(holder: str) -> None:
-        waiting = f"waiting for {holder}, which is generating data in {run.plan.data.path}"
-        if reason := run.stopping.reason(waiting):
+    The context yields a function that raises if the lock has been lost.
+    """
+    announced_holders = set()
+
+    def while_waiting(holder: str) -> None:
+        """Raise if the run has to stop, and tell the user once whom it is waiting for."""
+        activity = f"waiting for {holder}, which is generating data in {run.plan.data.path}"
+        if reason := run.stop_controller.stop_reason(activity):
             raise reason
-        if holder not in said:
-            said.add(holder)
-            run.say(f"datagen: {waiting}")
+        if holder not in announced_holders:
+            announced_holders.add(holder)
+            run.log(f"datagen: {activity}")
 
-    return lock.await_turn(run.plan.data.lock, _LOCK_SECONDS, meanwhile)
-
-
-def _offered(run: OpenRun) -> list[str]:
-    return [glob.escape(name) for name in run.plan.data.offered_entries(run.description)]
+    return lock.wait_for_lock(run.plan.data.lock, _DATA_LOCK_WAIT_SECONDS, while_waiting)
 
 
-def _run_datagen(run: OpenRun, request: Generate) -> DatasetStatistics:
-    return execute(run, single_job("datagen", request, run.recipe.speed), DatasetStatistics)
+def _visible_entry_patterns(run: OpenRun) -> list[str]:
+    """Return glob patterns for the data directory's entries that a problem may read in datagen."""
+    return [glob.escape(name) for name in run.plan.data.visible_entries(run.description)]
 
 
-def _adopt(run: OpenRun) -> DatasetRecord | None:
+def _adopt_plain_t2t_shards(run: OpenRun) -> DatasetRecord | None:
+    """Record shards that plain T2T wrote as a dataset and return it, or None if there are none."""
     if run.recipe.own_data or not run.plan.data.foreign_shards(run.description):
         return None
-    shards = run.description.shard_patterns.values()
+    shard_patterns = run.description.shard_patterns.values()
     request = Generate(
-        recipe=run.upload.for_job(run.recipe),
+        recipe=run.uploader.recipe_for_job(run.recipe),
         directory=run.plan.data.path,
         statistics_only=True,
-        entries=[*_offered(run), *shards],
+        entries=[*_visible_entry_patterns(run), *shard_patterns],
     )
-    dataset = run.plan.data.adopt(run.description, _run_datagen(run, request))
-    run.say(
+    job = single_replica_job("datagen", request, run.recipe.speed)
+    dataset = run.plan.data.adopt(run.description, execute_job(run, job, DatasetStatistics))
+    run.log(
         f"Using the shards that were already in {run.plan.data.path}. What they were made from is "
         "unknown: if that has changed, give an empty --data-dir.",
         warning=True,
@@ -284,55 +347,77 @@ def _adopt(run: OpenRun) -> DatasetRecord | None:
     return dataset
 
 
-def _generate(run: OpenRun, confirm_lock: Callable[[], None]) -> DatasetRecord:
-    if change := _change(run):
-        run.say(f"datagen: {change} has changed")
+def _generate_dataset(run: OpenRun, confirm_lock: Callable[[], None]) -> DatasetRecord:
+    """Run the datagen job, and publish its output as a new dataset.
+
+    The data directory's lock must be held. This raises RunFailedError if one of the user's files
+    changes while the job runs.
+    """
+    recipe = run.recipe
+    if change := _changed_source_of_best_candidate(run):
+        run.log(f"datagen: {change} has changed")
     run.plan.data.remove_unfinished()
-    before = own_sources(run.recipe.own_data) if run.recipe.own_data else None
+
+    sources_at_start = user_data_sources(recipe.own_data) if recipe.own_data else None
     request = Generate(
-        recipe=run.upload.for_job(run.recipe, with_data=True),
+        recipe=run.uploader.recipe_for_job(recipe, with_data=True),
         directory=run.plan.data.staging,
-        entries=[] if run.recipe.own_data else _offered(run),
-        parent_dir=parent_dir(run, run.recipe.parent) if run.recipe.parent else None,
-        corpora=run.upload.corpora(run.recipe),
-        encoder=encoder_for_job(run),
-        pieces=(pieces := _place_of_pieces(run, before)),
-        piece_bytes=BYTES_PER_SHARD,
+        entries=[] if recipe.own_data else _visible_entry_patterns(run),
+        parent_dir=locate_parent_dir(run, recipe.parent) if recipe.parent else None,
+        corpora=run.uploader.corpora_for_job(recipe),
+        encoder=prepare_pretrained_encoder(run),
+        work_units_dir=(work_units := _work_units_directory(run, sources_at_start)),
+        work_unit_bytes=BYTES_PER_SHARD,
         vocabulary_bytes=VOCABULARY_BYTES,
     )
-    remove(pieces, [pieces / PREPARED])
-    statistics = execute(run, datagen_job(run.params, request), DatasetStatistics)
-    if before and (change := first_change(before, run.recipe, {})):
-        remove(pieces.parent, piece_files(pieces))
+    remove_files(work_units, [work_units / PREPARED])
+    statistics = execute_job(run, datagen_job(run.params, request), DatasetStatistics)
+
+    if sources_at_start and (change := find_changed_source(sources_at_start, recipe, {})):
+        remove_files(work_units.parent, work_unit_files(work_units))
         raise RunFailedError(f"{change} changed while it was read.", "Run the command again.")
-    sources = statistics.sources = before or statistics.sources
-    # Changes are looked for from here, so the variables are noted as this machine sees them.
+    sources = statistics.sources = sources_at_start or statistics.sources
+    # Later checks for changes run on this machine, so store the variables as it sees them.
     sources.environment = {
-        v: variable_digest(v, run.plan.backend.environment) for v in sources.environment
+        name: variable_digest(name, run.plan.backend.environment) for name in sources.environment
     }
+
     confirm_lock()
     problem = run.description.base_problem
-    dataset = run.plan.data.publish_staging(problem, _definition(run), statistics)
-    remove(pieces.parent, piece_files(pieces))
+    dataset = run.plan.data.publish_staging(problem, _definition_digest(run), statistics)
+    remove_files(work_units.parent, work_unit_files(work_units))
     if run.description.problem_is_users:
-        _keep_neighbours(run, dataset)
+        _link_sibling_sources(run, dataset)
     return dataset
 
 
-def _place_of_pieces(run: OpenRun, sources: Sources | None) -> Location:
-    """Another for other files or options. A problem's pieces each note what they have read."""
-    state = sources and ({k: v.sha256 for k, v in sources.files.items()}, sources.inventories)
-    return run.plan.data.pieces / value_digest(_definition(run), state, build_id())[:16]
+def _work_units_directory(run: OpenRun, sources: Sources | None) -> Location:
+    """Return the directory that keeps datagen's finished work units, so that it can resume.
+
+    Other files or options give another directory. For a T2T problem `sources` is None, and each
+    work unit records what it has read.
+    """
+    file_state = None
+    if sources:
+        digests = {path: stamp.sha256 for path, stamp in sources.files.items()}
+        file_state = (digests, sources.inventories)
+    key = value_digest(_definition_digest(run), file_state, build_id())[:16]
+    return run.plan.data.work_units / key
 
 
-def _keep_neighbours(run: OpenRun, dataset: DatasetRecord) -> None:
-    """A problem that reads `../vocab` does so in every stage, and later data sets lie deeper."""
-    top, shards = run.plan.data.path, run.plan.data.shards_of(dataset)
-    if not (isinstance(top, Path) and isinstance(shards, Path)) or shards == top:
+def _link_sibling_sources(run: OpenRun, dataset: DatasetRecord) -> None:
+    """Link the siblings of the data directory that datagen read next to the dataset's shards.
+
+    A problem that reads `../vocab` does so in every stage. Later datasets are stored in
+    subdirectories of the data directory, from which that relative path would not resolve.
+    """
+    data_dir, shards = run.plan.data.path, run.plan.data.shards_dir(dataset)
+    if not (isinstance(data_dir, Path) and isinstance(shards, Path)) or shards == data_dir:
         return
     for file in map(Path, dataset.statistics.sources.files):
-        if (name := name_under(file, top.parent)) and name_under(file, top) is None:
-            neighbour = top.parent / name.partition("/")[0]
+        name = relative_name(file, data_dir.parent)
+        if name and relative_name(file, data_dir) is None:
+            sibling = data_dir.parent / name.partition("/")[0]
             with suppress(OSError):
-                link = shards.parent / neighbour.name
-                link.symlink_to(os.path.relpath(neighbour.resolve(), shards.parent.resolve()))
+                link = shards.parent / sibling.name
+                link.symlink_to(os.path.relpath(sibling.resolve(), shards.parent.resolve()))

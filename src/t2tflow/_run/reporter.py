@@ -1,4 +1,4 @@
-"""What a run is doing, as records of one logger. The command line draws them."""
+"""Reports a run's messages and progress as records of one logger, which the command line draws."""
 
 import logging
 import time
@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from t2tflow._config.job import Heartbeat
-from t2tflow._diagnostics.redaction import without_examples
+from t2tflow._diagnostics.redaction import redact_examples
 
-_LINE_SECONDS = 10.0
+# The minimum time between two lines of text about training progress.
+_PROGRESS_LINE_SECONDS = 10.0
 
-# A record with `progress` is for a bar, and one with `repeats_bar` for where there is none.
+# A record with the attribute `progress` updates the progress bar. A record with `repeats_bar` set
+# has the same information as text, and is shown only where there is no bar.
 PROGRESS_LOG = logging.getLogger("t2tflow.progress")
 PROGRESS_LOG.propagate = False
 PROGRESS_LOG.setLevel(logging.INFO)
@@ -19,59 +21,71 @@ PROGRESS_LOG.addHandler(logging.NullHandler())
 
 @dataclass(frozen=True)
 class Progress:
+    """How far a stage has come, according to its leader's latest heartbeat."""
+
     stage: str
     heartbeat: Heartbeat
     last_step: int
+    """The step at which training ends."""
 
-    def figures(self) -> str:
-        """The loss, the rate and the time left, as far as they are known."""
-        heartbeat, parts = self.heartbeat, []
+    def summary(self) -> str:
+        """Return one line with the step and, where known, the loss, the rate and the time left."""
+        heartbeat = self.heartbeat
+        parts = [f"step {heartbeat.step}/{self.last_step}"]
         if heartbeat.loss is not None:
             parts.append(f"loss {heartbeat.loss:.4g}")
         if heartbeat.steps_per_second and heartbeat.step is not None:
-            left = timedelta(
-                seconds=round((self.last_step - heartbeat.step) / heartbeat.steps_per_second)
-            )
-            parts += [f"{heartbeat.steps_per_second:.3g} steps/s", f"{left} left"]
+            seconds_left = round((self.last_step - heartbeat.step) / heartbeat.steps_per_second)
+            parts.append(f"{heartbeat.steps_per_second:.3g} steps/s")
+            parts.append(f"{timedelta(seconds=seconds_left)} left")
         return ", ".join(parts)
-
-    def line(self) -> str:
-        return f"step {self.heartbeat.step}/{self.last_step}, {self.figures()}".removesuffix(", ")
 
 
 class Reporter:
+    """Sends a run's messages and progress to the terminal. A subclass also informs an orchestrator.
+
+    Args:
+        name: The name of a run that shares the terminal with others. Its lines start with this
+            name, and it has no progress bar.
+        share_examples: Whether warnings that go to the orchestrator may quote the user's data.
+    """
+
     def __init__(self, name: str | None = None, *, share_examples: bool = False) -> None:
-        """A run that shares a terminal gives its `name`. Its lines begin so, and it has no bar."""
         self._prefix = f"{name}: " if name else ""
         self.share_examples = share_examples
-        self._next_line = 0.0
+        self._next_line_time = 0.0
         self._reported_step: int | None = None
 
-    def line(self, text: str, *, warning: bool = False) -> None:
+    def log(self, text: str, *, warning: bool = False) -> None:
+        """Send a message to the orchestrator's log and to the terminal."""
         level = logging.WARNING if warning else logging.INFO
-        self._log(level, self.shareable(text) if warning else text)
+        self._log_to_orchestrator(level, self.redact(text) if warning else text)
         PROGRESS_LOG.log(level, self._prefix + text)
 
-    def shareable(self, message: str) -> str:
-        """Return a warning or an error as an orchestrator may store it."""
-        return message if self.share_examples else without_examples(message)
+    def redact(self, message: str) -> str:
+        """Return a warning or an error without the user's data, unless `share_examples` is set."""
+        return message if self.share_examples else redact_examples(message)
 
-    def progress(self, progress: Progress) -> None:
+    def report_progress(self, progress: Progress) -> None:
+        """Update the progress bar, and log a line about training at intervals and at its end."""
         if not self._prefix:
             PROGRESS_LOG.info("", extra={"progress": progress})
+
         step = progress.heartbeat.step
         if step is None or progress.heartbeat.loss is None or step == self._reported_step:
             return
-        if time.monotonic() < self._next_line and step < progress.last_step:
+        if time.monotonic() < self._next_line_time and step < progress.last_step:
             return
-        self._next_line, self._reported_step = time.monotonic() + _LINE_SECONDS, step
-        text = f"{progress.stage}: {progress.line()}"
-        self._log(logging.INFO, text)
+        self._next_line_time = time.monotonic() + _PROGRESS_LINE_SECONDS
+        self._reported_step = step
+
+        text = f"{progress.stage}: {progress.summary()}"
+        self._log_to_orchestrator(logging.INFO, text)
         PROGRESS_LOG.info(self._prefix + text, extra={"repeats_bar": not self._prefix})
-        self._note_percent(100 * step / progress.last_step)
+        self._report_percent(100 * step / progress.last_step)
 
-    def _log(self, level: int, text: str) -> None:
-        """For an orchestrator's own log."""
+    def _log_to_orchestrator(self, level: int, text: str) -> None:
+        """Write a message to the orchestrator's log. The base class has no orchestrator."""
 
-    def _note_percent(self, percent: float) -> None:
-        """For an orchestrator's own bar."""
+    def _report_percent(self, percent: float) -> None:
+        """Update the orchestrator's progress bar. The base class has no orchestrator."""

@@ -1,4 +1,4 @@
-"""An open run: its plan, and what its stages have found out so far."""
+"""The state of a run while it is open: its plan, and what its stages have produced so far."""
 
 import asyncio
 import threading
@@ -11,101 +11,132 @@ from typing import Literal, NamedTuple, Self
 from t2tflow._config.recipe import Description, Recipe
 from t2tflow._config.requests import ModelRequest
 from t2tflow._config.statistics import DatasetStatistics
-from t2tflow._diagnostics.explanations import explaining_os_errors
+from t2tflow._diagnostics.explanations import translate_os_errors
 from t2tflow._records.data_dir import DatasetRecord, DatasetUse
 from t2tflow._records.run_dir import Settings, Status
-from t2tflow._reports.data_summary import summarize
-from t2tflow._run.planning.defaults import fit_to_data, room_for_answers
+from t2tflow._reports.data_summary import summarize_dataset
+from t2tflow._run.planning.defaults import fit_to_data, min_decode_extra_length
 from t2tflow._run.planning.plan import Plan, Stage
 from t2tflow._run.reporter import Reporter
-from t2tflow._run.stopping import Stopping
-from t2tflow._run.uploads import InputUpload
+from t2tflow._run.stopping import StopController
+from t2tflow._run.uploads import InputUploader
 from t2tflow._storage.digests import value_digest
 from t2tflow.errors import InputError, RunCancelledError, T2TFlowError, _LockLostError
 from t2tflow.results import RunResult, StageResult
 
 
-class Described(NamedTuple):
+class DescribedRecipe(NamedTuple):
+    """A recipe, together with what T2T's registries say about it."""
+
     recipe: Recipe
-    """The plan's, with any hparams that it takes over from plain T2T's run."""
+    """The plan's recipe, with any hparams adopted from a parent or from a plain T2T run."""
     description: Description
     digest: str
-    """Of all that the description depends on."""
+    """A digest of everything that the description depends on."""
 
 
 class OpenRun:
+    """One invocation of a run, which all of its tasks share.
+
+    `lifecycle.open_plan` creates it. The stages fill in the description, the dataset and `result`.
+    """
+
     def __init__(
         self,
         plan: Plan,
         reporter: Reporter,
-        group: Stopping | None = None,
+        group: StopController | None = None,
         lock_lost: threading.Event | None = None,
         *,
-        has_job: bool = False,
+        has_running_job: bool = False,
     ) -> None:
-        self.plan, self.params, self.directory = plan, plan.params, plan.directory
-        self.reporter, self.upload = reporter, InputUpload(plan.backend)
-        self.has_job = has_job
-        """An earlier try of this invocation left a job that still runs."""
+        self.plan = plan
+        self.params = plan.params
+        self.directory = plan.directory
+        self.reporter = reporter
+        self.uploader = InputUploader(plan.backend)
+        self.has_running_job = has_running_job
+        """Whether an earlier attempt at this invocation left a job that is still running."""
         self.lock_lost = lock_lost or threading.Event()
+        """This is set when another run takes over the lock on the output directory."""
         cancel_request = plan.directory.cancel_request if plan.owns_directory else None
-        self.stopping = Stopping(plan.params.timeout, cancel_request, group=group)
+        self.stop_controller = StopController(plan.params.timeout, cancel_request, group=group)
         self.started = datetime.now(UTC)
-        output_dir = plan.params.output_dir and str(plan.directory.path)
+        output_dir = str(plan.directory.path) if plan.params.output_dir else None
         self.result = RunResult(status="running", output_dir=output_dir)
 
-        self.described: Described | None = None
+        self.described: DescribedRecipe | None = None
         self.dataset: DatasetRecord | None = None
-        self.claimed: Settings | None = None
-        """What this run has put on record."""
-        self.new_uses: list[DatasetUse] = []
-        """The uses of data sets that this invocation has recorded."""
+        self.written_settings: Settings | None = None
+        """The settings that this invocation has stored, or None until it claims the directory."""
+        self.new_dataset_uses: list[DatasetUse] = []
+        """The uses of datasets that this invocation has recorded in the data directory."""
         self.failures: dict[str, BaseException] = {}
-        self._fitted: Recipe | None = None
-        self._turn, self._is_closed = threading.Lock(), False
+        """Maps the name of each stage whose task failed to its error."""
+        self._fitted_recipe: Recipe | None = None
+        self._task_lock = threading.Lock()
+        self._is_closed = False
 
     @property
     def recipe(self) -> Recipe:
-        """The plan's, completed by what only T2T and the data can say."""
-        return self._fitted or (self.described or self.plan).recipe
+        """The plan's recipe, completed with the values that come from T2T and from the data."""
+        return self._fitted_recipe or (self.described or self.plan).recipe
 
     @property
     def description(self) -> Description:
-        assert self.described, "opening has described the recipe"
+        """What T2T's registries say about the recipe, such as its resolved hparams."""
+        assert self.described, "opening the run describes the recipe"
         return self.described.description
 
     @property
     def statistics(self) -> DatasetStatistics:
-        assert self.dataset, "each task finds the data first"
+        """The counts, lengths and digests of the run's dataset."""
+        assert self.dataset, "each task finds the dataset first"
         return self.dataset.statistics
 
-    def take_data(self, dataset: DatasetRecord) -> None:
-        recipe, statistics = (self.described or self.plan).recipe, dataset.statistics
-        trained_with = self.plan.found.settings if self.plan.found.has_trained else None
+    def set_dataset(self, dataset: DatasetRecord) -> None:
+        """Make `dataset` the run's dataset, fit the recipe to it, and record that it is in use."""
+        recipe = (self.described or self.plan).recipe
+        statistics = dataset.statistics
+        existing = self.plan.existing
+        trained_with = existing.settings if existing.has_trained else None
         self.dataset = dataset
-        self._fitted = fit_to_data(recipe, self.description, statistics, trained_with)
-        if self.plan.data.note_use(dataset, self.directory.path):
-            self.new_uses.append(DatasetUse(output_dir=self.directory.path, dataset=dataset.id))
-        self.result.data_dir = str(self.plan.data.shards_of(dataset))
-        cuts = bool(recipe.own_data and recipe.own_data.has_labels)
-        self.result.data = summarize(statistics, self.description.max_length, cuts=cuts)
+        self._fitted_recipe = fit_to_data(recipe, self.description, statistics, trained_with)
 
-    def turn_to(self, checkpoint: str) -> None:
-        """The result speaks of one checkpoint. What it said of another is dropped."""
+        if self.plan.data.record_use(dataset, self.directory.path):
+            use = DatasetUse(output_dir=self.directory.path, dataset=dataset.id)
+            self.new_dataset_uses.append(use)
+
+        self.result.data_dir = str(self.plan.data.shards_dir(dataset))
+        truncates = bool(recipe.own_data and recipe.own_data.has_labels)
+        self.result.data = summarize_dataset(
+            statistics, self.description.max_length, cuts=truncates
+        )
+
+    def set_checkpoint(self, checkpoint: str) -> None:
+        """Make the result describe `checkpoint`.
+
+        If it described another checkpoint, its metrics, export and gate outcome are cleared.
+        """
         result = self.result
-        if result.checkpoint != checkpoint:
-            result.checkpoint, result.metrics, result.samples = checkpoint, {}, []
-            result.signatures = result.partial = None
-            result.export_dir = result.gate = result.promoted = None
-            if result.parent:
-                result.parent.new_data = result.parent.parent_data = None
+        if result.checkpoint == checkpoint:
+            return
+        result.checkpoint = checkpoint
+        result.metrics = {}
+        result.samples = []
+        result.signatures = result.partial = None
+        result.export_dir = result.gate = result.promoted = None
+        if result.parent:
+            result.parent.new_data = result.parent.parent_data = None
 
-    def say(self, text: str, *, warning: bool = False) -> None:
+    def log(self, text: str, *, warning: bool = False) -> None:
+        """Show a message to the user. A warning is also added to the run's result."""
         if warning:
             self.result.warnings.append(text)
-        self.reporter.line(text, warning=warning)
+        self.reporter.log(text, warning=warning)
 
     def check_lock(self) -> None:
+        """Raise `_LockLostError` if another run has taken over the output directory."""
         if self.lock_lost.is_set():
             raise _LockLostError(
                 f"Another run took {self.directory.path} over while this one was out of touch.",
@@ -113,83 +144,100 @@ class OpenRun:
             )
 
     def save_status(self) -> None:
+        """Store the result so far for `t2tflow status`, if this run owns the output directory."""
         self.check_lock()
         if self.plan.owns_directory:
             self.directory.write(Status(result=self.result))
 
     def model_request(self, *, training: bool = False) -> ModelRequest:
-        assert self.dataset, "each task finds the data first"
+        """Return the request fields that all jobs which build the model have in common.
+
+        With `training`, the files that the job needs include the training shards.
+        """
+        assert self.dataset, "each task finds the dataset first"
         return ModelRequest(
-            recipe=self.upload.for_job(self.recipe),
-            shards=self.plan.data.shards_of(self.dataset),
-            files=self.plan.data.files_of(self.dataset, self.description, training=training),
+            recipe=self.uploader.recipe_for_job(self.recipe),
+            shards=self.plan.data.shards_dir(self.dataset),
+            files=self.plan.data.file_patterns(self.dataset, self.description, training=training),
             training_shards=self.description.shard_patterns["train"],
             output_dir=self.directory.path,
-            room_for_answers=room_for_answers(
+            min_decode_extra_length=min_decode_extra_length(
                 self.recipe, self.description, self.statistics.profile
             ),
         )
 
-    def scored_as(self) -> str:
-        """A digest of all that a checkpoint's metrics depend on, beside the checkpoint."""
+    def evaluation_digest(self) -> str:
+        """Return a digest of all that a checkpoint's metrics depend on, except the checkpoint."""
         recipe = self.recipe
         return value_digest(self.statistics.eval_digest, recipe.eval_steps, recipe.held_out_split)
 
     @contextmanager
     def task(self, stage: Stage) -> Iterator[Self]:
-        """A run's tasks take turns. One that fails, fails the run, even if the flow goes on."""
-        with self._turn:
-            self._check_may_run(stage)
+        """Run the block as the task for `stage`, once no other task of this run is running.
+
+        A task that fails makes the run fail, even if the flow catches the error and continues.
+        """
+        with self._task_lock:
+            self._check_stage_can_run(stage)
             self.failures.pop(stage, None)
             try:
-                with explaining_os_errors():
-                    self.stopping.raise_if_stopped(f"{stage}: not started")
+                with translate_os_errors():
+                    self.stop_controller.raise_if_stopped(f"{stage}: not started")
                     yield self
             except BaseException as error:
                 self.failures[stage] = error
-                self.result._close_stages(status_after(error))
+                self.result._mark_running_stages(status_for_error(error))
                 if isinstance(error, T2TFlowError):
                     error.result = self.result
                 raise
 
-    def _check_may_run(self, stage: Stage) -> None:
+    def _check_stage_can_run(self, stage: Stage) -> None:
+        """Raise InputError if the run is closed, or was not opened for `stage`."""
         if self._is_closed:
             raise InputError(
                 f"{stage} came after the run in {self.directory.path} was closed.",
                 "Call it, and wait for its future, inside the block of `open_run`.",
             )
         if stage not in self.plan.stages:
-            needs = {"export": ", and leave out no_export", "gate": ", and give serving_dir"}
+            hints = {"export": ", and leave out no_export", "gate": ", and give serving_dir"}
             raise InputError(
                 f"This run was opened for {', '.join(self.plan.stages)}, and not for {stage}.",
-                f"Have it among the `stages` of `open_run`{needs.get(stage, '')}.",
+                f"Include it in the `stages` of `open_run`{hints.get(stage, '')}.",
             )
 
     def close(self) -> None:
-        """Wait for a task that was submitted and is at work, and let no other begin."""
-        with self.stopping.noting_signals(), self._turn:
+        """Wait for the task that is running, if there is one, and let no other task start."""
+        with self.stop_controller.catching_signals(), self._task_lock:
             self._is_closed = True
 
     @contextmanager
     def stage(self, name: Stage) -> Iterator[StageResult]:
-        """Time a stage. It counts as reused unless the block says that it ran."""
+        """Time the block as the stage `name`, and yield that stage's entry in the result.
+
+        The stage counts as reused unless the block sets the entry's status to "ran".
+        """
         earlier = self.result.stages.get(name, StageResult(status="reused"))
         stage = self.result.stages[name] = StageResult(status="running")
         self.save_status()
-        began = time.monotonic()
+
+        start = time.monotonic()
         try:
             yield stage
         finally:
-            stage.seconds = round(time.monotonic() - began, 2)
+            stage.seconds = round(time.monotonic() - start, 2)
+
         if stage.status == "running":
             stage.status = "reused"
-        took = f"ran in {stage.seconds:.1f} s" if stage.status == "ran" else "reused"
-        self.say(f"{name}: {took}")
+        outcome = f"ran in {stage.seconds:.1f} s" if stage.status == "ran" else "reused"
+        self.log(f"{name}: {outcome}")
         if earlier.status == "ran":
-            stage.status, stage.seconds = "ran", round(stage.seconds + earlier.seconds, 2)
+            stage.status = "ran"
+            stage.seconds = round(stage.seconds + earlier.seconds, 2)
 
 
-def status_after(error: BaseException) -> Literal["failed", "cancelled"]:
-    """Prefect ends a task that has timed out with `CancelledError`. Ctrl-C is no `Exception`."""
-    is_fault = isinstance(error, Exception | asyncio.CancelledError)
-    return "failed" if is_fault and not isinstance(error, RunCancelledError) else "cancelled"
+def status_for_error(error: BaseException) -> Literal["failed", "cancelled"]:
+    """Return the status of a run that ended with `error`."""
+    # Prefect ends a task that has timed out with `CancelledError`, which counts as a failure.
+    # Ctrl-C raises something that is not an `Exception`, and counts as a cancellation.
+    is_failure = isinstance(error, Exception | asyncio.CancelledError)
+    return "failed" if is_failure and not isinstance(error, RunCancelledError) else "cancelled"

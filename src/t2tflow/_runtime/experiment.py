@@ -1,4 +1,4 @@
-"""T2T's own experiment, set up as `t2t-trainer` sets it up."""
+"""Sets up T2T's experiment (hparams, estimator and input specs) as `t2t-trainer` does."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from t2tflow._runtime import registries
 from t2tflow._runtime.registries import FLAGS
 
 # TensorFlow makes its thread pools and a GPU's allocator once, whatever later sessions ask for.
-_FIXED_BY_THE_FIRST_SESSION = {
+_FLAGS_FIXED_BY_FIRST_SESSION = {
     "inter_op_parallelism_threads",
     "intra_op_parallelism_threads",
     "worker_gpu_memory_fraction",
@@ -24,10 +24,14 @@ _FIXED_BY_THE_FIRST_SESSION = {
 
 @dataclass(frozen=True)
 class Experiment:
+    """The parts of a T2T experiment that training, evaluation and export use."""
+
     model: str
+    """The model's registered name."""
     hparams: Any
     decode_hparams: Any
     config: Any
+    """The estimator's `RunConfig`."""
     estimator: Any
     train_spec: Any
     eval_spec: Any
@@ -36,40 +40,51 @@ class Experiment:
     def problem(self) -> Any:
         return self.hparams.problem
 
-    def model_spec(self, features: Any, labels: Any, mode: str) -> Any:
-        """Add the model to the default graph."""
+    def build_model(self, features: Any, labels: Any, mode: str) -> Any:
+        """Add the model to the default graph, and return its `EstimatorSpec`."""
         return self.estimator.model_fn(features, labels, mode, self.config)
 
 
-def _make_room(request: ModelRequest) -> None:
-    """T2T allows any answer the same 100 tokens more than its input. A user's own limit stays."""
-    given = FLAGS.decode_hparams
-    is_set = re.search(r"\b(extra_length|force_decode_length)\b", given)
-    if not is_set and request.room_for_answers > decoding.decode_hparams().extra_length:
-        FLAGS.decode_hparams = f"extra_length={request.room_for_answers},{given}".removesuffix(",")
-
-
 def make_experiment(request: ModelRequest) -> Experiment:
-    registries.load(request.recipe)
-    FLAGS.data_dir, FLAGS.output_dir = str(request.shards), str(request.local_output)
+    """Load the request's recipe into T2T's global flags, and create its experiment."""
+    registries.load_recipe(request.recipe)
+    FLAGS.data_dir = str(request.shards)
+    FLAGS.output_dir = str(request.local_output)
     FLAGS.worker_gpu = request.gpus
     hparams = registries.make_hparams(request.recipe)
     if FLAGS.gpu_automatic_mixed_precision:
         hparams.gpu_automatic_mixed_precision = True
-    # T2T must take this for a single machine: variables are placed on a cluster from outside.
+
+    # T2T must see a single machine, because `distributed` places the variables on a cluster.
     with patch.dict(os.environ, TF_CONFIG="{}"):
         config = t2t_trainer.create_run_config(hparams)
+
     config.session_config.isolate_session_state = False
-    if _FIXED_BY_THE_FIRST_SESSION & request.recipe.flags.keys():
+    if _FLAGS_FIXED_BY_FIRST_SESSION & request.recipe.flags.keys():
         tf.Session(graph=tf.Graph(), config=config.session_config).close()
-    _make_room(request)
-    made = t2t_trainer.create_experiment_fn()(config, hparams)
+
+    _raise_extra_length(request)
+    t2t_experiment = t2t_trainer.create_experiment_fn()(config, hparams)
     return Experiment(
         FLAGS.model,
         hparams,
-        made._decode_hparams,
+        t2t_experiment._decode_hparams,
         config,
-        made._estimator,
-        made._train_spec,
-        made._eval_spec,
+        t2t_experiment._estimator,
+        t2t_experiment._train_spec,
+        t2t_experiment._eval_spec,
     )
+
+
+def _raise_extra_length(request: ModelRequest) -> None:
+    """Raise the decode hparam `extra_length` to what the data needs, unless the user set it.
+
+    By default, T2T allows every output only 100 tokens more than its input. A user's
+    `force_decode_length` also leaves the limit unchanged.
+    """
+    given = FLAGS.decode_hparams
+    is_set = re.search(r"\b(extra_length|force_decode_length)\b", given)
+    if not is_set and request.min_decode_extra_length > decoding.decode_hparams().extra_length:
+        FLAGS.decode_hparams = (
+            f"extra_length={request.min_decode_extra_length},{given}".removesuffix(",")
+        )

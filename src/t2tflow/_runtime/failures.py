@@ -1,15 +1,16 @@
-"""From an exception to a cause and a remedy."""
+"""Turns an exception into a `Failure` event with a cause and a remedy."""
 
 import re
 import traceback
 import urllib.error
 
 from t2tflow._config.job import Failure
-from t2tflow._diagnostics.explanations import NotBridgedError, file_size_remedy, summarize
-from t2tflow._runtime.surroundings import with_real_paths
-from t2tflow._storage.staging import with_addresses
+from t2tflow._diagnostics.explanations import NotBridgedError, file_size_remedy, summarize_error
+from t2tflow._runtime.surroundings import restore_real_paths
+from t2tflow._storage.staging import restore_bucket_addresses
 from t2tflow.errors import InputError, T2TFlowError
 
+# Maps a regular expression for an error message to its remedy. The first match wins.
 _REMEDIES = {
     "Restoring from checkpoint failed|not found in checkpoint": (
         "The model's code or hparams no longer fit its checkpoint."
@@ -25,54 +26,63 @@ _REMEDIES = {
 }
 
 
-def explain(error: BaseException) -> Failure:
-    failure = _explain(error)
+def explain_failure(error: BaseException) -> Failure:
+    """Return the `Failure` for an exception, with temporary paths replaced by the user's."""
+    failure = _diagnose(error)
     texts = (failure.cause, failure.remedy)
-    failure.cause, failure.remedy = (with_addresses(with_real_paths(text)) for text in texts)
+    failure.cause, failure.remedy = (
+        restore_bucket_addresses(restore_real_paths(text)) for text in texts
+    )
     return failure
 
 
-def _explain(error: BaseException) -> Failure:
+def _diagnose(error: BaseException) -> Failure:
+    """Return the cause and remedy for an exception, and whether bad input is to blame."""
     if isinstance(error, ImportError) and "contrib" in (error.name or ""):
         error = NotBridgedError(str(error.name))
     if isinstance(error, T2TFlowError):
         return Failure(
             cause=error.cause, remedy=error.remedy, bad_input=isinstance(error, InputError)
         )
-    cause = summarize(error)
+
+    cause = summarize_error(error)
     if isinstance(error, ModuleNotFoundError):
         return Failure(cause=cause, remedy="Install that package beside t2tflow.", bad_input=True)
-    if download := _failed_download(error):
+    if download := _failed_download_arguments(error):
         return Failure(
             cause=f"{download['uri']} could not be downloaded. {cause}",
             remedy=f"Put {download['filename']} in {download['directory']}, or give --tmp-dir.",
         )
-    if given := _outputs_of_infer(error):
+    if outputs := _available_infer_outputs(error):
         return Failure(
             cause=f"The model's `infer` gives no output named {error}.",
-            remedy=f"It gives {', '.join(given)}. T2T needs outputs and scores, "
+            remedy=f"It gives {', '.join(outputs)}. T2T needs outputs and scores, "
             "and what export_extra_infer_outputs in --decode-hparams names.",
             bad_input=True,
         )
-    return Failure(cause=cause, remedy=remedy_for(cause))
+    return Failure(cause=cause, remedy=find_remedy(cause))
 
 
-def remedy_for(cause: str) -> str:
+def find_remedy(cause: str) -> str:
+    """Return the remedy for a known error message, or an empty string."""
     if "File too large" in cause:
         return file_size_remedy()
-    return next((text for sign, text in _REMEDIES.items() if re.search(sign, cause)), "")
+    for pattern, remedy in _REMEDIES.items():
+        if re.search(pattern, cause):
+            return remedy
+    return ""
 
 
-def _outputs_of_infer(error: BaseException) -> list[str] | None:
-    """Their names, if `error` came of T2T's looking one up."""
+def _available_infer_outputs(error: BaseException) -> list[str] | None:
+    """Return the output names of the model's `infer` if T2T failed to look one up, or else None."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if isinstance(error, KeyError) and frames[-1:] and "infer_out" in frames[-1].f_locals:
+    if isinstance(error, KeyError) and frames and "infer_out" in frames[-1].f_locals:
         return sorted(frames[-1].f_locals["infer_out"])
     return None
 
 
-def _failed_download(error: BaseException) -> dict[str, str] | None:
-    """The arguments of T2T's download function, if that is where `error` came from."""
+def _failed_download_arguments(error: BaseException) -> dict[str, str] | None:
+    """Return the arguments of T2T's `maybe_download` if `error` was raised in it, or else None."""
     if not isinstance(error, urllib.error.URLError) and "tensorflow" not in type(error).__module__:
         return None
     for frame, _ in traceback.walk_tb(error.__traceback__):

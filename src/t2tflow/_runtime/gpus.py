@@ -1,6 +1,6 @@
-"""Makes sure that GPUs which were asked for are really used.
+"""Checks that the requested GPUs are available and really used.
 
-T2T places operations softly, so TensorFlow would otherwise take the CPU without a word.
+T2T uses soft device placement, so TensorFlow would otherwise fall back to the CPU silently.
 """
 
 import ctypes
@@ -15,41 +15,51 @@ from t2tflow._runtime.channel import Channel
 from t2tflow.errors import InputError
 
 # From this release on, cuDNN has no code for GPUs before Turing, though TensorFlow has.
-_NARROWED_CUDNN, _TURING = (9, 11), (7, 5)
-_INSTALL = "`pip install 'tensorflow[and-cuda]' 'nvidia-cudnn-cu12<9.11'`"
+_FIRST_CUDNN_THAT_NEEDS_TURING = (9, 11)
+_TURING_CAPABILITY = (7, 5)
+_INSTALL_COMMAND = "`pip install 'tensorflow[and-cuda]' 'nvidia-cudnn-cu12<9.11'`"
 
 
 def require_gpus(count: int, channel: Channel | None = None) -> None:
+    """Raise `InputError` if TensorFlow finds fewer than `count` GPUs.
+
+    With a `channel`, also warn if the installed cuDNN does not support one of the GPUs.
+    """
     if not count:
         return
+
     found = tf.config.list_physical_devices("GPU")
     if len(found) < count:
         raise InputError(
             f"This replica was given {count} GPUs, and TensorFlow finds {len(found)}.",
-            _remedy(len(found)),
+            _missing_gpu_remedy(len(found)),
         )
-    if channel is not None and (name := _dropped_by_cudnn(found)):
+    if channel is not None and (name := _gpu_unsupported_by_cudnn(found)):
         channel.note(
             f"The installed cuDNN does not support the {name}, so convolutions will fail. "
-            f"Run {_INSTALL}.",
+            f"Run {_INSTALL_COMMAND}.",
             warning=True,
         )
 
 
-def _remedy(found: int) -> str:
+def _missing_gpu_remedy(found: int) -> str:
+    """Return advice for a replica on which TensorFlow finds only `found` GPUs."""
     if found:
-        return "Ask for fewer. The replica's log names any that TensorFlow has passed over."
+        return "Ask for fewer. The replica's log names any that TensorFlow has skipped."
     if not tf.test.is_built_with_cuda():
-        return f"This TensorFlow is built without CUDA. Replace it: {_INSTALL}."
+        return f"This TensorFlow is built without CUDA. Replace it: {_INSTALL_COMMAND}."
     if not _has_driver():
         return "NVIDIA's driver, libcuda.so.1, cannot be loaded. Install it on the machine or node."
+
     return (
-        f"Install TensorFlow's CUDA libraries with {_INSTALL}, or for pods use an image from "
-        "`t2tflow image --gpu`. If they are there, the replica's log says why they are not used."
+        f"Install TensorFlow's CUDA libraries with {_INSTALL_COMMAND}, or for pods use an "
+        "image from `t2tflow image --gpu`. If they are there, the replica's log says why they "
+        "are not used."
     )
 
 
 def _has_driver() -> bool:
+    """Return True if NVIDIA's driver library can be loaded."""
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -57,25 +67,32 @@ def _has_driver() -> bool:
     return True
 
 
-def _dropped_by_cudnn(gpus: Iterable[Any]) -> str | None:
+def _gpu_unsupported_by_cudnn(gpus: Iterable[Any]) -> str | None:
+    """Return the name of the first GPU that is too old for the installed cuDNN, or None."""
     try:
         release = tuple(map(int, metadata.version("nvidia-cudnn-cu12").split(".")[:2]))
     except metadata.PackageNotFoundError:
         return None
     for details in map(tf.config.experimental.get_device_details, gpus):
-        if release >= _NARROWED_CUDNN and details.get("compute_capability", _TURING) < _TURING:
+        capability = details.get("compute_capability", _TURING_CAPABILITY)
+        if release >= _FIRST_CUDNN_THAT_NEEDS_TURING and capability < _TURING_CAPABILITY:
             return str(details.get("device_name", "GPU"))
     return None
 
 
-def warn_of_idle_gpus(graph: Any, count: int, channel: Channel) -> None:
-    """A model decides for itself whether it spreads over a trainer's GPUs."""
+def warn_about_unused_gpus(graph: Any, count: int, channel: Channel) -> None:
+    """Warn if the graph uses fewer than the trainer's `count` GPUs.
+
+    Each model decides for itself whether it spreads its ops over several GPUs.
+    """
     if count < 2:
         return
+
     devices = map(tf.DeviceSpec.from_string, {op.device for op in graph.get_operations()})
     named = {d.device_index for d in devices if d.device_type == "GPU" and d.job != "ps"}
-    # What names no device, or one that is not there, lands on the first.
-    if (used := len(named & set(range(count)) | {0})) < count:
+    # An op that names no device, or a device that does not exist, is placed on the first GPU.
+    used = len((named & set(range(count))) | {0})
+    if used < count:
         channel.note(
             f"The model uses {used} of each trainer's {count} GPUs. Check its hparam "
             "no_data_parallelism and the flag gpu_order, or lower --worker-gpu.",
@@ -83,12 +100,13 @@ def warn_of_idle_gpus(graph: Any, count: int, channel: Channel) -> None:
         )
 
 
-def gpus_by_task(devices: Iterable[Any]) -> Counter[str]:
-    """Of a cluster's `DeviceSpec`s."""
+def count_gpus_by_task(devices: Iterable[Any]) -> Counter[str]:
+    """Count the GPUs among a cluster's `DeviceSpec`s for each task, such as "/job:ps/task:0"."""
     return Counter(f"/job:{d.job}/task:{d.task}" for d in devices if d.device_type == "GPU")
 
 
-def require_on_server(server: str, found: int, option: str, wanted: int) -> None:
+def require_server_gpus(server: str, found: int, option: str, wanted: int) -> None:
+    """Raise `InputError` if a server has fewer GPUs than the command-line `option` asks for."""
     if found < wanted:
         raise InputError(
             f"{option} is {wanted}, and TensorFlow finds {found} GPUs on {server}.",

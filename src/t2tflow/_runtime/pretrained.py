@@ -1,10 +1,11 @@
-"""The values that a pretrained classifier's variables have at step 0.
+"""Computes the initial weights of a classifier that has a pretrained encoder.
 
-The last layer's first weights, by linear discriminant analysis of the encoder's vectors.
+The encoder's weights are read from the dataset. The last layer, or head, is fitted by linear
+discriminant analysis (LDA) of the encoder's output vectors. With a random head, the first steps
+would damage the encoder, and a few examples per class would not repair it.
 
-With a random last layer, the first steps would damage the encoder, and a few examples a class would
-not mend it. This one starts from the class means. Cross-validation says how far the spread within
-the classes can be trusted beside them, and how sure the answers should be.
+The fitted head starts from the class means. Cross-validation chooses the shrinkage, which says how
+far the within-class covariance is trusted, and the logit scale, which sets the confidence.
 """
 
 from collections import defaultdict
@@ -20,171 +21,215 @@ from t2tflow._inference.encoders import PretrainedEncoder
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.checkpoint_files import Values, Variables
 from t2tflow._runtime.parent.weights import is_weight
-from t2tflow._runtime.problems.bert import Encoder
+from t2tflow._runtime.problems.bert import BertEncoder
 from t2tflow._runtime.shards import read_records, shard_files
 from t2tflow.errors import InputError
 
 _FOLDS = 5
-# At 1, the nearest class mean wins.
+# The candidates for how far the covariance is shrunk towards a multiple of the identity matrix. At
+# 1, the nearest class mean wins.
 _SHRINKAGES = (1.0, 0.9, 0.7, 0.4, 0.1)
-_SHARPNESSES = np.geomspace(1e-3, 1, 31)
-# For classes of one example, which cannot be cross-validated.
-_UNTESTED = (1.0, 0.05)
-_LEAST_VARIANCE = 1e-6
+_LOGIT_SCALES = np.geomspace(1e-3, 1, 31)
+# These apply if no class has more than one example, which rules out cross-validation.
+_DEFAULT_SHRINKAGE_AND_SCALE = (1.0, 0.05)
+_MIN_VARIANCE = 1e-6
+# Training does the rest, so the head is fitted to a sample of about this many examples.
+_SAMPLE_SIZE = 512
+_MIN_SAMPLE_PER_CLASS = 10
+_TOKENS_PER_BATCH = 1024
 
 
-def _discriminant(vectors: Any, labels: Any, classes: int, shrinkage: float) -> tuple[Any, Any]:
-    """A class without examples gets the mean of all."""
-    centre, width = vectors.mean(0), vectors.shape[1]
-    centred, counts = vectors - centre, np.bincount(labels, minlength=classes)
-    means = np.zeros([classes, width])
-    np.add.at(means, labels, centred / counts[labels, None])
-    deviations = centred - means[labels]
-    within = deviations.T @ deviations / len(vectors)
-    sphere = max(float(centred.var(0).mean()), _LEAST_VARIANCE) * np.eye(width)
-    kernel = np.linalg.solve((1 - shrinkage) * within + shrinkage * sphere, means.T)
-    return kernel, -centre @ kernel - (means.T * kernel).sum(0) / 2
+def load_pretrained_weights(initial_values: Values, hparams: Any, channel: Channel) -> Values:
+    """Return the pretrained encoder's weights and a fitted head, by variable name.
 
-
-def _loss(logits: Any, labels: Any) -> float:
-    shifted = logits - logits.max(1, keepdims=True)
-    right = shifted[np.arange(len(labels)), labels]
-    return float(np.mean(np.log(np.exp(shifted).sum(1)) - right))
-
-
-def _cross_validated(vectors: Any, labels: Any, classes: int) -> tuple[float, float]:
-    counts = np.bincount(labels, minlength=classes)
-    # Dealt out class by class, so that no fold takes all of one.
-    folds = np.argsort(np.argsort(labels, kind="stable")) % _FOLDS
-    is_tested = counts[labels] > 1
-    if not is_tested.any():
-        return _UNTESTED
-    losses = {}
-    for shrinkage in _SHRINKAGES:
-        logits = np.zeros([len(labels), classes])
-        for fold in range(_FOLDS):
-            aside = is_tested & (folds == fold)
-            kernel, bias = _discriminant(vectors[~aside], labels[~aside], classes, shrinkage)
-            logits[aside] = vectors[aside] @ kernel + bias
-        for sharpness in _SHARPNESSES:
-            losses[shrinkage, sharpness] = _loss(sharpness * logits[is_tested], labels[is_tested])
-    return min(losses, key=losses.__getitem__)
-
-
-def fit_head(vectors: Any, labels: Any, counts: Any) -> tuple[Any, Any]:
-    """The kernel and the bias. `counts` has each class's examples in all of the data."""
-    vectors, counts = np.asarray(vectors, np.float64), np.asarray(counts)
-    shrinkage, sharpness = _cross_validated(vectors, labels, len(counts))
-    kernel, bias = _discriminant(vectors, labels, len(counts), shrinkage)
-    prior = np.log((counts + 0.5) / (counts + 0.5).mean())
-    return (sharpness * kernel).astype(np.float32), (sharpness * bias + prior).astype(np.float32)
-
-
-# Training does the rest, so the last layer starts from a sample.
-_SAMPLE, _FEWEST_OF_A_CLASS = 512, 10
-_TOKENS_IN_A_BATCH = 1024
-
-
-def pretrained_values(fresh: Values, hparams: Any, channel: Channel) -> Values:
-    """To lay over `fresh`. Nothing for a model without a pretrained encoder."""
-    text = hparams.problem_hparams.vocabulary.get("inputs")
-    if not isinstance(text, PretrainedEncoder):
+    They are meant to replace entries of `initial_values`. The result is empty for a model without a
+    pretrained encoder. Raise `InputError` if the weights file is missing.
+    """
+    input_encoder = hparams.problem_hparams.vocabulary.get("inputs")
+    if not isinstance(input_encoder, PretrainedEncoder):
         return {}
-    # Imported here, since no other run has a use for that library.
+
+    # Imported here, because only these runs need the library that reads the weights.
     from t2tflow._data.pretrained.weights import read_weights
 
     channel.heartbeat.activity = "loading the pretrained encoder"
     if not (file := Path(hparams.data_dir, STORED_WEIGHTS)).is_file():
         raise InputError(f"{file}, the encoder's weights, is missing.", "Run datagen again.")
-    weights = read_weights(file, text.vocabulary.architecture, str(file.parent))
-    head, used, examples = _fitted_head(fresh, weights, hparams, channel)
-    found = {_full_name(f"body/{name}", fresh): weights[name] for name in used}
+
+    weights = read_weights(file, input_encoder.vocabulary.architecture, str(file.parent))
+    head, used_names, num_examples = _fit_head_on_sample(initial_values, weights, hparams, channel)
+    encoder_weights = {
+        _find_variable_name(f"body/{name}", initial_values): weights[name] for name in used_names
+    }
+    num_weights = sum(value.size for value in encoder_weights.values())
     channel.note(
-        f"train: {sum(value.size for value in found.values()):,} weights are the pretrained "
-        f"encoder's, and the last layer starts from {examples:,} examples"
+        f"train: {num_weights:,} weights are the pretrained "
+        f"encoder's, and the last layer starts from {num_examples:,} examples"
     )
-    return found | head
+    return encoder_weights | head
 
 
-def refitted_head(values: Values, hparams: Any, channel: Channel) -> Values:
-    """For a child with new labels, whose random weights would never catch up with the rest."""
+def refit_head(values: Values, hparams: Any, channel: Channel) -> Values:
+    """Return a head that is fitted to a child's labels, or nothing without a pretrained encoder.
+
+    This is for a child with new labels, whose random weights would never catch up with the rest.
+    """
     if not isinstance(hparams.problem_hparams.vocabulary.get("inputs"), PretrainedEncoder):
         return {}
+
     weights = {
         name.partition("/body/")[2]: value for name, value in values.items() if is_weight(name)
     }
-    head, _, examples = _fitted_head(values, weights, hparams, channel)
+    head, _, num_examples = _fit_head_on_sample(values, weights, hparams, channel)
     channel.note(
-        f"train: for the new labels, the last layer is fitted anew to {examples:,} examples"
+        f"train: for the new labels, the last layer is refitted to {num_examples:,} examples"
     )
     return head
 
 
-def _fitted_head(
+def _fit_head_on_sample(
     values: Values, weights: Values, hparams: Any, channel: Channel
 ) -> tuple[Values, list[str], int]:
-    """With the encoder's weights that it took, and the number of examples."""
-    texts, labels, counts = _sample(hparams)
+    """Encode a sample of the training data with the encoder's `weights`, and fit the head to it.
+
+    Return the head's kernel and bias under their names in the model's `values`, the names of the
+    encoder weights that were used, and the number of examples in the sample.
+    """
+    texts, labels, counts = _sample_examples(hparams)
     vocabulary = hparams.problem_hparams.vocabulary["inputs"].vocabulary
-    vectors, used = _summaries(
-        Encoder(vocabulary, hparams.num_hidden_layers), weights, texts, channel
-    )
+    encoder = BertEncoder(vocabulary, hparams.num_hidden_layers)
+    vectors, used_names = _encode_texts(encoder, weights, texts, channel)
+
+    kernel, bias = fit_head(vectors, np.array(labels), counts)
     scope = f"class_label_modality_{len(counts)}_{hparams.hidden_size}/dense"
-    names = (_full_name(f"{scope}/{name}", values) for name in ("kernel", "bias"))
-    return (
-        dict(zip(names, fit_head(vectors, np.array(labels), counts), strict=True)),
-        used,
-        len(texts),
-    )
+    head = {
+        _find_variable_name(f"{scope}/kernel", values): kernel,
+        _find_variable_name(f"{scope}/bias", values): bias,
+    }
+    return head, used_names, len(texts)
 
 
-def _full_name(name: str, fresh: Values) -> str:
-    matches = [full for full in fresh if full.endswith(f"/{name}")]
+def _find_variable_name(suffix: str, values: Values) -> str:
+    """Return the name in `values` that ends in `suffix`. Raise `InputError` unless it is unique."""
+    matches = [name for name in values if name.endswith(f"/{suffix}")]
     if len(matches) != 1:
         raise InputError(
-            f"The model has no one variable {name} for the pretrained encoder to set.",
+            f"The model needs exactly one variable {suffix} for the pretrained encoder to set.",
             "With --pretrained, a model of your own has to keep the variables of t2tflow_bert.",
         )
     return matches[0]
 
 
-def _sample(hparams: Any) -> tuple[list[list[int]], list[int], list[int]]:
-    """Texts with their labels, and how many each class has in all. The shards are shuffled."""
+def _sample_examples(hparams: Any) -> tuple[list[list[int]], list[int], list[int]]:
+    """Return sampled token ids, their labels, and each class's count in the whole training set.
+
+    The sample is the first examples of each class, which is random because the shards are shuffled.
+    """
     problem = hparams.problem
-    counts, longest = [0] * problem.num_classes, problem.max_length(hparams)
-    most = max(_FEWEST_OF_A_CLASS, _SAMPLE // len(counts))
-    texts, labels = [], []
+    counts = [0] * problem.num_classes
+    max_length = problem.max_length(hparams)
+    max_per_class = max(_MIN_SAMPLE_PER_CLASS, _SAMPLE_SIZE // len(counts))
+    texts = []
+    labels = []
     for record in read_records(shard_files(problem, Path(hparams.data_dir), "train")):
-        stored = tf.train.Example.FromString(record).features.feature
-        label = stored["targets"].int64_list.value[0]
+        features = tf.train.Example.FromString(record).features.feature
+        label = features["targets"].int64_list.value[0]
         counts[label] += 1
-        if counts[label] <= most:
-            texts.append(list(stored["inputs"].int64_list.value[:longest]))
+        if counts[label] <= max_per_class:
+            texts.append(list(features["inputs"].int64_list.value[:max_length]))
             labels.append(label)
     return texts, labels, counts
 
 
-def _batches(texts: list[list[int]]) -> Iterator[list[int]]:
-    """Of texts with one length, by their places."""
-    alike = defaultdict(list)
-    for place, ids in enumerate(texts):
-        alike[len(ids)].append(place)
-    for length, places in alike.items():
-        size = max(1, _TOKENS_IN_A_BATCH // length)
-        yield from (places[start : start + size] for start in range(0, len(places), size))
+def _batch_by_length(texts: list[list[int]]) -> Iterator[list[int]]:
+    """Yield batches of indices into `texts`. All texts of a batch have the same length."""
+    indices_by_length = defaultdict(list)
+    for index, ids in enumerate(texts):
+        indices_by_length[len(ids)].append(index)
+    for length, indices in indices_by_length.items():
+        size = max(1, _TOKENS_PER_BATCH // length)
+        yield from (indices[start : start + size] for start in range(0, len(indices), size))
 
 
-def _summaries(
-    encoder: Encoder, weights: Values, texts: list[list[int]], channel: Channel
+def _encode_texts(
+    encoder: BertEncoder, weights: Values, texts: list[list[int]], channel: Channel
 ) -> tuple[Any, list[str]]:
-    """And the weights that it took. A graph of its own keeps this off a cluster's servers."""
+    """Return the encoder's vector for each text, and the names of the encoder's variables.
+
+    This uses a separate graph, which keeps the work off a cluster's servers.
+    """
     vectors = np.zeros([len(texts), encoder.vocabulary.architecture.width], np.float32)
     with tf.Graph().as_default(), tf.Session() as session:
         ids = tf.placeholder(tf.int32, [None, None])
         with tf.variable_scope(tf.get_variable_scope(), use_resource=True):
-            summary = encoder.summary(ids)
+            summary = encoder.pooled_output(ids)
         Variables().load(session, weights)
-        for places in _batches(texts):
-            vectors[places] = session.run(summary, {ids: [texts[place] for place in places]})
+        for indices in _batch_by_length(texts):
+            vectors[indices] = session.run(summary, {ids: [texts[index] for index in indices]})
             channel.heartbeat.scored_batches += 1
         return vectors, [variable.op.name for variable in tf.global_variables()]
+
+
+def fit_head(vectors: Any, labels: Any, counts: Any) -> tuple[Any, Any]:
+    """Return the kernel and bias of a last layer that is fitted to labelled encoder vectors.
+
+    `counts` has the number of examples of each class in the whole training set, and gives the
+    prior.
+    """
+    vectors = np.asarray(vectors, np.float64)
+    counts = np.asarray(counts)
+    shrinkage, logit_scale = _choose_shrinkage_and_scale(vectors, labels, len(counts))
+    kernel, bias = _fit_lda(vectors, labels, len(counts), shrinkage)
+    prior = np.log((counts + 0.5) / (counts + 0.5).mean())
+    kernel = logit_scale * kernel
+    bias = logit_scale * bias + prior
+    return kernel.astype(np.float32), bias.astype(np.float32)
+
+
+def _choose_shrinkage_and_scale(vectors: Any, labels: Any, num_classes: int) -> tuple[float, float]:
+    """Return the shrinkage and logit scale with the lowest cross-validated loss."""
+    counts = np.bincount(labels, minlength=num_classes)
+    # The folds are stratified, so that no fold has all examples of a class.
+    folds = np.argsort(np.argsort(labels, kind="stable")) % _FOLDS
+    is_tested = counts[labels] > 1
+    if not is_tested.any():
+        return _DEFAULT_SHRINKAGE_AND_SCALE
+
+    losses = {}
+    for shrinkage in _SHRINKAGES:
+        logits = np.zeros([len(labels), num_classes])
+        for fold in range(_FOLDS):
+            held_out = is_tested & (folds == fold)
+            kernel, bias = _fit_lda(vectors[~held_out], labels[~held_out], num_classes, shrinkage)
+            logits[held_out] = vectors[held_out] @ kernel + bias
+        for logit_scale in _LOGIT_SCALES:
+            losses[shrinkage, logit_scale] = _cross_entropy(
+                logit_scale * logits[is_tested], labels[is_tested]
+            )
+    return min(losses, key=losses.__getitem__)
+
+
+def _fit_lda(vectors: Any, labels: Any, num_classes: int, shrinkage: float) -> tuple[Any, Any]:
+    """Return the kernel and bias of a linear discriminant with a shrunken covariance.
+
+    A class without examples gets the mean of all vectors as its mean.
+    """
+    centre = vectors.mean(0)
+    width = vectors.shape[1]
+    centred = vectors - centre
+    counts = np.bincount(labels, minlength=num_classes)
+    means = np.zeros([num_classes, width])
+    np.add.at(means, labels, centred / counts[labels, None])
+
+    deviations = centred - means[labels]
+    covariance = deviations.T @ deviations / len(vectors)
+    isotropic = max(float(centred.var(0).mean()), _MIN_VARIANCE) * np.eye(width)
+    kernel = np.linalg.solve((1 - shrinkage) * covariance + shrinkage * isotropic, means.T)
+    return kernel, -centre @ kernel - (means.T * kernel).sum(0) / 2
+
+
+def _cross_entropy(logits: Any, labels: Any) -> float:
+    """Return the mean softmax cross-entropy of the logits."""
+    shifted = logits - logits.max(1, keepdims=True)
+    label_logits = shifted[np.arange(len(labels)), labels]
+    return float(np.mean(np.log(np.exp(shifted).sum(1)) - label_logits))

@@ -1,4 +1,8 @@
-"""One trainer: builds its graph, then leads or follows."""
+"""The handler for a training request: builds one trainer's graph, and trains with it.
+
+The first trainer is the leader, which drives the steps and writes the checkpoints. Any other
+trainer is a follower, which computes batches when the leader lets it.
+"""
 
 from contextlib import suppress
 from typing import Any
@@ -6,137 +10,160 @@ from typing import Any
 import tensorflow.compat.v1 as tf
 from tensor2tensor.utils import trainer_lib
 
-from t2tflow._config.requests import Nothing, Train
+from t2tflow._config.requests import EmptyResult, Train
 from t2tflow._records.run_dir import RunDir
 from t2tflow._runtime.channel import Channel
-from t2tflow._runtime.distributed.all_reduce import LEADER, AllReduceStrategy
-from t2tflow._runtime.distributed.link import Link, TrainingEndedError
+from t2tflow._runtime.distributed.all_reduce import LEADER_TASK, AllReduceStrategy
+from t2tflow._runtime.distributed.link import ClusterLink, TrainingEndedError
 from t2tflow._runtime.distributed.strategies import (
     AsynchronousStrategy,
     DistributedStrategy,
     SynchronousStrategy,
 )
 from t2tflow._runtime.experiment import Experiment, make_experiment
-from t2tflow._runtime.gpus import require_gpus, warn_of_idle_gpus
-from t2tflow._runtime.registries import make_hparams, plain_values
+from t2tflow._runtime.gpus import require_gpus, warn_about_unused_gpus
+from t2tflow._runtime.registries import hparams_to_json, make_hparams
 from t2tflow._runtime.training.batches import BatchRunner, TrainingGraph
 from t2tflow._runtime.training.checkpointer import open_checkpointer
-from t2tflow._runtime.training.deterministic import DeterministicInputs, fix_the_order
-from t2tflow._runtime.training.gradients import OptimizerCut, accumulate
+from t2tflow._runtime.training.deterministic import DeterministicInputs, enable_determinism
+from t2tflow._runtime.training.gradients import GradientPipeline, add_accumulation
 from t2tflow._runtime.training.inputs import (
     FedInputs,
     Inputs,
     check_some_example_fits,
-    fetch_shards,
+    fetch_training_shards,
 )
 from t2tflow._runtime.training.leader import Leader
-from t2tflow._runtime.training.start import Start
+from t2tflow._runtime.training.start import WarmStart
 from t2tflow._runtime.training.strategy import SingleTrainer, Strategy
 from t2tflow._storage.digests import value_digest
 from t2tflow.errors import InputError
 from t2tflow.role import Role, find_role
 
-_SEEDS_APART = 1_000_003
+# The distance between the random seeds of consecutive trainers.
+_SEED_STRIDE = 1_000_003
 
 
-def train(request: Train, channel: Channel) -> Nothing:
+def train(request: Train, channel: Channel) -> EmptyResult:
+    """Train as the leader or as a follower, until the run reaches its last step or is stopped."""
     role = find_role()
     # A leader may be restarted just as the run ends, when its servers have already gone.
     if role.leads and RunDir(request.output_dir).training_ended(request.recipe.train_steps):
-        return Nothing()
-    # The link checks those of bare servers.
+        return EmptyResult()
+
+    # `ClusterLink` checks the GPUs of bare servers.
     require_gpus(0 if request.bare_servers else request.gpus, channel)
     experiment = make_experiment(request)
-    fetch_shards(request, experiment.problem, role)
+    fetch_training_shards(request, experiment.problem, role)
     if role.leads:
         check_some_example_fits(experiment)
-    _seed(request, role)
+
+    _set_random_seed(request, role)
+
     with suppress(TrainingEndedError):
-        earlier_batches = accumulate(cut := OptimizerCut(), request.recipe.accumulate)
-        strategy = _strategy(request, role, experiment, cut, channel)
-        start = Start(request, experiment, channel)
-        with strategy.building(), cut.building(), start.building():
-            inputs = _inputs(request, experiment, strategy, channel)
-            graph = TrainingGraph(experiment, inputs, earlier_batches, leads=role.leads)
+        pipeline = GradientPipeline()
+        accumulation_ops = add_accumulation(pipeline, request.recipe.accumulate)
+        strategy = _create_strategy(request, role, experiment, pipeline, channel)
+        warm_start = WarmStart(request, experiment, channel)
+        with strategy.build_scope(), pipeline.build_scope(), warm_start.build_scope():
+            inputs = _create_inputs(request, experiment, strategy, channel)
+            graph = TrainingGraph(experiment, inputs, accumulation_ops, leads=role.leads)
         if role.leads:
-            _say_where_gpus_are_idle(request, channel)
+            _report_unused_gpus(request, channel)
             with open_checkpointer(request, channel) as checkpointer:
-                Leader(request, strategy, graph, start, checkpointer, channel).run(
-                    experiment.hparams
-                )
+                leader = Leader(request, strategy, graph, warm_start, checkpointer, channel)
+                leader.run(experiment.hparams)
         else:
             assert isinstance(strategy, DistributedStrategy)
-            _follow(strategy, graph, channel)
-    return Nothing()
+            _run_follower(strategy, graph, channel)
+    return EmptyResult()
 
 
-def _inputs(request: Train, experiment: Experiment, strategy: Strategy, channel: Channel) -> Inputs:
+def _create_inputs(
+    request: Train, experiment: Experiment, strategy: Strategy, channel: Channel
+) -> Inputs:
+    """Build the input pipeline that suits the strategy, or the one for --deterministic."""
     if request.recipe.deterministic:
-        fix_the_order(experiment.config.session_config)
+        enable_determinism(experiment.config.session_config)
         return DeterministicInputs(experiment, channel)
     return Inputs(experiment) if isinstance(strategy, SingleTrainer) else FedInputs(experiment)
 
 
-def _say_where_gpus_are_idle(request: Train, channel: Channel) -> None:
-    warn_of_idle_gpus(tf.get_default_graph(), request.gpus, channel)
+def _report_unused_gpus(request: Train, channel: Channel) -> None:
+    """Tell the user about GPUs that the model or the evaluation will not use."""
+    warn_about_unused_gpus(tf.get_default_graph(), request.gpus, channel)
     if request.bare_servers and request.gpus:
         channel.note("The servers' GPUs only train. Evaluation runs on this machine's CPU.")
 
 
-def _seed(request: Train, role: Role) -> None:
-    """No trainer may draw another's batches, and no resumed run those that it began with."""
-    seed, latest = request.recipe.seed, RunDir(request.output_dir).latest_checkpoint()
+def _set_random_seed(request: Train, role: Role) -> None:
+    """Set a seed that differs for each trainer and resumed step, if the recipe has a seed.
+
+    Otherwise trainers would draw the same batches, and a resumed run would repeat its first ones.
+    """
+    seed = request.recipe.seed
+    latest = RunDir(request.output_dir).latest_checkpoint()
     if seed is not None:
-        # A deterministic run passes over the batches that it has had.
+        # A deterministic run keeps its seed, and skips the batches that it has trained on.
         step = latest.step if latest and not request.recipe.deterministic else 0
-        seed += step + _SEEDS_APART * (role.trainer_index or 0)
+        seed += step + _SEED_STRIDE * (role.trainer_index or 0)
         trainer_lib.set_random_seed(seed % 2**31)
 
 
-def _strategy(
-    request: Train, role: Role, experiment: Experiment, cut: OptimizerCut, channel: Channel
+def _create_strategy(
+    request: Train, role: Role, experiment: Experiment, pipeline: GradientPipeline, channel: Channel
 ) -> Strategy:
+    """Return the single-trainer, all-reduce, synchronous or asynchronous strategy for the request.
+
+    For a distributed strategy, this also connects to the cluster.
+    """
     config = experiment.config
     if len(role.trainers) < 2 and not role.parameter_servers and not request.bare_servers:
         return SingleTrainer(config.session_config)
     if request.all_reduce:
-        _check_suits_all_reduce(role, experiment.hparams)
-        config.session_config.experimental.collective_group_leader = LEADER
-    link = Link(request, role, config.session_config, channel)
-    hparams = plain_values(make_hparams(request.recipe))
+        _check_all_reduce_supported(role, experiment.hparams)
+        config.session_config.experimental.collective_group_leader = LEADER_TASK
+
+    link = ClusterLink(request, role, config.session_config, channel)
+
+    hparams = hparams_to_json(make_hparams(request.recipe))
     mode = (request.sync, request.all_reduce, request.recipe.freeze)
     shared = (request.recipe.problem, request.recipe.model, hparams, mode, link.hosts)
     # Trainers that differ in these would look for a variable on different devices.
     layout = (len(role.trainers), request.membership.ps_gpus)
-    terms = int(value_digest(*shared, *layout)[:15], 16)
+    settings_digest = int(value_digest(*shared, *layout)[:15], 16)
+
     if request.all_reduce:
-        return AllReduceStrategy(link, terms, cut, request, channel)
+        return AllReduceStrategy(link, settings_digest, pipeline, request, channel)
     if request.sync:
-        return SynchronousStrategy(link, terms, cut)
+        return SynchronousStrategy(link, settings_digest, pipeline)
+
     # T2T divides the learning rate by the square root of this, to make up for stale gradients.
     config.t2t_device_info["num_async_replicas"] = len(role.trainers)
     return AsynchronousStrategy(
-        link, terms, request.recipe.train_steps, starts_together=request.starts_together
+        link, settings_digest, request.recipe.train_steps, starts_together=request.starts_together
     )
 
 
-def _check_suits_all_reduce(role: Role, hparams: Any) -> None:
+def _check_all_reduce_supported(role: Role, hparams: Any) -> None:
+    """Raise `InputError` if --all-reduce is combined with parameter servers or noise hparams."""
     if role.parameter_servers:
-        raise InputError("--all-reduce has no use for parameter servers.", "Name none.")
+        raise InputError("--all-reduce does not use parameter servers.", "Remove them.")
     if noise := [name for name in ("grad_noise_scale", "weight_noise") if hparams.get(name)]:
         raise InputError(
-            f"With {noise[0]}, each trainer's copy of the weights would drift its own way.",
+            f"With {noise[0]}, each trainer's copy of the weights would diverge from the others.",
             "Use --sync in place of --all-reduce.",
         )
 
 
-def _follow(strategy: DistributedStrategy, graph: TrainingGraph, channel: Channel) -> None:
+def _run_follower(strategy: DistributedStrategy, graph: TrainingGraph, channel: Channel) -> None:
+    """Compute batches as a follower until training ends, reconnecting after transient errors."""
     while True:
         try:
             with strategy.session() as session:
                 strategy.join(session)
-                with graph.hooked(session) as hooked, suppress(TrainingEndedError):
-                    runner = BatchRunner(graph, session, hooked, channel)
+                with graph.hooked_session(session) as hooked_session, suppress(TrainingEndedError):
+                    runner = BatchRunner(graph, session, hooked_session, channel)
                     channel.heartbeat.step = channel.heartbeat.step or 0
                     while True:
                         strategy.follow(runner)

@@ -8,14 +8,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from t2tflow._storage import BucketPath, Location, files_under, in_parallel, name_under
-from t2tflow._storage.removal import remove
-from t2tflow._storage.store import before_write
+from t2tflow._storage import BucketPath, Location, files_under, parallel_map, relative_name
+from t2tflow._storage.removal import remove_files
+from t2tflow._storage.store import check_write_guards
 from t2tflow._storage.transfer import copy_file
 
 # A bucket cannot rename a directory, so the files whose presence says "complete" arrive last:
 # a checkpoint's index, the file that TF Serving looks for, and an export's manifest.
-_LAST_TO_ARRIVE = ("model.ckpt-*.index", "saved_model.pb", "t2tflow.json")
+_COMPLETION_MARKERS = ("model.ckpt-*.index", "saved_model.pb", "t2tflow.json")
 
 
 def write_atomically(path: Location, text: str) -> None:
@@ -24,76 +24,89 @@ def write_atomically(path: Location, text: str) -> None:
         path.write_bytes(text.encode())
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as file:
+    with open_atomically(path) as file:
         file.write(text.encode())
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Open a new file that takes the place of `path` once the block has ended without an error.
+def open_atomically(path: Path) -> Iterator[IO[bytes]]:
+    """Open a temporary file that replaces `path` once the block has ended without an error.
 
-    From its first byte on, it has the owner, group and permissions of the file that it replaces.
+    From its first byte on, the new file has the owner, group and permissions of the old one.
     """
     partial = path.with_name(f".{path.name[:40]}.{uuid.uuid4().hex[:8]}.partial")
-    replaces = path.is_file()
+    target_exists = path.is_file()
     try:
-        partial.touch(0o600 if replaces else 0o666, exist_ok=False)
+        partial.touch(0o600 if target_exists else 0o666, exist_ok=False)
         with partial.open("wb") as file:
-            if replaces:
-                _copy_access(path, partial)
+            if target_exists:
+                _copy_permissions(path, partial)
             yield file
-        publish(partial, path)
+        move_into_place(partial, path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def _copy_access(old: Path, new: Path) -> None:
+def _copy_permissions(old: Path, new: Path) -> None:
+    """Give `new` the owner, group and permissions of `old`, as far as the system allows."""
     # Only root may give a file away, and some file systems have no owners or modes.
     with suppress(OSError):
-        before = old.stat()
-        os.chown(new, -1, before.st_gid)
-        os.chown(new, before.st_uid, -1)
+        old_stat = old.stat()
+        os.chown(new, -1, old_stat.st_gid)
+        os.chown(new, old_stat.st_uid, -1)
     with suppress(OSError):
-        # It copies access control lists too. The times are then set back to now.
+        # `copystat` copies access control lists too, but also the times, which `touch` resets.
         shutil.copystat(old, new)
         new.touch()
 
 
-def publish(source: Location, target: Location) -> None:
-    """Move a finished file or directory to its real name, once its bytes are safely there."""
+def move_into_place(source: Location, target: Location) -> None:
+    """Move a finished file or directory to its final name, once its bytes are safely stored.
+
+    A local move is a sync and an atomic rename. With a bucket, it is a copy and a delete.
+    """
     if isinstance(source, Path) and isinstance(target, Path):
         for path in source.rglob("*") if source.is_dir() else [source]:
             if path.is_file():
                 with path.open("rb") as file:
                     os.fsync(file.fileno())
         target.parent.mkdir(parents=True, exist_ok=True)
-        before_write()
+        check_write_guards()
         source.replace(target)
     elif source.is_file():
         copy_file(source, target)
         source.unlink()
     else:
-        copy_tree(source, target, files := files_under(source))
-        remove(source.parent, files)
+        files = files_under(source)
+        copy_tree(source, target, files)
+        remove_files(source.parent, files)
 
 
-def move(source: Location, target: Location) -> None:
-    """Move a file. A link is moved as a link, and still leads to the same place afterwards."""
+def move_file(source: Location, target: Location) -> None:
+    """Move a file. A symlink is moved as a symlink, and keeps pointing to the same file."""
     if isinstance(source, Path) and isinstance(target, Path) and source.is_symlink():
         target.parent.mkdir(parents=True, exist_ok=True)
         target.symlink_to(source.resolve())
         source.unlink()
     else:
-        publish(source, target)
+        move_into_place(source, target)
 
 
 def copy_tree(source: Location, target: Location, files: Sequence[Location] | None = None) -> None:
-    def copy(file: Location) -> None:
-        copy_file(file, target / str(name_under(file, source)))
+    """Copy the directory `source`, or only the given `files` in it, to `target`.
 
-    def turn(file: Location) -> int:
-        return max((n for n, name in enumerate(_LAST_TO_ARRIVE) if file.match(name)), default=-1)
+    Files whose presence marks a checkpoint or an export as complete are copied last.
+    """
+
+    def copy(file: Location) -> None:
+        copy_file(file, target / str(relative_name(file, source)))
+
+    def copy_phase(file: Location) -> int:
+        """Return -1 for an ordinary file, or else the index of its completion marker."""
+        return max(
+            (n for n, name in enumerate(_COMPLETION_MARKERS) if file.match(name)), default=-1
+        )
 
     files = files_under(source) if files is None else files
-    for number in sorted(set(map(turn, files))):
-        in_parallel(copy, [file for file in files if turn(file) == number])
+    for phase in sorted(set(map(copy_phase, files))):
+        parallel_map(copy, [file for file in files if copy_phase(file) == phase])

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 import google_crc32c
 
 from t2tflow._storage.store import (
-    SILENCE_SECONDS,
-    Content,
-    DamagedError,
-    Entry,
+    READ_TIMEOUT_SECONDS,
+    ChecksumError,
     Generation,
-    Page,
+    ListingPage,
+    ObjectInfo,
     Store,
+    UploadContent,
     UploadDroppedError,
     content_type,
-    no_such_bucket,
+    missing_bucket_error,
 )
 
 if TYPE_CHECKING:
@@ -43,13 +43,13 @@ def _encode_crc32c(crc32c: int) -> str:
     return base64.b64encode(crc32c.to_bytes(4)).decode()
 
 
-def _to_entry(resource: dict[str, Any]) -> Entry:
-    """Convert an object resource of GCS's JSON API to an `Entry`."""
-    return Entry(
+def _to_entry(resource: dict[str, Any]) -> ObjectInfo:
+    """Convert an object resource of GCS's JSON API to an `ObjectInfo`."""
+    return ObjectInfo(
         key=resource["name"],
         size=int(resource["size"]),
         generation=int(resource["generation"]),
-        change=int(resource["generation"]),
+        change_token=int(resource["generation"]),
         checksum=resource.get("crc32c"),
         sha256=(resource.get("metadata") or {}).get("sha256"),
         is_transcoded=resource.get("contentEncoding") == "gzip",
@@ -59,7 +59,7 @@ def _to_entry(resource: dict[str, Any]) -> Entry:
 class _ContentStream:
     """A readable stream that ends after `content.size` bytes, even if the file keeps growing."""
 
-    def __init__(self, content: Content) -> None:
+    def __init__(self, content: UploadContent) -> None:
         self._content = content
         content.file.seek(0)
 
@@ -67,7 +67,7 @@ class _ContentStream:
         return self._content.file.tell()
 
     def read(self, size: int) -> bytes:
-        return self._content.piece(self.tell(), size)
+        return self._content.read_at(self.tell(), size)
 
 
 class Gcs(Store):
@@ -77,35 +77,43 @@ class Gcs(Store):
     can_delete_conditionally = True
 
     def _blob(self, key: str, **options: Any) -> Any:
+        """Return the library's handle for the object `key`, without sending a request."""
         return _client().storage.bucket(self.bucket).blob(key, **options)
 
     def _call(self, method: Callable[..., Any], *, writes: bool, **options: Any) -> Any:
         """Call a `Blob` method that sends one request, with our retries instead of its own."""
-        request = partial(method, retry=None, timeout=SILENCE_SECONDS, **options)
+        request = partial(method, retry=None, timeout=READ_TIMEOUT_SECONDS, **options)
         return _client().call(self.bucket, request, writes=writes)
 
-    def entry(self, key: str) -> tuple[Entry, float]:
+    def stat(self, key: str) -> tuple[ObjectInfo, float]:
         response = _client().get_metadata(self.bucket, self._blob(key).path)
         resource = response.json()
         server_time = parsedate_to_datetime(response.headers["Date"])
         age = server_time - datetime.fromisoformat(resource["updated"])
         return _to_entry(resource), age.total_seconds()
 
-    def pages(self, prefix: str, *, flat: bool = True, most: int | None = None) -> Iterator[Page]:
-        query = {"prefix": prefix, "delimiter": None if flat else "/", "maxResults": most}
+    def list_pages(
+        self, prefix: str, *, recursive: bool = True, max_results: int | None = None
+    ) -> Iterator[ListingPage]:
+        query = {
+            "prefix": prefix,
+            "delimiter": None if recursive else "/",
+            "maxResults": max_results,
+        }
         while True:
             try:
                 page = _client().get_metadata(self.bucket, f"/b/{self.bucket}/o", **query).json()
             except FileNotFoundError:
                 command = f"gcloud storage buckets create gs://{self.bucket}"
-                raise no_such_bucket(self.bucket, command) from None
+                raise missing_bucket_error(self.bucket, command) from None
             entries = [_to_entry(resource) for resource in page.get("items", [])]
-            yield Page(entries, page.get("prefixes", []))
+            yield ListingPage(entries, page.get("prefixes", []))
             if not page.get("nextPageToken"):
                 return
             query["pageToken"] = page["nextPageToken"]
 
     def _download(self, key: str, generation: Generation | None = None, **span: int) -> bytes:
+        """Download an object, or only the byte range that `span` gives as `start` and `end`."""
         blob = self._blob(key, generation=generation)
         # The library cannot verify a range, so `read_chunks` verifies the checksum.
         data: bytes = self._call(blob.download_as_bytes, writes=False, checksum=None, **span)
@@ -114,10 +122,10 @@ class Gcs(Store):
     def read(self, key: str) -> bytes:
         return self._download(key)
 
-    def read_range(self, entry: Entry, start: int, stop: int) -> bytes:
+    def read_range(self, entry: ObjectInfo, start: int, stop: int) -> bytes:
         return self._download(entry.key, entry.generation, start=start, end=stop - 1)
 
-    def read_chunks(self, entry: Entry, chunk_bytes: int) -> Iterator[bytes]:
+    def read_chunks(self, entry: ObjectInfo, chunk_bytes: int) -> Iterator[bytes]:
         if entry.is_transcoded:
             yield self._download(entry.key, entry.generation)
             return
@@ -127,7 +135,7 @@ class Gcs(Store):
             checksum = google_crc32c.extend(checksum, chunk)
             yield chunk
         if entry.checksum and _encode_crc32c(checksum) != entry.checksum:
-            raise DamagedError
+            raise ChecksumError
 
     def write(self, key: str, data: bytes, if_generation: Generation | None) -> None:
         blob = self._blob(key)
@@ -139,7 +147,7 @@ class Gcs(Store):
             **self._upload_options(len(data)),
         )
 
-    def upload(self, key: str, content: Content, chunk_bytes: int) -> None:
+    def upload(self, key: str, content: UploadContent, chunk_bytes: int) -> None:
         blob = self._blob(key, chunk_size=chunk_bytes)
         blob.metadata = {"sha256": content.sha256}
         blob.crc32c = _encode_crc32c(content.crc32c)
@@ -152,13 +160,13 @@ class Gcs(Store):
 
     def _upload_options(self, size: int) -> dict[str, Any]:
         """Return the keyword arguments for the library's upload of `size` bytes."""
-        send_seconds = _LARGE_SEND_SECONDS if size > _LARGE_UPLOAD_BYTES else SILENCE_SECONDS
+        send_seconds = _LARGE_SEND_SECONDS if size > _LARGE_UPLOAD_BYTES else READ_TIMEOUT_SECONDS
         return {
             # GCS refuses to finish an upload that does not match `blob.crc32c`. The library's own
             # check comes later, and deletes the object on a mismatch without the write guard.
             "checksum": None,
             "retry": _client().upload_retry(self.bucket),
-            "timeout": (send_seconds, SILENCE_SECONDS),
+            "timeout": (send_seconds, READ_TIMEOUT_SECONDS),
         }
 
     def copy_from(self, bucket: str, source: str, key: str) -> None:

@@ -15,7 +15,12 @@ from google.auth.transport.requests import AuthorizedSession
 from google.cloud.storage import Client
 
 from t2tflow._storage.gcs_credentials import DefaultCredentials, unusable_credentials
-from t2tflow._storage.store import SILENCE_SECONDS, PatientClient, UploadDroppedError, brief
+from t2tflow._storage.store import (
+    READ_TIMEOUT_SECONDS,
+    RetryingClient,
+    UploadDroppedError,
+    sanitize_error,
+)
 from t2tflow.errors import InputError
 
 _TRANSIENT_STATUSES = (408, 429, 500, 501, 502, 503, 504)
@@ -41,7 +46,7 @@ def _cached_client(emulator: str | None) -> "GcsClient":
     return GcsClient(emulator)
 
 
-class GcsClient(PatientClient):
+class GcsClient(RetryingClient):
     """Sends requests to GCS, retries them until a deadline, and translates their errors."""
 
     def __init__(self, emulator: str | None) -> None:
@@ -53,7 +58,7 @@ class GcsClient(PatientClient):
 
     def call(self, bucket: str, request: Callable[[], Any], *, writes: bool) -> Any:
         """Return the result of `request`, a function that sends a single HTTP request."""
-        return self._patiently(request, f"gs://{bucket}", writes=writes)
+        return self._call_with_retries(request, f"gs://{bucket}", writes=writes)
 
     def upload_retry(self, bucket: str) -> Any:
         """Return a retry policy that passes each request of an upload through `call`."""
@@ -73,7 +78,7 @@ class GcsClient(PatientClient):
         url = f"{self.storage.api_endpoint}/storage/v1{path}"
 
         def request() -> Any:
-            response = self._session.get(url, params=query, timeout=SILENCE_SECONDS)
+            response = self._session.get(url, params=query, timeout=READ_TIMEOUT_SECONDS)
             if not response.ok:
                 raise from_http_response(response)
             return response
@@ -94,17 +99,17 @@ class GcsClient(PatientClient):
 
     def _describe(self, error: Exception) -> str:
         if isinstance(error, RefreshError):
-            return f"no token could be had. {brief(error)}"
+            return f"no token could be had. {sanitize_error(error)}"
         response = getattr(error, "response", None)
         if response is None:
-            return brief(error)
+            return sanitize_error(error)
         try:
             message = response.json()["error"]["message"]
         except (ValueError, LookupError, TypeError):
             message = response.text or response.reason
-        return f"{brief(message)} (HTTP {response.status_code})"
+        return f"{sanitize_error(message)} (HTTP {response.status_code})"
 
-    def _refusal(self, error: Exception, place: str) -> Exception:
+    def _translate_error(self, error: Exception, address: str) -> Exception:
         if isinstance(error, RefreshError):
             return unusable_credentials(error)
         reason = self._describe(error)
@@ -114,18 +119,18 @@ class GcsClient(PatientClient):
             if response.request.method == "PUT" and status in _DROPPED_UPLOAD_STATUSES:
                 return UploadDroppedError()
             if status == 404:
-                return FileNotFoundError(brief(response.url))
+                return FileNotFoundError(sanitize_error(response.url))
             if status == 412:
-                return FileExistsError(brief(response.url))
+                return FileExistsError(sanitize_error(response.url))
             if status in _DENIED_STATUSES:
                 return InputError(
-                    f"Access to {place} was denied: {reason}",
+                    f"Access to {address} was denied: {reason}",
                     "Give this account the role Storage Object User on the bucket. To sign in, set "
                     "GOOGLE_APPLICATION_CREDENTIALS or run "
                     "`gcloud auth application-default login`.",
                 )
         return InputError(
-            f"{place} refused a request: {reason}", "Check the address and the bucket."
+            f"{address} refused a request: {reason}", "Check the address and the bucket."
         )
 
 

@@ -13,7 +13,7 @@ from google.auth.credentials import Credentials
 from google.auth.exceptions import GoogleAuthError, TransportError
 from google.auth.transport.requests import Request
 
-from t2tflow._storage.store import brief, is_in_a_pod
+from t2tflow._storage.store import is_in_pod, sanitize_error
 from t2tflow.errors import InputError
 
 _SCOPES = ["https://www.googleapis.com/auth/devstorage.read_write"]
@@ -31,7 +31,7 @@ class DefaultCredentials(Credentials):  # type: ignore[misc]
         super().__init__()
         self.found = None if anonymous else find()
         self._may_arrive_late = (
-            not anonymous and is_in_a_pod() and os.environ.get("NO_GCE_CHECK") != "true"
+            not anonymous and is_in_pod() and os.environ.get("NO_GCE_CHECK") != "true"
         )
         self._deadline = time.monotonic() + METADATA_SERVER_SECONDS
         self._lock = threading.Lock()
@@ -94,7 +94,7 @@ class _SingleProbeRequest(Request):  # type: ignore[misc]
 def unusable_credentials(error: Exception) -> InputError:
     """Return the error to raise for credentials that are malformed or revoked."""
     return InputError(
-        f"The Google credentials cannot be used: {brief(error)}",
+        f"The Google credentials cannot be used: {sanitize_error(error)}",
         "Point GOOGLE_APPLICATION_CREDENTIALS at a service account's key file, or run "
         "`gcloud auth application-default login`.",
     )

@@ -1,4 +1,4 @@
-"""Which files a path, a folder or a pattern stands for, on a disk or in a bucket."""
+"""Lists the files that a path, a directory or a glob pattern names, on a disk or in a bucket."""
 
 import fnmatch
 import glob
@@ -6,75 +6,91 @@ import os
 import re
 from pathlib import Path
 
-from t2tflow._storage import BucketPath, Location, name_under
+from t2tflow._storage import BucketPath, Location, relative_name
 from t2tflow._storage.bucket_path import Blob
 from t2tflow._storage.digests import value_digest
 
-_State = tuple[int, int | str]
-_LITTER = re.compile(
+# A file's size, and a checksum or a time that changes with the file's content.
+_FileState = tuple[int, int | str]
+_JUNK_NAME = re.compile(
     r"(?i)\..*|~\$.*|thumbs\.db|ehthumbs\.db|desktop\.ini|icon\r|__macosx|@eadir|\$recycle\.bin"
     r"|.*:zone\.identifier|.*\.lnk"
 )
 
 
-def is_litter(name: str) -> bool:
-    """What file managers and editors leave, and hide."""
-    return bool(_LITTER.fullmatch(name))
+def is_junk_name(name: str) -> bool:
+    """Return True for the name of a hidden file, or of one that file managers and editors leave."""
+    return bool(_JUNK_NAME.fullmatch(name))
 
 
-def visible_files(folder: Location) -> list[Location]:
-    if isinstance(folder, BucketPath):
-        return sorted(_visible_objects(folder))
-    found: list[Location] = []
+def visible_files(directory: Location) -> list[Location]:
+    """Return the files below `directory` in sorted order, without junk files and named pipes.
 
-    def fail(error: OSError) -> None:
+    Symlinks are followed. A subdirectory that cannot be read raises `OSError`.
+    """
+    if isinstance(directory, BucketPath):
+        return sorted(_visible_objects(directory))
+    paths: list[Location] = []
+
+    def raise_error(error: OSError) -> None:
         raise error
 
-    for name, folders, files in os.walk(folder, onerror=fail, followlinks=True):
-        here = Path(name)
-        above = {parent.resolve() for parent in (here, *here.parents)}
-        # A link may lead back up.
-        folders[:] = (f for f in folders if not is_litter(f) and (here / f).resolve() not in above)
-        found += (here / f for f in files if not is_litter(f) and not (here / f).is_fifo())
-    return sorted(found, key=str)
+    for name, subdirectories, files in os.walk(directory, onerror=raise_error, followlinks=True):
+        current = Path(name)
+        ancestors = {parent.resolve() for parent in (current, *current.parents)}
+        # A symlink to an ancestor would make the walk endless.
+        subdirectories[:] = (
+            f
+            for f in subdirectories
+            if not is_junk_name(f) and (current / f).resolve() not in ancestors
+        )
+        paths += (current / f for f in files if not is_junk_name(f) and not (current / f).is_fifo())
+    return sorted(paths, key=str)
 
 
-def _state_of(blob: Blob) -> _State:
-    """The same bytes, uploaded again, are no change."""
-    return blob.size, blob.checksum or blob.change
+def _blob_state(blob: Blob) -> _FileState:
+    """Return an object's size and checksum, so that uploading the same bytes again is no change."""
+    return blob.size, blob.checksum or blob.change_token
 
 
-def _visible_objects(folder: BucketPath) -> dict[BucketPath, _State]:
+def _visible_objects(directory: BucketPath) -> dict[BucketPath, _FileState]:
+    """Return the state of each object below `directory` that has no junk name in its path."""
     return {
-        blob.path: _state_of(blob)
-        for blob in folder.blobs_under()
-        if not any(map(is_litter, str(name_under(blob.path, folder)).split("/")))
+        blob.path: _blob_state(blob)
+        for blob in directory.blobs_under()
+        if not any(map(is_junk_name, str(relative_name(blob.path, directory)).split("/")))
     }
 
 
-def expand(place: Location) -> list[Location]:
-    """Itself if it exists, even with brackets in its name, and otherwise all that it matches."""
-    if place.exists():
-        return [place]
+def expand_glob(pattern: Location) -> list[Location]:
+    """Return the paths that match a glob pattern, in sorted order and without junk files.
+
+    A path that exists is returned as it is, even if its name has brackets or other wildcards.
+    """
+    if pattern.exists():
+        return [pattern]
     matches: list[Location] = []
-    if isinstance(place, Path):
-        matches += map(Path, glob.glob(str(place), recursive=True))  # noqa: PTH207
-    elif "**/" in place.key:
-        top, _, rest = place.key.partition("**/")
-        files = _visible_objects(place.with_key(top.rstrip("/")))
+    if isinstance(pattern, Path):
+        matches += map(Path, glob.glob(str(pattern), recursive=True))  # noqa: PTH207
+    elif "**/" in pattern.key:
+        top, _, rest = pattern.key.partition("**/")
+        files = _visible_objects(pattern.with_key(top.rstrip("/")))
         matches += (file for file in files if fnmatch.fnmatchcase(f"/{file.key}", f"*/{rest}"))
     else:
-        matches += place.with_key("").glob(place.key)
-    return sorted((match for match in matches if not is_litter(match.name)), key=str)
+        matches += pattern.with_key("").glob(pattern.key)
+    return sorted((match for match in matches if not is_junk_name(match.name)), key=str)
 
 
-def inventory(place: Location) -> str | None:
-    """A digest of the names and states of all files that it stands for, if there are any."""
-    states: dict[str, _State] = {}
-    for match in expand(place):
+def inventory_digest(pattern: Location) -> str | None:
+    """Return a digest of the names and states of the files that `pattern` names, or None if none.
+
+    A matching directory stands for all files below it. No file's content is read.
+    """
+    states: dict[str, _FileState] = {}
+    for match in expand_glob(pattern):
         if isinstance(match, BucketPath):
             blob = match.blob()
-            objects = {match: _state_of(blob)} if blob else _visible_objects(match)
+            objects = {match: _blob_state(blob)} if blob else _visible_objects(match)
             states |= {str(path): state for path, state in objects.items()}
             continue
         for file in map(str, visible_files(match) if match.is_dir() else [match]):

@@ -1,4 +1,4 @@
-"""Keeps a bucket up with local files that only grow, such as logs and TensorBoard's events."""
+"""Keeps a bucket up to date with local files that only grow, like logs and TensorBoard events."""
 
 import threading
 import time
@@ -7,21 +7,22 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from t2tflow._storage.bucket_path import BucketPath
-from t2tflow._storage.location import Location, in_parallel
+from t2tflow._storage.location import Location, parallel_map
 from t2tflow._storage.scratch import scratch_directory
 from t2tflow._storage.transfer import copy_file, upload
 from t2tflow.errors import T2TFlowError
 
-_SHORTEST_PAUSE_SECONDS = 3.0
-# An object cannot be appended to, so all of a file is sent, and less often as it grows.
-_BYTES_PER_SECOND = 200_000
+_MIN_SYNC_INTERVAL_SECONDS = 3.0
+# An object cannot be appended to, so a file is uploaded whole, and less often as it grows.
+_MAX_BYTES_PER_SECOND = 200_000
 
 
 @contextmanager
-def mirrored(directory: Location, continuing: Sequence[str] = ()) -> Iterator[Path]:
-    """A local directory whose files reach `directory` as they grow, and in full at the end.
+def mirrored_directory(directory: Location, resume_files: Sequence[str] = ()) -> Iterator[Path]:
+    """Yield a local directory whose files are uploaded to `directory` as they grow, and at the end.
 
-    The files named in `continuing` start as they are in the bucket.
+    The files named in `resume_files` are downloaded first, so that they can be appended to. A local
+    `directory` is created and yielded itself.
     """
     if isinstance(directory, Path):
         directory.mkdir(parents=True, exist_ok=True)
@@ -31,11 +32,11 @@ def mirrored(directory: Location, continuing: Sequence[str] = ()) -> Iterator[Pa
     with ExitStack() as stack:
         local = stack.enter_context(scratch_directory())
 
-        def fetch(name: str) -> None:
+        def download_if_present(name: str) -> None:
             with suppress(FileNotFoundError):
                 copy_file(directory / name, local / name)
 
-        in_parallel(fetch, continuing)
+        parallel_map(download_if_present, resume_files)
         mirror = _Mirror(local, directory)
         try:
             yield local
@@ -47,31 +48,40 @@ def mirrored(directory: Location, continuing: Sequence[str] = ()) -> Iterator[Pa
 
 
 class _Mirror:
+    """A background thread that uploads a directory's files whenever their sizes change."""
+
     def __init__(self, local: Path, remote: BucketPath) -> None:
-        self._local, self._remote = local, remote
-        self._sent = self._sizes()
-        self._next_turn: dict[Path, float] = {}
-        self._ended, self._sending = threading.Event(), threading.Lock()
-        threading.Thread(target=self._keep_up, daemon=True).start()
+        self._local = local
+        self._remote = remote
+        self._uploaded_sizes = self._local_sizes()
+        self._next_upload_time: dict[Path, float] = {}
+        self._stopped = threading.Event()
+        self._upload_lock = threading.Lock()
+        threading.Thread(target=self._sync_periodically, daemon=True).start()
 
     def finish(self) -> None:
-        self._ended.set()
-        with self._sending:
-            self._next_turn.clear()
-            self._send_those_due()
+        """Stop the background thread, and upload every file with unsent changes."""
+        self._stopped.set()
+        with self._upload_lock:
+            self._next_upload_time.clear()
+            self._upload_due_files()
 
-    def _keep_up(self) -> None:
-        while not self._ended.wait(_SHORTEST_PAUSE_SECONDS):
-            # The next round tries again, and `finish` reports what lasts.
-            with self._sending, suppress(T2TFlowError, OSError):
-                self._send_those_due()
+    def _sync_periodically(self) -> None:
+        """Upload changed files every few seconds until `finish` is called."""
+        while not self._stopped.wait(_MIN_SYNC_INTERVAL_SECONDS):
+            # The next round tries again, and `finish` reports an error that persists.
+            with self._upload_lock, suppress(T2TFlowError, OSError):
+                self._upload_due_files()
 
-    def _sizes(self) -> dict[Path, int]:
+    def _local_sizes(self) -> dict[Path, int]:
         return {path: path.stat().st_size for path in self._local.rglob("*") if path.is_file()}
 
-    def _send_those_due(self) -> None:
-        for path, size in self._sizes().items():
-            if size != self._sent.get(path) and time.monotonic() >= self._next_turn.get(path, 0):
+    def _upload_due_files(self) -> None:
+        """Upload each file whose size has changed, unless its rate limit says to wait."""
+        for path, size in self._local_sizes().items():
+            if size != self._uploaded_sizes.get(
+                path
+            ) and time.monotonic() >= self._next_upload_time.get(path, 0):
                 upload(path, self._remote / path.relative_to(self._local))
-                self._sent[path] = size
-                self._next_turn[path] = time.monotonic() + size / _BYTES_PER_SECOND
+                self._uploaded_sizes[path] = size
+                self._next_upload_time[path] = time.monotonic() + size / _MAX_BYTES_PER_SECOND

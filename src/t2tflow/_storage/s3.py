@@ -1,4 +1,4 @@
-"""A bucket on Amazon S3, or on a store that speaks its API."""
+"""A bucket on Amazon S3, or on a store with the same API, accessed through botocore."""
 
 import base64
 import hashlib
@@ -9,91 +9,114 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from t2tflow._storage.s3_client import UnsupportedError, client
+from t2tflow._storage.s3_client import UnsupportedError, shared_client
 from t2tflow._storage.store import (
-    Content,
-    DamagedError,
-    Entry,
+    ChecksumError,
     Generation,
-    Page,
+    ListingPage,
+    ObjectInfo,
     Store,
+    UploadContent,
     UploadDroppedError,
     content_type,
-    no_such_bucket,
+    missing_bucket_error,
 )
 from t2tflow.errors import InputError, T2TFlowError
 
-SMALLEST_PART_BYTES, MOST_PARTS = 5 << 20, 10_000
+# S3's limits on a multipart upload.
+MIN_PART_BYTES = 5 << 20
+MAX_PARTS = 10_000
 # S3 copies at most 5 GB at a time, and some stores are silent while they do.
 COPY_BYTES = 256 << 20
 _NO_SUCH_ETAG = f'"{"0" * 32}"'
 
 
-def parts_of(size: int, wanted_bytes: int) -> list[range]:
-    """As near to the size that is wanted as S3's limits allow."""
-    step = max(wanted_bytes, SMALLEST_PART_BYTES, -(-size // MOST_PARTS))
+def split_into_parts(size: int, wanted_bytes: int) -> list[range]:
+    """Split `size` bytes into ranges as near to `wanted_bytes` long as S3's limits allow."""
+    step = max(wanted_bytes, MIN_PART_BYTES, -(-size // MAX_PARTS))
     return [range(start, min(start + step, size)) for start in range(0, size, step)]
 
 
-def _entry(key: str, size: int, said: dict[str, Any]) -> Entry:
-    etag = said["ETag"].strip('"')
+def _to_object_info(key: str, size: int, response: dict[str, Any]) -> ObjectInfo:
+    """Convert S3's description of an object, from HEAD or a listing, to an `ObjectInfo`."""
+    etag = response["ETag"].strip('"')
     # Times are whole seconds, so the ETag fills the rest, to tell two writes in one second apart.
-    change = int(said["LastModified"].timestamp()) * 10**9 + zlib.crc32(etag.encode()) % 10**9
-    return Entry(key, size, f'"{etag}"', change, etag, _sha256(said))
-
-
-def _sha256(said: dict[str, Any]) -> str | None:
-    found = (value for name, value in said.get("Metadata", {}).items() if name.lower() == "sha256")
-    return next((value for value in found if re.fullmatch("[0-9a-f]{64}", value)), None)
-
-
-def _promised_digest(said: dict[str, Any]) -> tuple[str, str] | None:
-    """An ETag is the content's MD5 only for an object of one part, under no key of its owner's."""
-    if sha256 := _sha256(said):
-        return "sha256", sha256
-    is_plain = (
-        said.get("ServerSideEncryption", "AES256") == "AES256"
-        and said.get("StorageClass") != "EXPRESS_ONEZONE"
+    change_token = (
+        int(response["LastModified"].timestamp()) * 10**9 + zlib.crc32(etag.encode()) % 10**9
     )
-    etag = said["ETag"].strip('"')
-    return ("md5", etag) if is_plain and re.fullmatch("[0-9a-f]{32}", etag) else None
+    return ObjectInfo(key, size, f'"{etag}"', change_token, etag, _stored_sha256(response))
 
 
-def _body(data: bytes) -> dict[str, Any]:
+def _stored_sha256(response: dict[str, Any]) -> str | None:
+    """Return the SHA-256 digest in an object's user metadata, or None if there is no valid one."""
+    values = (
+        value for name, value in response.get("Metadata", {}).items() if name.lower() == "sha256"
+    )
+    return next((value for value in values if re.fullmatch("[0-9a-f]{64}", value)), None)
+
+
+def _expected_digest(response: dict[str, Any]) -> tuple[str, str] | None:
+    """Return the hash algorithm and the digest that an object's content must have, if known.
+
+    An ETag is the content's MD5 only for an object of one part that is not encrypted with a key of
+    its owner's.
+    """
+    if sha256 := _stored_sha256(response):
+        return "sha256", sha256
+    may_be_md5 = (
+        response.get("ServerSideEncryption", "AES256") == "AES256"
+        and response.get("StorageClass") != "EXPRESS_ONEZONE"
+    )
+    etag = response["ETag"].strip('"')
+    return ("md5", etag) if may_be_md5 and re.fullmatch("[0-9a-f]{32}", etag) else None
+
+
+def _body_options(data: bytes) -> dict[str, Any]:
+    """Return the botocore arguments that send `data` with an MD5 for the store to verify."""
     md5 = hashlib.md5(data, usedforsecurity=False).digest()
     return {"Body": data, "ContentMD5": base64.b64encode(md5).decode()}
 
 
 class S3(Store):
+    """The `Store` for `s3://` addresses."""
+
     title = "S3"
-    # Amazon's can. MinIO takes the condition, and deletes whatever is there.
+    # Amazon S3 can, but MinIO accepts the condition and deletes the object regardless.
     can_delete_conditionally = False
 
     def _call(self, action: str, **options: Any) -> Any:
-        return client().call(self.bucket, action, **options)
+        """Call the botocore method `action` on this bucket, with retries."""
+        return shared_client().call(self.bucket, action, **options)
 
-    def _about(self, key: str, action: str, **options: Any) -> Any:
+    def _call_on_object(self, key: str, action: str, **options: Any) -> Any:
+        """Call the botocore method `action` on the object `key`, with retries."""
         try:
             return self._call(action, Key=key, **options)
         except FileNotFoundError:
             raise FileNotFoundError(2, "No such object", f"s3://{self.bucket}/{key}") from None
 
-    def entry(self, key: str) -> tuple[Entry, float]:
-        said = self._about(key, "head_object")
-        now = parsedate_to_datetime(said["ResponseMetadata"]["HTTPHeaders"]["date"])
-        age = now - said["LastModified"]
-        return _entry(key, said["ContentLength"], said), age.total_seconds()
+    def stat(self, key: str) -> tuple[ObjectInfo, float]:
+        response = self._call_on_object(key, "head_object")
+        now = parsedate_to_datetime(response["ResponseMetadata"]["HTTPHeaders"]["date"])
+        age = now - response["LastModified"]
+        return _to_object_info(key, response["ContentLength"], response), age.total_seconds()
 
-    def pages(self, prefix: str, *, flat: bool = True, most: int | None = None) -> Iterator[Page]:
-        options: dict[str, Any] = {"Prefix": prefix, "MaxKeys": most or 1000}
-        options |= {} if flat else {"Delimiter": "/"}
+    def list_pages(
+        self, prefix: str, *, recursive: bool = True, max_results: int | None = None
+    ) -> Iterator[ListingPage]:
+        options: dict[str, Any] = {"Prefix": prefix, "MaxKeys": max_results or 1000}
+        if not recursive:
+            options["Delimiter"] = "/"
         while True:
             try:
                 page = self._call("list_objects_v2", **options)
             except FileNotFoundError:
-                raise no_such_bucket(self.bucket, f"aws s3 mb s3://{self.bucket}") from None
-            yield Page(
-                [_entry(item["Key"], item["Size"], item) for item in page.get("Contents", ())],
+                raise missing_bucket_error(self.bucket, f"aws s3 mb s3://{self.bucket}") from None
+            yield ListingPage(
+                [
+                    _to_object_info(item["Key"], item["Size"], item)
+                    for item in page.get("Contents", ())
+                ],
                 [item["Prefix"] for item in page.get("CommonPrefixes", ())],
             )
             if not (token := page.get("NextContinuationToken")):
@@ -101,29 +124,33 @@ class S3(Store):
             options["ContinuationToken"] = token
 
     def read(self, key: str) -> bytes:
-        return bytes(self._about(key, "get_object")["Body"])
+        return bytes(self._call_on_object(key, "get_object")["Body"])
 
-    def _get_range(self, entry: Entry, start: int, stop: int) -> Any:
+    def _get_range(self, entry: ObjectInfo, start: int, stop: int) -> Any:
+        """GET a byte range of an object. Raise `FileNotFoundError` if it was replaced."""
         span = f"bytes={start}-{stop - 1}"
         try:
-            return self._about(entry.key, "get_object", IfMatch=entry.generation, Range=span)
+            return self._call_on_object(
+                entry.key, "get_object", IfMatch=entry.generation, Range=span
+            )
         except FileExistsError:
             raise FileNotFoundError(2, "Replaced", f"s3://{self.bucket}/{entry.key}") from None
 
-    def read_range(self, entry: Entry, start: int, stop: int) -> bytes:
+    def read_range(self, entry: ObjectInfo, start: int, stop: int) -> bytes:
         return bytes(self._get_range(entry, start, stop)["Body"])
 
-    def read_chunks(self, entry: Entry, chunk_bytes: int) -> Iterator[bytes]:
-        promised, digest = None, None
+    def read_chunks(self, entry: ObjectInfo, chunk_bytes: int) -> Iterator[bytes]:
+        expected = None
+        digest = None
         for start in range(0, entry.size, chunk_bytes):
-            said = self._get_range(entry, start, min(start + chunk_bytes, entry.size))
-            if not start and (promised := _promised_digest(said)):
-                digest = hashlib.new(promised[0], usedforsecurity=False)
+            response = self._get_range(entry, start, min(start + chunk_bytes, entry.size))
+            if start == 0 and (expected := _expected_digest(response)):
+                digest = hashlib.new(expected[0], usedforsecurity=False)
             if digest:
-                digest.update(said["Body"])
-            yield said["Body"]
-        if promised and digest and digest.hexdigest() != promised[1]:
-            raise DamagedError
+                digest.update(response["Body"])
+            yield response["Body"]
+        if expected and digest and digest.hexdigest() != expected[1]:
+            raise ChecksumError
 
     def write(self, key: str, data: bytes, if_generation: Generation | None) -> None:
         if if_generation is None:
@@ -132,86 +159,112 @@ class S3(Store):
         condition = {"IfMatch": if_generation} if if_generation else {"IfNoneMatch": "*"}
         try:
             self._put(key, data, **condition)
-            if (self.bucket, key) not in client().proven:
-                self._prove_fit_for_a_lock(key, data)
-                client().proven.add((self.bucket, key))
+            if (self.bucket, key) not in shared_client().verified_lock_keys:
+                self._verify_conditional_writes(key, data)
+                shared_client().verified_lock_keys.add((self.bucket, key))
         except FileNotFoundError:
             raise FileExistsError(f"s3://{self.bucket}/{key} is gone") from None
         except UnsupportedError:
-            raise self._no_conditions() from None
+            raise self._unsupported_conditions_error() from None
 
     def _put(self, key: str, data: bytes, **options: Any) -> None:
-        self._about(key, "put_object", ContentType=content_type(key), **_body(data), **options)
+        """Write `data` to `key` in a single request."""
+        self._call_on_object(
+            key, "put_object", ContentType=content_type(key), **_body_options(data), **options
+        )
 
-    def _prove_fit_for_a_lock(self, key: str, data: bytes) -> None:
-        """On the object that was just written, so that nobody ever holds a lock that is none."""
+    def _verify_conditional_writes(self, key: str, data: bytes) -> None:
+        """Check that the store enforces conditional writes, on the object that was just written.
+
+        Both test writes must fail. If one does not, the object is deleted and `InputError` is
+        raised, so that nobody ever holds a lock that excludes no one.
+        """
         for condition in ({"IfNoneMatch": "*"}, {"IfMatch": _NO_SUCH_ETAG}):
             with suppress(FileExistsError):
                 with suppress(UnsupportedError):
                     self._put(key, data, **condition)
                 self.delete(key, None)
-                raise self._no_conditions()
+                raise self._unsupported_conditions_error()
 
-    def _no_conditions(self) -> InputError:
+    def _unsupported_conditions_error(self) -> InputError:
+        """Return the error for a store that ignores or rejects conditional writes."""
         return InputError(
             f"The store of s3://{self.bucket} does not keep the conditions If-None-Match and "
             "If-Match on a write, so two runs could write to one directory.",
             "Upgrade it, or put the run's directories elsewhere. Input files can stay there.",
         )
 
-    def upload(self, key: str, content: Content, chunk_bytes: int) -> None:
-        parts, metadata = parts_of(content.size, chunk_bytes), {"sha256": content.sha256}
+    def upload(self, key: str, content: UploadContent, chunk_bytes: int) -> None:
+        parts = split_into_parts(content.size, chunk_bytes)
+        metadata = {"sha256": content.sha256}
 
-        def pieces() -> Iterator[dict[str, Any]]:
+        def part_bodies() -> Iterator[dict[str, Any]]:
             digest = hashlib.sha256()
             for part in parts:
-                digest.update(piece := content.piece(part.start, len(part)))
-                yield _body(piece)
+                data = content.read_at(part.start, len(part))
+                digest.update(data)
+                yield _body_options(data)
             if digest.hexdigest() != content.sha256:
-                raise DamagedError
+                raise ChecksumError
 
         if len(parts) == 1:
-            (whole,) = pieces()
-            self._about(key, "put_object", Metadata=metadata, **whole)
+            (whole,) = part_bodies()
+            self._call_on_object(key, "put_object", Metadata=metadata, **whole)
         else:
-            self._in_parts(key, metadata, "upload_part", pieces())
+            self._multipart_upload(key, metadata, "upload_part", part_bodies())
 
     def copy_from(self, bucket: str, source: str, key: str) -> None:
-        entry, _ = S3(bucket).entry(source)
+        entry, _ = S3(bucket).stat(source)
         origin = {"CopySource": {"Bucket": bucket, "Key": source}}
-        if len(parts := parts_of(entry.size, COPY_BYTES)) <= 1:
-            self._about(key, "copy_object", **origin)
+        if len(parts := split_into_parts(entry.size, COPY_BYTES)) <= 1:
+            self._call_on_object(key, "copy_object", **origin)
             return
-        same = origin | {"CopySourceIfMatch": entry.generation}
-        spans = ({**same, "CopySourceRange": f"bytes={part[0]}-{part[-1]}"} for part in parts)
+        pinned_origin = origin | {"CopySourceIfMatch": entry.generation}
+        part_options = (
+            {**pinned_origin, "CopySourceRange": f"bytes={part[0]}-{part[-1]}"} for part in parts
+        )
         try:
-            self._in_parts(
-                key, {"sha256": entry.sha256} if entry.sha256 else {}, "upload_part_copy", spans
+            self._multipart_upload(
+                key,
+                {"sha256": entry.sha256} if entry.sha256 else {},
+                "upload_part_copy",
+                part_options,
             )
         except FileExistsError:
             # The source was replaced.
             raise UploadDroppedError from None
 
-    def _in_parts(
+    def _multipart_upload(
         self, key: str, metadata: dict[str, str], action: str, parts: Iterable[dict[str, Any]]
     ) -> None:
-        upload = self._about(key, "create_multipart_upload", Metadata=metadata)["UploadId"]
+        """Create the object `key` by calling `action` with the options of each of `parts`.
+
+        On any error, the multipart upload is aborted.
+        """
+        upload_id = self._call_on_object(key, "create_multipart_upload", Metadata=metadata)[
+            "UploadId"
+        ]
         try:
             sent = []
             for number, part in enumerate(parts, 1):
-                said = self._about(key, action, UploadId=upload, PartNumber=number, **part)
-                sent.append(
-                    {"PartNumber": number, "ETag": said.get("CopyPartResult", said)["ETag"]}
+                response = self._call_on_object(
+                    key, action, UploadId=upload_id, PartNumber=number, **part
                 )
-            self._about(
-                key, "complete_multipart_upload", UploadId=upload, MultipartUpload={"Parts": sent}
+                sent.append(
+                    {"PartNumber": number, "ETag": response.get("CopyPartResult", response)["ETag"]}
+                )
+            self._call_on_object(
+                key,
+                "complete_multipart_upload",
+                UploadId=upload_id,
+                MultipartUpload={"Parts": sent},
             )
         except BaseException:
             # Parts that are left behind show in no listing, and are billed.
             with suppress(T2TFlowError, OSError, UploadDroppedError):
-                self._about(key, "abort_multipart_upload", UploadId=upload, once=True)
+                self._call_on_object(key, "abort_multipart_upload", UploadId=upload_id, once=True)
             raise
 
     def delete(self, key: str, if_generation: Generation | None) -> None:
-        assert if_generation is None, "not every store would keep the condition"
-        self._about(key, "delete_object")
+        assert if_generation is None, "not every store enforces a conditional delete"
+        self._call_on_object(key, "delete_object")

@@ -1,4 +1,4 @@
-"""Room on this machine's disk: the cache's directory, and scratch space in it."""
+"""The local cache directory, and the temporary scratch directories inside it."""
 
 import fcntl
 import functools
@@ -15,49 +15,65 @@ import psutil
 
 from t2tflow._storage.removal import remove_scratch
 
-# Backup programs know it too.
-_MARK, _MARKS_TEXT = "CACHEDIR.TAG", "Signature: 8a477f597d28d172789f06886806bc55\n"
+# The standard marker of a cache directory, which backup programs recognize too.
+_CACHE_TAG_FILE = "CACHEDIR.TAG"
+_CACHE_TAG_TEXT = "Signature: 8a477f597d28d172789f06886806bc55\n"
 _SCRATCH_NAME = re.compile(r"(?P<pid>\d{1,7})-[a-z0-9_]{8}")
-_LOCK, _LOCK_SECONDS = "in-use.lock", 10
+_LOCK_FILE = "in-use.lock"
+# How long to wait for `t2tflow clean` to release the cache.
+_LOCK_WAIT_SECONDS = 10
 
 
 def cache_directory() -> Path:
+    """Return the root of the cache: `T2TFLOW_CACHE`, or `t2tflow` in the user's cache directory."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "t2tflow")
     return Path(os.environ.get("T2TFLOW_CACHE") or default).expanduser().absolute()
 
 
-def cache_folder(name: str) -> Path:
-    """`clean` leaves the cache alone from now until this process ends."""
-    _share(cache_directory())
-    _mark(folder := cache_directory() / name)
-    return folder
+def cache_subdirectory(name: str) -> Path:
+    """Return the cache's subdirectory `name`, creating it if possible.
+
+    From this call until the process ends, `t2tflow clean` leaves the cache alone.
+    """
+    _hold_shared_lock(cache_directory())
+    directory = cache_directory() / name
+    _create_tagged_directory(directory)
+    return directory
 
 
-def is_ours(folder: Path) -> bool:
-    """T2TFLOW_CACHE may name a place where the user has a folder of the same name."""
-    return (folder / _MARK).is_file() or (folder.is_dir() and not os.environ.get("T2TFLOW_CACHE"))
+def is_managed_cache(directory: Path) -> bool:
+    """Return True if t2tflow created this subdirectory of the cache, and so may clean it.
+
+    `T2TFLOW_CACHE` may name a directory in which the user has a subdirectory of the same name.
+    """
+    return (directory / _CACHE_TAG_FILE).is_file() or (
+        directory.is_dir() and not os.environ.get("T2TFLOW_CACHE")
+    )
 
 
 @functools.cache
-def _mark(folder: Path) -> None:
+def _create_tagged_directory(directory: Path) -> None:
+    """Create a private directory with a `CACHEDIR.TAG`. An existing directory is left untouched."""
     with suppress(OSError):
         # It will hold copies of data that a bucket's permissions guard.
-        folder.mkdir(mode=0o700)
-        (folder / _MARK).write_text(_MARKS_TEXT)
+        directory.mkdir(mode=0o700)
+        (directory / _CACHE_TAG_FILE).write_text(_CACHE_TAG_TEXT)
 
 
 @functools.cache
-def _share(directory: Path) -> None:
-    # A dry run only names places in the cache, and may be unable to write there.
+def _hold_shared_lock(directory: Path) -> None:
+    """Take a shared lock on the cache for the rest of this process, if that is possible."""
+    # A dry run only names paths in the cache, and may be unable to write there.
     with suppress(OSError):
         directory.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(directory / _LOCK, os.O_RDWR | os.O_CREAT)
-        deadline = time.monotonic() + _LOCK_SECONDS
+        descriptor = os.open(directory / _LOCK_FILE, os.O_RDWR | os.O_CREAT)
+        deadline = time.monotonic() + _LOCK_WAIT_SECONDS
         while not _try_lock(descriptor, fcntl.LOCK_SH) and time.monotonic() < deadline:
             time.sleep(0.05)
 
 
 def _try_lock(descriptor: int, kind: int) -> bool:
+    """Try to `flock` a file without waiting, and return True on success."""
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -66,15 +82,22 @@ def _try_lock(descriptor: int, kind: int) -> bool:
 
 
 @contextmanager
-def cache_to_oneself() -> Iterator[bool]:
-    """Whether no process uses the cache. Those that come wait, so hold it only briefly."""
-    with (cache_directory() / _LOCK).open("a") as file:
+def exclusive_cache_lock() -> Iterator[bool]:
+    """Try to lock the cache exclusively, and yield True if no other process is using it.
+
+    Processes that start meanwhile wait for the lock, so hold it only briefly.
+    """
+    with (cache_directory() / _LOCK_FILE).open("a") as file:
         yield _try_lock(file.fileno(), fcntl.LOCK_EX)
 
 
 @contextmanager
 def scratch_directory() -> Iterator[Path]:
-    """Beside the cache, as /tmp is often small. What killed processes left is cleared first."""
+    """Yield a new temporary directory, and delete it afterwards.
+
+    It lies in the cache, since /tmp is often small. The scratch directories that killed processes
+    left behind are deleted first.
+    """
     root = cache_directory() / "scratch" / socket.gethostname()
     root.mkdir(parents=True, exist_ok=True)
     for entry in root.iterdir():
@@ -82,7 +105,8 @@ def scratch_directory() -> Iterator[Path]:
             remove_scratch(entry)
     with ExitStack() as stack:
         directory = Path(tempfile.mkdtemp(prefix=f"{os.getpid()}-", dir=root))
-        stack.callback(os.close, descriptor := os.open(directory, os.O_RDONLY))
+        descriptor = os.open(directory, os.O_RDONLY)
+        stack.callback(os.close, descriptor)
         stack.callback(remove_scratch, directory)
         with suppress(OSError):
             fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -13,72 +13,86 @@ import google_crc32c
 from t2tflow._storage.bucket_path import Blob, BucketPath
 from t2tflow._storage.location import Location
 from t2tflow._storage.scratch import scratch_directory
-from t2tflow._storage.store import Content, DamagedError, UploadDroppedError, before_write
+from t2tflow._storage.store import (
+    ChecksumError,
+    UploadContent,
+    UploadDroppedError,
+    check_write_guards,
+)
 from t2tflow.errors import RunFailedError, _ContactLostError
 
 # GCS wants a multiple of 256 KiB.
 CHUNK_BYTES = 8 << 20
-_MOST_STARTS = 5
+_MAX_UPLOAD_ATTEMPTS = 5
 
 
 def copy_file(source: Location, target: Location) -> None:
-    """Atomic: `target` appears complete, or not at all."""
+    """Copy a file between any two locations. `target` appears complete, or not at all."""
     if isinstance(source, Path) and isinstance(target, BucketPath):
         upload(source, target)
     elif isinstance(source, BucketPath) and isinstance(target, BucketPath):
         _copy_between_buckets(source, target)
     elif isinstance(source, BucketPath) and isinstance(target, Path):
-        download(existing_blob(source), target)
+        download(require_blob(source), target)
     elif isinstance(source, Path) and isinstance(target, Path):
-        partial = _partial(target)
+        partial = _prepare_partial_path(target)
         shutil.copyfile(source, partial)
-        before_write()
+        check_write_guards()
         partial.replace(target)
 
 
 def _copy_between_buckets(source: BucketPath, target: BucketPath) -> None:
+    """Copy an object on the server within one service, or else through a local file."""
     if source.scheme == target.scheme:
-        _until_kept(lambda: target.store.copy_from(source.bucket, source.key, target.key), target)
+        _retry_dropped_upload(
+            lambda: target.store.copy_from(source.bucket, source.key, target.key), target
+        )
         return
     with scratch_directory() as scratch:
-        download(existing_blob(source), scratch / "file")
+        download(require_blob(source), scratch / "file")
         upload(scratch / "file", target)
 
 
-def existing_blob(path: BucketPath) -> Blob:
+def require_blob(path: BucketPath) -> Blob:
+    """Return the metadata of the object at `path`, or raise `FileNotFoundError`."""
     if blob := path.blob():
         return blob
     raise FileNotFoundError(2, "No such object", str(path))
 
 
 def read_chunks(blob: Blob) -> Iterator[bytes]:
-    """The content of just this generation. Raises after the last chunk if it came damaged."""
+    """Yield the content of exactly the generation that `blob` names, in chunks.
+
+    Raises `RunFailedError` after the last chunk if the content does not match its checksum.
+    """
     try:
         yield from blob.path.store.read_chunks(blob, CHUNK_BYTES)
-    except DamagedError:
+    except ChecksumError:
         raise RunFailedError(
             f"{blob.path} was damaged or replaced while it was read.", "Run the command again."
         ) from None
 
 
 def download(blob: Blob, target: Path) -> None:
-    """The copy's modification time is set to the object's `change`."""
-    partial = _partial(target)
+    """Download an object atomically, and set the copy's modification time to its change token."""
+    partial = _prepare_partial_path(target)
     try:
         with partial.open("wb") as file:
             file.writelines(read_chunks(blob))
             file.flush()
             os.fsync(file.fileno())
-        os.utime(partial, ns=(blob.change, blob.change))
+        os.utime(partial, ns=(blob.change_token, blob.change_token))
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
 
 
 def upload(source: Path, target: BucketPath) -> None:
-    """Of a file that is still growing, what it holds now."""
+    """Upload a file with its checksums. If the file is still growing, upload what it has now."""
     with source.open("rb") as file:
-        size, checksum, digest = 0, 0, hashlib.sha256()
+        size = 0
+        checksum = 0
+        digest = hashlib.sha256()
         while chunk := file.read(CHUNK_BYTES):
             size += len(chunk)
             checksum = google_crc32c.extend(checksum, chunk)
@@ -86,25 +100,29 @@ def upload(source: Path, target: BucketPath) -> None:
         if not size:
             target.write_bytes(b"")
             return
-        content = Content(file, size, checksum, digest.hexdigest())
+        content = UploadContent(file, size, checksum, digest.hexdigest())
         try:
-            _until_kept(lambda: target.store.upload(target.key, content, CHUNK_BYTES), target)
-        except DamagedError:
+            _retry_dropped_upload(
+                lambda: target.store.upload(target.key, content, CHUNK_BYTES), target
+            )
+        except ChecksumError:
             raise RunFailedError(
                 f"{source} was changed while it was uploaded.", "Run the command again."
             ) from None
 
 
-def _until_kept(send: Callable[[], None], target: BucketPath) -> None:
-    for _ in range(_MOST_STARTS):
+def _retry_dropped_upload(send: Callable[[], None], target: BucketPath) -> None:
+    """Call `send`, and restart it a few times if the store drops the upload."""
+    for _ in range(_MAX_UPLOAD_ATTEMPTS):
         with suppress(UploadDroppedError):
             return send()
     raise _ContactLostError(
-        f"The bucket dropped the upload of {target} {_MOST_STARTS} times.",
+        f"The bucket dropped the upload of {target} {_MAX_UPLOAD_ATTEMPTS} times.",
         "Run the command again.",
     )
 
 
-def _partial(target: Path) -> Path:
+def _prepare_partial_path(target: Path) -> Path:
+    """Create the parent directory of `target`, and return a unique temporary path in it."""
     target.parent.mkdir(parents=True, exist_ok=True)
     return target.with_name(f".{uuid.uuid4().hex}.partial")

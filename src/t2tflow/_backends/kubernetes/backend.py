@@ -1,6 +1,7 @@
-"""Checks the cluster, submits a job or attaches to it, holds its lease, and clears it away.
+"""The Kubernetes back end, which submits a job or attaches to it, and deletes it afterwards.
 
-What a cluster is asked before the first job, so that no later stage is the one to fail.
+The `check_*` functions test the cluster before the first job, so that no later stage is the one to
+fail.
 """
 
 import functools
@@ -17,7 +18,7 @@ from t2tflow._backends.kubernetes.diagnosis import PROVISIONING_SECONDS
 from t2tflow._backends.kubernetes.manifests import Submission, as_yaml
 from t2tflow._backends.kubernetes.pod_protocol import KUEUE
 from t2tflow._backends.kubernetes.pod_template import PodTemplate, read_templates
-from t2tflow._backends.kubernetes.pods import disk_gib
+from t2tflow._backends.kubernetes.pods import estimate_disk_gib
 from t2tflow._backends.kubernetes.running import KubernetesJob
 from t2tflow._backends.kubernetes.submitter import RunObjects, Submitter
 from t2tflow._config.job import Job, Replica
@@ -25,12 +26,151 @@ from t2tflow._config.params.kubernetes import TEMPLATE_ROLES
 from t2tflow._config.requests import Serve
 from t2tflow._records import lease
 from t2tflow._records.run_dir import RunDir
-from t2tflow._storage import BucketPath, Location, name_under
+from t2tflow._storage import BucketPath, Location, relative_name
 from t2tflow.errors import InputError, T2TFlowError, _ContactLostError
 from t2tflow.params import Params
 
+_REQUEST_RETRY_SECONDS = 120.0
 
-def check_kind(api: Api, params: Params) -> None:
+
+class KubernetesBackend(Backend):
+    """The back end for `--backend tfjob` and `--backend job`."""
+
+    unreachable_cause = "Pods cannot reach {}, which is on this machine."
+    unreachable_remedy = (
+        "Give a gs:// or s3:// address, or a path on a writable --volume that this machine has "
+        "mounted in the same place."
+    )
+    # One wait for a node, and another for the image.
+    provisioning_seconds = 2 * PROVISIONING_SECONDS
+
+    @functools.cached_property
+    def templates(self) -> list[PodTemplate]:
+        """The `--pod-template` files, read and validated on first use."""
+        return read_templates(self.params)
+
+    def _submission(self, job: Job) -> Submission:
+        """Return the builder of the job's manifests, for this run's parameters and templates."""
+        return Submission(job, self.params, self.directory, self.token, self.templates)
+
+    def describe(self, job: Job) -> dict[str, Any]:
+        """Return the manifests that would be submitted, for a dry run."""
+        return {"manifests": self._submission(job).manifests()}
+
+    def render(self, job: Job) -> str:
+        """Return the manifests that would be submitted as YAML, for a dry run."""
+        return as_yaml(self._submission(job).manifests())
+
+    def reaches(self, location: Location, *, to_write: bool = False) -> bool:
+        """Return True if `location` is in a bucket, or on a volume claim that allows the access."""
+        return isinstance(location, BucketPath) or any(
+            relative_name(location, Path(volume.path)) is not None
+            for volume in self.params.volume or ()
+            if volume.kind == "claim" and not (to_write and volume.read_only)
+        )
+
+    def check_files(self) -> None:
+        """Read the pod templates, which raises InputError if one is invalid."""
+        _ = self.templates
+
+    def check(self) -> list[str]:
+        """Raise if the cluster cannot run the jobs, and warn of checks that the API refused.
+
+        This also deletes a job of this directory that ended while no flow was watching it.
+        """
+        params = self.params
+        api = Api(params.namespace, params.kube_context)
+        check_tfjob_support(api, params)
+
+        warnings = []
+        for option, check in (
+            ("--queue", functools.partial(check_queue, api, params)),
+            (
+                "--pod-template",
+                functools.partial(check_templates, api, params, self.templates),
+            ),
+        ):
+            try:
+                check()
+            except ApiError as error:
+                warnings.append(f"{option} is not checked. {error.cause}")
+
+        objects = RunObjects(api, params.backend, RunDir(self.directory))
+        if self.token and not objects.active_workloads():
+            objects.remove()
+        return warnings
+
+    @contextmanager
+    def open(self, job: Job) -> Iterator[KubernetesJob]:
+        """Submit the job, or attach to it if it is already running, and delete it on exit.
+
+        The job is left running if contact with the cluster or the bucket is lost.
+        """
+        api = Api(self.params.namespace, self.params.kube_context, _REQUEST_RETRY_SECONDS)
+        objects = RunObjects(api, self.params.backend, RunDir(self.directory))
+        submission = replace(
+            self._submission(job), disk_gib=estimate_disk_gib(job, objects.directory)
+        )
+        submitter = Submitter(objects, submission)
+        attaches = submitter.attach_or_clear()
+        with self._hold_lease(submitter):
+            try:
+                submitter.submit()
+                verb = "attached to" if attaches else "submitted"
+                yield KubernetesJob(submitter, f"{job.stage}: {verb} {submitter.title}")
+            except _ContactLostError:
+                raise
+            except BaseException:
+                # The original error matters more, and the next run deletes whatever is left.
+                with suppress(T2TFlowError):
+                    objects.remove()
+                raise
+            objects.remove()
+
+    @contextmanager
+    def _hold_lease(self, submitter: Submitter) -> Iterator[None]:
+        """Hold the job's lease for the block, and release it unless contact is lost.
+
+        The pods renew the lease too, so it lasts as long as the flow or any pod is alive.
+        """
+        if self.token is None:
+            yield
+            return
+        path = RunDir(self.directory).job_lease
+        is_detached = False
+        submitter.acquire_lease()
+        try:
+            with lease.renewing(path, self.token):
+                yield
+        except _ContactLostError:
+            is_detached = True
+            raise
+        finally:
+            if not is_detached:
+                with suppress(_ContactLostError):
+                    lease.release(path, self.token)
+
+
+def cancel_unwatched_job(directory: RunDir, job: lease.Lease) -> None:
+    """Delete a job whose flow has died, and release its lease.
+
+    Raises InputError if the kubeconfig points to a different cluster than the job's.
+    """
+    details = job.holder.details
+    api = Api(str(details["namespace"]), details["kube_context"])
+    objects = RunObjects(api, str(details["backend"]), directory)
+    if api.server != details["server"] and not objects.find(objects.kind):
+        raise InputError(
+            f"{job.holder.who} was asked to stop, but it is on {details['server']}, and the "
+            f"kubeconfig names {api.server}.",
+            "Switch to that cluster, and cancel again to remove it.",
+        )
+    objects.remove()
+    lease.release(directory.job_lease, job.holder.token)
+
+
+def check_tfjob_support(api: Api, params: Params) -> None:
+    """Raise InputError if `--backend tfjob` is used on a cluster without the TFJob resource."""
     if params.backend == "tfjob" and not api.serves_tfjobs():
         raise InputError(
             "This cluster does not have the TFJob kind.",
@@ -40,7 +180,7 @@ def check_kind(api: Api, params: Params) -> None:
 
 
 def check_queue(api: Api, params: Params) -> None:
-    """A job for a queue that is not there would wait for good."""
+    """Raise InputError if Kueue or the `--queue` is missing, since the job would never start."""
     if not params.queue:
         return
     groups = {group["name"]: group for group in json.loads(api.send("GET", "/apis"))["groups"]}
@@ -59,13 +199,17 @@ def check_queue(api: Api, params: Params) -> None:
 
 
 def check_templates(api: Api, params: Params, templates: Sequence[PodTemplate]) -> None:
-    """As a Job's, since a TFJob's schema lets through much that no pod may have."""
-    plain = params.model_copy(update={"backend": "job", "image_gpu": params.image})
+    """Raise InputError if the API server rejects a pod template in a dry run.
+
+    They are submitted as plain Jobs, because a TFJob's schema accepts much that is invalid in a
+    pod.
+    """
+    job_params = params.model_copy(update={"backend": "job", "image_gpu": params.image})
     for target in dict.fromkeys(template.target for template in templates):
         role = next((role for role in TEMPLATE_ROLES if role == target), None)
         replica = Replica(role or "master", 0, Serve(), gpus=int(target == "gpu"))
         job = Job("train" if role or target in (None, "gpu") else str(target), (replica,))
-        probe = Submission(job, plain, Path("/probe"), None, templates).plain_job(replica)
+        probe = Submission(job, job_params, Path("/probe"), None, templates).plain_job(replica)
         try:
             api.send("POST", api.path("Job"), probe, {"dryRun": "All", "fieldValidation": "Strict"})
         except ApiError as error:
@@ -73,116 +217,3 @@ def check_templates(api: Api, params: Params, templates: Sequence[PodTemplate]) 
                 files = ", ".join(t.file for t in templates if t.target in (None, target))
                 raise InputError(error.cause, f"Correct --pod-template {files}.") from None
             raise
-
-
-_REQUEST_PATIENCE_SECONDS = 120.0
-
-
-class KubernetesBackend(Backend):
-    out_of_reach = "Pods cannot reach {}, which is on this machine."
-    reach_remedy = (
-        "Give a gs:// or s3:// address, or a path on a writable --volume that this machine has "
-        "mounted in the same place."
-    )
-    # For a node, and then for the image.
-    provisioning_seconds = 2 * PROVISIONING_SECONDS
-
-    @functools.cached_property
-    def templates(self) -> list[PodTemplate]:
-        return read_templates(self.params)
-
-    def _submission(self, job: Job) -> Submission:
-        return Submission(job, self.params, self.directory, self.token, self.templates)
-
-    def describe(self, job: Job) -> dict[str, Any]:
-        return {"manifests": self._submission(job).manifests()}
-
-    def render(self, job: Job) -> str:
-        return as_yaml(self._submission(job).manifests())
-
-    def reaches(self, location: Location, *, to_write: bool = False) -> bool:
-        return isinstance(location, BucketPath) or any(
-            name_under(location, Path(volume.path)) is not None
-            for volume in self.params.volume or ()
-            if volume.kind == "claim" and not (to_write and volume.read_only)
-        )
-
-    def check_files(self) -> None:
-        _ = self.templates
-
-    def check(self) -> list[str]:
-        """Refuse a cluster that cannot run the jobs, and clear away one that ended unwatched."""
-        params = self.params
-        api = Api(params.namespace, params.kube_context)
-        check_kind(api, params)
-        warnings = []
-        for option, check in (
-            ("--queue", functools.partial(check_queue, api, params)),
-            (
-                "--pod-template",
-                functools.partial(check_templates, api, params, self.templates),
-            ),
-        ):
-            try:
-                check()
-            except ApiError as error:
-                warnings.append(f"{option} is not checked. {error.cause}")
-        objects = RunObjects(api, params.backend, RunDir(self.directory))
-        if self.token and not objects.active():
-            objects.remove()
-        return warnings
-
-    @contextmanager
-    def open(self, job: Job) -> Iterator[KubernetesJob]:
-        api = Api(self.params.namespace, self.params.kube_context, _REQUEST_PATIENCE_SECONDS)
-        objects = RunObjects(api, self.params.backend, RunDir(self.directory))
-        submission = replace(self._submission(job), disk_gib=disk_gib(job, objects.directory))
-        submitter = Submitter(objects, submission)
-        attaches = submitter.make_way()
-        with self._holding_lease(submitter):
-            try:
-                submitter.submit()
-                verb = "attached to" if attaches else "submitted"
-                yield KubernetesJob(submitter, f"{job.stage}: {verb} {submitter.title}")
-            except _ContactLostError:
-                raise
-            except BaseException:
-                # What ended the job matters more, and the next run clears away what is left.
-                with suppress(T2TFlowError):
-                    objects.remove()
-                raise
-            objects.remove()
-
-    @contextmanager
-    def _holding_lease(self, submitter: Submitter) -> Iterator[None]:
-        """The pods renew it too, so it lasts as long as any of them or the flow lives."""
-        if self.token is None:
-            yield
-            return
-        path, is_detached = RunDir(self.directory).job_lease, False
-        submitter.take_lease()
-        try:
-            with lease.renewing(path, self.token):
-                yield
-        except _ContactLostError:
-            is_detached = True
-            raise
-        finally:
-            if not is_detached:
-                with suppress(_ContactLostError):
-                    lease.release(path, self.token)
-
-
-def cancel_unwatched_job(directory: RunDir, job: lease.Lease) -> None:
-    """Remove a job whose flow has died."""
-    details = job.holder.details
-    api = Api(str(details["namespace"]), details["kube_context"])
-    objects = RunObjects(api, str(details["backend"]), directory)
-    if api.server != details["server"] and not objects.find(objects.kind):
-        raise InputError(
-            f"{job.holder.who} was asked to stop, but it is on {details['server']}, and the "
-            f"kubeconfig names {api.server}.",
-            "Switch to that cluster, and cancel again to remove it.",
-        )
-    objects.remove()
-    lease.release(directory.job_lease, job.holder.token)

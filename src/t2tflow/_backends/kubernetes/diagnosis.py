@@ -1,4 +1,7 @@
-"""From what Kubernetes says of a pod or a job to a cause and a remedy."""
+"""Interprets the status and events of pods and workloads as a cause and a remedy.
+
+A workload is a Job or a TFJob. Nothing here talks to a cluster.
+"""
 
 import re
 from collections.abc import Sequence
@@ -9,30 +12,31 @@ from t2tflow._backends.kubernetes.pod_protocol import CONTAINER, MANAGED_LABEL
 
 PROVISIONING_SECONDS = 20 * 60
 _QUEUE_SECONDS = 7 * 24 * 3600
-# What the cluster autoscaler and Karpenter say of a pod that they are adding a node for.
-_SCALING_UP = ("TriggeredScaleUp", "Nominated")
-_NORMAL_REASONS = (*_SCALING_UP, "Pulling", "Pulled")
+# The events with which the cluster autoscaler and Karpenter report adding a node for a pod.
+_SCALE_UP_REASONS = ("TriggeredScaleUp", "Nominated")
+_NORMAL_REASONS = (*_SCALE_UP_REASONS, "Pulling", "Pulled")
 EVENT_SELECTORS = ("type=Warning", *(f"reason={name}" for name in _NORMAL_REASONS))
 
-LOST_ITS_POD = Fault("lost its pod.", is_disruption=True)
-LOST_ITS_NODE = Fault("lost its node.", is_disruption=True)
+POD_LOST = Fault("lost its pod.", is_disruption=True)
+NODE_LOST = Fault("lost its node.", is_disruption=True)
 SUSPENDED = Fault("was sent back to the queue.", is_disruption=True)
 NO_OPERATOR = Fault(
     "gets no pod: nothing has taken up the TFJob.",
     "Check that Kubeflow's training operator runs, or use --backend job.",
 )
-_REJECTIONS = ("OutOf", "UnexpectedAdmissionError", "NodeAffinity", "NodeShutdown")
+_NODE_REJECTION_REASONS = ("OutOf", "UnexpectedAdmissionError", "NodeAffinity", "NodeShutdown")
 _DISRUPTIONS = {
     "EvictionByEvictionAPI": "was evicted, as in a drain.",
     "PreemptionByScheduler": "was preempted by a pod of higher priority.",
     "TerminationByKubelet": "was preempted: its node is shutting down.",
-    "DeletionByTaintManager": LOST_ITS_NODE.what,
-    "DeletionByPodGC": LOST_ITS_NODE.what,
+    "DeletionByTaintManager": NODE_LOST.description,
+    "DeletionByPodGC": NODE_LOST.description,
 }
-_SECRET = (
+_SECRET_REMEDY = (
     "Create it, or correct the option that names it. `t2tflow setup --key-file` creates the one "
     "for --gcp-secret, and an empty --gcp-secret does without."
 )
+# The first pattern that matches Kubernetes' message selects the remedy.
 _REMEDIES = {
     "Insufficient nvidia.com/gpu": "Add GPU nodes, or lower --worker-gpu and --ps-gpu.",
     "Insufficient (cpu|memory)": "Add nodes, or lower --cpu and --memory.",
@@ -45,99 +49,124 @@ _REMEDIES = {
     "not-ready|unreachable": "Wait for the node, or add another.",
     "affinity|selector": "Correct --node-selector or --pod-template, or add such a node.",
     "taint": "Give a --toleration for that taint.",
-    "(?i)secret .*not found": _SECRET,
+    "(?i)secret .*not found": _SECRET_REMEDY,
     "(?i)configmap .*not found": "Create it, or correct --volume.",
     "(?i)service ?account": "Create the account, or correct --service-account.",
     "(?i)image": "Check --image or --image-gpu, that it was pushed, and --pull-secret.",
 }
-_ON_ITS_WAY = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff", None)
-_UNCOVERED = r"resource (\S+) unavailable in ClusterQueue"
-_NOT_OURS = "Give an image that `t2tflow image` built."
+_STARTING_REASONS = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff", None)
+_NO_QUOTA_PATTERN = r"resource (\S+) unavailable in ClusterQueue"
+_IMAGE_REMEDY = "Give an image that `t2tflow image` built."
 
 
-def _trouble(what: str, message: str) -> Fault:
-    remedy = next((text for sign, text in _REMEDIES.items() if re.search(sign, message)), "")
-    return Fault(f"{what}: {' '.join(message.split()).rstrip('.')}.", remedy)
+def _fault_with_remedy(description: str, message: str) -> Fault:
+    """Return a fault that quotes Kubernetes' `message`, with the remedy that matches it."""
+    remedy = next((text for pattern, text in _REMEDIES.items() if re.search(pattern, message)), "")
+    return Fault(f"{description}: {' '.join(message.split()).rstrip('.')}.", remedy)
 
 
 def container_status(pod: Object) -> Object:
+    """Return the status of the pod's main container, or an empty dictionary if it has none yet."""
     statuses = pod.get("status", {}).get("containerStatuses") or ()
     return next((status for status in statuses if status["name"] == CONTAINER), {})
 
 
-def _last_warning(events: Sequence[Object], uids: set[str], reasons: tuple[str, ...]) -> str | None:
-    found = [
+def _latest_event_message(
+    events: Sequence[Object], uids: set[str], reasons: tuple[str, ...]
+) -> str | None:
+    """Return the message of the latest event about one of `uids` with one of `reasons`, or None."""
+    matched = [
         event
         for event in events
         if event["involvedObject"].get("uid") in uids and event.get("reason") in reasons
     ]
-    latest = max(found, key=lambda event: event.get("lastTimestamp") or "", default=None)
+    latest = max(matched, key=lambda event: event.get("lastTimestamp") or "", default=None)
     return latest.get("message") if latest else None
 
 
-def why_pending(pod: Object, events: Sequence[Object]) -> Fault | None:
-    """None while the pod is simply on its way."""
-    for condition in pod.get("status", {}).get("conditions") or ():
-        if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
-            return _trouble("has no node", condition.get("message") or condition.get("reason", ""))
-    firsts = pod.get("status", {}).get("initContainerStatuses") or ()
-    for status in (*firsts, container_status(pod)):
+def diagnose_pending(pod: Object, events: Sequence[Object]) -> Fault | None:
+    """Return why a pending pod cannot be scheduled or started, or None if nothing is wrong."""
+    for item in pod.get("status", {}).get("conditions") or ():
+        if (item["type"], item["status"]) == ("PodScheduled", "False"):
+            return _fault_with_remedy("has no node", item.get("message") or item.get("reason", ""))
+
+    init_statuses = pod.get("status", {}).get("initContainerStatuses") or ()
+    for status in (*init_statuses, container_status(pod)):
         waiting = status.get("state", {}).get("waiting", {})
-        reason, name = waiting.get("reason"), status.get("name", CONTAINER)
-        if name != CONTAINER and (reason == "CrashLoopBackOff" or reason not in _ON_ITS_WAY):
-            what = f"waits for its container {name}: {reason}: {waiting.get('message', '')}"
-            return Fault(f"{what.rstrip('. :')}.", "Correct --pod-template.")
-        if reason in _ON_ITS_WAY:
+        reason = waiting.get("reason")
+        name = status.get("name", CONTAINER)
+        if name != CONTAINER and (reason == "CrashLoopBackOff" or reason not in _STARTING_REASONS):
+            description = f"waits for its container {name}: {reason}: {waiting.get('message', '')}"
+            return Fault(f"{description.rstrip('. :')}.", "Correct --pod-template.")
+        if reason in _STARTING_REASONS:
             continue
-        # Kubernetes alternates between these two, which are one trouble.
+        # Kubernetes alternates between these two reasons for the same problem.
         if reason in ("ErrImagePull", "ImagePullBackOff"):
-            failure = _last_warning(events, {pod["metadata"]["uid"]}, ("Failed",))
+            failure = _latest_event_message(events, {pod["metadata"]["uid"]}, ("Failed",))
             detail = failure if failure and "pull image" in failure else waiting.get("message")
-            return _trouble("cannot pull its image", f"{reason}: {detail or ''}")
-        return _trouble("cannot start", f"{reason}: {waiting.get('message', '')}")
+            return _fault_with_remedy("cannot pull its image", f"{reason}: {detail or ''}")
+        return _fault_with_remedy("cannot start", f"{reason}: {waiting.get('message', '')}")
+
     reasons = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
-    message = _last_warning(events, {pod["metadata"]["uid"]}, reasons)
-    return _trouble("cannot start", message) if message else None
+    message = _latest_event_message(events, {pod["metadata"]["uid"]}, reasons)
+    return _fault_with_remedy("cannot start", message) if message else None
 
 
-def why_delayed(pod: Object, events: Sequence[Object], *, is_replacement: bool) -> Delay | None:
-    """What the cluster is doing for a pod, where that may take longer than a start should."""
-    own = [e for e in events if e["involvedObject"].get("uid") == pod["metadata"]["uid"]]
-    reasons = {event.get("reason") for event in own}
+def diagnose_delay(pod: Object, events: Sequence[Object], *, is_replacement: bool) -> Delay | None:
+    """Return the delay if the pod is pulling its image or waiting for a new node, or else None.
 
-    def containers(reason: str) -> set[str | None]:
-        return {e["involvedObject"].get("fieldPath") for e in own if e.get("reason") == reason}
+    Both may take longer than the start-up timeout allows.
+    """
+    pod_events = [
+        event for event in events if event["involvedObject"].get("uid") == pod["metadata"]["uid"]
+    ]
+    reasons = {event.get("reason") for event in pod_events}
+
+    def containers_with(reason: str) -> set[str | None]:
+        """Return the containers of this pod that have had an event with `reason`."""
+        return {
+            event["involvedObject"].get("fieldPath")
+            for event in pod_events
+            if event.get("reason") == reason
+        }
 
     if "nodeName" in pod["spec"]:
-        is_pulling = containers("Pulling") - containers("Pulled") and not why_pending(pod, events)
+        unfinished_pulls = containers_with("Pulling") - containers_with("Pulled")
+        is_pulling = unfinished_pulls and not diagnose_pending(pod, events)
         return Delay("pulling its image", PROVISIONING_SECONDS) if is_pulling else None
-    # A pod that has had a node asks for nothing that the cluster cannot have.
-    if reasons & set(_SCALING_UP) or (is_replacement and why_pending(pod, events)):
+    # A replacement pod was scheduled before, so the cluster is able to provide such a node.
+    if reasons & set(_SCALE_UP_REASONS) or (is_replacement and diagnose_pending(pod, events)):
         return Delay("waiting for a new node", PROVISIONING_SECONDS)
     return None
 
 
-def queued(queue: str | None) -> Delay:
+def queue_delay(queue: str | None) -> Delay:
+    """Return the delay of a job that is waiting in `queue`, or that is suspended without one."""
     return Delay(f"waiting in the queue {queue}" if queue else "suspended", _QUEUE_SECONDS)
 
 
-def why_never_admitted(job: str, workload: Object, events: Sequence[Object]) -> Fault | None:
-    """Kueue keeps a job waiting for good, if its queue has no quota at all for a resource."""
+def diagnose_admission(job: str, workload: Object, events: Sequence[Object]) -> Fault | None:
+    """Return a fault if the job's queue has no quota at all for a resource, or else None.
+
+    Kueue would keep such a job waiting forever.
+    """
     for event in events:
-        about, message = event["involvedObject"], event.get("message", "")
-        is_ours = about.get("kind") == "Workload" and job in about.get("name", "")
+        subject = event["involvedObject"]
+        message = event.get("message", "")
+        is_ours = subject.get("kind") == "Workload" and job in subject.get("name", "")
         is_new = (event.get("lastTimestamp") or "") >= workload["metadata"]["creationTimestamp"]
-        if is_ours and is_new and (found := re.search(_UNCOVERED, message)):
+        if is_ours and is_new and (matched := re.search(_NO_QUOTA_PATTERN, message)):
             return Fault(
-                f"will never be admitted: {found[0]}.",
-                f"Have the ClusterQueue cover {found[1]}, or set that request to null in a "
+                f"will never be admitted: {matched[0]}.",
+                f"Have the ClusterQueue cover {matched[1]}, or set that request to null in a "
                 "--pod-template.",
                 retryable=False,
             )
     return None
 
 
-def why_no_group(workload: Object, pod: Object | None) -> Fault | None:
+def diagnose_pod_group(workload: Object, pod: Object | None) -> Fault | None:
+    """Return a fault if Kueue does not treat the job's pods as one group, or else None."""
     if is_suspended(workload):
         return Fault(
             "cannot be queued with the others: Kueue has taken its Job by itself.",
@@ -155,92 +184,128 @@ def why_no_group(workload: Object, pod: Object | None) -> Fault | None:
     return None
 
 
-def why_no_pod(workload: Object, events: Sequence[Object]) -> Fault | None:
+def diagnose_missing_pod(workload: Object, events: Sequence[Object]) -> Fault | None:
+    """Return why the workload's controller failed to create a pod, or None if no event says so."""
     uids = {workload["metadata"]["uid"]}
-    message = _last_warning(events, uids, ("FailedCreate", "FailedCreatePod"))
-    return _trouble("gets no pod", message) if message else None
+    message = _latest_event_message(events, uids, ("FailedCreate", "FailedCreatePod"))
+    return _fault_with_remedy("gets no pod", message) if message else None
 
 
-def why_taken(pod: Object) -> Fault | None:
-    """Why the cluster is taking a pod away, through no fault of the pod's."""
+def diagnose_disruption(pod: Object) -> Fault | None:
+    """Return why the cluster is removing a pod through no fault of the pod's, or else None."""
     status = pod.get("status", {})
     has_failed = status.get("phase") == "Failed"
     if has_failed and status.get("reason") == "Evicted":
-        # By its node, for the memory or the disk that it used. That would repeat.
+        # The node evicted the pod for its use of memory or disk, which would happen again.
         return None
-    target = condition(pod, "DisruptionTarget", "TerminationTarget")
+    target = find_condition(pod, "DisruptionTarget", "TerminationTarget")
     if target and target["type"] == "TerminationTarget":
         return Fault("was preempted by Kueue.", is_disruption=True)
     if "deletionTimestamp" in pod["metadata"] or (has_failed and target):
-        what = _DISRUPTIONS.get(target.get("reason", "")) if target else None
-        return Fault(what, is_disruption=True) if what else LOST_ITS_POD
-    if has_failed and (reason := status.get("reason", "")).startswith(_REJECTIONS):
+        description = _DISRUPTIONS.get(target.get("reason", "")) if target else None
+        return Fault(description, is_disruption=True) if description else POD_LOST
+    if has_failed and (reason := status.get("reason", "")).startswith(_NODE_REJECTION_REASONS):
         return Fault(f"was turned away by its node ({reason}).", is_disruption=True)
     return None
 
 
-def has_yet_to_say_why(pod: Object) -> bool:
-    """A node that shuts down reports a container's end first, and the cause with the pod's end."""
+def is_exit_cause_pending(pod: Object) -> bool:
+    """Return True if a signal ended the container, but the pod does not yet show why.
+
+    A node that shuts down reports the container's exit first, and the cause when the pod ends.
+    """
     terminated = container_status(pod).get("state", {}).get("terminated", {})
     was_signalled = terminated.get("exitCode") in (137, 143)
     return was_signalled and pod["status"].get("phase") == "Running"
 
 
-def why_over(workload: Object | None) -> Fault | None:
-    """Why Kubernetes will run the job no further, unless a pod's own end says more."""
+def diagnose_workload_failure(workload: Object | None) -> Fault | None:
+    """Return why Kubernetes will run the workload no further, or else None.
+
+    It also returns None if a pod's own exit explains the failure better. A `workload` of None has
+    been deleted.
+    """
     if workload is None:
-        return Fault("is gone: its job was deleted.", "The same command goes on.", False)
-    failure = condition(workload, "Failed", "FailureTarget")
+        return Fault(
+            "is gone: its job was deleted.", "Run the same command to resume.", retryable=False
+        )
+    failure = find_condition(workload, "Failed", "FailureTarget")
     if not failure or failure.get("reason") == "PodFailurePolicy":
         return None
-    # The operator's words for any pod that is deleted while it runs.
+    # The operator reports this for any pod that is deleted while it runs.
     if "replica(s) failed" in failure.get("message", ""):
         return None
-    return Fault(f"was given up by Kubernetes: {failure.get('message')}", "", False)
+    return Fault(f"was given up by Kubernetes: {failure.get('message')}", retryable=False)
 
 
-def why_ended(pod: Object, terminated: Object, last_words: Sequence[str]) -> Fault | None:
-    """`last_words` are given only if the container never spoke as t2tflow."""
-    status, reason = pod.get("status", {}), terminated.get("reason")
+def diagnose_exit(pod: Object, terminated: Object, last_lines: Sequence[str]) -> Fault | None:
+    """Return why a container exited, or None if only its exit status is known.
+
+    `terminated` is the container's terminated state. `last_lines` are the end of its log, and are
+    given only if it never sent a t2tflow event.
+    """
+    status = pod.get("status", {})
+    reason = terminated.get("reason")
     if status.get("phase") == "Failed" and status.get("reason"):
-        return _trouble(f"was {status['reason'].lower()} by its node", status.get("message", ""))
+        return _fault_with_remedy(
+            f"was {status['reason'].lower()} by its node", status.get("message", "")
+        )
     # Status 137 alone may be any SIGKILL.
     if reason == "OOMKilled":
         return Fault("ran out of memory.", "Raise --memory, or lower batch_size.")
     if reason in ("StartError", "ContainerCannotRun"):
-        return Fault(f"cannot run its command: {terminated.get('message')}", _NOT_OURS, False)
-    if last_words and 0 < terminated.get("exitCode", 0) < 128:
-        return Fault(f"failed before t2tflow started: {' '.join(last_words)}", _NOT_OURS, False)
+        return Fault(
+            f"cannot run its command: {terminated.get('message')}", _IMAGE_REMEDY, retryable=False
+        )
+    if last_lines and 0 < terminated.get("exitCode", 0) < 128:
+        return Fault(
+            f"failed before t2tflow started: {' '.join(last_lines)}", _IMAGE_REMEDY, retryable=False
+        )
     return None
 
 
-def condition(workload: Object, *kinds: str) -> Object | None:
+def find_condition(workload: Object, *kinds: str) -> Object | None:
+    """Return the pod's or workload's first true status condition of one of `kinds`, or None."""
     conditions = workload.get("status", {}).get("conditions") or ()
-    return next((c for c in conditions if c["type"] in kinds and c["status"] == "True"), None)
+    return next(
+        (item for item in conditions if item["type"] in kinds and item["status"] == "True"), None
+    )
 
 
 def is_ready(pod: Object) -> bool:
+    """Return True unless the pod's Ready condition is explicitly false."""
     conditions = pod.get("status", {}).get("conditions") or ()
-    return ("Ready", "False") not in ((c["type"], c["status"]) for c in conditions)
+    return ("Ready", "False") not in ((item["type"], item["status"]) for item in conditions)
 
 
-def has_lost_its_node(pod: Object) -> bool:
-    """The node controller marks such a pod as not ready, and leaves its containers as they were."""
-    return not is_ready(pod) and condition(pod, "ContainersReady") is not None
+def has_lost_node(pod: Object) -> bool:
+    """Return True if the pod's node has stopped responding.
+
+    The node controller marks such a pod as not ready, and leaves its containers marked as ready.
+    """
+    return not is_ready(pod) and find_condition(pod, "ContainersReady") is not None
 
 
-def is_gone(pod: Object) -> bool:
-    """Nothing is waited for but a finalizer."""
+def is_deleted(pod: Object) -> bool:
+    """Return True if the pod has been deleted, and is listed only because of a finalizer."""
     return bool(pod["metadata"].get("deletionGracePeriodSeconds") == 0)
 
 
 def is_suspended(workload: Object) -> bool:
+    """Return True if the Job or TFJob is suspended, as it is while it waits in a queue."""
     return bool(workload["spec"].get("runPolicy", workload["spec"]).get("suspend"))
 
 
-def is_over(workload: Object) -> bool:
-    return bool(why_over(workload) or condition(workload, "Succeeded", "Complete"))
+def will_not_continue(workload: Object) -> bool:
+    """Return True if the workload has succeeded, or Kubernetes has given up on it.
+
+    Unlike `has_ended`, this excludes a failure that is due to one pod's exit or deletion.
+    """
+    return bool(
+        diagnose_workload_failure(workload) or find_condition(workload, "Succeeded", "Complete")
+    )
 
 
 def has_ended(workload: Object) -> bool:
-    return condition(workload, "Succeeded", "Complete", "Failed") is not None
+    """Return True if the workload has succeeded or failed, for whatever reason."""
+    return find_condition(workload, "Succeeded", "Complete", "Failed") is not None

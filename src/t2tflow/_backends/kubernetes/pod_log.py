@@ -1,6 +1,6 @@
-"""Reads a replica's events from its pods' logs, each line exactly once.
+"""Follows a replica through its pods, and reads its events from their logs, each line once.
 
-Each start of a container is one life of its replica, from its first line to its exit status.
+Each start of a container is one attempt of its replica, from the first log line to the exit status.
 """
 
 import re
@@ -13,35 +13,51 @@ from t2tflow._backends.base import Fault, Observation
 from t2tflow._backends.kubernetes import diagnosis
 from t2tflow._backends.kubernetes.api import Object
 from t2tflow._backends.kubernetes.diagnosis import container_status
-from t2tflow._backends.kubernetes.pod_protocol import EVENT_MARK, STORED_EVENT_MARK
-from t2tflow._config.job import EVENT, Event, Failure, Replica
+from t2tflow._backends.kubernetes.pod_protocol import EVENT_PREFIX, STORED_EVENT_PREFIX
+from t2tflow._config.job import EVENT_ADAPTER, Event, Failure, Replica
 from t2tflow._storage import Location
-from t2tflow._storage.removal import remove
+from t2tflow._storage.removal import remove_files
 from t2tflow.errors import T2TFlowError
 
-_STORED_EVENT = re.compile(STORED_EVENT_MARK + r"(outcome-\w+\.json)")
-_STAMP = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d+))?(Z|[+-]\d\d:\d\d)")
+_STORED_EVENT = re.compile(STORED_EVENT_PREFIX + r"(outcome-\w+\.json)")
+_TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d+))?(Z|[+-]\d\d:\d\d)")
+
+# A pod's uid and its container's restart count.
+Attempt = tuple[str, int]
+_PENDING = Observation(None, is_pending=True)
 
 
 @dataclass
 class LogCursor:
-    """For one container. Kubernetes resends from a whole second, with a time on each line."""
+    """The read position in one container's log.
+
+    Kubernetes resends a log from a whole second, with a timestamp on each line. The cursor uses
+    those to skip the lines that it has already returned.
+    """
 
     time: str = ""
+    """The timestamp of the last line that was returned, in sortable form."""
     lines_at_time: int = 0
-    has_spoken: bool = False
+    """The number of returned lines that have exactly that timestamp."""
+    has_sent_event: bool = False
+    """Whether the log has had a t2tflow event, which shows that t2tflow started."""
     last_lines: deque[str] = field(default_factory=lambda: deque(maxlen=2))
+    """The last lines that were not events, to explain a failure at start-up."""
 
     @property
     def since(self) -> str | None:
+        """The `sinceTime` for the next log request, or None to read from the start."""
         return self.time[:19] + "Z" if self.time else None
 
     def new_lines(self, log: bytes) -> list[str]:
-        fresh, to_skip, start = [], self.lines_at_time, self.time
+        """Return the new, complete lines in `log`, without timestamps, and move past them."""
+        fresh = []
+        start = self.time
+        to_skip = self.lines_at_time
         # What follows the last line feed is still being written.
         for line in log.decode(errors="replace").split("\n")[:-1]:
-            stamp, _, text = line.partition(" ")
-            time = _sortable(stamp)
+            timestamp, _, text = line.partition(" ")
+            time = _sortable_time(timestamp)
             if not time or time < start:
                 continue
             if time == start and to_skip:
@@ -53,60 +69,71 @@ class LogCursor:
         return fresh
 
     def new_events(self, log: bytes, stored_in: Location) -> list[Event]:
-        """Return the events in the new lines, and those that they point to in `stored_in`."""
+        """Return the events in the new lines, including those stored as files in `stored_in`."""
         events: list[Event] = []
         for line in self.new_lines(log):
-            if line.startswith(EVENT_MARK):
-                self.has_spoken = True
-                events.append(EVENT.validate_json(line.removeprefix(EVENT_MARK)))
+            if line.startswith(EVENT_PREFIX):
+                self.has_sent_event = True
+                events.append(EVENT_ADAPTER.validate_json(line.removeprefix(EVENT_PREFIX)))
             elif stored := _STORED_EVENT.fullmatch(line):
-                events.append(_take_stored(stored_in / stored[1]))
+                events.append(_consume_stored_event(stored_in / stored[1]))
             else:
                 self.last_lines.append(line[:300])
         return events
 
 
-def _take_stored(file: Location) -> Event:
+def _consume_stored_event(file: Location) -> Event:
+    """Read and delete an event that a pod stored in a file. Return a Failure if that fails."""
     try:
-        event = EVENT.validate_json(file.read_bytes())
-        remove(file.parent, [file])
+        event = EVENT_ADAPTER.validate_json(file.read_bytes())
+        remove_files(file.parent, [file])
     except (OSError, T2TFlowError) as error:
         return Failure(cause=f"Its result cannot be read: {error}", remedy="Run the command again.")
     return event
 
 
-def _sortable(stamp: str) -> str:
-    """In UTC, with all nine decimals: a node may keep local time, and may drop final zeros."""
-    found = _STAMP.fullmatch(stamp)
-    if not found:
+def _sortable_time(timestamp: str) -> str:
+    """Return a timestamp in UTC with nine decimals, or an empty string if it is not one.
+
+    A node may use local time and may drop trailing zeros, so raw timestamps do not sort.
+    """
+    match = _TIMESTAMP.fullmatch(timestamp)
+    if not match:
         return ""
-    moment = datetime.fromisoformat(found[1] + found[3]).astimezone(UTC)
-    return f"{moment:%Y-%m-%dT%H:%M:%S}.{found[2] or '':0<9}"
-
-
-# A pod's id and its container's restart count.
-Life = tuple[str, int]
-_PENDING = Observation(None, is_pending=True)
+    moment = datetime.fromisoformat(match[1] + match[3]).astimezone(UTC)
+    return f"{moment:%Y-%m-%dT%H:%M:%S}.{match[2] or '':0<9}"
 
 
 @dataclass
-class Followed:
+class ReplicaTracker:
+    """What the flow knows about one replica on Kubernetes, across its attempts."""
+
     replica: Replica
-    life: Life | None = None
+    attempt: Attempt | None = None
+    """The attempt that is being followed, or None while the replica is pending."""
     cursor: LogCursor = field(default_factory=LogCursor)
-    spent: set[Life] = field(default_factory=set)
-    seen: Observation = _PENDING
-    unread: list[Event] = field(default_factory=list)
-    doom: Fault | None = None
-    """What this life's end will mean, where that is known before it comes."""
+    past_attempts: set[Attempt] = field(default_factory=set)
+    observation: Observation = _PENDING
+    unread_events: list[Event] = field(default_factory=list)
+    """The events that have not yet been passed to the supervisor."""
+    expected_fault: Fault | None = None
+    """The fault to report when this attempt ends, if that is known in advance."""
 
-    def await_next_life(self) -> None:
-        self.spent |= {self.life} if self.life else set()
-        self.life, self.cursor, self.seen, self.doom = None, LogCursor(), _PENDING, None
+    def reset_for_next_attempt(self) -> None:
+        """Record the current attempt as past, and return to the pending state."""
+        if self.attempt:
+            self.past_attempts.add(self.attempt)
+        self.attempt = None
+        self.cursor = LogCursor()
+        self.observation = _PENDING
+        self.expected_fault = None
 
 
-def life_of(pod: Object | None) -> Life | None:
-    """The container's latest start, if it has had one."""
+def current_attempt(pod: Object | None) -> Attempt | None:
+    """Return the latest start of the pod's main container, or None if it has had none.
+
+    A pod that failed without starting its container also counts as an attempt.
+    """
     status = container_status(pod or {})
     states = {*status.get("state", ()), *status.get("lastState", ())}
     was_rejected = pod and pod.get("status", {}).get("phase") == "Failed"
@@ -115,21 +142,24 @@ def life_of(pod: Object | None) -> Life | None:
     return None
 
 
-def ending_of(followed: Followed, pod: Object | None) -> Observation | None:
-    if followed.life is None:
+def observe_exit(tracker: ReplicaTracker, pod: Object | None) -> Observation | None:
+    """Return the exit status and cause of the tracked attempt, or None if it has not ended."""
+    if tracker.attempt is None:
         return None
-    if pod is None or pod["metadata"]["uid"] != followed.life[0]:
-        return Observation(-signal.SIGKILL, trouble=diagnosis.LOST_ITS_POD)
+    if pod is None or pod["metadata"]["uid"] != tracker.attempt[0]:
+        return Observation(-signal.SIGKILL, fault=diagnosis.POD_LOST)
     status = container_status(pod)
-    is_current = status.get("restartCount", 0) == followed.life[1]
+    is_current = status.get("restartCount", 0) == tracker.attempt[1]
     if is_current and "running" in status.get("state", ()) and pod["status"]["phase"] != "Failed":
         return None
-    if is_current and diagnosis.has_yet_to_say_why(pod):
+    if is_current and diagnosis.is_exit_cause_pending(pod):
         return None
-    terminated = (is_current and status.get("state", {}).get("terminated")) or status.get(
-        "lastState", {}
-    ).get("terminated", {})
+
+    terminated = status.get("state", {}).get("terminated") if is_current else None
+    if not terminated:
+        terminated = status.get("lastState", {}).get("terminated", {})
     code = terminated.get("exitCode", 1)
-    words = () if followed.cursor.has_spoken else list(followed.cursor.last_lines)
-    trouble = diagnosis.why_ended(pod, terminated, words)
-    return Observation(128 - code if 128 < code < 160 else code, trouble=trouble)
+    last_lines = () if tracker.cursor.has_sent_event else list(tracker.cursor.last_lines)
+    fault = diagnosis.diagnose_exit(pod, terminated, last_lines)
+    # A container reports signal N as 128 + N, and an observation as -N.
+    return Observation(128 - code if 128 < code < 160 else code, fault=fault)

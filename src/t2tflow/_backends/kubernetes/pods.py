@@ -1,7 +1,4 @@
-"""The pod of one replica.
-
-How much of its node's disk a pod will fill with what it fetches and writes.
-"""
+"""Builds the pod template of one replica, and estimates the disk space that the pod needs."""
 
 import fnmatch
 import functools
@@ -15,78 +12,104 @@ from pydantic import JsonValue
 
 from t2tflow._backends.kubernetes.pod_protocol import (
     CONTAINER,
-    NO_PROXY,
+    NO_SIDECAR_ANNOTATIONS,
     PORT_NAME,
     ROLE_LABEL,
     PodRequest,
     build_id,
 )
-from t2tflow._backends.kubernetes.pod_template import PodTemplate, merged
+from t2tflow._backends.kubernetes.pod_template import PodTemplate, merge_manifests
 from t2tflow._config import requests
 from t2tflow._config.job import POD_IP_VARIABLE, Job
-from t2tflow._config.params.kubernetes import SCRATCH, TICKET_VARIABLE
-from t2tflow._config.pods import Manifest, PodBase, literal
+from t2tflow._config.params.kubernetes import FENCING_TOKEN_VARIABLE, SCRATCH
+from t2tflow._config.pods import Manifest, PodBase, escape_variables
 from t2tflow._config.pretrained import ENCODER_FILES, STORED_WEIGHTS
 from t2tflow._records.run_dir import RunDir, Settings
-from t2tflow._storage import BucketPath, Location, name_under
-from t2tflow._storage.listing import expand
+from t2tflow._storage import BucketPath, Location, relative_name
+from t2tflow._storage.listing import expand_glob
 from t2tflow.params import Params
 
+# The termination grace period, in which the leader saves its last checkpoint.
 GRACE_SECONDS = 120
 # By default a pod waits five minutes for a node that has stopped answering.
 _NODE_TOLERATIONS = [
     {
-        "key": f"node.kubernetes.io/{trouble}",
+        "key": f"node.kubernetes.io/{taint}",
         "operator": "Exists",
         "effect": "NoExecute",
         "tolerationSeconds": 60,
     }
-    for trouble in ("not-ready", "unreachable")
+    for taint in ("not-ready", "unreachable")
 ]
+
+# Disk space for logs, events and whatever cannot be estimated.
+_SPARE_GIB = 1
+_DISK_MARGIN = 1.2
+# Bytes of shards per byte of input. Shards are written twice, to be shuffled, and the input files
+# may be compressed.
+_SHARDS_PER_INPUT = 5
+# The checkpoints on disk at once, by action. A training leader has one that is uploading, one that
+# waits, and the one that it is writing.
+_CHECKPOINT_COPIES = {"train": 3, "score": 1, "evaluate": 1, "export": 3}
+# A float32, and Adam's two moments.
+_BYTES_PER_WEIGHT = 12
+_ASSUMED_VOCABULARY_SIZE = 2**15
 
 
 @dataclass(frozen=True)
 class Pod:
+    """The inputs from which one replica's pod template is built."""
+
     params: Params
     request: PodRequest
     gpus: int
     disk_gib: int
-    ticket: str
+    fencing_token: str
 
     def manifest(
         self, labels: dict[str, str], variables: dict[str, str], templates: Sequence[PodTemplate]
     ) -> Manifest:
-        metadata = {"labels": labels | {ROLE_LABEL: self.request.role}, "annotations": NO_PROXY}
+        """Return the pod's metadata and spec, with the user's matching templates merged in."""
+        metadata = {
+            "labels": labels | {ROLE_LABEL: self.request.role},
+            "annotations": NO_SIDECAR_ANNOTATIONS,
+        }
         pod: Manifest = {"metadata": metadata, "spec": self._spec(variables)}
         for template in templates:
-            if template.target in self._targets:
-                pod = merged(pod, template.content)
+            if template.target in self._template_targets:
+                pod = merge_manifests(pod, template.content)
         container = pod["spec"]["containers"][0]
-        request = self.request.model_copy(update={"cores": _cores(container)})
-        container["args"] = [build_id(), literal(request.model_dump_json(exclude_none=True))]
+        request = self.request.model_copy(update={"cores": _cpu_cores(container)})
+        container["args"] = [
+            build_id(),
+            escape_variables(request.model_dump_json(exclude_none=True)),
+        ]
         return pod
 
     @property
-    def _targets(self) -> set[str | None]:
-        """The one pod of any other stage is a master only in the operator's eyes."""
-        stage = self.request.stage
-        return {
-            None,
-            stage,
-            self.request.role if stage == "train" else None,
-            "gpu" * bool(self.gpus),
-        }
+    def _template_targets(self) -> set[str | None]:
+        """The `--pod-template` targets that apply to this pod. None stands for every pod."""
+        targets: set[str | None] = {None, self.request.stage}
+        # The single pod of any other stage is called a master only for the operator's sake.
+        if self.request.stage == "train":
+            targets.add(self.request.role)
+        if self.gpus:
+            targets.add("gpu")
+        return targets
 
     @property
     def _image(self) -> str | None:
+        """The GPU image if the pod has GPUs, and otherwise the CPU image."""
         return self.params.image_gpu if self.gpus else self.params.image
 
     def _spec(self, variables: dict[str, str]) -> Manifest:
-        params, request = self.params, self.request.model_dump_json()
+        """Return the pod's spec before any template is applied."""
+        params = self.params
+        request = self.request.model_dump_json()
         base = PodBase(params, params._gcp_secret_for(request))
         pull_secret = params._pull_secret_for(self._image, request)
         optional = {
-            "imagePullSecrets": pull_secret and [{"name": pull_secret}],
+            "imagePullSecrets": [{"name": pull_secret}] if pull_secret else None,
             "serviceAccountName": params.service_account,
             "nodeSelector": params.node_selector,
         }
@@ -94,14 +117,15 @@ class Pod:
             **base.spec(self._container(base, variables)),
             "automountServiceAccountToken": False,
             "terminationGracePeriodSeconds": GRACE_SECONDS,
-            "tolerations": merged(_NODE_TOLERATIONS, base.tolerations(), "tolerations"),
-            **_given(optional),
+            "tolerations": merge_manifests(_NODE_TOLERATIONS, base.tolerations(), "tolerations"),
+            **_drop_empty(optional),
         }
 
     def _container(self, base: PodBase, variables: dict[str, str]) -> Manifest:
+        """Return the main container, which runs `t2tflow._pod`, without its arguments."""
         params = self.params
         requests = {
-            "cpu": params.cpu and f"{params.cpu:.3f}",
+            "cpu": f"{params.cpu:.3f}" if params.cpu else None,
             "memory": params.memory,
             "ephemeral-storage": f"{self.disk_gib}Gi",
         }
@@ -112,17 +136,22 @@ class Pod:
             "command": ["python", "-P", "-m", "t2tflow._pod"],
             # The operator takes each replica's port from the one of this name.
             "ports": [{"name": PORT_NAME, "containerPort": params.grpc_port}],
-            "resources": _given({"requests": _given(requests), "limits": _given(limits)}),
+            "resources": _drop_empty(
+                {"requests": _drop_empty(requests), "limits": _drop_empty(limits)}
+            ),
             "workingDir": SCRATCH,
-            **base.container(variables | _given({TICKET_VARIABLE: self.ticket})),
+            **base.container(variables | _drop_empty({FENCING_TOKEN_VARIABLE: self.fencing_token})),
         }
         pod_ip = {"name": POD_IP_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
         container["env"] = [*container["env"], pod_ip]
-        return _given(container)
+        return _drop_empty(container)
 
 
-def _cores(container: Manifest) -> float | None:
-    """For TensorFlow's threads. The API server refuses what is no number."""
+def _cpu_cores(container: Manifest) -> float | None:
+    """Return the container's CPU request, or else its limit, in cores for TensorFlow's threads.
+
+    Returns None if neither is a number. The API server reports an invalid quantity.
+    """
     resources = container["resources"]
     quantity = (resources.get("limits", {}) | resources.get("requests", {})).get("cpu", "")
     with suppress(ValueError):
@@ -130,89 +159,106 @@ def _cores(container: Manifest) -> float | None:
     return None
 
 
-def _given(fields: Manifest) -> Manifest:
+def _drop_empty(fields: Manifest) -> Manifest:
+    """Return `fields` without the entries whose values are None, zero or empty."""
     return {name: value for name, value in fields.items() if value}
 
 
-# For logs, events, and what cannot be known.
-_SPARE_GIB, _MARGIN = 1, 1.2
-# Shards are written twice, to be shuffled, and the files may be compressed.
-_SHARDS_PER_INPUT = 5
-# A leader has one that is uploading, one that waits, and the one that it writes.
-_CHECKPOINTS = {"train": 3, "score": 1, "evaluate": 1, "export": 3}
-# A float, and Adam's two moments.
-_BYTES_PER_WEIGHT, _SUBWORDS = 12, 2**15
+def estimate_disk_gib(job: Job, directory: RunDir) -> dict[str, int]:
+    """Return the ephemeral storage that a pod of each role needs, in GiB.
 
-
-def disk_gib(job: Job, directory: RunDir) -> dict[str, int]:
-    """For each role. What lies on a volume is used where it is."""
-    checkpoint, needs = functools.cache(lambda: _checkpoint_bytes(directory)), {}
+    Only files in buckets count, since files on a volume are used in place.
+    """
+    checkpoint_bytes = functools.cache(lambda: _checkpoint_bytes(directory))
+    gib_by_role = {}
     for replica in job.replicas:
-        if replica.index == 0:
-            request = replica.request
-            copies = _CHECKPOINTS.get(request.action, 0)
-            if isinstance(request, requests.Average):
-                copies = len(request.checkpoints) + 1
-            elif isinstance(request, requests.Train) and replica is not job.replicas[0]:
-                copies = 0
-            size = _fetched_bytes(request) + (
-                copies and copies * max(checkpoint(), _grown(request))
-            )
-            needs[str(replica.role)] = _SPARE_GIB + round(_MARGIN * size / 2**30)
-    return needs
+        if replica.index != 0:
+            continue
+        request = replica.request
+        copies = _CHECKPOINT_COPIES.get(request.action, 0)
+        if isinstance(request, requests.Average):
+            copies = len(request.checkpoints) + 1
+        elif isinstance(request, requests.Train) and replica is not job.replicas[0]:
+            copies = 0
+
+        size = _data_bytes(request)
+        if copies:
+            size += copies * max(checkpoint_bytes(), _pretrained_checkpoint_bytes(request))
+        gib_by_role[str(replica.role)] = _SPARE_GIB + round(_DISK_MARGIN * size / 2**30)
+    return gib_by_role
 
 
-def _grown(request: requests.Request) -> int:
-    """A pretrained encoder's weights, with Adam's moments. No hparam tells their size."""
+def _pretrained_checkpoint_bytes(request: requests.Request) -> int:
+    """Return the size of a pretrained encoder's weights with Adam's moments, or 0 without one.
+
+    No hparam gives that size, so it is taken from the stored weights.
+    """
     if isinstance(request, requests.Train) and request.recipe.own_data:
-        return 3 * _bytes_in(request.shards / STORED_WEIGHTS)
+        return 3 * _bucket_bytes(request.shards / STORED_WEIGHTS)
     return 0
 
 
-def _fetched_bytes(request: requests.Request) -> int:
+def _data_bytes(request: requests.Request) -> int:
+    """Return the bytes that a request downloads or generates on the pod, apart from checkpoints."""
     match request:
         case requests.ModelRequest():
-            return _bytes_in(request.shards, request.files)
+            return _bucket_bytes(request.shards, request.files)
         case requests.Verify() | requests.ScoreExport():
-            return _bytes_in(request.export_dir)
+            return _bucket_bytes(request.export_dir)
         case requests.Generate(recipe=recipe):
-            own = recipe.own_data
-            places = [p for group in own.places().values() for p in group] if own else []
-            inputs = [found for place in places for found in expand(place)] or [recipe.tmp_dir]
-            made = (1 + _SHARDS_PER_INPUT) * sum(map(_bytes_in, inputs))
-            made += 2 * _bytes_in(request.encoder, ENCODER_FILES) if request.encoder else 0
-            return made + _bytes_in(recipe.data_dir, request.entries)
+            user_data = recipe.own_data
+            paths = (
+                [path for group in user_data.paths_by_parameter().values() for path in group]
+                if user_data
+                else []
+            )
+            inputs = [found for path in paths for found in expand_glob(path)] or [recipe.tmp_dir]
+            written = (1 + _SHARDS_PER_INPUT) * sum(map(_bucket_bytes, inputs))
+            if request.encoder:
+                written += 2 * _bucket_bytes(request.encoder, ENCODER_FILES)
+            return written + _bucket_bytes(recipe.data_dir, request.entries)
     return 0
 
 
-def _bytes_in(place: Location, patterns: Sequence[str] = ("*",)) -> int:
-    if not isinstance(place, BucketPath):
+def _bucket_bytes(path: Location, patterns: Sequence[str] = ("*",)) -> int:
+    """Return the size of a bucket's object or directory, or 0 for a local path.
+
+    In a directory, only the top-level entries that match one of `patterns` count.
+    """
+    if not isinstance(path, BucketPath):
         return 0
-    if blob := place.blob():
+    if blob := path.blob():
         return blob.size
     return sum(
         blob.size
-        for blob in place.blobs_under()
-        if (entry := str(name_under(blob.path, place)).partition("/")[0])
+        for blob in path.blobs_under()
+        if (entry := str(relative_name(blob.path, path)).partition("/")[0])
         if any(fnmatch.fnmatchcase(entry, pattern) for pattern in patterns)
     )
 
 
 def _checkpoint_bytes(directory: RunDir) -> int:
+    """Return the size of the run's latest checkpoint, or an estimate if there is none yet.
+
+    Returns 0 unless the run is in a bucket.
+    """
     if not isinstance(directory.path, BucketPath):
         return 0
     if latest := directory.latest_checkpoint():
-        return sum(map(_bytes_in, latest.files()))
+        return sum(map(_bucket_bytes, latest.files()))
     settings = directory.read(Settings)
-    return _BYTES_PER_WEIGHT * estimated_weights(settings.config.hparams if settings else {})
+    return _BYTES_PER_WEIGHT * estimate_weight_count(settings.config.hparams if settings else {})
 
 
-def estimated_weights(hparams: Mapping[str, JsonValue]) -> int:
-    """Before there is a checkpoint: those of a Transformer of this shape that shares none."""
+def estimate_weight_count(hparams: Mapping[str, JsonValue]) -> int:
+    """Return about how many weights a Transformer with these hparams has, if it shares none."""
 
     def number(name: str) -> int:
-        return math.ceil(value) if isinstance(value := hparams.get(name), int | float) else 0
+        """Return the hparam rounded up, or 0 if it is missing or not a number."""
+        value = hparams.get(name)
+        return math.ceil(value) if isinstance(value, int | float) else 0
 
-    width, inner = number("hidden_size"), number("filter_size")
+    width = number("hidden_size")
+    inner = number("filter_size")
     depth = max(number(f"num_{part}_layers") for part in ("hidden", "encoder", "decoder"))
-    return 3 * _SUBWORDS * width + depth * (12 * width**2 + 4 * width * inner)
+    return 3 * _ASSUMED_VOCABULARY_SIZE * width + depth * (12 * width**2 + 4 * width * inner)

@@ -1,7 +1,4 @@
-"""Puts a job on the cluster, and puts parts of it there anew.
-
-All that the cluster holds for one output directory: finding it, and clearing it away.
-"""
+"""Creates a job's objects on the cluster, and finds and deletes those of an output directory."""
 
 import time
 import uuid
@@ -12,91 +9,115 @@ from t2tflow._backends.kubernetes import diagnosis
 from t2tflow._backends.kubernetes.api import Api, Object
 from t2tflow._backends.kubernetes.manifests import Submission, run_id
 from t2tflow._backends.kubernetes.pod_protocol import (
+    FENCING_TOKEN_LABEL,
     RUN_LABEL,
     SPEC_ANNOTATION,
     STAGE_ANNOTATION,
-    TICKET_LABEL,
 )
 from t2tflow._backends.kubernetes.pods import GRACE_SECONDS
 from t2tflow._records import lease
-from t2tflow._records.run_dir import Roster, RunDir
+from t2tflow._records.run_dir import MembershipRecord, RunDir
 from t2tflow.errors import InputError
 
-_WORKLOADS = {"tfjob": "TFJob", "job": "Job"}
+_WORKLOAD_KINDS = {"tfjob": "TFJob", "job": "Job"}
 # A pod that has not ended by then never will.
-CLEARING_SECONDS = GRACE_SECONDS + 30
-
-
-class RunObjects:
-    def __init__(self, api: Api, backend: str, directory: RunDir) -> None:
-        self.api, self.kind, self.directory = api, _WORKLOADS[backend], directory
-        self._selector = f"{RUN_LABEL}={run_id(directory.path)}"
-
-    def find(self, *kinds: str) -> list[Object]:
-        return [item for k in kinds for item in self.api.find(k, labelSelector=self._selector)]
-
-    def active(self) -> list[Object]:
-        """The job's workloads, unless it is over."""
-        found = self.find(self.kind)
-        leaders = [item for item in found if not item["metadata"].get("ownerReferences")]
-        return found if leaders and not any(map(diagnosis.has_ended, leaders)) else []
-
-    def remove(self) -> None:
-        deadline = time.monotonic() + CLEARING_SECONDS
-        while self.clear_some(None, by_force=time.monotonic() > deadline):
-            time.sleep(0.3)
-        self.directory.forget(Roster)
-
-    def clear_some(self, workloads: Collection[str] | None, *, by_force: bool) -> bool:
-        """Remove those workloads, or else everything. True while their pods have yet to end."""
-        for found in self.find(self.kind):
-            if workloads is None or found["metadata"]["name"] in workloads:
-                self.api.delete(found)
-        pods = [
-            pod
-            for pod in self.find("Pod")
-            if not diagnosis.is_gone(pod)
-            if workloads is None or _owners_of(pod) & set(workloads)
-        ]
-        for pod in pods:
-            # Only its node would confirm the end. If the pod lives on, the roster fences it off.
-            if by_force or diagnosis.has_lost_its_node(pod):
-                self.api.delete(pod, grace_seconds=0)
-        if pods and not by_force:
-            return True
-        # The policy goes last, once there are no pods for it to shield.
-        for found in self.find("Service", "NetworkPolicy") if workloads is None else ():
-            self.api.delete(found)
-        return False
-
-
-def _owners_of(pod: Object) -> set[str]:
-    return {owner["name"] for owner in pod["metadata"].get("ownerReferences", ())}
-
-
+DELETION_SECONDS = GRACE_SECONDS + 30
 # A job that has written its last record takes a moment to end.
 _WIND_DOWN_SECONDS = 30.0
 
 
+class RunObjects:
+    """The Kubernetes objects that belong to one output directory, found by their run label."""
+
+    def __init__(self, api: Api, backend: str, directory: RunDir) -> None:
+        self.api = api
+        self.kind = _WORKLOAD_KINDS[backend]
+        self.directory = directory
+        self._selector = f"{RUN_LABEL}={run_id(directory.path)}"
+
+    def find(self, *kinds: str) -> list[Object]:
+        """Return the run's objects of the given kinds."""
+        return [
+            item for kind in kinds for item in self.api.find(kind, labelSelector=self._selector)
+        ]
+
+    def active_workloads(self) -> list[Object]:
+        """Return the run's Jobs or TFJob, or none if the leading one has ended or is gone."""
+        workloads = self.find(self.kind)
+        owners = [item for item in workloads if not item["metadata"].get("ownerReferences")]
+        return workloads if owners and not any(map(diagnosis.has_ended, owners)) else []
+
+    def remove(self) -> None:
+        """Delete the run's objects, wait for its pods to end, and drop the membership record."""
+        deadline = time.monotonic() + DELETION_SECONDS
+        while self.delete_workloads(None, force=time.monotonic() > deadline):
+            time.sleep(0.3)
+        self.directory.remove_record(MembershipRecord)
+
+    def delete_workloads(self, workloads: Collection[str] | None, *, force: bool) -> bool:
+        """Delete the named workloads, or every object if None. Return True while pods remain.
+
+        Call it repeatedly until it returns False. With `force`, pods are deleted without a grace
+        period, and are not waited for.
+        """
+        for item in self.find(self.kind):
+            if workloads is None or item["metadata"]["name"] in workloads:
+                self.api.delete(item)
+
+        pods = [
+            pod
+            for pod in self.find("Pod")
+            if not diagnosis.is_deleted(pod)
+            if workloads is None or _owner_names(pod) & set(workloads)
+        ]
+        for pod in pods:
+            # Only a pod's node can confirm its end. If the pod lives on after a forced deletion,
+            # the membership record keeps it from writing.
+            if force or diagnosis.has_lost_node(pod):
+                self.api.delete(pod, grace_seconds=0)
+        if pods and not force:
+            return True
+
+        # The NetworkPolicy is deleted last, once it has no pods to protect.
+        if workloads is None:
+            for item in self.find("Service", "NetworkPolicy"):
+                self.api.delete(item)
+        return False
+
+
+def _owner_names(pod: Object) -> set[str]:
+    """Return the names of the objects that own the pod."""
+    return {owner["name"] for owner in pod["metadata"].get("ownerReferences", ())}
+
+
 @dataclass
 class Submitter:
+    """Submits one job, resubmits its missing workloads, and keeps its membership record."""
+
     objects: RunObjects
     submission: Submission
-    roster: Roster = field(default_factory=Roster)
+    membership: MembershipRecord = field(default_factory=MembershipRecord)
 
     @property
     def title(self) -> str:
+        """The job's kind, namespace and name, for messages."""
         return f"{self.objects.kind} {self.objects.api.namespace}/{self.submission.name}"
 
-    def make_way(self) -> bool:
-        """True if the job is running already. Any other of this directory is cleared away."""
-        objects, wanted = self.objects, self.submission.manifests()[0]
+    def attach_or_clear(self) -> bool:
+        """Return True if this very job is already running, or else delete the directory's old job.
+
+        Raises InputError if a different job is still training in the directory.
+        """
+        objects = self.objects
+        wanted = self.submission.manifests()[0]
         deadline = time.monotonic() + _WIND_DOWN_SECONDS
-        while active := objects.active():
-            if _note(active[0], SPEC_ANNOTATION) == _note(wanted, SPEC_ANNOTATION):
+        while active := objects.active_workloads():
+            if _annotation(active[0], SPEC_ANNOTATION) == _annotation(wanted, SPEC_ANNOTATION):
                 return True
-            runs = any(pod["status"].get("phase") == "Running" for pod in objects.find("Pod"))
-            if _note(active[0], STAGE_ANNOTATION) != "train" or not runs:
+            has_running_pod = any(
+                pod["status"].get("phase") == "Running" for pod in objects.find("Pod")
+            )
+            if _annotation(active[0], STAGE_ANNOTATION) != "train" or not has_running_pod:
                 break
             if time.monotonic() > deadline:
                 raise InputError(
@@ -108,7 +129,8 @@ class Submitter:
         objects.remove()
         return False
 
-    def take_lease(self) -> None:
+    def acquire_lease(self) -> None:
+        """Take the job's lease on the output directory, recording which cluster the job is on."""
         params = self.submission.params
         if token := self.submission.token:
             names = ("backend", "namespace", "kube_context")
@@ -118,51 +140,64 @@ class Submitter:
             lease.acquire(self.objects.directory.job_lease, holder)
 
     def submit(self) -> None:
-        """Create what is missing, under a new ticket. That fences off the pods that it replaces."""
+        """Create the job's missing objects under a new fencing token.
+
+        The membership record is written first, which keeps the pods that are replaced from writing.
+        """
         submission = self.submission
-        tickets = {
-            found["metadata"]["name"]: found["metadata"]["labels"][TICKET_LABEL]
-            for found in self.objects.find(self.objects.kind)
-            if "deletionTimestamp" not in found["metadata"]
+        existing_tokens = {
+            item["metadata"]["name"]: item["metadata"]["labels"][FENCING_TOKEN_LABEL]
+            for item in self.objects.find(self.objects.kind)
+            if "deletionTimestamp" not in item["metadata"]
         }
-        # Kueue knows a group by its ticket.
-        shared = next(iter(tickets.values()), None) if submission.is_pod_group else None
-        ticket = shared or f"t{uuid.uuid4().hex[:8]}"
-        roster = Roster(
+        # The fencing token is part of a pod group's name, so the group's pods must share it.
+        group_token = (
+            next(iter(existing_tokens.values()), None) if submission.is_pod_group else None
+        )
+        fencing_token = group_token or f"t{uuid.uuid4().hex[:8]}"
+        membership = MembershipRecord(
             tickets={
-                replica.name: tickets.get(submission.workload_of(replica), ticket)
+                replica.name: existing_tokens.get(submission.workload_name(replica), fencing_token)
                 for replica in submission.job.replicas
             },
             deadline=submission.job.deadline,
         )
-        self.objects.directory.write(roster)
-        self.roster = roster
-        _create(self.objects, replace(submission, ticket=ticket).manifests())
+        self.objects.directory.write(membership)
+        self.membership = membership
+        _create_with_owner(
+            self.objects, replace(submission, fencing_token=fencing_token).manifests()
+        )
 
-    def note_waiting(self, what: str | None) -> None:
-        """For `t2tflow status`."""
-        if what != self.roster.waiting:
-            roster = self.roster.model_copy(update={"waiting": what})
-            self.objects.directory.write(roster)
-            self.roster = roster
-
-
-def _note(found: Object, name: str) -> str | None:
-    return dict(found["metadata"].get("annotations", {})).get(name)
+    def record_wait_reason(self, reason: str | None) -> None:
+        """Store what the job is waiting for in the membership record, for `t2tflow status`."""
+        if reason != self.membership.waiting:
+            membership = self.membership.model_copy(update={"waiting": reason})
+            self.objects.directory.write(membership)
+            self.membership = membership
 
 
-def _create(objects: RunObjects, manifests: list[Object]) -> None:
-    """The first workload owns the rest, which thus cannot outlive it."""
+def _annotation(item: Object, name: str) -> str | None:
+    """Return the value of an object's annotation, or None if it is not set."""
+    return dict(item["metadata"].get("annotations", {})).get(name)
+
+
+def _create_with_owner(objects: RunObjects, manifests: list[Object]) -> None:
+    """Create the objects, with the first workload as the owner of the rest.
+
+    The others then cannot outlive that workload. Raises InputError if an unrelated object has its
+    name.
+    """
     api = objects.api
     first = next(manifest for manifest in manifests if manifest["kind"] == objects.kind)
     position = manifests.index(first)
     for manifest in manifests[: position + 1]:
         api.create(manifest)
     owner = api.get(objects.kind, first["metadata"]["name"])
-    if owner is None or _note(owner, SPEC_ANNOTATION) != _note(first, SPEC_ANNOTATION):
+    if owner is None or _annotation(owner, SPEC_ANNOTATION) != _annotation(first, SPEC_ANNOTATION):
         raise InputError(
             f"Something else has the name {first['metadata']['name']}.", "Give another --name."
         )
+
     reference = {
         "apiVersion": first["apiVersion"],
         "kind": first["kind"],

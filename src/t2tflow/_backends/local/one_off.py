@@ -1,4 +1,4 @@
-"""Asks the runtime one thing, outside any run."""
+"""Runs a single request in a runtime process, outside any run and without a supervisor."""
 
 import shutil
 import tempfile
@@ -14,8 +14,12 @@ from t2tflow._config.requests import Request, runtime_command
 from t2tflow.errors import InputError, RunFailedError
 
 
-def ask_once(request: Request, timeout: float) -> JsonValue:
-    """Run the runtime to its end. Its log is kept only if it fails."""
+def run_request(request: Request, timeout: float) -> JsonValue:
+    """Run `request` in a new runtime process, and return its result.
+
+    Raises InputError for bad input. Any other failure, or passing `timeout` seconds, raises
+    RunFailedError, and only then is the process's log kept.
+    """
     with tempfile.TemporaryFile() as events, tempfile.TemporaryFile() as log:
         process = GuardedProcess(
             runtime_command(request),
@@ -26,20 +30,27 @@ def ask_once(request: Request, timeout: float) -> JsonValue:
         try:
             process.child.wait(timeout)
         except TimeoutExpired:
-            raise RunFailedError(f"No answer came in {timeout} s.", _keep(log)) from None
+            raise RunFailedError(
+                f"The runtime did not finish in {timeout} s.", _save_log(log)
+            ) from None
         finally:
             process.kill()
-        outcomes = (e for e in EventFile(events).read_new() if isinstance(e, Done | Failure))
-        outcome = next(outcomes, Failure(cause=f"It ended with status {process.child.returncode}."))
+
+        outcomes = (
+            event for event in EventFile(events).read_new() if isinstance(event, Done | Failure)
+        )
+        crash = Failure(cause=f"The runtime exited with status {process.child.returncode}.")
+        outcome = next(outcomes, crash)
         if isinstance(outcome, Done):
             return outcome.result
         if outcome.bad_input:
             raise InputError(outcome.cause, outcome.remedy)
-        raise RunFailedError(outcome.cause, f"{outcome.remedy}\n{_keep(log)}".strip())
+        raise RunFailedError(outcome.cause, f"{outcome.remedy}\n{_save_log(log)}".strip())
 
 
-def _keep(log: IO[bytes]) -> str:
+def _save_log(log: IO[bytes]) -> str:
+    """Copy the log to a temporary file that is kept, and return a sentence that names the file."""
     log.seek(0)
-    with tempfile.NamedTemporaryFile(prefix="t2tflow-", suffix=".log", delete=False) as kept:
-        shutil.copyfileobj(log, kept)
-    return f"The log is {kept.name}"
+    with tempfile.NamedTemporaryFile(prefix="t2tflow-", suffix=".log", delete=False) as saved:
+        shutil.copyfileobj(log, saved)
+    return f"The log is {saved.name}"

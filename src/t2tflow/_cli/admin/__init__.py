@@ -1,1 +1,1 @@
-"""What surrounds runs on Kubernetes: the image, the cluster's set-up, and the checks on both."""
+"""Administration for Kubernetes: building the image, setting up a cluster, and checking both."""

@@ -1,8 +1,7 @@
-"""The commands that build and push the image.
+"""The commands that build and push the container image.
 
-How pip reaches its index from this machine, as secrets for a build.
-
-An index's address may hold a password, and a build argument would stay in the image's history.
+This machine's pip settings reach the build as secrets. An index's URL may hold a password, and a
+build argument would stay in the image's history.
 """
 
 import os
@@ -15,17 +14,20 @@ from urllib.parse import urlsplit
 
 from t2tflow.errors import InputError
 
-BUILD_SECONDS = 3 * 3600
-# In order of preference. All three take the same words for `build` and `push`.
+BUILD_TIMEOUT_SECONDS = 3 * 3600
+# In order of preference. All three take the same arguments for `build` and `push`.
 BUILDERS = ("docker", "podman", "buildah")
 
 
 def installed_builders() -> list[str]:
+    """Return the image builders that are on the PATH, in order of preference."""
     return [name for name in BUILDERS if shutil.which(name)]
 
 
 @dataclass(frozen=True)
 class ImageBuild:
+    """The settings of one image build, with the same meanings as the options of `t2tflow image`."""
+
     tag: str
     source: Path | None = None
     gpu: bool = False
@@ -37,10 +39,15 @@ class ImageBuild:
     base_image: str | None = None
 
     def local_wheel(self) -> Path | None:
-        """A wheel on this machine, which the build needs in a directory of its own."""
+        """Return the path of the custom TensorFlow wheel, or None if there is none or it is a URL.
+
+        The build needs a local wheel in a directory of its own. Raises `InputError` if the value is
+        not a wheel, or is a URL with credentials.
+        """
         wheel = self.tensorflow_wheel
         if wheel is None:
             return None
+
         address = urlsplit(wheel)
         is_url = address.scheme in ("http", "https")
         if is_url and (address.username or address.query):
@@ -58,55 +65,63 @@ class ImageBuild:
     def commands(
         self, wheel_directory: Path, secrets: Mapping[str, Path] | None = None
     ) -> list[list[str]]:
+        """Return the build command, followed by the push command if `push` is set."""
         # GKE's nodes are x86-64, whatever the laptop is.
         build = [self.builder, "build", "--platform=linux/amd64", f"--tag={self.tag}"]
-        build += [f"--target={self._target()}", *self._base()]
+        build += [f"--target={self._dockerfile_target()}", *self._base_image_options()]
         if self.local_wheel():
             build.append(f"--build-context=wheels={wheel_directory}")
         elif self.tensorflow_wheel:
             build.append(f"--build-arg=TENSORFLOW_WHEEL_URL={self.tensorflow_wheel}")
-        build += [f"--secret=id={name},src={path}" for name, path in (secrets or {}).items()]
-        build += ["--no-cache"] if self.no_cache else []
-        push = [[self.builder, "push", self.tag]] if self.push else []
-        return [[*build, str(self._checkout())], *push]
 
-    def _base(self) -> list[str]:
+        build += [f"--secret=id={name},src={path}" for name, path in (secrets or {}).items()]
+        if self.no_cache:
+            build.append("--no-cache")
+
+        push = [[self.builder, "push", self.tag]] if self.push else []
+        return [[*build, str(self._find_checkout())], *push]
+
+    def _base_image_options(self) -> list[str]:
+        """Return the builder's options that choose the base image or pull it again."""
         if self.base_image is None:
             pull = "--pull" if self.builder == "docker" else "--pull=always"
             return [pull] if self.no_cache else []
         if not re.fullmatch(r"\w[\w./:-]*(@sha256:[0-9a-f]{64})?", self.base_image, re.ASCII):
-            # It is not quoted, since what is wrong with it may be a password.
+            # The message does not repeat the value, which may be invalid because it has a password.
             raise InputError(
                 "--base-image is not the name of an image.", "Give it as REGISTRY/REPOSITORY:TAG."
             )
-        # It may be on this machine alone, where a pull would fail.
+        # A custom base image may exist only on this machine, in which case a pull would fail.
         return [f"--build-arg=BASE_IMAGE={self.base_image}"]
 
-    def _target(self) -> str:
+    def _dockerfile_target(self) -> str:
+        """Return the Dockerfile stage to build: `serving`, `gpu` or `cpu`."""
         if self.serving and (self.gpu or self.tensorflow_wheel):
             raise InputError(
                 "The serving image has no TensorFlow, and runs on the CPU.",
                 "Leave out --gpu and --tensorflow-wheel.",
             )
-        return "serving" if self.serving else "gpu" if self.gpu else "cpu"
+        if self.serving:
+            return "serving"
+        return "gpu" if self.gpu else "cpu"
 
-    def _checkout(self) -> Path:
+    def _find_checkout(self) -> Path:
+        """Return the source checkout to build from, or raise `InputError` if there is none."""
         checkout = (self.source or Path(__file__).parents[4]).expanduser().absolute()
         if not all((checkout / name).is_file() for name in ("Dockerfile", "requirements.lock")):
+            reason = (
+                f"{checkout} is not one" if self.source else "this copy was installed from a wheel"
+            )
             raise InputError(
-                "The image is built from a checkout of t2tflow, and "
-                + (
-                    f"{checkout} is none."
-                    if self.source
-                    else "this copy was installed from a wheel."
-                ),
+                f"The image is built from a checkout of t2tflow, and {reason}.",
                 "Clone the same version, and give it as --source.",
             )
         return checkout
 
 
+# The pip settings that the build gets.
 # Others, such as PIP_FIND_LINKS and PIP_CONSTRAINT, name files that a build cannot see.
-_PASSED_ON = (
+_FORWARDED_PIP_SETTINGS = (
     "index-url",
     "extra-index-url",
     "trusted-host",
@@ -116,25 +131,29 @@ _PASSED_ON = (
     "default-timeout",
 )
 # The Dockerfile mounts the secrets of these names.
-_SETTINGS, _CERTIFICATES = "pip.conf", "pip.pem"
+_PIP_CONFIG_SECRET = "pip.conf"
+_PIP_CERT_SECRET = "pip.pem"
 
 
 def write_secrets(directory: Path) -> dict[str, Path]:
-    """The file of each secret, by its name. The settings are written to `directory`."""
-    given = {name: os.environ.get(f"PIP_{name.upper().replace('-', '_')}") for name in _PASSED_ON}
+    """Write the `PIP_*` settings to `directory`, and return each build secret's file by name."""
+    given = {
+        name: os.environ.get(f"PIP_{name.upper().replace('-', '_')}")
+        for name in _FORWARDED_PIP_SETTINGS
+    }
     settings = {name: " ".join(value.split()) for name, value in given.items() if value}
     secrets = {}
     if certificates := os.environ.get("PIP_CERT"):
-        secrets[_CERTIFICATES] = Path(certificates).expanduser().absolute()
-        if not secrets[_CERTIFICATES].is_file():
+        secrets[_PIP_CERT_SECRET] = Path(certificates).expanduser().absolute()
+        if not secrets[_PIP_CERT_SECRET].is_file():
             raise InputError(
                 f"PIP_CERT names {certificates}, which is not a file.",
                 "Name a file of certificates for the build's pip, or unset it.",
             )
-        settings["cert"] = f"/run/secrets/{_CERTIFICATES}"
+        settings["cert"] = f"/run/secrets/{_PIP_CERT_SECRET}"
     if settings:
-        secrets[_SETTINGS] = directory / _SETTINGS
-        secrets[_SETTINGS].touch(mode=0o600)
+        secrets[_PIP_CONFIG_SECRET] = directory / _PIP_CONFIG_SECRET
+        secrets[_PIP_CONFIG_SECRET].touch(mode=0o600)
         lines = (f"{name} = {value}\n" for name, value in settings.items())
-        secrets[_SETTINGS].write_text("[global]\n" + "".join(lines))
+        secrets[_PIP_CONFIG_SECRET].write_text("[global]\n" + "".join(lines))
     return secrets

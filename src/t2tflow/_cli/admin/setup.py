@@ -1,7 +1,4 @@
-"""The namespace, permissions and secrets that runs need.
-
-Finds, creates and deletes a GKE cluster through `gcloud`.
-"""
+"""Creating and removing what runs need: a namespace, permissions, secrets and a GKE cluster."""
 
 import base64
 import functools
@@ -17,7 +14,7 @@ from t2tflow._cli.admin.tools import run_tool
 from t2tflow.errors import InputError
 from t2tflow.params import Params
 
-ACCOUNT = "t2tflow"
+SERVICE_ACCOUNT = "t2tflow"
 # All that a flow asks of the API: group, resource and verbs. Pods need nothing.
 PERMISSIONS = (
     ("kubeflow.org", "tfjobs", ("create", "get", "list", "patch", "delete")),
@@ -29,23 +26,32 @@ PERMISSIONS = (
     ("", "pods/log", ("get",)),
     ("", "events", ("list",)),
 )
-MARK = {"app.kubernetes.io/created-by": "t2tflow-setup"}
-_SELECTOR = "=".join(*MARK.items())
+# The label of the Kubernetes objects that `setup` created.
+SETUP_LABELS = {"app.kubernetes.io/created-by": "t2tflow-setup"}
+_SELECTOR = "=".join(*SETUP_LABELS.items())
 _RBAC = "rbac.authorization.k8s.io"
 # Kubernetes puts these into every namespace.
-_FURNITURE = {("serviceaccounts", "default"), ("configmaps", "kube-root-ca.crt")}
-_LARGEST_KEY_BYTES = 1 << 16
+_DEFAULT_OBJECTS = {("serviceaccounts", "default"), ("configmaps", "kube-root-ca.crt")}
+_MAX_KEY_BYTES = 1 << 16
+
+# The label of a GKE cluster that `setup` created.
+_GKE_LABEL = "created-by", "t2tflow"
+# The timeouts of gcloud, for a look-up and for creating or deleting a cluster.
+_QUERY_TIMEOUT_SECONDS = 120
+_CHANGE_TIMEOUT_SECONDS = 2400
 
 
-def read_key(path: Path) -> str:
+def read_key_file(path: Path) -> str:
+    """Return the text of a Google service account key file, or raise `InputError`."""
     try:
         with path.expanduser().open("rb") as file:
-            text = file.read(_LARGEST_KEY_BYTES).decode("utf-8-sig")
+            text = file.read(_MAX_KEY_BYTES).decode("utf-8-sig")
         is_key = isinstance(key := json.loads(text), dict) and "type" in key
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.", "Check the path.") from None
     except ValueError:
         is_key = False
+
     if not is_key:
         raise InputError(
             f"{path} is not a Google key file.",
@@ -54,89 +60,110 @@ def read_key(path: Path) -> str:
     return text
 
 
-def marked(namespace: str, version: str, kind: str, name: str, **fields: object) -> Object:
-    place = {} if kind == "Namespace" else {"namespace": namespace}
-    metadata = {"name": name, **place, "labels": dict(MARK)}
+def make_manifest(namespace: str, version: str, kind: str, name: str, **fields: object) -> Object:
+    """Return the manifest of a Kubernetes object, labelled as created by `setup`."""
+    scope = {} if kind == "Namespace" else {"namespace": namespace}
+    metadata = {"name": name, **scope, "labels": dict(SETUP_LABELS)}
     return {"apiVersion": version, "kind": kind, "metadata": metadata, **fields}
 
 
-def manifests(params: Params, key: str | None, registry: str | None) -> list[Object]:
-    make = functools.partial(marked, params.namespace)
-    rules = [{"apiGroups": [g], "resources": [r], "verbs": list(v)} for g, r, v in PERMISSIONS]
+def setup_manifests(params: Params, key: str | None, registry: str | None) -> list[Object]:
+    """Return the namespace, service account, role and binding, and the secrets made from `key`."""
+    make = functools.partial(make_manifest, params.namespace)
+    rules = [
+        {"apiGroups": [group], "resources": [resource], "verbs": list(verbs)}
+        for group, resource, verbs in PERMISSIONS
+    ]
     objects = [
         make("v1", "Namespace", params.namespace),
-        make("v1", "ServiceAccount", ACCOUNT),
-        make(f"{_RBAC}/v1", "Role", ACCOUNT, rules=rules),
+        make("v1", "ServiceAccount", SERVICE_ACCOUNT),
+        make(f"{_RBAC}/v1", "Role", SERVICE_ACCOUNT, rules=rules),
         make(
             f"{_RBAC}/v1",
             "RoleBinding",
-            ACCOUNT,
-            roleRef={"apiGroup": _RBAC, "kind": "Role", "name": ACCOUNT},
-            subjects=[{"kind": "ServiceAccount", "name": ACCOUNT, "namespace": params.namespace}],
+            SERVICE_ACCOUNT,
+            roleRef={"apiGroup": _RBAC, "kind": "Role", "name": SERVICE_ACCOUNT},
+            subjects=[
+                {"kind": "ServiceAccount", "name": SERVICE_ACCOUNT, "namespace": params.namespace}
+            ],
         ),
     ]
     if key and params.gcp_secret:
-        objects.append(make("v1", "Secret", params.gcp_secret, data={"key.json": _encoded(key)}))
+        objects.append(
+            make("v1", "Secret", params.gcp_secret, data={"key.json": _base64_encode(key)})
+        )
     if key and registry and params.pull_secret:
-        login = json.dumps({"auths": {registry: {"auth": _encoded(f"_json_key:{key}")}}})
-        data, kind = {".dockerconfigjson": _encoded(login)}, "kubernetes.io/dockerconfigjson"
+        login = json.dumps({"auths": {registry: {"auth": _base64_encode(f"_json_key:{key}")}}})
+        data = {".dockerconfigjson": _base64_encode(login)}
+        kind = "kubernetes.io/dockerconfigjson"
         objects.append(make("v1", "Secret", params.pull_secret, type=kind, data=data))
     return objects
 
 
-def without_secrets(manifest: Object) -> Object:
+def redact_secret(manifest: Object) -> Object:
+    """Return the manifest with a Secret's data replaced by placeholders, for printing."""
     if manifest["kind"] != "Secret":
         return manifest
     return manifest | {"data": dict.fromkeys(manifest["data"], "(from the key file)")}
 
 
-def _encoded(text: str) -> str:
+def _base64_encode(text: str) -> str:
     return base64.b64encode(text.encode()).decode()
 
 
-def _title(found: Object) -> str:
-    return f"{found['kind']} {found['metadata']['name']}"
+def _kind_and_name(manifest: Object) -> str:
+    return f"{manifest['kind']} {manifest['metadata']['name']}"
 
 
-def is_ours(found: Object) -> bool:
-    return MARK.items() <= dict(found["metadata"].get("labels", {})).items()
+def is_created_by_setup(manifest: Object) -> bool:
+    """Return True if a Kubernetes object has the label that `setup` gives its objects."""
+    return SETUP_LABELS.items() <= dict(manifest["metadata"].get("labels", {})).items()
 
 
-def apply(api: Api, objects: list[Object]) -> Iterator[str]:
-    """Create what is missing. What an earlier set-up made is brought up to date."""
+def apply_manifests(api: Api, objects: list[Object]) -> Iterator[str]:
+    """Create missing objects, update those that `setup` created, and yield status lines."""
     for manifest in objects:
-        found = api.get(manifest["kind"], manifest["metadata"]["name"])
+        existing = api.get(manifest["kind"], manifest["metadata"]["name"])
         content: Object = {name: manifest[name] for name in ("rules", "data") if name in manifest}
-        if found is None:
+        if existing is None:
             api.create(manifest)
-            yield f"created    {_title(manifest)}"
-        elif all(found.get(name) == value for name, value in content.items()):
-            yield f"unchanged  {_title(manifest)}"
-        elif is_ours(found):
-            api.patch(found, content)
-            yield f"updated    {_title(manifest)}"
+            yield f"created    {_kind_and_name(manifest)}"
+        elif all(existing.get(name) == value for name, value in content.items()):
+            yield f"unchanged  {_kind_and_name(manifest)}"
+        elif is_created_by_setup(existing):
+            api.patch(existing, content)
+            yield f"updated    {_kind_and_name(manifest)}"
         else:
-            yield f"kept       {_title(manifest)}: it differs, and setup did not create it"
+            yield f"kept       {_kind_and_name(manifest)}: it differs, and setup did not create it"
 
 
-def remove(api: Api, *, dry_run: bool) -> Iterator[str]:
+def remove_objects(api: Api, *, dry_run: bool) -> Iterator[str]:
+    """Delete the objects that `setup` created, and yield a status line for each.
+
+    The namespace is kept if it holds anything else.
+    """
     verb = "would remove" if dry_run else "removed   "
     kinds = ("Deployment", "Secret", "RoleBinding", "Role", "ServiceAccount")
-    doomed = [found for kind in kinds for found in api.find(kind, labelSelector=_SELECTOR)]
+    to_delete = [item for kind in kinds for item in api.find(kind, labelSelector=_SELECTOR)]
     namespace = api.get("Namespace", api.namespace)
-    if namespace and is_ours(namespace):
+    if namespace and is_created_by_setup(namespace):
         # Deleting a namespace deletes all that is in it.
-        if others := _foreign_contents(api):
-            yield f"kept       {_title(namespace)}: it also holds {', '.join(others[:5])}"
+        if others := _list_foreign_objects(api):
+            yield f"kept       {_kind_and_name(namespace)}: it also holds {', '.join(others[:5])}"
         else:
-            doomed.append(namespace)
-    for found in doomed:
+            to_delete.append(namespace)
+
+    for item in to_delete:
         if not dry_run:
-            api.delete(found)
-        yield f"{verb} {_title(found)}"
+            api.delete(item)
+        yield f"{verb} {_kind_and_name(item)}"
 
 
-def _foreign_contents(api: Api) -> list[str]:
+def _list_foreign_objects(api: Api) -> list[str]:
+    """Return `resource/name` for each object in the namespace that `setup` did not create.
+
+    Kubernetes' default objects, events, and objects that belong to one of ours do not count.
+    """
     groups = json.loads(api.send("GET", "/apis"))["groups"]
     versions = [f"/apis/{group['preferredVersion']['groupVersion']}" for group in groups]
     contents = [
@@ -147,39 +174,42 @@ def _foreign_contents(api: Api) -> list[str]:
         if resource["name"] != "events"
         for item in api.items(f"{version}/namespaces/{api.namespace}/{resource['name']}")
     ]
-    # The worker's pods and ReplicaSets have its mark. What a network plugin adds to a pod may not.
-    ours = {item["metadata"].get("uid") for _, item in contents if is_ours(item)}
+    # The worker's pods and ReplicaSets have the label. Objects that a network plugin
+    # attaches to a pod may not, so they are recognized by their owner.
+    our_uids = {item["metadata"].get("uid") for _, item in contents if is_created_by_setup(item)}
     return [
         f"{resource}/{item['metadata']['name']}"
         for resource, item in contents
-        if not is_ours(item) and (resource, item["metadata"]["name"]) not in _FURNITURE
-        if not any(owner["uid"] in ours for owner in item["metadata"].get("ownerReferences", ()))
+        if not is_created_by_setup(item)
+        and (resource, item["metadata"]["name"]) not in _DEFAULT_OBJECTS
+        if not any(
+            owner["uid"] in our_uids for owner in item["metadata"].get("ownerReferences", ())
+        )
     ]
 
 
-def other_namespaces(api: Api) -> list[str]:
-    """Those that hold someone's work, as far as their names and contents tell."""
-    names = (found["metadata"]["name"] for found in api.find("Namespace"))
+def list_used_namespaces(api: Api) -> list[str]:
+    """Return the namespaces that seem to hold other work, judging by their names and contents."""
+    names = (namespace["metadata"]["name"] for namespace in api.find("Namespace"))
     return [
         name
         for name in names
         if not name.startswith(("kube-", "gke-", "gmp-"))
-        if name not in ("default", api.namespace) or _holds_work(api, name)
+        if name not in ("default", api.namespace) or _has_foreign_workloads(api, name)
     ]
 
 
-def _holds_work(api: Api, namespace: str) -> bool:
+def _has_foreign_workloads(api: Api, namespace: str) -> bool:
+    """Return True if a namespace has pods or volume claims that `setup` did not create."""
     resources = ("pods", "persistentvolumeclaims")
     paths = (f"/api/v1/namespaces/{namespace}/{name}" for name in resources)
-    return any(not is_ours(item) for path in paths for item in api.items(path))
-
-
-_MARK = "created-by", "t2tflow"
-_QUICK_SECONDS, _SLOW_SECONDS = 120, 2400
+    return any(not is_created_by_setup(item) for path in paths for item in api.items(path))
 
 
 @dataclass(frozen=True)
 class GkeCluster:
+    """A GKE cluster that is found, created and deleted through `gcloud`."""
+
     project: str
     zone: str
     name: str
@@ -198,15 +228,26 @@ class GkeCluster:
 
     @property
     def context(self) -> str:
-        """The name that gcloud gives it in the kubeconfig."""
+        """The name of the cluster's context in the kubeconfig, as gcloud writes it."""
         return f"gke_{self.project}_{self.zone}_{self.name}"
 
     def command(self, verb: str, *options: str) -> list[str]:
-        named = [] if verb == "list" else [self.name]
-        where = [f"--project={self.project}", f"--location={self.zone}"]
-        return ["gcloud", "container", "clusters", verb, *named, *where, "--quiet", *options]
+        """Return the `gcloud container clusters VERB` command for this cluster."""
+        name_argument = [] if verb == "list" else [self.name]
+        location = [f"--project={self.project}", f"--location={self.zone}"]
+        return [
+            "gcloud",
+            "container",
+            "clusters",
+            verb,
+            *name_argument,
+            *location,
+            "--quiet",
+            *options,
+        ]
 
     def create_command(self) -> list[str]:
+        """Return the gcloud command that creates the cluster, with Workload Identity enabled."""
         return self.command(
             "create",
             f"--machine-type={self.machine_type}",
@@ -215,22 +256,27 @@ class GkeCluster:
             "--enable-dataplane-v2",
             "--enable-ip-alias",
             f"--workload-pool={self.project}.svc.id.goog",
-            f"--labels={'='.join(_MARK)}",
+            f"--labels={'='.join(_GKE_LABEL)}",
         )
 
     def find(self) -> dict[str, Any] | None:
-        listed = run_tool(self.command("list", "--format=json"), _QUICK_SECONDS, capture=True)
+        """Return gcloud's description of the cluster, or None if it does not exist."""
+        listed = run_tool(
+            self.command("list", "--format=json"), _QUERY_TIMEOUT_SECONDS, capture=True
+        )
         return next((item for item in json.loads(listed) if item["name"] == self.name), None)
 
     def create(self) -> None:
-        run_tool(self.create_command(), _SLOW_SECONDS)
+        run_tool(self.create_command(), _CHANGE_TIMEOUT_SECONDS)
 
     def sign_in(self) -> None:
-        run_tool(self.command("get-credentials"), _QUICK_SECONDS)
+        """Add the cluster's credentials to the kubeconfig."""
+        run_tool(self.command("get-credentials"), _QUERY_TIMEOUT_SECONDS)
 
     @staticmethod
-    def is_ours(found: dict[str, Any]) -> bool:
-        return _MARK in dict(found.get("resourceLabels", {})).items()
+    def is_ours(description: dict[str, Any]) -> bool:
+        """Return True if a description from `find` shows that `setup` created the cluster."""
+        return _GKE_LABEL in dict(description.get("resourceLabels", {})).items()
 
     def delete(self) -> None:
-        run_tool(self.command("delete"), _SLOW_SECONDS)
+        run_tool(self.command("delete"), _CHANGE_TIMEOUT_SECONDS)

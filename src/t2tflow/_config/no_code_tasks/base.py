@@ -16,7 +16,7 @@ AutoHparams = dict[str, int | float]
 WARMUP_STEPS = "learning_rate_warmup_steps"
 DECAY_STEPS = "learning_rate_decay_steps"
 
-# Longer examples are dropped or truncated, so they add no more than this to a data set's size.
+# Longer examples are dropped or truncated, so they add no more than this to a dataset's size.
 _MAX_COUNTED_TOKENS = 1024
 _MIN_STEPS = 200
 # Fine-tuning gets this share of the steps that training from scratch would get.
@@ -82,7 +82,9 @@ class NoCodeTask:
 
     name: str
     takes: Side | None
+    """The kind of input, or None for a language model, which has only targets."""
     gives: Side
+    """The kind of prediction."""
     defaults: TaskDefaults
     other_models: Mapping[str, str] = field(default_factory=dict)
     """Maps each model that suits the task, beside the default, to its hparams set."""
@@ -141,7 +143,7 @@ class NoCodeTask:
         return 1
 
     def auto_hparams(self, setup: TrainingSetup, steps: int) -> AutoHparams:
-        """Return the hparams to change for this data and a run of `steps`. The user's stay."""
+        """Return the hparams to change for this data and `steps`, except those the user has set."""
         changes: AutoHparams = {}
         for name, limit in self._hparam_limits(setup, steps).items():
             value = setup.hparams.get(name)

@@ -28,6 +28,7 @@ class ClassifierTask(NoCodeTask):
     """A task whose own hparams sets have a learning rate schedule that fits inside the run."""
 
     def _hparam_limits(self, setup: TrainingSetup, steps: int) -> dict[str, int]:
+        """Return upper limits for hparams, which also fit the warm-up and decay into `steps`."""
         limits = super()._hparam_limits(setup, steps)
         if setup.hparams_set in setup.defaults.hparams_sets:
             limits |= {WARMUP_STEPS: max_warmup_steps(steps), DECAY_STEPS: max(steps // 2, 2)}

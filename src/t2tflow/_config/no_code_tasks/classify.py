@@ -32,6 +32,8 @@ _BUCKETS_PER_TOKEN = 8
 
 
 class _TextClassifierTask(ClassifierTask):
+    """Text classification, with automatic settings for the linear model and T2T's encoders."""
+
     def _adapt_model(self, model: str | None, hparams_set: str) -> str | None:
         """Return the encoder half of `model`, which is all that a classifier needs."""
         if hparams_set.startswith("lstm_"):
@@ -39,6 +41,7 @@ class _TextClassifierTask(ClassifierTask):
         return next((name for name in (model, f"{model}_encoder") if name in self.models), None)
 
     def check_hparams(self, model: str | None, names: Collection[str]) -> None:
+        """Raise InputError if the linear model is given an hparam of the bag-of-words model."""
         # T2T would accept `hidden_size` for the linear model, and ignore it.
         if model == LINEAR and (ignored := _BAG_OF_WORDS_ONLY.intersection(names)):
             raise InputError(
@@ -47,6 +50,7 @@ class _TextClassifierTask(ClassifierTask):
             )
 
     def _hparam_limits(self, setup: TrainingSetup, steps: int) -> dict[str, int]:
+        """Return the classifiers' upper limits for hparams, and one for the hash buckets."""
         limits = super()._hparam_limits(setup, steps)
         # A child has to keep the shape of its parent's weights.
         if setup.hparams_set == LINEAR and not setup.has_parent:
@@ -54,6 +58,7 @@ class _TextClassifierTask(ClassifierTask):
         return limits
 
     def auto_hparams(self, setup: TrainingSetup, steps: int) -> AutoHparams:
+        """Return the classifiers' automatic hparams, with a shorter warm-up for T2T's encoders."""
         changes = super().auto_hparams(setup, steps)
         is_t2t_encoder = setup.model != LINEAR and setup.model in setup.defaults.model_lengths
         # A child has a learning rate schedule of its own.

@@ -12,7 +12,10 @@ _REFERENCE_IMAGE_SIZE = 32
 
 
 class _ImageClassifierTask(ClassifierTask):
+    """Image classification, whose steps get slower as the images get larger."""
+
     def _relative_step_cost(self, setup: TrainingSetup) -> float:
+        """Return the number of pixels relative to the reference size, and at least 1."""
         return max(1, setup.image_size / _REFERENCE_IMAGE_SIZE) ** 2
 
 

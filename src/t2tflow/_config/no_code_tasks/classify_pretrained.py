@@ -15,7 +15,7 @@ from t2tflow._config.no_code_tasks.classifier import (
     CLASSIFIER_METRIC,
     ClassifierTask,
 )
-from t2tflow._config.pretrained import USUAL_MAX_LENGTH
+from t2tflow._config.pretrained import DEFAULT_MAX_LENGTH
 from t2tflow._config.statistics import DatasetStatistics
 
 # Encoders are usually fine-tuned on batches of about this many texts.
@@ -27,7 +27,10 @@ _BATCH_FILL = 0.8
 
 
 class _PretrainedClassifierTask(ClassifierTask):
+    """Text classification by fine-tuning a pretrained encoder."""
+
     def auto_steps(self, setup: TrainingSetup) -> int:
+        """Return the steps for the task's number of epochs, within its limits on the length."""
         length, batch_size = setup.defaults.length, _batch_size(setup.statistics)
         wanted = length.epochs * _token_count(setup.statistics) / (_BATCH_FILL * batch_size)
         affordable = length.max_steps * length.batch_size / batch_size
@@ -51,7 +54,7 @@ class _PretrainedClassifierTask(ClassifierTask):
 def _token_count(statistics: DatasetStatistics) -> int:
     """Return how many tokens of the training inputs the encoder reads."""
     counts = statistics.profile.lengths.get("inputs", {})
-    return sum(min(length, USUAL_MAX_LENGTH) * count for length, count in counts.items())
+    return sum(min(length, DEFAULT_MAX_LENGTH) * count for length, count in counts.items())
 
 
 def _batch_size(statistics: DatasetStatistics) -> int:
@@ -84,9 +87,9 @@ PRETRAINED = _PretrainedClassifierTask(
                 "dropout": 0.1,
                 "label_smoothing": 0.0,
                 "batch_size": 1024,
-                "max_length": USUAL_MAX_LENGTH,
+                "max_length": DEFAULT_MAX_LENGTH,
                 "length_bucket_step": 1.2,
-                # Most words do not occur in a small data set, and training would move the
+                # Most words do not occur in a small dataset, and training would move the
                 # embeddings of the others away from them.
                 "train_embeddings": False,
             },

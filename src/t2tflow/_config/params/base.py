@@ -1,4 +1,4 @@
-"""What all groups of parameters share."""
+"""The base class, field types and path handling that all groups of parameters share."""
 
 import os
 import posixpath
@@ -13,16 +13,19 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic.fields import FieldInfo
 
-from t2tflow._diagnostics.explanations import unknown_name
-from t2tflow._storage import PREFIXES, BucketPath, Location, locate
+from t2tflow._diagnostics.explanations import unknown_name_error
+from t2tflow._storage import PREFIXES, BucketPath, Location, parse_location
 from t2tflow.errors import InputError
 
 
 class _ParamsError(InputError, ValidationError):
-    """Either kind catches it. Its text speaks of options, and leaves out what may be secret."""
+    """A validation error that can be caught as an InputError or as pydantic's ValidationError.
+
+    Its message refers to command-line options, and omits values that may be secret.
+    """
 
     def __init__(self, *_details: object) -> None:
-        """Pydantic makes it from its own details, and `cause` and `remedy` are set afterwards."""
+        """Ignore the arguments that pydantic passes. `cause` and `remedy` are set afterwards."""
 
     def __repr__(self) -> str:
         return f"InputError({str(self)!r})"
@@ -33,35 +36,44 @@ class _ParamsError(InputError, ValidationError):
 
 @contextmanager
 def _as_input_error(model: type[BaseModel]) -> Iterator[None]:
+    """Re-raise a ValidationError of `model` in the block as a `_ParamsError`."""
     try:
         yield
     except ValidationError as error:
         details: Any = error.errors()
-        both, plain = _ParamsError.from_exception_data(error.title, details), _explain(error, model)
-        both.cause, both.remedy = plain.cause, plain.remedy
-        raise both from None
+        params_error = _ParamsError.from_exception_data(error.title, details)
+        explained = _explain_validation_error(error, model)
+        params_error.cause = explained.cause
+        params_error.remedy = explained.remedy
+        raise params_error from None
 
 
-def _explain(error: ValidationError, model: type[BaseModel]) -> InputError:
+def _explain_validation_error(error: ValidationError, model: type[BaseModel]) -> InputError:
+    """Return an InputError with one line for each invalid option in `error`."""
     problems = []
     for item in error.errors():
         name = str(item["loc"][0]) if item["loc"] else ""
         if item["type"] == "extra_forbidden" and len(item["loc"]) == 1:
-            return unknown_name("parameter", name, model.model_fields)
+            return unknown_name_error("parameter", name, model.model_fields)
         reason = item["msg"].removeprefix("Value error, ").rstrip(".") + "."
-        # A variable's value may be a secret, and so may part of an address.
+        # An environment variable's value may be a secret, and so may part of MLflow's address.
         shown = "" if name in ("env", "mlflow") else f" {item['input']!r}"
         problems.append(f"{option_for(name)}{shown}: {reason}" if name else reason)
     return InputError("\n".join(problems))
 
 
-class Group(BaseModel):
+class ParamGroup(BaseModel):
+    """An immutable group of parameters, whose validation errors are InputErrors.
+
+    The attribute docstrings of a subclass are the help of its command-line options.
+    """
+
     model_config = ConfigDict(
         extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False
     )
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """Unlike pydantic's, it checks the changes."""
+        """Return a copy with the values in `update`. Unlike pydantic's method, validate them."""
         given = {name: getattr(self, name) for name in self.model_fields_set}
         return type(self)(**given | dict(update)) if update else super().model_copy(deep=deep)
 
@@ -72,7 +84,7 @@ class Group(BaseModel):
             with _as_input_error(type(self)):
                 super().__init__(**values)
 
-        # Validation is not to go through it, as it would with a model's own.
+        # Without this mark, pydantic would route all validation through the custom `__init__`.
         __init__.__pydantic_base_init__ = True
 
         @classmethod
@@ -87,10 +99,12 @@ class Group(BaseModel):
 
 
 def option_for(parameter: str) -> str:
+    """Return the command-line option for a parameter, such as --data-dir for data_dir."""
     return "--" + parameter.replace("_", "-")
 
 
-def _names_something(value: object) -> object:
+def _validate_name(value: object) -> object:
+    """Return `value`, or raise ValueError if it is a blank or unprintable string."""
     if isinstance(value, str) and not value.strip():
         raise ValueError("it is empty")
     if isinstance(value, str) and not value.isprintable():
@@ -98,12 +112,14 @@ def _names_something(value: object) -> object:
     return value
 
 
-def _is_a_place(value: object) -> object:
-    value = _names_something(os.fspath(value) if isinstance(value, os.PathLike) else value)
+def _validate_path(value: object) -> object:
+    """Return a path as text, or raise ValueError unless it is local or in a supported bucket."""
+    value = _validate_name(os.fspath(value) if isinstance(value, os.PathLike) else value)
     if isinstance(value, str) and not value.startswith(PREFIXES):
-        # `pathlib.Path` makes gs:/ of gs://.
-        if (start := value[:3].lower() + "//") in PREFIXES:
-            raise ValueError(f"write a bucket's address as text, starting with {start}")
+        # `pathlib.Path` turns gs:// into gs:/.
+        prefix = value[:3].lower() + "//"
+        if prefix in PREFIXES:
+            raise ValueError(f"write a bucket's address as text, starting with {prefix}")
         if "://" in value:
             raise ValueError(
                 "only local paths, gs:// and s3:// are supported; copy the files to one"
@@ -111,20 +127,24 @@ def _is_a_place(value: object) -> object:
     return value
 
 
-def _are_places(value: object) -> object:
+def _validate_paths(value: object) -> object:
+    """Validate one path or several. A list of one becomes that path, and an empty list None."""
     if not isinstance(value, list | tuple):
-        return _is_a_place(value)
-    places = list(map(_is_a_place, value))
-    return places[0] if len(places) == 1 else places or None
+        return _validate_path(value)
+    paths = [_validate_path(item) for item in value]
+    if len(paths) == 1:
+        return paths[0]
+    return paths or None
 
 
-def _listed(value: object) -> object:
+def _wrap_string_in_list(value: object) -> object:
+    """Return a string as a list of one item, and any other value unchanged."""
     return [value] if isinstance(value, str) else value
 
 
-def _as_mapping(value: object) -> object:
-    """A mapping may be given as NAME=VALUE, or as a list of those."""
-    items = _listed(value)
+def _parse_pairs(value: object) -> object:
+    """Convert NAME=VALUE, or a list of such strings, to a dict. Leave other values unchanged."""
+    items = _wrap_string_in_list(value)
     if not isinstance(items, list):
         return value
     if not all(isinstance(item, str) and "=" in item for item in items):
@@ -132,82 +152,95 @@ def _as_mapping(value: object) -> object:
     return dict(item.split("=", 1) for item in items)
 
 
-def path_from(folder: Location, path: str) -> str:
-    """A path from the home directory stays, since a worker may have another."""
+def resolve_relative_path(folder: Location, path: str) -> str:
+    """Return `path` resolved against `folder`, unless it is blank, absolute or a URL.
+
+    A path that starts with ~ is also left as it is, since a worker may have another home directory.
+    """
     if not path.strip() or path.startswith(("/", "~", *PREFIXES)) or re.match(r"\w\w+:/", path):
         return path
     if isinstance(folder, BucketPath):
         return str(folder.with_key(posixpath.normpath(f"/{folder.key}/{path}").lstrip("/")))
-    return str(locate(folder / path))
+    return str(parse_location(folder / path))
 
 
-def _folder_or_name(folder: Location, text: str) -> str:
-    path = path_from(folder, text)
-    return path if text.startswith(".") or (path != text and locate(path).is_dir()) else text
+def _resolve_if_folder(folder: Location, text: str) -> str:
+    """Resolve `text` against `folder` if it is a relative folder, and not a model's name."""
+    path = resolve_relative_path(folder, text)
+    if text.startswith(".") or (path != text and parse_location(path).is_dir()):
+        return path
+    return text
 
 
 @dataclass(frozen=True)
 class HoldsPath:
-    """Marks a type whose text is or contains a path, which a file of settings may give relative."""
+    """Marks a type whose text is or contains a path, which may be relative to a settings file."""
 
-    anchor: Callable[[Location, str], str] = path_from
+    resolve: Callable[[Location, str], str] = resolve_relative_path
+    """Resolves the path in a value against a folder, and returns the new value."""
 
 
 _IS_PATH = HoldsPath()
-Name = Annotated[str, BeforeValidator(_names_something)]
-Place = Annotated[str, BeforeValidator(_is_a_place), _IS_PATH]
-Places = Annotated[str | list[str] | None, BeforeValidator(_are_places), _IS_PATH]
-NameOrFolder = Annotated[str, BeforeValidator(_is_a_place), HoldsPath(_folder_or_name)]
-OneOrMore = BeforeValidator(_listed)
-Pairs = Annotated[dict[str, str], BeforeValidator(_as_mapping)]
+Name = Annotated[str, BeforeValidator(_validate_name)]
+PathParam = Annotated[str, BeforeValidator(_validate_path), _IS_PATH]
+PathsParam = Annotated[str | list[str] | None, BeforeValidator(_validate_paths), _IS_PATH]
+NameOrFolder = Annotated[str, BeforeValidator(_validate_path), HoldsPath(_resolve_if_folder)]
+OneOrMore = BeforeValidator(_wrap_string_in_list)
+Pairs = Annotated[dict[str, str], BeforeValidator(_parse_pairs)]
 
 
 def as_list(given: str | list[str] | None) -> list[str]:
+    """Return a parameter that takes one string or several as a list, which is empty for None."""
     return [given] if isinstance(given, str) else given or []
 
 
-def kinds_of(field: FieldInfo) -> set[object]:
-    """The plain types that a parameter may have, such as `int` or `list`."""
+def field_types(field: FieldInfo) -> set[object]:
+    """Return the types that a field accepts, such as `int` or `list`, without type arguments."""
 
-    def plain(annotation: object) -> set[object]:
+    def base_types(annotation: object) -> set[object]:
         origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
         if origin is Annotated:
-            return plain(parts[0])
+            return base_types(parts[0])
         if origin in (typing.Union, types.UnionType):
-            return set().union(*map(plain, parts))
+            return set().union(*map(base_types, parts))
         return {origin or annotation}
 
-    return plain(field.annotation)
+    return base_types(field.annotation)
 
 
-def parts_of(annotation: object) -> Iterator[object]:
-    """All that an annotation is made of, however deep."""
+def walk_annotation(annotation: object) -> Iterator[object]:
+    """Yield a type annotation and, recursively, all its type arguments and metadata."""
     yield annotation
     for part in typing.get_args(annotation):
-        yield from parts_of(part)
+        yield from walk_annotation(part)
 
 
-def path_mark(field: FieldInfo) -> HoldsPath | None:
-    parts = (*field.metadata, *parts_of(field.annotation))
+def path_marker(field: FieldInfo) -> HoldsPath | None:
+    """Return the `HoldsPath` marker of a field, or None if the field holds no path."""
+    parts = (*field.metadata, *walk_annotation(field.annotation))
     return next((part for part in parts if isinstance(part, HoldsPath)), None)
 
 
-def with_paths_from(folder: Location, field: FieldInfo, value: Any) -> Any:
-    """A parameter's value, with its relative paths taken to start in `folder`."""
+def resolve_field_paths(folder: Location, field: FieldInfo, value: Any) -> Any:
+    """Return the `value` of `field` with its relative paths resolved against `folder`."""
     if isinstance(value, list):
-        return [with_paths_from(folder, field, item) for item in value]
-    mark = path_mark(field)
-    return mark.anchor(folder, value) if mark and isinstance(value, str) else value
+        return [resolve_field_paths(folder, field, item) for item in value]
+    marker = path_marker(field)
+    return marker.resolve(folder, value) if marker and isinstance(value, str) else value
 
 
-def given_in(group: Group) -> dict[str, Any]:
-    """The parameters that are not at their defaults, as JSON that holds in any directory."""
-    fields, here = type(group).model_fields, locate(".")
-    values = group.model_dump(mode="json", exclude_defaults=True)
-    return {name: with_paths_from(here, fields[name], value) for name, value in values.items()}
+def non_default_values(group: ParamGroup) -> dict[str, Any]:
+    """Return the parameters that differ from their defaults, as JSON values.
 
-
-def places_in(group: Group) -> dict[str, list[str]]:
-    """The parameters that were given paths or addresses, and nothing else."""
+    Relative paths are resolved, so that the result means the same in any working directory.
+    """
     fields = type(group).model_fields
-    return {k: as_list(value) for k, value in group if value and path_mark(fields[k]) == _IS_PATH}
+    cwd = parse_location(".")
+    values = group.model_dump(mode="json", exclude_defaults=True)
+    return {name: resolve_field_paths(cwd, fields[name], value) for name, value in values.items()}
+
+
+def path_parameters(group: ParamGroup) -> dict[str, list[str]]:
+    """Map each parameter that is set, and that consists only of paths, to those paths."""
+    fields = type(group).model_fields
+    return {k: as_list(value) for k, value in group if value and path_marker(fields[k]) == _IS_PATH}

@@ -1,51 +1,51 @@
-"""The parameters of the gate before serving, and of TensorBoard.
-
-The parameter that names an MLflow server.
-"""
+"""The parameters of the gate before serving, of TensorBoard and of MLflow tracking."""
 
 from typing import Annotated
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from t2tflow._config.params.base import Group, OneOrMore, Place
+from t2tflow._config.params.base import OneOrMore, ParamGroup, PathParam
 
 TENSORBOARD_OPTIONS = {"tensorboard", "tensorboard_port", "tensorboard_linger"}
+_MLFLOW_URL_ADVICE = "give a tracking server's address, such as http://127.0.0.1:5000"
 
 
-class Serving(Group):
-    serving_dir: Place | None = None
+class ServingParams(ParamGroup):
+    """The parameters of the gate, the serving directory and TensorBoard."""
+
+    serving_dir: PathParam | None = None
     """TF Serving's directory of versions. A new model is added only if it passes the gate."""
     gate_tolerance: float = Field(default=0.5, ge=0, le=100)
-    """The points, of 100, by which a new model may score below the one being served."""
+    """How many points, out of 100, a new model may score below the served one."""
     gate_floor: float | None = Field(default=None, ge=0, le=100)
-    """The lowest score, of 100, that may be served: chrF for text, accuracy for labels."""
+    """The lowest score, out of 100, that may be served: chrF for text, accuracy for labels."""
     gate_allow_lost: Annotated[list[str], OneOrMore] | None = None
-    """A class of the served model's that the new one may lack. Repeat it for more."""
+    """A class of the served model that the new model may lack. Repeat it for more."""
     gate_new_test: bool = False
-    """Set aside the examples that the served model was promoted on, as they no longer hold."""
+    """Ignore the examples that the served model was promoted on, because they are out of date."""
 
     keep_versions: int | None = Field(default=None, ge=1)
-    """Keep only this many versions in serving_dir. By default all stay."""
+    """Keep only this many versions in serving_dir. By default all are kept."""
     trust_code: bool = False
-    """Let the gate run Python code that the served export carries, if it is not this run's own."""
+    """Let the gate run Python code in the served export, even if it is not this run's own code."""
 
     tensorboard: bool = False
-    """Serve TensorBoard on this machine's loopback while the flow runs."""
+    """Serve TensorBoard on localhost while the flow runs."""
     tensorboard_port: int | None = Field(default=None, ge=1, lt=2**16)
-    """Its port. The default is 6006, or any other if that is taken."""
+    """TensorBoard's port. The default is 6006, or a free port if that is taken."""
     tensorboard_linger: float = Field(default=0, ge=0, le=7 * 86400)
-    """Seconds for which TensorBoard stays up after the end."""
+    """Seconds for which TensorBoard stays up after the flow ends."""
 
 
-_EXAMPLE = "give a tracking server's address, such as http://127.0.0.1:5000"
+def _validate_mlflow_url(uri: str) -> str:
+    """Return an MLflow server's URL in canonical form, or raise ValueError if it is invalid.
 
-
-def _is_a_server(uri: str) -> str:
-    """No message repeats any part of it, which may be a secret."""
+    No error message repeats any part of the URL, since it may contain a secret.
+    """
     if not set("@?#").isdisjoint(uri):
         raise ValueError(
-            "the address goes on record, so it may hold no user, password, query or # part. "
+            "the address is stored, so it must not contain a user, password, query or # part. "
             "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN"
         )
     uri = uri.strip()
@@ -53,14 +53,16 @@ def _is_a_server(uri: str) -> str:
         parts = urlsplit(uri)
         is_server = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
-        raise ValueError(_EXAMPLE) from None
+        raise ValueError(_MLFLOW_URL_ADVICE) from None
     if not is_server or not uri.isprintable() or " " in uri:
-        raise ValueError(_EXAMPLE)
+        raise ValueError(_MLFLOW_URL_ADVICE)
     return f"{parts.scheme}://{parts.netloc}{parts.path}".rstrip("/")
 
 
-class Tracking(Group):
-    mlflow: Annotated[str, AfterValidator(_is_a_server)] | None = None
-    """An MLflow tracking server to log to. Credentials come from MLflow's own variables."""
+class TrackingParams(ParamGroup):
+    """The parameters that control what is sent to MLflow and Prefect."""
+
+    mlflow: Annotated[str, AfterValidator(_validate_mlflow_url)] | None = None
+    """An MLflow tracking server to log to. Credentials come from MLflow's environment variables."""
     share_examples: bool = False
-    """Let Prefect and MLflow have sample predictions, and messages that quote your data."""
+    """Send sample predictions, and messages that quote your data, to Prefect and MLflow."""

@@ -1,4 +1,4 @@
-"""The parameters of flows that make many runs."""
+"""The parameters of the flows that make many runs: sweeps and retraining."""
 
 import re
 from typing import Annotated
@@ -7,46 +7,54 @@ from pydantic import Field, field_validator
 
 from t2tflow._config.hparams import split_at_commas
 from t2tflow._config.metrics import metric_name
-from t2tflow._config.params.base import Group, Name, OneOrMore
+from t2tflow._config.params.base import Name, OneOrMore, ParamGroup
 
-MEANS_OF_BATCHES = re.compile(r"loss|approx_bleu_score|rouge_.*")
-# These need the model's answers, which T2T's evaluation does not compute.
+# These metrics are averaged over batches, so their values depend on the batch size.
+BATCH_AVERAGED_METRICS = re.compile(r"loss|approx_bleu_score|rouge_.*")
+# These metrics need decoded predictions, which T2T's evaluation does not compute.
 DECODED_METRICS = ("bleu", "chrf", "macro_f1", "calibration_error")
 
 
-class Series(Group):
+class RetentionParams(ParamGroup):
+    """How many runs a retraining history keeps."""
+
     keep_runs: int | None = Field(default=None, ge=1)
-    """Keep only this many runs and the one being served, with their shards. By default all stay."""
+    """Keep only this many runs and the served one, with their shards. By default all are kept."""
 
 
-class Retraining(Series):
+class RetrainingOptions(RetentionParams):
+    """The parameters that only retraining has."""
+
     warm_start: bool = False
-    """Start each turn from the model that is being served, or else from the last good run."""
+    """Start each retraining from the served model, or else from the last successful run."""
 
 
-class Sweeping(Group):
+class SweepOptions(ParamGroup):
+    """The parameters that define a sweep's trials and rank them."""
+
     hparams_sets: str | list[str] | None = None
     """The hparams sets to compare, as A,B,C. The default is hparams_set alone."""
     grid: Annotated[list[str], OneOrMore] | None = None
-    """Values to cross each set with, each as NAME=VALUE,VALUE."""
+    """Hparam values to combine with each set, each as NAME=VALUE,VALUE."""
     hparams_range: Name | None = None
-    """A registered ranged hparams function to draw values from. Needs samples."""
+    """A registered ranged hparams function to sample values from. Needs samples."""
     samples: int | None = Field(default=None, ge=1, le=1000)
-    """How many draws from hparams_range to cross each set with."""
+    """How many samples from hparams_range to combine with each set."""
     max_parallel: int = Field(default=2, ge=1, le=64)
-    """The most trials to run at a time."""
+    """The maximum number of trials to run at a time."""
     rank_by: Name = "neg_log_perplexity"
     """The metric that ranks the trials, on all evaluation data. Your own: min:NAME or max:NAME."""
     no_halving: bool = False
-    """Train every trial to train_steps."""
+    """Train every trial to train_steps, without successive halving."""
     retry_failed: bool = False
-    """Try again the trials that failed in an earlier invocation."""
+    """Retry the trials that failed in an earlier invocation."""
     periodic: bool = False
     """For schedules: new data or settings get a new sweep, in a directory under output_dir."""
 
     @field_validator("hparams_sets")
     @classmethod
-    def _names(cls, given: str | list[str] | None) -> list[str] | None:
+    def _split_hparams_sets(cls, given: str | list[str] | None) -> list[str] | None:
+        """Return the names of the hparams sets as a list without duplicates."""
         if given is None:
             return None
         names = split_at_commas(given if isinstance(given, str) else ",".join(given))
@@ -56,7 +64,8 @@ class Sweeping(Group):
 
     @field_validator("grid")
     @classmethod
-    def _axes(cls, axes: list[str] | None) -> list[str] | None:
+    def _validate_grid(cls, axes: list[str] | None) -> list[str] | None:
+        """Check that each axis of the grid is NAME=VALUE,VALUE, and that no name is repeated."""
         names = []
         for name, _, values in (axis.partition("=") for axis in axes or ()):
             if not name.strip().isidentifier() or not split_at_commas(values) or "=" in values:
@@ -68,10 +77,11 @@ class Sweeping(Group):
 
     @field_validator("rank_by")
     @classmethod
-    def _is_comparable(cls, metric: str) -> str:
-        if MEANS_OF_BATCHES.fullmatch(metric_name(metric)):
+    def _validate_rank_by(cls, metric: str) -> str:
+        """Reject a metric that depends on the batch size, which may differ between trials."""
+        if BATCH_AVERAGED_METRICS.fullmatch(metric_name(metric)):
             raise ValueError(
-                "it moves with batch_size, so it cannot rank trials. Use neg_log_perplexity, "
+                "it depends on batch_size, so it cannot rank trials. Use neg_log_perplexity, "
                 "accuracy or bleu"
             )
         return metric

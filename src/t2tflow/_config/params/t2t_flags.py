@@ -1,19 +1,19 @@
-"""Which of `t2t-trainer`'s flags can be passed on, and what to use in place of the others."""
+"""Which flags of `t2t-trainer` can be passed through to T2T, and what replaces the others."""
 
 from collections.abc import Iterator, Mapping
 
 from t2tflow._config.hparams import is_true
-from t2tflow._config.params.base import path_from
-from t2tflow._config.params.ignored import Idle
+from t2tflow._config.params.base import resolve_relative_path
+from t2tflow._config.params.ignored import IgnoredSetting
 from t2tflow._storage import Location
 
 _SET_BY_PIPELINE = "The pipeline sets it itself."
-_CLUSTER = "Describe the cluster with --num-masters, --num-workers and --num-ps."
-_EARLY_STOPPING = "Use --evaluator with --early-stopping-patience and --best-metric."
-_DECODE = "Use `t2tflow predict EXPORT_DIR < inputs > answers`."
+_CLUSTER_ADVICE = "Describe the cluster with --num-masters, --num-workers and --num-ps."
+_EARLY_STOPPING_ADVICE = "Use --evaluator with --early-stopping-patience and --best-metric."
+_DECODE_ADVICE = "Use `t2tflow predict EXPORT_DIR < inputs > predictions`."
 
-# T2T's flags that have another name here, or that would have no effect.
-REPLACED = {
+# Maps each T2T flag that has another name here, or that would have no effect, to advice.
+REPLACED_FLAGS = {
     "random_seed": "Use --seed.",
     "local_eval_frequency": "Use --checkpoint-steps.",
     "iterations_per_loop": "Use --checkpoint-steps.",
@@ -26,16 +26,16 @@ REPLACED = {
     "hparams_range": "Use `t2tflow sweep --hparams-range`.",
     "worker_replicas": "Use --num-workers, which counts the workers beside the master.",
     "ps_replicas": "Use --num-ps.",
-    **dict.fromkeys(("master", "worker_id", "worker_job", "ps_job"), _CLUSTER),
+    **dict.fromkeys(("master", "worker_id", "worker_job", "ps_job"), _CLUSTER_ADVICE),
     **dict.fromkeys(("std_server_protocol", "optionally_use_dist_strat"), _SET_BY_PIPELINE),
     **dict.fromkeys(("eval_throttle_seconds", "eval_timeout_mins"), "Use --evaluator."),
-    **dict.fromkeys(("decode_from_file", "decode_to_file", "decode_reference"), _DECODE),
+    **dict.fromkeys(("decode_from_file", "decode_to_file", "decode_reference"), _DECODE_ADVICE),
     **dict.fromkeys(
         (
             f"eval_early_stopping_{name}"
             for name in ("steps", "metric", "metric_delta", "metric_minimize")
         ),
-        _EARLY_STOPPING,
+        _EARLY_STOPPING_ADVICE,
     ),
     **dict.fromkeys(("tfdbg", "profile"), "Use --t2t-flag dbgprofile=true for a timeline."),
     "xla_compile": "T2T ignores it. Use --xla.",
@@ -50,8 +50,8 @@ _UNSUPPORTED_PREFIXES = (
     "use_tpu",
 )
 
-# These change how a run executes and not what it learns, so they may differ when it resumes.
-OPERATIONAL = frozenset(
+# These flags change how a run executes and not what it learns, so they may differ when it resumes.
+OPERATIONAL_FLAGS = frozenset(
     {
         "dbgprofile",
         "enable_graph_rewriter",
@@ -69,49 +69,55 @@ OPERATIONAL = frozenset(
     }
 )
 
-PASSED_ON = OPERATIONAL | {"gpu_automatic_mixed_precision", "warm_start_from"}
+PASS_THROUGH_FLAGS = OPERATIONAL_FLAGS | {"gpu_automatic_mixed_precision", "warm_start_from"}
 
-# Whether these have an effect depends on the run.
-MAY_BE_IDLE = frozenset(
+# Whether these flags have an effect depends on the run.
+POSSIBLY_IGNORED_FLAGS = frozenset(
     {"gpu_automatic_mixed_precision", "gpu_order", "worker_gpu_memory_fraction", "xla_jit_level"}
 )
 
 
-def anchor(folder: Location, flag: str) -> str:
-    """Of the trainer's own flags, one is a path."""
+def resolve_flag_path(folder: Location, flag: str) -> str:
+    """Resolve the path in a NAME=VALUE flag against `folder`. Only `warm_start_from` has one."""
     name, _, value = flag.partition("=")
-    return f"{name}={path_from(folder, value)}" if name.lstrip("-") == "warm_start_from" else flag
+    return (
+        f"{name}={resolve_relative_path(folder, value)}"
+        if name.lstrip("-") == "warm_start_from"
+        else flag
+    )
 
 
-def advice_for(flag: str) -> str | None:
-    """What to do in place of setting `flag`, or None if it can be passed on."""
+def replacement_advice(flag: str) -> str | None:
+    """Return what to use instead of a replaced or unsupported `flag`, or None for other flags."""
     if flag.startswith(_UNSUPPORTED_PREFIXES):
         return "t2tflow trains on CPUs and GPUs, and not on TPUs or Cloud ML Engine."
-    return REPLACED.get(flag)
+    return REPLACED_FLAGS.get(flag)
 
 
-def idle_in_training(flags: Mapping[str, str], gpus: int, *, xla: bool) -> Iterator[Idle]:
-    """Those that TensorFlow or T2T would pass over, with so many GPUs for each trainer."""
+def find_ignored_flags(
+    flags: Mapping[str, str], gpus: int, *, xla: bool
+) -> Iterator[IgnoredSetting]:
+    """Yield the flags that TensorFlow or T2T would ignore, with `gpus` GPUs for each trainer."""
 
-    def idle(name: str, reason: str, instead: str = "") -> Idle:
-        return Idle("trainer flag", name, flags[name], reason, instead)
+    def ignored(name: str, reason: str, hint: str = "") -> IgnoredSetting:
+        return IgnoredSetting("trainer flag", name, flags[name], reason, hint)
 
-    no_gpu = "it is about GPUs, and this run has none", "Or give --worker-gpu."
+    no_gpu = "it applies to GPUs, and this run has none", "Or give --worker-gpu."
     if not gpus and is_true(flags.get("gpu_automatic_mixed_precision", "")):
-        yield idle("gpu_automatic_mixed_precision", *no_gpu)
+        yield ignored("gpu_automatic_mixed_precision", *no_gpu)
     if not gpus and "worker_gpu_memory_fraction" in flags:
-        yield idle("worker_gpu_memory_fraction", *no_gpu)
+        yield ignored("worker_gpu_memory_fraction", *no_gpu)
     if order := flags.get("gpu_order"):
         if not gpus:
-            yield idle("gpu_order", *no_gpu)
+            yield ignored("gpu_order", *no_gpu)
         elif sorted(order.split(" ")) != sorted(map(str, range(gpus))):
             reason = f"it has to hold each number from 0 to {gpus - 1}, with spaces between"
-            yield idle("gpu_order", reason, "CUDA_VISIBLE_DEVICES chooses the GPUs.")
+            yield ignored("gpu_order", reason, "CUDA_VISIBLE_DEVICES chooses the GPUs.")
     level = flags.get("xla_jit_level", "").strip()
     if xla and level not in ("", "1"):
-        yield idle("xla_jit_level", "--xla sets it to 1")
+        yield ignored("xla_jit_level", "--xla sets it to 1")
     elif not xla and level in ("1", "2"):
         if not gpus:
-            yield idle("xla_jit_level", "it compiles only for GPUs", "--xla does for CPUs too.")
+            yield ignored("xla_jit_level", "it compiles only for GPUs", "--xla does for CPUs too.")
         elif is_true(flags.get("enable_graph_rewriter", "")):
-            yield idle("xla_jit_level", "T2T drops it for enable_graph_rewriter", "Use --xla.")
+            yield ignored("xla_jit_level", "T2T drops it for enable_graph_rewriter", "Use --xla.")

@@ -1,8 +1,8 @@
-"""How the parameters are presented: in the help, in Prefect's form and on the reference page."""
+"""Groups the parameters into topics, for the help, Prefect's form and the reference page."""
 
 from pydantic import BaseModel
 
-# Each topic runs from the named parameter up to the next topic's.
+# Maps the first parameter of each topic to the topic, which lasts until the next one begins.
 _TOPICS = {
     "config": "model",
     "train_data": "your own data",
@@ -20,7 +20,7 @@ _TOPICS = {
     "hparams_sets": "sweeps",
     "keep_runs": "schedules",
 }
-_MOST_NEEDED = (
+_COMMON_PARAMETERS = (
     "train_data",
     "train_targets",
     "eval_data",
@@ -36,19 +36,25 @@ _MOST_NEEDED = (
 )
 
 
-def topics_of(model: type[BaseModel]) -> dict[str, str]:
-    """From each parameter to its topic."""
-    topic = ""
-    return {name: (topic := _TOPICS.get(name, topic)) for name in model.model_fields}
+def topic_by_parameter(model: type[BaseModel]) -> dict[str, str]:
+    """Map each parameter of `model` to the topic that it is listed under."""
+    topics = {}
+    current = ""
+    for name in model.model_fields:
+        current = _TOPICS.get(name, current)
+        topics[name] = current
+    return topics
 
 
-def leading(model: type[BaseModel]) -> list[str]:
-    """The dozen that most people need, and those that a sweep or a series is about."""
-    own = ["hparams_sets", "grid"] * ("grid" in model.model_fields)
+def main_parameters(model: type[BaseModel]) -> list[str]:
+    """Return the parameters that most users need, plus the key ones of a sweep or retraining."""
+    if "grid" in model.model_fields:
+        return [*_COMMON_PARAMETERS, "hparams_sets", "grid"]
     if "keep_runs" in model.model_fields:
-        own = own or ["serving_dir", "keep_runs"]
-    return [*_MOST_NEEDED, *own]
+        return [*_COMMON_PARAMETERS, "serving_dir", "keep_runs"]
+    return list(_COMMON_PARAMETERS)
 
 
 def capitalized(text: str) -> str:
+    """Return `text` with its first letter in upper case, and the rest unchanged."""
     return text[0].upper() + text[1:]

@@ -1,4 +1,7 @@
-"""The Hugging Face hub. Only a flow asks it, and only for a name that it was given."""
+"""Downloads encoders from the Hugging Face hub.
+
+Only a flow contacts the hub, and only for a model name that it was given.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,17 +11,18 @@ import httpx2
 import huggingface_hub as hub
 from huggingface_hub import errors
 
-from t2tflow._config.pretrained import CONFIG, ENCODER_FILES, name_and_revision
-from t2tflow._data.pretrained.folder import EXAMPLE, check_has_files, read_architecture
-from t2tflow._diagnostics.explanations import summarize
+from t2tflow._config.pretrained import CONFIG_FILE, ENCODER_FILES, split_revision
+from t2tflow._data.pretrained.folder import EXAMPLE_MODEL, check_has_files, read_architecture
+from t2tflow._diagnostics.explanations import summarize_error
 from t2tflow.errors import InputError
 
-_SECONDS_TO_ANSWER = 20
+_TIMEOUT_SECONDS = 20
 
 
 @contextmanager
-def _explaining(source: str) -> Iterator[None]:
-    name, revision = name_and_revision(source)
+def _translate_hub_errors(source: str) -> Iterator[None]:
+    """Turn the hub library's exceptions into an `InputError` with a remedy."""
+    name, revision = split_revision(source)
     try:
         yield
     except errors.GatedRepoError:
@@ -29,7 +33,7 @@ def _explaining(source: str) -> Iterator[None]:
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         raise InputError(
             f"--pretrained {name} is neither a folder nor a model that the hub shows you.",
-            f"Write it as in {EXAMPLE}. A private model needs HF_TOKEN.",
+            f"Write it as in {EXAMPLE_MODEL}. A private model needs HF_TOKEN.",
         ) from None
     except errors.RevisionNotFoundError:
         raise InputError(
@@ -37,52 +41,58 @@ def _explaining(source: str) -> Iterator[None]:
         ) from None
     except (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled, httpx2.HTTPError) as error:
         raise InputError(
-            f"{source} is no folder, is not in this machine's cache, and could not be fetched "
-            f"from the hub. {summarize(error.__cause__ or error)}",
+            f"{source} is not a folder, is not in this machine's cache, and could not be fetched "
+            f"from the hub. {summarize_error(error.__cause__ or error)}",
             f"Check the name and the network, or copy its {', '.join(ENCODER_FILES)} into a "
             "folder, and give that.",
         ) from None
 
 
-def _fetch(source: str, file: str) -> Path:
-    name, revision = name_and_revision(source)
+def _fetch_file(source: str, file: str) -> Path:
+    """Return the path of one of the model's files in the cache, and download it if needed."""
+    name, revision = split_revision(source)
     try:
         return Path(hub.hf_hub_download(name, file, revision=revision))
     except errors.RemoteEntryNotFoundError:
-        _check_listing(source)
+        _check_remote_files(source)
         raise
 
 
-def _check_listing(source: str) -> None:
-    name, revision = name_and_revision(source)
-    info = hub.HfApi().model_info(name, revision=revision, timeout=_SECONDS_TO_ANSWER)
+def _check_remote_files(source: str) -> None:
+    """Raise `InputError` if the model's file list on the hub lacks a required file."""
+    name, revision = split_revision(source)
+    info = hub.HfApi().model_info(name, revision=revision, timeout=_TIMEOUT_SECONDS)
     check_has_files([file.rfilename for file in info.siblings or ()], source)
 
 
 def is_cached(source: str) -> bool:
-    name, revision = name_and_revision(source)
-    with _explaining(source):
+    """Return True if all the encoder's files are in the local cache."""
+    name, revision = split_revision(source)
+    with _translate_hub_errors(source):
         found = [
             hub.try_to_load_from_cache(name, file, revision=revision) for file in ENCODER_FILES
         ]
     return all(isinstance(path, str) for path in found)
 
 
-def pinned(source: str) -> str:
-    """NAME@COMMIT, if that can be built. Without the hub, the cache says which commit it was."""
-    with _explaining(source):
-        config = _fetch(source, CONFIG)
+def pin_revision(source: str) -> str:
+    """Return the model as NAME@COMMIT, after checking that it is a supported encoder.
+
+    If the hub cannot be reached, the commit comes from the local cache.
+    """
+    with _translate_hub_errors(source):
+        config = _fetch_file(source, CONFIG_FILE)
         read_architecture(config.read_bytes(), source)
         # The cache names each snapshot by its commit.
-        source = f"{name_and_revision(source)[0]}@{config.parent.name}"
+        source = f"{split_revision(source)[0]}@{config.parent.name}"
         if not is_cached(source):
-            _check_listing(source)
+            _check_remote_files(source)
     return source
 
 
 def download(source: str) -> Path:
-    """The folder in the hub's cache that then holds its files."""
-    with _explaining(source):
-        read_architecture(_fetch(source, CONFIG).read_bytes(), source)
-        (folder,) = {_fetch(source, file).parent for file in ENCODER_FILES}
+    """Download the encoder's files, and return the cache directory that holds them."""
+    with _translate_hub_errors(source):
+        read_architecture(_fetch_file(source, CONFIG_FILE).read_bytes(), source)
+        (folder,) = {_fetch_file(source, file).parent for file in ENCODER_FILES}
     return folder

@@ -1,1 +1,4 @@
-"""Readers of users' files. `examples` is the way in, and `formats/` has one module a format."""
+"""Readers of user data.
+
+The entry point is `reading.ExampleReader`, and `formats/` has a module for each file format.
+"""

@@ -1,6 +1,6 @@
-"""Settles the task and the columns, where the options leave them open, by a look at the files.
+"""Inspects user data to infer the task and the columns that the options leave open.
 
-A table whose rows are to be answered. It needs no column of targets.
+This module also finds the input column of a table to predict on, which needs no targets.
 """
 
 import functools
@@ -9,49 +9,58 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from t2tflow._config.no_code_tasks import task_for
-from t2tflow._config.recipe import OwnData
+from t2tflow._config.recipe import UserData
 from t2tflow._data.readers import places
 from t2tflow._data.readers.columns import Column, choose_columns
 from t2tflow._data.readers.formats import open_table
-from t2tflow._data.readers.header import HEADER_AGAIN, RULE
+from t2tflow._data.readers.header import HEADER_RULE, REPEATED_HEADER
 from t2tflow._data.readers.input_file import InputFile
-from t2tflow._data.readers.places import holds_pictures
-from t2tflow._data.readers.reading import tables_of
+from t2tflow._data.readers.places import contains_images
+from t2tflow._data.readers.reading import iter_tables
 from t2tflow._data.readers.table import Row, Table
 from t2tflow._data.readers.tally import Tally
 from t2tflow._storage import BucketPath
-from t2tflow._storage.listing import inventory
-from t2tflow._storage.staging import with_addresses
+from t2tflow._storage.listing import inventory_digest
+from t2tflow._storage.staging import restore_bucket_addresses
 from t2tflow.errors import InputError
 
 
 @contextmanager
-def naming_addresses() -> Iterator[None]:
-    """Have errors speak of a file in a bucket, and not of its copy."""
+def errors_with_bucket_urls() -> Iterator[None]:
+    """Rewrite any `InputError` so that it names a file's bucket URL instead of its local copy."""
     try:
         yield
     except InputError as error:
-        error.cause, error.remedy = map(with_addresses, (error.cause, error.remedy))
+        error.cause, error.remedy = map(restore_bucket_addresses, (error.cause, error.remedy))
         raise
 
 
-def settle(own: OwnData) -> OwnData:
-    first = places.existing(own.train_data)[0]
-    if not own.kind and first.is_dir() and holds_pictures(first):
-        own = own.model_copy(update={"task": task_for("picture", "label").name})
-    if own.kind and own.kind.takes == "picture":
-        return own
-    state = [inventory(given[0]) for given in (own.train_data, own.train_targets) if given]
-    with naming_addresses():
-        return own.model_copy(update=_choose(own.model_dump_json(), *state))
+def infer_task_and_columns(user_data: UserData) -> UserData:
+    """Return the options with the task and the columns filled in from the first training file."""
+    first = places.expand_paths(user_data.train_data)[0]
+    if not user_data.no_code_task and first.is_dir() and contains_images(first):
+        user_data = user_data.model_copy(update={"task": task_for("picture", "label").name})
+    if user_data.no_code_task and user_data.no_code_task.takes == "picture":
+        return user_data
+    state = [
+        inventory_digest(given[0])
+        for given in (user_data.train_data, user_data.train_targets)
+        if given
+    ]
+    with errors_with_bucket_urls():
+        return user_data.model_copy(update=_infer_options(user_data.model_dump_json(), *state))
 
 
-# A command makes its plan more than once.
+# Cached, because a command builds its plan more than once.
 @functools.lru_cache(8)
-def _choose(options: str, *_state_of_files: str | None) -> dict[str, str | None]:
-    own = OwnData.model_validate_json(options)
-    table, choice = next(tables_of(own.train_data, own.train_targets, own, []))
-    # Numbers would be wrong for a file whose columns come in another order.
+def _infer_options(options: str, *_file_states: str | None) -> dict[str, str | None]:
+    """Return the inferred task and column options for the JSON dump of the options.
+
+    `_file_states` is only part of the cache key, so that a changed file is inspected again.
+    """
+    user_data = UserData.model_validate_json(options)
+    table, choice = next(iter_tables(user_data.train_data, user_data.train_targets, user_data, []))
+    # Column numbers would be wrong for a file whose columns come in another order.
     if not any(table.columns) or len(table.columns) == 1:
         return {"task": choice.task.name}
     return {
@@ -61,56 +70,82 @@ def _choose(options: str, *_state_of_files: str | None) -> dict[str, str | None]
     }
 
 
-def glance_at_evaluation_data(own: OwnData) -> None:
-    """Datagen would find a fault in its columns only after all the training data."""
-    if not any(isinstance(place, BucketPath) for place in own.eval_data + own.eval_targets):
-        files = {"train_data": own.eval_data, "train_targets": own.eval_targets}
-        settle(own.model_copy(update=files))
+def check_evaluation_columns(user_data: UserData) -> None:
+    """Raise `InputError` if the columns of local evaluation data cannot be resolved.
+
+    Data generation would report that only after it had read all the training data.
+    """
+    if not any(
+        isinstance(location, BucketPath)
+        for location in user_data.eval_data + user_data.eval_targets
+    ):
+        files = {"train_data": user_data.eval_data, "train_targets": user_data.eval_targets}
+        infer_task_and_columns(user_data.model_copy(update=files))
 
 
 @dataclass(frozen=True)
-class Questions:
+class PredictionInputs:
+    """A table to predict on, and the column that holds the inputs."""
+
     table: Table
     column: Column
 
-    def in_row(self, row: Row) -> str:
-        """Empty for a row that asks nothing."""
-        return "" if row.fault or row.aside else self.column.text_in(row)
+    def input_text(self, row: Row) -> str:
+        """Return the row's input text, or "" if the row is skipped, ignored or has no input."""
+        return "" if row.skip_reason or row.ignore_reason else self.column.read_text(row)
 
     def tally(self) -> Tally:
+        """Read the whole table, and return the counts of its usable, skipped and ignored rows."""
         tally = Tally("input")
-        tally.note(self.table)
+        tally.add_table(self.table)
         for row in self.table.rows():
-            if row.fault:
-                tally.skip(f"{self.place_of(row)} {row.fault}")
-            elif self.in_row(row):
+            if row.skip_reason:
+                tally.skip(f"{self.row_location(row)} {row.skip_reason}")
+            elif self.input_text(row):
                 tally.keep()
-            elif not row.is_empty() or row.aside:
-                tally.pass_over(row.aside or "without an input", self.table, row.number)
+            elif not row.is_empty() or row.ignore_reason:
+                tally.ignore_row(row.ignore_reason or "without an input", self.table, row.number)
         return tally
 
-    def place_of(self, row: Row) -> str:
+    def row_location(self, row: Row) -> str:
+        """Return a row's location for a message, such as "line 3 of a.csv"."""
         return f"{self.table.unit} {row.number:,} of {self.table.path.name}"
 
 
-def questions_in(file: InputFile, own: OwnData, trained_on: str | None) -> Questions:
-    """Unless the options name a column, it is the one that the model knows, if that is there."""
-    if trained_on and not own.input_column and file.suffix != ".txt" and own.separator != "none":
+def open_prediction_inputs(
+    file: InputFile, user_data: UserData, trained_on: str | None
+) -> PredictionInputs:
+    """Open a table for prediction and choose its input column.
+
+    Unless the options name a column, the one that the model was `trained_on` is used if the table
+    has it.
+    """
+    if (
+        trained_on
+        and not user_data.input_column
+        and file.suffix != ".txt"
+        and user_data.separator != "none"
+    ):
         with suppress(InputError):
-            return _questions(file, own.model_copy(update={"input_column": trained_on}))
-    return _questions(file, own)
+            return _open_inputs(file, user_data.model_copy(update={"input_column": trained_on}))
+    return _open_inputs(file, user_data)
 
 
-def _questions(file: InputFile, own: OwnData) -> Questions:
-    whole = open_table(file, own)
+def _open_inputs(file: InputFile, user_data: UserData) -> PredictionInputs:
+    """Open a table for prediction, with the input column that the options name or imply."""
+    full_table = open_table(file, user_data)
 
     def rows() -> Iterator[Row]:
-        # What is untranslated is no example, and is just what wants an answer.
-        for row in whole.rows():
-            is_wanted = row.aside not in ("", HEADER_AGAIN, RULE) and any(row.cells)
-            yield row._replace(aside="") if is_wanted and whole.languages else row
+        # Untranslated rows are ignored in training, but they are the ones that need a prediction.
+        for row in full_table.rows():
+            is_wanted = row.ignore_reason not in ("", REPEATED_HEADER, HEADER_RULE) and any(
+                row.cells
+            )
+            yield row._replace(ignore_reason="") if is_wanted and full_table.languages else row
 
-    table = replace(whole, rows=rows)
-    name = own.input_column or ("1" if table.languages else None)
-    one_side = own.model_copy(update={"task": task_for(None, "text").name, "input_column": name})
-    return Questions(table, choose_columns(table, one_side, is_aligned=False).inputs)
+    table = replace(full_table, rows=rows)
+    name = user_data.input_column or ("1" if table.languages else None)
+    inputs_only = user_data.model_copy(
+        update={"task": task_for(None, "text").name, "input_column": name}
+    )
+    return PredictionInputs(table, choose_columns(table, inputs_only, is_aligned=False).inputs)

@@ -1,8 +1,7 @@
 """Finds a table's header among its first rows, below any title, or finds that it has none.
 
-Points out a table's first and last rows where they are unlike the rest, as notes and totals are.
-
-They stay examples: only their author knows.
+This module also warns about first and last rows that are unlike the rest, as notes and totals are.
+Those rows stay examples, because only their author knows what they are.
 """
 
 import itertools
@@ -11,92 +10,64 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from t2tflow._config.recipe import OwnData
+from t2tflow._config.recipe import UserData
 from t2tflow._data.readers import table
-from t2tflow._data.readers.table import Row, Table, name_key, sample_of
+from t2tflow._data.readers.table import Row, Table, normalize_name, sample_rows
 from t2tflow.errors import InputError
 
-_EDGE_ROWS, _INNER_ROWS, _FEWEST_ROWS, _FEWEST_FOR_LENGTH, _SHORT = 8, 200, 6, 30, 24
-_FIGURE = re.compile(r"[-+$€£]?\d[\d.,:/ T%+Z-]*")
+# Values of `Row.ignore_reason`.
+REPEATED_HEADER = "with the header again"
+HEADER_RULE = "with a rule below the header"
 
-
-def _traits(row: Row, *, with_length: bool) -> set[tuple[int, bool]]:
-    """Which cells are numbers or dates, and whether all are short."""
-    cells = [(place, cell.strip()) for place, cell in enumerate(row.cells) if cell.strip()]
-    traits = {(place, bool(_FIGURE.fullmatch(cell))) for place, cell in cells}
-    is_short = all(len(cell) <= _SHORT and len(cell.split()) < 4 for _, cell in cells)
-    return traits | {(-1, is_short)} if with_length and is_short else traits
-
-
-def _odd(rows: list[Row], gaps: list[int]) -> list[Row]:
-    edge = min(_EDGE_ROWS, len(rows) // 3)
-    with_length = len(rows) >= _FEWEST_FOR_LENGTH
-    top, inner, bottom = (
-        {trait for row in part for trait in _traits(row, with_length=with_length)}
-        for part in (rows[:edge], rows[edge:-edge], rows[-edge:])
-    )
-    usual = inner | (top & bottom if len(rows) < _FEWEST_FOR_LENGTH else set())
-    used = {place for place, _ in usual} | {-1}
-    # One empty row near the end sets off what follows it.
-    end = gaps[0] if gaps and gaps[0] > rows[-edge - 1].number else rows[-1].number
-    return [
-        row
-        for row in rows[:edge] + rows[-edge:]
-        if row.number > end
-        or any(place in used for place, _ in _traits(row, with_length=with_length) - usual)
-    ]
-
-
-def watching_margins(table: Table, rows: Iterator[Row]) -> Iterator[Row]:
-    """The same rows. At their end, the table has its doubt."""
-    first: list[Row] = []
-    last: deque[Row] = deque(maxlen=_INNER_ROWS)
-    gaps: list[int] = []
-    for row in rows:
-        yield row
-        if row.is_empty():
-            gaps = gaps or [row.number] * bool(first)
-        # A row with one cell is skipped, and named then.
-        elif not row.fault and not row.aside and len(row.cells) - row.cells.count("") > 1:
-            (first if len(first) < _INNER_ROWS else last).append(row)
-    seen = [*first, *last]
-    if len(seen) >= _FEWEST_ROWS and (odd := _odd(seen, gaps)):
-        numbers = ", ".join(str(row.number) for row in odd)
-        shown = ", ".join(filter(None, map(str.strip, odd[0].cells)))[:80]
-        table.doubt(
-            f"Read {table.unit}{'s' * (len(odd) > 1)} {numbers} of {table.path.name} as examples, "
-            f"though unlike the others: {shown!r}. Remove a note or a total, and give "
-            "--header-line for a header."
-        )
-
-
-HEADER_AGAIN, RULE = "with the header again", "with a rule below the header"
-_SAMPLED_ROWS, _TOP_ROWS, _FEWEST_VALUES, _WORDS_OF_A_NAME = 1000, 30, 6, 3
-# More rows of the table's own width than this are data, and no title.
-_WIDE_TITLE_ROWS = 6
+_SAMPLED_ROWS = 1000
+# The header is looked for in this many rows at the top.
+_TOP_ROWS = 30
+# A column needs this many values before their repetition suggests labels.
+_MIN_LABEL_VALUES = 6
+_MAX_WORDS_IN_NAME = 3
+# More full-width rows than this are data, not a title.
+_MAX_WIDE_TITLE_ROWS = 6
+# A sentence, a long phrase or a decimal number.
 _NOT_A_NAME = re.compile(r"(?s).*\w\w[.!\u3002\uff01]|(\S+\s+){7}.*|[-+]?\d+[.,]\d+")
+# A line such as `---|---` below a header.
 _RULE = re.compile(r"[\s:+|]*+[-=]{3}[-=\s:+|]*")
 
+# This many rows at each end of a table are checked for notes and totals.
+_EDGE_ROWS = 8
+# This many rows from each end are remembered for that check.
+_REMEMBERED_ROWS = 200
+_MIN_ROWS_TO_COMPARE = 6
+_MIN_ROWS_TO_COMPARE_LENGTH = 30
+_MAX_SHORT_CELL_CHARACTERS = 24
+_NUMBER_OR_DATE = re.compile(r"[-+$€£]?\d[\d.,:/ T%+Z-]*")
 
-def named_columns(own: OwnData) -> set[str]:
-    given = (own.input_column, own.target_column)
-    return {name_key(name) for name in given if name and not name.isdecimal()}
+
+def requested_column_names(user_data: UserData) -> set[str]:
+    """Return the normalized column names that the options give. Column numbers are left out."""
+    given = (user_data.input_column, user_data.target_column)
+    return {normalize_name(name) for name in given if name and not name.isdecimal()}
 
 
-def _shown(row: Row) -> str:
+def _quote_row(row: Row) -> str:
+    """Return the start of a row, quoted for a message."""
     return repr(", ".join(filter(None, map(str.strip, row.cells)))[:200])
 
 
-def with_header(grid: Table, own: OwnData, *, cells_may_shift: bool = False) -> Table:
-    """From all rows of a file or sheet to its named columns, and the rows below their names."""
-    sample = sample_of(grid.rows, _SAMPLED_ROWS + (own.header_line or 0))
+def apply_header(grid: Table, user_data: UserData, *, cells_may_shift: bool = False) -> Table:
+    """Turn a raw grid of rows into a table with named columns and only the rows below the header.
+
+    With `cells_may_shift`, a row that has more cells than there are columns counts as malformed.
+    Raises `InputError` if the header is ambiguous.
+    """
+    sample = sample_rows(grid.rows, _SAMPLED_ROWS + (user_data.header_line or 0))
     if not sample:
         return grid
-    width = Counter(map(_extent, reversed(sample))).most_common(1)[0][0]
-    search = _Search(grid, sample, width)
-    header = search.find(own)
-    if own.header_line is None:
-        search.account_for(header)
+    width = Counter(map(_used_width, reversed(sample))).most_common(1)[0][0]
+    search = _HeaderSearch(grid, sample, width)
+    header = search.find(user_data)
+    if user_data.header_line is None:
+        search.warn_about_choice(header)
+
     columns = list(header.cells) if header else [""] * width
     # Trailing separators name no column.
     while len(columns) > width and not columns[-1]:
@@ -105,209 +76,268 @@ def with_header(grid: Table, own: OwnData, *, cells_may_shift: bool = False) -> 
         columns.insert(0, "")
 
     def rows() -> Iterator[Row]:
-        most_cells = len(columns) if cells_may_shift else None
-        return watching_margins(grid, _below(grid, header, most_cells))
+        max_cells = len(columns) if cells_may_shift else None
+        return _warn_about_edge_rows(grid, _iter_data_rows(grid, header, max_cells))
 
-    place = f"the header in {grid.unit} {header.number:,}" if header else "no header"
-    form = replace(grid.form, header=header.number if header else 0)
-    return replace(grid, columns=columns, rows=rows, layout=[*grid.layout, place], form=form)
-
-
-def _names(row: Row) -> dict[int, str]:
-    return {place: name_key(cell) for place, cell in enumerate(row.cells) if cell.strip()}
+    description = f"the header in {grid.unit} {header.number:,}" if header else "no header"
+    storage = replace(grid.storage, header=header.number if header else 0)
+    return replace(
+        grid, columns=columns, rows=rows, layout=[*grid.layout, description], storage=storage
+    )
 
 
-def _moves_names(header: dict[int, str], row: dict[int, str]) -> bool:
-    """Whether a row is mostly the header's names, not all in their places. Numbers are data."""
+def _names_by_index(row: Row) -> dict[int, str]:
+    """Return the normalized text of each non-empty cell, by its index."""
+    return {index: normalize_name(cell) for index, cell in enumerate(row.cells) if cell.strip()}
+
+
+def _is_reordered_header(header: dict[int, str], row: dict[int, str]) -> bool:
+    """Return True if a row mostly repeats the header's names, but in other positions.
+
+    Numbers count as data, not as names.
+    """
     known = {key for key in row.values() if key in header.values() and not key.isdecimal()}
     is_header = len(known) > max(1, len(row) / 2)
     return is_header and any(key in known and header.get(n) != key for n, key in row.items())
 
 
-def _below(grid: Table, header: Row | None, most_cells: int | None) -> Iterator[Row]:
+def _iter_data_rows(grid: Table, header: Row | None, max_cells: int | None) -> Iterator[Row]:
+    """Yield the rows below the header, and mark repeated headers, rules and over-wide rows."""
     first = header.number + 1 if header else 0
-    spellings = {cell.casefold() for cell in header.cells if cell} if header else set()
+    header_cells = {cell.casefold() for cell in header.cells if cell} if header else set()
 
     def repeats_header(row: Row) -> bool:
-        """As in files that were joined. The first test is the quick one."""
-        if not header or spellings.isdisjoint(map(str.casefold, map(str.strip, row.cells))):
+        """Return True if the row repeats the header, as in concatenated files.
+
+        Raises `InputError` if it repeats the names in other positions.
+        """
+        # This quick test rules out nearly every row.
+        if not header or header_cells.isdisjoint(map(str.casefold, map(str.strip, row.cells))):
             return False
-        ours, theirs = _names(header), _names(row)
-        if ours != theirs and _moves_names(ours, theirs):
+        header_names, row_names = _names_by_index(header), _names_by_index(row)
+        if header_names != row_names and _is_reordered_header(header_names, row_names):
             raise InputError(
                 f"{grid.unit.capitalize()} {row.number:,} of {grid.path} is a second header, with "
-                f"the columns in other places than in {grid.unit} {header.number:,}: {_shown(row)}",
+                f"the columns in other places than in {grid.unit} {header.number:,}: "
+                f"{_quote_row(row)}",
                 "Save each table as a file of its own, or put their columns in one order.",
             )
-        return list(ours.values()) == list(theirs.values())
+        return list(header_names.values()) == list(row_names.values())
 
     for row in itertools.dropwhile(lambda row: row.number < first, grid.rows()):
         if repeats_header(row):
-            yield row._replace(aside=HEADER_AGAIN)
+            yield row._replace(ignore_reason=REPEATED_HEADER)
         elif row.number == first and _RULE.fullmatch("".join(row.cells)):
-            yield row._replace(aside=RULE)
-        elif most_cells is not None and not row.fault and "".join(row.cells[most_cells:]).strip():
-            yield row._replace(fault="has more cells than columns")
+            yield row._replace(ignore_reason=HEADER_RULE)
+        elif (
+            max_cells is not None and not row.skip_reason and "".join(row.cells[max_cells:]).strip()
+        ):
+            yield row._replace(skip_reason="has more cells than columns")
         else:
             yield row
 
 
-def has_names(row: Row, wanted: set[str]) -> bool:
-    keys = set(map(name_key, row.cells))
+def has_column_names(row: Row, wanted: set[str]) -> bool:
+    """Return True if the row has every wanted name, or each part of a name such as `a+b`."""
+    keys = set(map(normalize_name, row.cells))
     return all(name in keys or set(map(str.strip, name.split("+"))) <= keys for name in wanted)
 
 
-def _extent(row: Row) -> int:
-    return max(place for place, cell in enumerate(row.cells, 1) if cell)
+def _used_width(row: Row) -> int:
+    """Return the number of cells up to and including the last non-empty one."""
+    return max(index for index, cell in enumerate(row.cells, 1) if cell)
 
 
-def _filled(row: Row) -> int:
+def _count_filled(row: Row) -> int:
     return sum(map(bool, row.cells))
 
 
-def _usual_names(row: Row) -> int:
-    return sum(table.is_usual(name_key(cell)) for cell in row.cells)
+def _count_known_names(row: Row) -> int:
+    """Return how many of the row's cells are common column names."""
+    return sum(table.is_known_column_name(normalize_name(cell)) for cell in row.cells)
 
 
 def _lacks_first_name(row: Row, width: int) -> bool:
-    """R writes no name for its column of row names."""
-    return len(row.cells) == width - 1 > 1 and _usual_names(row) > 1
+    """Return True if the row is a header that is one name short, as R writes with row names."""
+    return len(row.cells) == width - 1 > 1 and _count_known_names(row) > 1
 
 
 @dataclass
-class _Search:
+class _HeaderSearch:
+    """The search for a header in a sample of rows, which are usually `width` cells wide."""
+
     grid: Table
     sample: list[Row]
     width: int
 
-    def _place(self, number: int) -> str:
+    def _row_location(self, number: int) -> str:
         return f"{self.grid.unit} {number:,} of {self.grid.path}"
 
-    def find(self, own: OwnData) -> Row | None:
-        if own.header_line is not None:
-            found = next((row for row in self.sample if row.number == own.header_line), None)
-            if own.header_line and not found:
+    def find(self, user_data: UserData) -> Row | None:
+        """Return the header row, or None if there is none. Raise `InputError` if ambiguous."""
+        if user_data.header_line is not None:
+            found = next((row for row in self.sample if row.number == user_data.header_line), None)
+            if user_data.header_line and not found:
                 raise InputError(
-                    f"The header, {self._place(own.header_line)}, is empty.",
+                    f"The header, {self._row_location(user_data.header_line)}, is empty.",
                     "Correct --header-line.",
                 )
             return found
-        wanted, top = named_columns(own), self.sample[:_TOP_ROWS]
-        wide = self._wide(top) or top
-        for row in wide if wanted else ():
-            if has_names(row, wanted):
-                return row
-        for row in wide[: _WIDE_TITLE_ROWS + 1]:
-            if _usual_names(row) > 1 and not self._recurs(row):
+
+        wanted = requested_column_names(user_data)
+        top = self.sample[:_TOP_ROWS]
+        wide = self._full_width_rows(top) or top
+        if wanted:
+            for row in wide:
+                if has_column_names(row, wanted):
+                    return row
+        for row in wide[: _MAX_WIDE_TITLE_ROWS + 1]:
+            if _count_known_names(row) > 1 and not self._has_recurring_value(row):
                 return row
         # A title may be as wide as the table, if an empty row sets it off.
         numbers = {row.number for row in top}
-        later = [row for row in wide[1 : _WIDE_TITLE_ROWS + 1] if row.number - 1 not in numbers]
+        later = [row for row in wide[1 : _MAX_WIDE_TITLE_ROWS + 1] if row.number - 1 not in numbers]
         for row in (*reversed(later), wide[0]):
-            if self._is_header(row) and not (row in later and self._recurs(wide[0])):
-                self._refuse_rivals(row, wide)
+            if self._is_header(row) and not (row in later and self._has_recurring_value(wide[0])):
+                self._check_no_rival_header(row, wide)
                 return row
-        return self._in_doubt(wide[0], needs_names=bool(wanted))
+        return self._resolve_ambiguous(wide[0], needs_names=bool(wanted))
 
-    def _refuse_rivals(self, header: Row, wide: list[Row]) -> None:
-        """Rows below it that also lack a label, where all further rows have one that recurs."""
-        below = [row for row in wide if row.number > header.number][:_WIDE_TITLE_ROWS]
+    def _check_no_rival_header(self, header: Row, wide: list[Row]) -> None:
+        """Raise `InputError` if the rows just below `header` could equally be the header.
+
+        That is so if they also lack a label, while every later row has a label that recurs.
+        """
+        below = [row for row in wide if row.number > header.number][:_MAX_WIDE_TITLE_ROWS]
 
         def is_rival(row: Row) -> bool:
-            is_terse = all(len(cell.split()) <= _WORDS_OF_A_NAME for cell in row.cells)
-            return is_terse and _filled(row) > 1 and self._is_header(row)
+            is_short = all(len(cell.split()) <= _MAX_WORDS_IN_NAME for cell in row.cells)
+            return is_short and _count_filled(row) > 1 and self._is_header(row)
 
         rivals = list(itertools.takewhile(is_rival, below))
-        if not rivals or _usual_names(header) > 1:
+        if not rivals or _count_known_names(header) > 1:
             return
         for _, values in self._columns_below(rivals[-1]):
-            if len(values) >= _FEWEST_VALUES and min(Counter(values).values()) > 1:
-                listed = "".join(f"\n  {row.number}: {_shown(row)}" for row in (header, *rivals))
+            if len(values) >= _MIN_LABEL_VALUES and min(Counter(values).values()) > 1:
+                listed = "".join(
+                    f"\n  {row.number}: {_quote_row(row)}" for row in (header, *rivals)
+                )
                 raise InputError(
-                    f"It is not plain which {self.grid.unit} of {self.grid.path} is the header:"
+                    f"Cannot tell which {self.grid.unit} of {self.grid.path} is the header:"
                     + listed,
                     f"Give its number, as in --header-line {rivals[-1].number}.",
                 )
 
-    def account_for(self, header: Row | None) -> None:
-        """Says what was passed over, and what was decided without proof."""
-        grid, name = self.grid, self.grid.path.name
+    def warn_about_choice(self, header: Row | None) -> None:
+        """Warn about ignored rows above the header, and about a choice that was only a guess."""
+        grid = self.grid
+        name = grid.path.name
         if header is None:
-            first = (self._wide(self.sample[:_TOP_ROWS]) or self.sample)[0]
+            first = (self._full_width_rows(self.sample[:_TOP_ROWS]) or self.sample)[0]
             is_sentence = [_NOT_A_NAME.fullmatch(c) or c[-1] == "。" for c in first.cells if c]
-            if not all(is_sentence) and not self._recurs(first):
-                grid.doubt(
-                    f"Took {grid.unit} {first.number:,} of {name} for an example: {_shown(first)}. "
+            if not all(is_sentence) and not self._has_recurring_value(first):
+                grid.add_warning(
+                    f"Took {grid.unit} {first.number:,} of {name} for an example: "
+                    f"{_quote_row(first)}. "
                     f"If it is the header, give --header-line {first.number}."
                 )
             return
+
         rows = itertools.takewhile(lambda row: row.number < header.number, grid.rows())
         if above := [row for row in rows if not row.is_empty()]:
-            span = f"s {above[0].number:,} to" * (len(above) > 1) + f" {above[-1].number:,}"
-            grid.doubt(
-                f"Passed over {grid.unit}{span} of {name}, above the header: {_shown(above[0])}. "
+            if len(above) > 1:
+                span = f"{grid.unit}s {above[0].number:,} to {above[-1].number:,}"
+            else:
+                span = f"{grid.unit} {above[0].number:,}"
+            grid.add_warning(
+                f"Ignored {span} of {name}, above the header: {_quote_row(above[0])}. "
                 f"If the header is not {grid.unit} {header.number:,}, give --header-line."
             )
-        elif _usual_names(header) < min(2, _filled(header)) and not self._heads_numbers(header):
-            grid.doubt(
-                f"Took {grid.unit} {header.number:,} of {name} for the header: {_shown(header)}. "
-                "If it is an example, give --header-line 0, and if it is a title, the header's."
+            return
+
+        has_known_names = _count_known_names(header) >= min(2, _count_filled(header))
+        if not has_known_names and not self._is_above_numbers(header):
+            grid.add_warning(
+                f"Took {grid.unit} {header.number:,} of {name} for the header: "
+                f"{_quote_row(header)}. "
+                "If it is an example, give --header-line 0. If it is a title, give the number of "
+                "the real header."
             )
 
-    def _heads_numbers(self, row: Row) -> bool:
+    def _is_above_numbers(self, row: Row) -> bool:
+        """Return True if a cell of the row is text while all values below it are whole numbers."""
         return any(
             not cell.isdecimal() and all(map(str.isdecimal, values))
             for cell, values in self._columns_below(row)
         )
 
-    def _wide(self, rows: list[Row]) -> list[Row]:
-        """A title has fewer cells than the table's rows. An index column may lack its name."""
-        usual = Counter(map(_filled, reversed(self.sample))).most_common(1)[0][0]
+    def _full_width_rows(self, rows: list[Row]) -> list[Row]:
+        """Return the rows that are as wide as the table, which a title is not.
+
+        A header whose index column has no name counts as wide enough.
+        """
+        usual = Counter(map(_count_filled, reversed(self.sample))).most_common(1)[0][0]
         return [
             row
             for row in rows
-            if _filled(row) >= min(2, usual)
-            if usual < 3 or _extent(row) >= self.width or _lacks_first_name(row, self.width)
+            if _count_filled(row) >= min(2, usual)
+            if usual < 3 or _used_width(row) >= self.width or _lacks_first_name(row, self.width)
         ]
 
     def _columns_below(self, row: Row) -> Iterator[tuple[str, list[str]]]:
+        """Yield each non-empty cell of the row with the sampled values below it.
+
+        Rows that repeat `row` are left out.
+        """
         same = [cell.casefold() for cell in row.cells]
         later = itertools.dropwhile(lambda other: other.number <= row.number, self.sample)
         below = [other for other in later if [cell.casefold() for cell in other.cells] != same]
-        for place, cell in enumerate(row.cells):
-            if cell and (values := [value for other in below if (value := other.cell(place))]):
+        for index, cell in enumerate(row.cells):
+            if cell and (values := [value for other in below if (value := other.cell(index))]):
                 yield cell, values
 
-    def _recurs(self, row: Row) -> bool:
-        """Whether a cell is one of its column's labels."""
+    def _has_recurring_value(self, row: Row) -> bool:
+        """Return True if a cell of the row recurs in its column, which suggests it is a label."""
         return any(
-            cell in values and (not table.is_usual(name_key(cell)) or _usual_names(row) < 2)
+            cell in values
+            and (
+                not table.is_known_column_name(normalize_name(cell)) or _count_known_names(row) < 2
+            )
             for cell, values in self._columns_below(row)
         )
 
     def _is_header(self, row: Row) -> bool:
+        """Return True if the row's cells look like names for the values below them."""
         # What pandas calls columns that have no names.
         if len(row.cells) > 1 and list(row.cells) == list(map(str, range(len(row.cells)))):
             return not all(map(str.isdecimal, self.sample[-1].cells))
-        if self._recurs(row):
+        if self._has_recurring_value(row):
             return False
         has_sentence = any(map(_NOT_A_NAME.fullmatch, row.cells))
-        if self._heads_numbers(row):
+        if self._is_above_numbers(row):
             return True
         for cell, values in self._columns_below(row):
-            # Of many labels, a rare one may stand in the first row.
+            # Of many labels, a rare one may be in the first row.
             heads_labels = len(set(values)) <= len(values) / (20 if has_sentence else 3)
-            is_label_name = table.LABEL.fullmatch(name_key(cell))
+            is_label_name = table.LABEL_NAMES.fullmatch(normalize_name(cell))
             if is_label_name or (heads_labels and len(set(values)) <= 10):
                 return True
             if heads_labels and not has_sentence:
                 return True
-        return _usual_names(row) > 0 and not has_sentence
+        return _count_known_names(row) > 0 and not has_sentence
 
-    def _in_doubt(self, row: Row, *, needs_names: bool) -> Row | None:
-        if _filled(row) == 1 or self._recurs(row) or any(map(_NOT_A_NAME.fullmatch, row.cells)):
+    def _resolve_ambiguous(self, row: Row, *, needs_names: bool) -> Row | None:
+        """Decide about a row without clear evidence: return it as the header, or None for data.
+
+        `needs_names` says that the options name columns. Raises `InputError` if nothing decides.
+        """
+        if (
+            _count_filled(row) == 1
+            or self._has_recurring_value(row)
+            or any(map(_NOT_A_NAME.fullmatch, row.cells))
+        ):
             return None
-        shown = _shown(row)
+        shown = _quote_row(row)
         for cell, values in self._columns_below(row):
             words = sorted(len(value.split()) for value in values)
             if len(values) > 2 and words[len(words) // 10] > len(cell.split()) + 1:
@@ -315,6 +345,76 @@ class _Search:
         if needs_names:
             return row
         raise InputError(
-            f"It is not plain whether {self._place(row.number)} is a header or an example: {shown}",
+            f"Cannot tell whether {self._row_location(row.number)} is a header or an example: "
+            f"{shown}",
             f"Give --header-line {row.number} if it is the header, or --header-line 0 for none.",
+        )
+
+
+def _row_features(row: Row, *, with_length: bool) -> set[tuple[int, bool]]:
+    """Return a row's features: `(index, is a number or date)` for each non-empty cell.
+
+    With `with_length`, a row whose cells are all short also has the feature `(-1, True)`.
+    """
+    cells = [(index, cell.strip()) for index, cell in enumerate(row.cells) if cell.strip()]
+    features = {(index, bool(_NUMBER_OR_DATE.fullmatch(cell))) for index, cell in cells}
+    is_short = all(
+        len(cell) <= _MAX_SHORT_CELL_CHARACTERS and len(cell.split()) < 4 for _, cell in cells
+    )
+    return features | {(-1, is_short)} if with_length and is_short else features
+
+
+def _find_edge_outliers(rows: list[Row], gaps: list[int]) -> list[Row]:
+    """Return the first and last rows that have features which the rows between them lack.
+
+    `gaps` holds the number of the first blank row inside the table, if there is one.
+    """
+    edge = min(_EDGE_ROWS, len(rows) // 3)
+    with_length = len(rows) >= _MIN_ROWS_TO_COMPARE_LENGTH
+    top, inner, bottom = (
+        {feature for row in part for feature in _row_features(row, with_length=with_length)}
+        for part in (rows[:edge], rows[edge:-edge], rows[-edge:])
+    )
+    usual = inner | (top & bottom if len(rows) < _MIN_ROWS_TO_COMPARE_LENGTH else set())
+    used = {index for index, _ in usual} | {-1}
+    # One empty row near the end sets off what follows it.
+    end = gaps[0] if gaps and gaps[0] > rows[-edge - 1].number else rows[-1].number
+    return [
+        row
+        for row in rows[:edge] + rows[-edge:]
+        if row.number > end
+        or any(index in used for index, _ in _row_features(row, with_length=with_length) - usual)
+    ]
+
+
+def _warn_about_edge_rows(table: Table, rows: Iterator[Row]) -> Iterator[Row]:
+    """Yield the rows unchanged, and then warn if the first or last ones are unlike the rest."""
+    first: list[Row] = []
+    last: deque[Row] = deque(maxlen=_REMEMBERED_ROWS)
+    gaps: list[int] = []
+    for row in rows:
+        yield row
+        if row.is_empty():
+            if first and not gaps:
+                gaps = [row.number]
+        # A row with one cell is reported when it is skipped.
+        elif (
+            not row.skip_reason
+            and not row.ignore_reason
+            and len(row.cells) - row.cells.count("") > 1
+        ):
+            if len(first) < _REMEMBERED_ROWS:
+                first.append(row)
+            else:
+                last.append(row)
+
+    seen = [*first, *last]
+    if len(seen) >= _MIN_ROWS_TO_COMPARE and (outliers := _find_edge_outliers(seen, gaps)):
+        numbers = ", ".join(str(row.number) for row in outliers)
+        shown = ", ".join(filter(None, map(str.strip, outliers[0].cells)))[:80]
+        unit = f"{table.unit}s" if len(outliers) > 1 else table.unit
+        table.add_warning(
+            f"Read {unit} {numbers} of {table.path.name} as examples, "
+            f"though unlike the others: {shown!r}. Remove a note or a total, and give "
+            "--header-line for a header."
         )

@@ -1,4 +1,4 @@
-"""One picture, in any common format, colour mode and orientation, as a model is to see it."""
+"""Reads an image in any common format, colour mode and orientation, as a model should see it."""
 
 import functools
 import io
@@ -8,20 +8,22 @@ from typing import IO
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from t2tflow._data.readers.limits import MOST_PIXELS
+from t2tflow._data.readers.limits import MAX_PIXELS
 from t2tflow.errors import InputError
 
-# Pillow knows more, of which some start other programs.
+# Pillow supports more formats, but some of them start external programs.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "HEIF", "PPM", "JPEG2000", "ICO")
-_SMOOTHED_PIXELS = 4_000_000
+# A larger image is first reduced by nearest-neighbour sampling.
+_MAX_SMOOTHED_PIXELS = 4_000_000
 
 
-class NotAPictureError(Exception):
-    """Its text follows the file's name."""
+class UnreadableImageError(Exception):
+    """A file cannot be used as an image. The message is a phrase that follows the file's name."""
 
 
 @functools.cache
 def _register_formats() -> None:
+    """Register Pillow's plugins and HEIF support, once."""
     import pi_heif
 
     pi_heif.register_heif_opener()
@@ -29,31 +31,36 @@ def _register_formats() -> None:
 
 
 @functools.cache
-def take_over_pillow() -> None:
-    """These settings hold for the whole process."""
-    # Pillow refuses at twice this, with no word of ours.
-    Image.MAX_IMAGE_PIXELS = MOST_PIXELS
+def configure_pillow() -> None:
+    """Set Pillow's pixel limit and silence its warnings, for the whole process."""
+    # Pillow itself rejects an image at twice this value, without our message.
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS
     warnings.filterwarnings("ignore", module="PIL")
 
 
-def read_picture(
-    file: Path | IO[bytes], side: int | None, *, as_guest: bool = False
+def read_image(
+    file: Path | IO[bytes], side: int | None, *, keep_pillow_settings: bool = False
 ) -> Image.Image:
-    """Upright, on white, in 8-bit grey or RGB. With `side`, squeezed into an RGB square."""
-    if not as_guest:
-        take_over_pillow()
+    """Return the image upright, on a white background, in 8-bit grey or RGB.
+
+    With `side`, it is resized to an RGB square of that many pixels a side. With
+    `keep_pillow_settings`, Pillow's process-wide settings are left alone. Raises `InputError` if
+    the image is too large, and `UnreadableImageError` if it cannot be decoded.
+    """
+    if not keep_pillow_settings:
+        configure_pillow()
     try:
-        picture = _plain(_decode(file, side))
+        image = _to_grey_or_rgb(_decode_upright(file, side))
     except Image.DecompressionBombError:
         raise InputError(
-            f"{file} has more than the limit of {MOST_PIXELS:,} pixels.", "Scale it down."
+            f"{file} has more than the limit of {MAX_PIXELS:,} pixels.", "Scale it down."
         ) from None
     except UnidentifiedImageError:
-        raise NotAPictureError("is not a picture") from None
+        raise UnreadableImageError("is not an image") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise NotAPictureError(f"cannot be read ({cause})") from None
-    return picture.convert("RGB").resize((side, side)) if side else picture
+        raise UnreadableImageError(f"cannot be read ({cause})") from None
+    return image.convert("RGB").resize((side, side)) if side else image
 
 
 def open_header(file: Path | IO[bytes]) -> Image.Image:
@@ -62,51 +69,55 @@ def open_header(file: Path | IO[bytes]) -> Image.Image:
     return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
 
 
-def _decode(file: Path | IO[bytes], side: int | None) -> Image.Image:
+def _decode_upright(file: Path | IO[bytes], side: int | None) -> Image.Image:
     """Return an upright copy, so that the full-size original is freed before any conversion."""
     with open_header(file) as opened:
-        if opened.width * opened.height > MOST_PIXELS:
+        if opened.width * opened.height > MAX_PIXELS:
             raise Image.DecompressionBombError
-        return ImageOps.exif_transpose(_shrunk(opened, side) if side else opened)
+        return ImageOps.exif_transpose(_downscale_if_huge(opened, side) if side else opened)
 
 
-def decode_small(image: Image.Image, side: int) -> None:
-    """Have a JPEG file decoded at a fraction of its size, if that is plenty for a `side`."""
+def request_reduced_decoding(image: Image.Image, side: int) -> None:
+    """Make Pillow decode a JPEG at reduced size, if that leaves ample resolution for `side`."""
     image.draft(None, (8 * side, 8 * side))
 
 
-def _shrunk(picture: Image.Image, side: int) -> Image.Image:
-    """So that no copy of a huge picture is made."""
-    decode_small(picture, side)
-    if picture.width * picture.height <= _SMOOTHED_PIXELS:
-        return picture
-    orientation = picture.getexif()
-    small = picture.resize(
-        [min(n, max(2000, side)) for n in picture.size], Image.Resampling.NEAREST
-    )
-    if picture.format != "TIFF":
+def _downscale_if_huge(image: Image.Image, side: int) -> Image.Image:
+    """Return a reduced version of a huge image, so that no full-size copy is ever made."""
+    request_reduced_decoding(image, side)
+    if image.width * image.height <= _MAX_SMOOTHED_PIXELS:
+        return image
+    orientation = image.getexif()
+    small = image.resize([min(n, max(2000, side)) for n in image.size], Image.Resampling.NEAREST)
+    if image.format != "TIFF":
         small.info["exif"] = orientation.tobytes()
     return small
 
 
-def _plain(picture: Image.Image) -> Image.Image:
-    if picture.mode.startswith(("I", "F")):
+def _to_grey_or_rgb(image: Image.Image) -> Image.Image:
+    """Convert an image to 8-bit grey or RGB, with any transparency flattened onto white."""
+    if image.mode.startswith(("I", "F")):
         import numpy as np
 
         # Pillow would clip these at 255.
-        values = np.nan_to_num(np.asarray(picture, np.float32))
-        peak = 1 if picture.mode == "F" and values.max() <= 1 else 255
-        peak = 65535 if values.max() > 255 or picture.mode.startswith("I;16") else peak
+        values = np.nan_to_num(np.asarray(image, np.float32))
+        if values.max() > 255 or image.mode.startswith("I;16"):
+            peak = 65535
+        elif image.mode == "F" and values.max() <= 1:
+            peak = 1
+        else:
+            peak = 255
         return Image.fromarray((values * (255 / peak)).round().clip(0, 255).astype(np.uint8))
-    if picture.has_transparency_data:
-        white = Image.new("RGBA", picture.size, "white")
-        flat = Image.alpha_composite(white, picture.convert("RGBA"))
-        return flat.convert("L" if picture.mode in ("L", "LA") else "RGB")
-    return picture.convert("L" if picture.mode in ("1", "L") else "RGB")
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        flat = Image.alpha_composite(white, image.convert("RGBA"))
+        return flat.convert("L" if image.mode in ("L", "LA") else "RGB")
+    return image.convert("L" if image.mode in ("1", "L") else "RGB")
 
 
-def as_png(picture: Image.Image) -> bytes:
+def encode_png(image: Image.Image) -> bytes:
+    """Return the image as PNG bytes. Its metadata is cleared first."""
     png = io.BytesIO()
-    picture.info.clear()
-    picture.save(png, "PNG", compress_level=1)
+    image.info.clear()
+    image.save(png, "PNG", compress_level=1)
     return png.getvalue()

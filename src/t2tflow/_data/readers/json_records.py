@@ -1,8 +1,8 @@
-"""The records of a JSON document, one at a time, however it is cut into lines.
+"""Reads JSON records for the JSON and Parquet formats.
 
-JSON's numbers. They stay as they are written, but one number is only one class.
-
-Records that hold a chat, as a table of what the user said and what the assistant replied.
+There are three parts: numbers, which keep their written form although equal numbers are one class;
+chats, which become a table of prompts and responses; and a streaming parser for JSON documents,
+however they are split into lines.
 """
 
 import functools
@@ -15,301 +15,388 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from t2tflow._config.recipe import OwnData
+from t2tflow._config.recipe import UserData
 from t2tflow._data.readers import table
 from t2tflow._data.readers.input_file import InputFile
-from t2tflow._data.readers.limits import MOST_CHARACTERS, MOST_CLASSES, too_long
-from t2tflow._data.readers.table import MARKED_BAD, Row, Table, as_text, name_key, text_row
+from t2tflow._data.readers.limits import MAX_CHARACTERS, MAX_CLASSES, too_long_error
+from t2tflow._data.readers.table import (
+    MARKED_BAD,
+    Row,
+    Table,
+    as_text,
+    normalize_name,
+    unicode_checked_row,
+)
 from t2tflow.errors import InputError
 
-_MOST_ZEROS = 30
+# A number with a larger exponent is not written out in full.
+_MAX_EXPONENT = 30
 
 
-class Number(str):
-    """A number as it is written."""
+class JsonNumber(str):
+    """A JSON number, kept exactly as it was written."""
 
     __slots__ = ()
 
 
 @lru_cache(1024)
-def plain(written: Number) -> str:
-    """The same for 1, 1.0 and 1e0. No digit is lost, as it would be in a float."""
-    if len(written.lower().partition("e")[2]) > 4 or abs(Decimal(written).adjusted()) > _MOST_ZEROS:
+def canonical_number(written: JsonNumber) -> str:
+    """Return a form that is equal for 1, 1.0 and 1e0, without losing digits as a float would."""
+    if (
+        len(written.lower().partition("e")[2]) > 4
+        or abs(Decimal(written).adjusted()) > _MAX_EXPONENT
+    ):
         return str(written)
     text = f"{Decimal(written):f}"
     text = text.rstrip("0").rstrip(".") if "." in text else text
     return "0" if text == "-0" else text
 
 
-class Spellings:
-    """The training labels alone decide, in any order: other evaluation data renames no class."""
+class NumericLabels:
+    """Maps JSON numbers to labels, so that one number is one class however it is written.
 
-    def __init__(self, training_labels: Callable[[], Iterator[Number]]) -> None:
+    A number keeps its written form if all training labels agree on it, and otherwise gets its
+    canonical form. Only the training labels decide, in any order, so that changing the evaluation
+    data never renames a class.
+    """
+
+    def __init__(self, training_labels: Callable[[], Iterator[JsonNumber]]) -> None:
         self._training_labels = training_labels
 
     @cached_property
-    def _chosen(self) -> dict[str, str]:
+    def _label_by_number(self) -> dict[str, str]:
+        """The label for each canonical number, which takes a pass over the training labels."""
         chosen: dict[str, str] = {}
         for written in self._training_labels():
-            if chosen.setdefault(number := plain(written), str(written)) != written:
+            if chosen.setdefault(number := canonical_number(written), str(written)) != written:
                 chosen[number] = number
-            if len(chosen) > MOST_CLASSES:
+            if len(chosen) > MAX_CLASSES:
                 break
         return chosen
 
-    def label(self, written: Number, *, training: bool) -> str:
-        number = plain(written)
-        # It wins wherever it occurs, so most files need no second pass.
+    def to_label(self, written: JsonNumber, *, training: bool) -> str:
+        """Return the class label for a number in the training or the evaluation data."""
+        number = canonical_number(written)
+        # The canonical form wins wherever it occurs, so most files need no second pass.
         if training and number == written:
             return number
-        return self._chosen.setdefault(number, str(written))
+        return self._label_by_number.setdefault(number, str(written))
 
 
-Records = Callable[[], Iterator[tuple[int, object]]]
-_COLUMNS = ("prompt", "response")
-_ROLE_KEYS, _TEXT_KEYS = ("role", "from"), ("content", "value", "text", "parts")
-_USERS = {"user", "human", "prompter"}
-_ASSISTANTS = {"assistant", "gpt", "chatgpt", "model", "bot", "chatbot"}
+RecordSource = Callable[[], Iterator[tuple[int, object]]]
+_CHAT_COLUMNS = ("prompt", "response")
+_ROLE_KEYS = ("role", "from")
+_TEXT_KEYS = ("content", "value", "text", "parts")
+_USER_ROLES = {"user", "human", "prompter"}
+_ASSISTANT_ROLES = {"assistant", "gpt", "chatgpt", "model", "bot", "chatbot"}
 _SAMPLED_RECORDS = 10
-_role_key = functools.lru_cache(64)(name_key)
+_normalize_role = functools.lru_cache(64)(normalize_name)
 
 
-def _first(message: dict[str, Any], keys: tuple[str, ...]) -> Any:
+def _first_value(message: dict[str, Any], keys: tuple[str, ...]) -> Any:
+    """Return the value of the first of the keys that is set in the message, or None."""
     return next((message[key] for key in keys if message.get(key) is not None), None)
 
 
-def _role(message: object) -> str:
-    return _role_key(str(_first(message, _ROLE_KEYS))) if isinstance(message, dict) else ""
+def _message_role(message: object) -> str:
+    """Return the normalized role of a chat message, or "" if the value is not a message."""
+    return (
+        _normalize_role(str(_first_value(message, _ROLE_KEYS))) if isinstance(message, dict) else ""
+    )
 
 
 def is_chat(value: object) -> bool:
-    return isinstance(value, list) and any(_role(turn) in _USERS | _ASSISTANTS for turn in value)
+    """Return True if the value is a list with a message from a user or an assistant."""
+    return isinstance(value, list) and any(
+        _message_role(turn) in _USER_ROLES | _ASSISTANT_ROLES for turn in value
+    )
 
 
-def _messages(record: object) -> list[Any]:
-    """Preference data keeps the prompt apart from the replies, of which one is the worse."""
+def _extract_messages(record: object) -> list[Any]:
+    """Return the chat messages in a record, or an empty list if it holds no chat.
+
+    Preference data stores the prompt apart from the replies. The prompt is put first, and the
+    rejected reply is left out.
+    """
     if not isinstance(record, dict):
         return record if isinstance(record, list) and is_chat(record) else []
     chats = {key: value for key, value in record.items() if key != "rejected" and is_chat(value)}
     prompt = chats.pop("prompt", None) or [{"role": "user", "content": record.get("prompt")}]
     rest: list[Any] = chats.get("messages") or next(iter(chats.values()), [])
-    has_prompt = any(_role(turn) in _USERS for turn in rest)
+    has_prompt = any(_message_role(turn) in _USER_ROLES for turn in rest)
     return rest if has_prompt or not rest else [*prompt, *rest]
 
 
-def _text(message: object) -> str:
-    content = _first(message, _TEXT_KEYS) if isinstance(message, dict) else None
+def _message_text(message: object) -> str:
+    """Return a chat message's text, with the parts of a multi-part message on separate lines."""
+    content = _first_value(message, _TEXT_KEYS) if isinstance(message, dict) else None
     parts = content if isinstance(content, list) else [content]
     texts = (as_text(part.get("text") if isinstance(part, dict) else part) for part in parts)
     return "\n".join(filter(None, texts))
 
 
 def _is_zero(value: object) -> bool:
-    return (plain(value) if isinstance(value, Number) else as_text(value)) == "0"
+    return (canonical_number(value) if isinstance(value, JsonNumber) else as_text(value)) == "0"
 
 
 def _is_marked_bad(record: object) -> bool:
-    """Unpaired preference data, such as KTO's, has a verdict on each reply."""
+    """Return True if the record's label rates its reply as bad, as in KTO's preference data."""
     if not isinstance(record, dict):
         return False
     label = record.get("label")
     return label is False or ("completion" in record and _is_zero(label))
 
 
-def _fields(records: list[object]) -> dict[str, list[str]]:
-    """The values that stand beside the chats, but for a verdict on them."""
+def _other_fields(records: list[object]) -> dict[str, list[str]]:
+    """Return the text values of the records' other fields, by name, without ratings of a chat."""
     fields: dict[str, list[str]] = {}
     for record in (record for record in records if isinstance(record, dict)):
-        is_judged = is_chat(record.get("completion"))
+        is_rated = is_chat(record.get("completion"))
         for name, value in record.items():
             text = "" if isinstance(value, dict) else as_text(value)
-            if text and not (is_judged and name == "label"):
-                fields.setdefault(name_key(name), []).append(text)
+            if text and not (is_rated and name == "label"):
+                fields.setdefault(normalize_name(name), []).append(text)
     return fields
 
 
-def _are_examples(fields: dict[str, list[str]]) -> bool:
+def _have_input_and_target(fields: dict[str, list[str]]) -> bool:
+    """Return True if the fields include both an input and a target, judging by their names."""
     # A `source` that recurs names the collection that a chat is from.
     sources = fields.get("source", [])
     keys = fields.keys() - ({"source"} if len(set(sources)) < len(sources) else set())
-    has_target = any(kind.fullmatch(key) for kind in (table.LABEL, table.ANSWER) for key in keys)
-    return has_target and any(map(table.INPUT.fullmatch, keys))
+    has_target = any(
+        pattern.fullmatch(key)
+        for pattern in (table.LABEL_NAMES, table.TARGET_NAMES)
+        for key in keys
+    )
+    return has_target and any(map(table.INPUT_NAMES.fullmatch, keys))
 
 
-def _exchanges(messages: list[Any]) -> Iterator[tuple[str, str]]:
-    """Several messages in a row from one side are one turn."""
-    spoken = (m for m in messages if _role(m) in _USERS | _ASSISTANTS and _text(m).strip())
+def _iter_exchanges(messages: list[Any]) -> Iterator[tuple[str, str]]:
+    """Yield each user turn with the assistant's reply. Consecutive messages form one turn."""
+    spoken = (
+        m
+        for m in messages
+        if _message_role(m) in _USER_ROLES | _ASSISTANT_ROLES and _message_text(m).strip()
+    )
     prompt = ""
-    for is_user, turn in itertools.groupby(spoken, lambda message: _role(message) in _USERS):
+    for is_user, turn in itertools.groupby(
+        spoken, lambda message: _message_role(message) in _USER_ROLES
+    ):
         # A weight of 0 marks a reply that is not to be learnt.
-        text = "\n".join(_text(m) for m in turn if not _is_zero(m.get("weight")))
+        text = "\n".join(_message_text(m) for m in turn if not _is_zero(m.get("weight")))
         if is_user:
             prompt = text
         elif prompt and text:
             yield prompt, text
 
 
-def chat_table(
-    path: Path, records: Records, own: OwnData, unit: str, doubts: list[str]
+def read_chat_table(
+    path: Path, records: RecordSource, user_data: UserData, unit: str, warnings: list[str]
 ) -> Table | None:
-    """None for other records, and where other fields of these are named or are examples."""
-    named = {name_key(name) for name in (own.input_column, own.target_column) if name}
+    """Return a table of prompts and responses if the records hold chats, and otherwise None.
+
+    The result is also None if the options name other fields, or if the other fields already form
+    examples.
+    """
+    named = {
+        normalize_name(name) for name in (user_data.input_column, user_data.target_column) if name
+    }
     first = [record for _, record in itertools.islice(records(), _SAMPLED_RECORDS)]
-    if 2 * sum(map(bool, map(_messages, first))) <= len(first):
+    if 2 * sum(map(bool, map(_extract_messages, first))) <= len(first):
         return None
-    fields = _fields(first)
-    asks_for_chat = named <= set(_COLUMNS) and not named <= fields.keys()
-    if _are_examples(fields) and not asks_for_chat:
+    fields = _other_fields(first)
+    asks_for_chat = named <= set(_CHAT_COLUMNS) and not named <= fields.keys()
+    if _have_input_and_target(fields) and not asks_for_chat:
         if "response" not in fields:
-            doubts.append(
+            warnings.append(
                 f"The chats in {path.name} are left out, since its other fields make examples. "
                 "To learn the replies, give --input-column prompt --target-column response."
             )
         return None
-    if named - set(_COLUMNS):
+    if named - set(_CHAT_COLUMNS):
         return None
-    known = len(doubts)
+
+    warnings_before = len(warnings)
 
     def rows() -> Iterator[Row]:
         for number, record in records():
             if _is_marked_bad(record):
-                yield Row(number, (), aside=MARKED_BAD)
+                yield Row(number, (), ignore_reason=MARKED_BAD)
                 continue
-            exchanges = list(_exchanges(messages := _messages(record)))
+            messages = _extract_messages(record)
+            exchanges = list(_iter_exchanges(messages))
             if record is None:
                 yield Row(number, (), "is not a JSON object")
             elif not exchanges:
                 yield Row(number, (), "has no reply of an assistant to a user")
-            elif len(messages) > 2 and len(doubts) == known:
-                doubts.append(
+            elif len(messages) > 2 and len(warnings) == warnings_before:
+                warnings.append(
                     f"Each reply in {path.name} is paired with the user's turn before it. System "
                     f"prompts, tools and earlier turns, as in {unit} {number:,}, are no part of "
                     "its input."
                 )
-            yield from (text_row(number, exchange) for exchange in exchanges)
+            yield from (unicode_checked_row(number, exchange) for exchange in exchanges)
 
-    return Table(path, _COLUMNS, rows, unit, doubts)
+    return Table(path, _CHAT_COLUMNS, rows, unit, warnings)
 
 
-_REMEDY = "Save it as JSON Lines: one object on each line."
-_NOT_SPACE, _AFTER_A_VALUE = re.compile(r"\S"), re.compile(r"[\s,:\]}]|(?<=[\]}\"])")
-# An object of more characters than this is no record, but holds the records.
-_LARGEST_RECORD = 1 << 20
-# NaN is a gap.
-DECODER = json.JSONDecoder(
-    parse_int=Number, parse_float=Number, parse_constant=lambda _name: None, strict=False
+_JSON_LINES_REMEDY = "Save it as JSON Lines: one object on each line."
+_NOT_SPACE = re.compile(r"\S")
+_AFTER_A_VALUE = re.compile(r"[\s,:\]}]|(?<=[\]}\"])")
+# An object with more characters than this is not a record, but a wrapper around the records.
+_MAX_RECORD_CHARACTERS = 1 << 20
+# NaN and Infinity are read as missing values.
+JSON_DECODER = json.JSONDecoder(
+    parse_int=JsonNumber, parse_float=JsonNumber, parse_constant=lambda _name: None, strict=False
 )
 
 
 class _TooLongError(Exception):
-    pass
+    """A JSON value exceeds the length limit."""
 
 
-class _Cursor:
+class _JsonCursor:
+    """A position in a JSON file, which is read in chunks as parsing advances."""
+
     def __init__(self, file: InputFile) -> None:
-        self._path, self._chunks = file.path, file.chunks()
-        self._text, self._place, self._lines = "", 0, 0
+        self._path = file.path
+        self._chunks = file.chunks()
+        self._buffer = ""
+        self._position = 0
+        self._lines_before_buffer = 0
 
-    def _grow(self) -> bool:
-        """At least doubles what is left, so that a long value is not parsed over and over."""
-        rest = self._text[self._place :]
+    def _read_more(self) -> bool:
+        """Read more text into the buffer, and return False at the end of the file.
+
+        The unparsed text at least doubles, so that a long value is not parsed over and over.
+        """
+        rest = self._buffer[self._position :]
         more = [next(self._chunks, "")]
         while more[-1] and sum(map(len, more)) < len(rest):
             more.append(next(self._chunks, ""))
         if more[0]:
-            self._lines += self._text.count("\n", 0, self._place)
-            self._text, self._place = "".join([rest, *more]), 0
+            self._lines_before_buffer += self._buffer.count("\n", 0, self._position)
+            self._buffer = "".join([rest, *more])
+            self._position = 0
         return bool(more[0])
 
-    def fault(self, what: str, place: int | None = None) -> InputError:
-        line = self._lines + self._text.count("\n", 0, self._place if place is None else place) + 1
-        return InputError(f"{self._path} is not JSON: {what}, in line {line:,}.", "Mend it.")
+    def syntax_error(self, cause: str, position: int | None = None) -> InputError:
+        """Return the error for invalid JSON at `position`, by default the current one."""
+        end = self._position if position is None else position
+        line = self._lines_before_buffer + self._buffer.count("\n", 0, end) + 1
+        return InputError(f"{self._path} is not JSON: {cause}, in line {line:,}.", "Fix it.")
 
     def peek(self) -> str:
-        while not (found := _NOT_SPACE.search(self._text, self._place)):
-            self._place = len(self._text)
-            if not self._grow():
+        """Skip whitespace, and return the next character without consuming it, or "" at the end."""
+        while not (found := _NOT_SPACE.search(self._buffer, self._position)):
+            self._position = len(self._buffer)
+            if not self._read_more():
                 return ""
-        self._place = found.start()
+        self._position = found.start()
         return found[0]
 
-    def skip(self, mark: str) -> bool:
-        is_there = self.peek() == mark
-        self._place += is_there
+    def consume(self, character: str) -> bool:
+        """Consume the next character if it is `character`, and return whether it was."""
+        is_there = self.peek() == character
+        if is_there:
+            self._position += 1
         return is_there
 
-    def value(self, most: int = MOST_CHARACTERS) -> object:
+    def parse_value(self, max_length: int = MAX_CHARACTERS) -> object:
+        """Parse and return the next value. Raise `_TooLongError` if it exceeds `max_length`."""
         self.peek()
         while True:
             try:
-                value, end = DECODER.raw_decode(self._text, self._place)
+                value, end = JSON_DECODER.raw_decode(self._buffer, self._position)
                 # A number may go on in the next chunk.
-                if _AFTER_A_VALUE.match(self._text, end) or not self._grow():
-                    self._place = end
+                if _AFTER_A_VALUE.match(self._buffer, end) or not self._read_more():
+                    self._position = end
                     return value
             except RecursionError:
-                raise self.fault("Values are nested too deeply") from None
+                raise self.syntax_error("Values are nested too deeply") from None
             except json.JSONDecodeError as error:
-                # Only an open string has its fault far from the end of what was read.
-                is_cut = len(self._text) - error.pos < 16 or "Unterminated" in error.msg
-                if is_cut and len(self._text) - self._place > most:
+                # If the buffer ends mid-value, the error is near its end or in an open string.
+                is_incomplete = len(self._buffer) - error.pos < 16 or "Unterminated" in error.msg
+                if is_incomplete and len(self._buffer) - self._position > max_length:
                     raise _TooLongError from None
-                if not is_cut or not self._grow():
-                    raise self.fault(error.msg.removesuffix(" at"), error.pos) from None
+                if not is_incomplete or not self._read_more():
+                    raise self.syntax_error(error.msg.removesuffix(" at"), error.pos) from None
 
-    def members(self, closing: str) -> Iterator[None]:
-        """Stops before each. A comma after the last is forgiven."""
-        while not self.skip(closing):
+    def iter_members(self, closing: str) -> Iterator[None]:
+        """Yield before each member of an array or object, which the caller must then consume.
+
+        A trailing comma is accepted.
+        """
+        while not self.consume(closing):
             yield
-            if not self.skip(",") and self.peek() != closing:
-                raise self.fault(f"Expecting ',' or '{closing}'")
+            if not self.consume(",") and self.peek() != closing:
+                raise self.syntax_error(f"Expecting ',' or '{closing}'")
 
 
-def records_of(file: InputFile) -> Iterator[object]:
-    """An array, also one that is wrapped in an object, or objects that follow one another."""
-    cursor = _Cursor(file)
+def iter_json_records(file: InputFile) -> Iterator[object]:
+    """Yield the records of a JSON document, without loading all of it.
+
+    The document is an array, an object that wraps an array, or a sequence of objects.
+    """
+    cursor = _JsonCursor(file)
     try:
         if cursor.peek() == "{":
             try:
-                first = cursor.value(_LARGEST_RECORD)
+                first = cursor.parse_value(_MAX_RECORD_CHARACTERS)
             except _TooLongError:
-                yield from _wrapped(cursor, file)
+                yield from _stream_wrapped_records(cursor, file)
             else:
-                yield from [first] if cursor.peek() else _unwrapped(first, file)
+                if cursor.peek():
+                    yield first
+                else:
+                    yield from _unwrap_records(first, file)
         while cursor.peek():
-            if cursor.skip("["):
-                yield from (cursor.value() for _ in cursor.members("]"))
+            if cursor.consume("["):
+                yield from (cursor.parse_value() for _ in cursor.iter_members("]"))
             else:
-                yield cursor.value()
+                yield cursor.parse_value()
     except _TooLongError:
-        raise too_long(f"A value in {file.path}") from None
+        raise too_long_error(f"A value in {file.path}") from None
 
 
-def _wrapped(cursor: _Cursor, file: InputFile) -> Iterator[object]:
-    """A large object. Its other members are a record of their own if it has no array."""
-    others, arrays = {}, 0
-    cursor.skip("{")
-    for _ in cursor.members("}"):
-        key = str(cursor.value())
-        if not cursor.skip(":"):
-            raise cursor.fault("Expecting ':'")
-        if not cursor.skip("["):
-            others[key] = cursor.value()
+def _stream_wrapped_records(cursor: _JsonCursor, file: InputFile) -> Iterator[object]:
+    """Stream the records in the array of a large object.
+
+    If the object has no array of objects, its other members form a record of their own.
+    """
+    others = {}
+    arrays = 0
+    cursor.consume("{")
+    for _ in cursor.iter_members("}"):
+        key = str(cursor.parse_value())
+        if not cursor.consume(":"):
+            raise cursor.syntax_error("Expecting ':'")
+        if not cursor.consume("["):
+            others[key] = cursor.parse_value()
             continue
-        for place, _ in enumerate(cursor.members("]")):
-            arrays += (is_table := cursor.peek() == "{") and not place
+        for index, _ in enumerate(cursor.iter_members("]")):
+            is_object = cursor.peek() == "{"
+            if is_object and index == 0:
+                arrays += 1
             if arrays > 1:
-                raise _several_arrays(file)
-            value = cursor.value()
-            yield from [value] if is_table else []
-    yield from [] if arrays else _unwrapped(others, file)
+                raise _several_arrays_error(file)
+            value = cursor.parse_value()
+            if is_object:
+                yield value
+    if not arrays:
+        yield from _unwrap_records(others, file)
 
 
-def _several_arrays(file: InputFile) -> InputError:
-    return InputError(f"{file.path} holds several arrays of objects.", _REMEDY)
+def _several_arrays_error(file: InputFile) -> InputError:
+    return InputError(f"{file.path} holds several arrays of objects.", _JSON_LINES_REMEDY)
 
 
-def _unwrapped(document: object, file: InputFile) -> list[object]:
+def _unwrap_records(document: object, file: InputFile) -> list[object]:
+    """Return the records in a parsed object: its only array of objects, or the object itself.
+
+    Raises `InputError` if it has several such arrays, or stores its data column by column.
+    """
     assert isinstance(document, dict)
     if len(document) > 1 and all(isinstance(v, dict) and "0" in v for v in document.values()):
         raise InputError(
@@ -319,6 +406,6 @@ def _unwrapped(document: object, file: InputFile) -> list[object]:
     arrays = [v for v in document.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
     if not arrays or any(map(is_chat, arrays)):
         return [document]
-    if arrays[1:]:
-        raise _several_arrays(file)
+    if len(arrays) > 1:
+        raise _several_arrays_error(file)
     return arrays[0]

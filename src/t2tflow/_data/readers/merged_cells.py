@@ -1,4 +1,7 @@
-"""A merged cell's value belongs to each of its rows, though a sheet stores it only in the first."""
+"""Copies the value of a merged spreadsheet cell to every row that the cell spans.
+
+A sheet stores the value only in the first of these rows.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -6,27 +9,32 @@ from typing import NamedTuple
 from t2tflow._data.readers.table import Row
 
 
-class Merge(NamedTuple):
+class MergedRange(NamedTuple):
+    """A merged cell that spans the rows `top` to `bottom`, both included and counted from 1."""
+
     top: int
     bottom: int
-    place: int
-    """Of its first column, from 0. A title across the table stays one cell."""
+    column: int
+    """The index of its first column. Only that one is filled, so a wide title stays one cell."""
 
 
-def filled_down(rows: Iterable[Row], merges: Iterable[Merge]) -> Iterator[Row]:
-    """`merges` are sorted. A row with nothing of its own stays empty, or it would be a copy."""
-    waiting = iter(merges)
-    coming = next(waiting, None)
-    running: list[tuple[Merge, str]] = []
+def fill_merged_cells(rows: Iterable[Row], merges: Iterable[MergedRange]) -> Iterator[Row]:
+    """Yield the rows with each merged cell's value filled in. `merges` must be sorted.
+
+    A row with no values of its own stays empty, because it would otherwise be a duplicate.
+    """
+    remaining = iter(merges)
+    next_merge = next(remaining, None)
+    active: list[tuple[MergedRange, str]] = []
     for row in rows:
-        running = [(merge, text) for merge, text in running if merge.bottom >= row.number]
-        if running and not row.is_empty():
+        active = [(merge, text) for merge, text in active if merge.bottom >= row.number]
+        if active and not row.is_empty():
             cells = list(row.cells)
-            for merge, text in running:
-                cells += [""] * (merge.place + 1 - len(cells))
-                cells[merge.place] = text
+            for merge, text in active:
+                cells += [""] * (merge.column + 1 - len(cells))
+                cells[merge.column] = text
             row = row._replace(cells=cells)
-        while coming and coming.top <= row.number:
-            running.append((coming, row.cell(coming.place)))
-            coming = next(waiting, None)
+        while next_merge and next_merge.top <= row.number:
+            active.append((next_merge, row.cell(next_merge.column)))
+            next_merge = next(remaining, None)
         yield row

@@ -1,7 +1,4 @@
-"""From the places that were given to the local files that they stand for.
-
-A folder that has a folder of pictures for each class.
-"""
+"""Resolves the paths and patterns that a user gives to local text files or labelled images."""
 
 import re
 from collections import Counter
@@ -9,105 +6,127 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 
 from t2tflow._config.no_code_tasks import task_for
-from t2tflow._data.readers.table import clean
+from t2tflow._data.readers.table import normalize_cell
 from t2tflow._data.readers.tally import Tally
 from t2tflow._storage import Location
-from t2tflow._storage.listing import expand, visible_files
+from t2tflow._storage.listing import expand_glob, visible_files
 from t2tflow._storage.staging import stage_directory, stage_file
 from t2tflow.errors import InputError
 
-_SUFFIXES = {
+# Documentation beside the data, and the marker files that Spark writes beside its parts.
+_NOT_DATA = re.compile(r"(?i)(readme|licen[cs]e|notice)(\.\w+)?|_SUCCESS|(_common)?_metadata")
+
+_IMAGE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp"),
     *(".avif", ".heic", ".heif", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".ico"),
 }
-_SPLIT = re.compile(
+# Directory names such as `train` or `val_set`.
+_SPLIT_NAME = re.compile(
     r"(?i)(.*[-_ ])?(train(ing)?|test(ing)?|val(id|idation)?|dev|eval|pred)([-_ ]?(set|data))?"
 )
 
 
-def holds_pictures(folder: Location) -> bool:
-    return any(Path(file.name).suffix.lower() in _SUFFIXES for file in visible_files(folder))
+def contains_images(folder: Location) -> bool:
+    """Return True if any file below the directory has an image suffix."""
+    return any(Path(file.name).suffix.lower() in _IMAGE_SUFFIXES for file in visible_files(folder))
 
 
-def labelled_pictures(folder: Path, tally: Tally) -> Iterator[tuple[Path, str, bool]]:
-    """Each file of a class, with its label and whether its name says that it is a picture."""
+def iter_labelled_images(folder: Path, tally: Tally) -> Iterator[tuple[Path, str, bool]]:
+    """Yield each file in a class directory, its label, and whether it has an image suffix.
+
+    An image outside any class directory is counted as skipped. Raises `InputError` if `folder` does
+    not have a subdirectory for each class.
+    """
     files = [(Path(str(file)), file.relative_to(folder).parts) for file in visible_files(folder)]
     classes = {parts[0] for _, parts in files if len(parts) > 1}
     if not classes:
         raise InputError(
             f"{folder} has no folders inside it.",
-            "Give a folder that has a folder of pictures for each class.",
+            "Give a folder that has a folder of images for each class.",
         )
-    is_nested = all(len(parts) != 2 for file, parts in files if file.suffix.lower() in _SUFFIXES)
+    is_nested = all(
+        len(parts) != 2 for file, parts in files if file.suffix.lower() in _IMAGE_SUFFIXES
+    )
     if is_nested and len(classes) == 1:
         raise InputError(
             f"{folder} holds just one folder, with more inside.", f"Give {folder / min(classes)}."
         )
-    if all(map(_SPLIT.fullmatch, classes)) and len(classes) > 1:
+    if all(map(_SPLIT_NAME.fullmatch, classes)) and len(classes) > 1:
         raise InputError(
             f"The folders in {folder} are splits, and not classes: {', '.join(sorted(classes))}.",
             "Give one of them as --train-data, and another as --eval-data.",
         )
+
     for file, parts in files:
-        is_named_so = file.suffix.lower() in _SUFFIXES
+        has_image_suffix = file.suffix.lower() in _IMAGE_SUFFIXES
         if len(parts) > 1:
-            yield file, clean(parts[0].encode(errors="replace").decode()), is_named_so
-        elif is_named_so:
+            yield file, normalize_cell(parts[0].encode(errors="replace").decode()), has_image_suffix
+        elif has_image_suffix:
             tally.skip(f"{file} is in no class's folder")
 
 
-# What lies beside the data, and what Spark leaves beside its parts.
-_NOT_DATA = re.compile(r"(?i)(readme|licen[cs]e|notice)(\.\w+)?|_SUCCESS|(_common)?_metadata")
+def expand_paths(locations: Sequence[Location]) -> list[Location]:
+    """Return the distinct files and directories that the paths and glob patterns match.
 
-
-def existing(given: Sequence[Location]) -> list[Location]:
-    """Files and folders, with patterns expanded."""
+    Raises `InputError` if one matches nothing, or matches a special file such as a pipe.
+    """
     found: list[Location] = []
-    for place in given:
-        if not (matches := expand(place)):
-            is_pattern = set("*?[") & set(str(place))
-            fault = f"Nothing matches {place}." if is_pattern else f"{place} does not exist."
-            raise InputError(fault, "Check the path.")
+    for location in locations:
+        if not (matches := expand_glob(location)):
+            is_pattern = set("*?[") & set(str(location))
+            cause = f"Nothing matches {location}." if is_pattern else f"{location} does not exist."
+            raise InputError(cause, "Check the path.")
         found += matches
-    for place in found:
-        if not place.is_file() and not place.is_dir():
-            raise InputError(f"{place} is not a regular file.", "Save its content to one.")
+    for location in found:
+        if not location.is_file() and not location.is_dir():
+            raise InputError(f"{location} is not a regular file.", "Save its content to one.")
     return list(dict.fromkeys(found))
 
 
-def local(place: Location) -> Path:
-    return stage_file(place) if place.is_file() else stage_directory(place)
+def local_path(location: Location) -> Path:
+    """Return a local path for a file or directory, which is downloaded if it is in a bucket."""
+    return stage_file(location) if location.is_file() else stage_directory(location)
 
 
-def _files(given: Sequence[Location]) -> list[Location]:
-    """A folder of tables stands for the files in it."""
+def _list_data_files(locations: Sequence[Location]) -> list[Location]:
+    """Return the data files that the paths match, with each directory replaced by its files.
+
+    Raises `InputError` for a directory that has subdirectories or images.
+    """
     found: list[Location] = []
-    for place in existing(given):
-        inside = [place] if place.is_file() else visible_files(place)
-        if place.is_dir() and (holds_pictures(place) or any(f.parent != place for f in inside)):
+    for location in expand_paths(locations):
+        inside = [location] if location.is_file() else visible_files(location)
+        if location.is_dir() and (
+            contains_images(location) or any(f.parent != location for f in inside)
+        ):
             suffixes = Counter(PurePath(file.name).suffix for file in inside)
-            suffix = ".csv" if holds_pictures(place) else suffixes.most_common(1)[0][0]
+            suffix = ".csv" if contains_images(location) else suffixes.most_common(1)[0][0]
             raise InputError(
-                f"{place} is a folder with folders or pictures in it.",
-                f"For text, give tables of examples, by a pattern such as '{place}/**/*{suffix}'. "
-                "Only pictures take their labels from folders, with "
+                f"{location} is a folder with folders or images in it.",
+                f"For text, give tables of examples, by a pattern such as "
+                f"'{location}/**/*{suffix}'. "
+                "Only images take their labels from folders, with "
                 f"--task {task_for('picture', 'label').name}.",
             )
         found += (file for file in inside if not _NOT_DATA.fullmatch(file.name))
-    if given and not found:
-        raise InputError(f"{given[0]} is empty.", "Check the path.")
+    if locations and not found:
+        raise InputError(f"{locations[0]} is empty.", "Check the path.")
     return found
 
 
-def text_files(
+def iter_text_files(
     inputs: Sequence[Location], targets: Sequence[Location]
 ) -> Iterator[tuple[Path, Path | None]]:
-    """Each file, with the one that is aligned with it if there is one. They are fetched in turn."""
-    files, answers = _files(inputs), _files(targets)
-    if answers and len(answers) != len(files):
+    """Yield the local path of each input file, and of its aligned target file or None.
+
+    Files in a bucket are downloaded one at a time, as they are needed.
+    """
+    files = _list_data_files(inputs)
+    target_files = _list_data_files(targets)
+    if target_files and len(target_files) != len(files):
         raise InputError(
-            f"There are {len(files)} files of inputs and {len(answers)} of targets.",
+            f"There are {len(files)} files of inputs and {len(target_files)} of targets.",
             "Give one file of targets for each, in the same order.",
         )
     for number, file in enumerate(files):
-        yield stage_file(file), stage_file(answers[number]) if answers else None
+        yield stage_file(file), stage_file(target_files[number]) if target_files else None

@@ -1,6 +1,7 @@
-"""The sentences of a file that holds one language: its lines, or what a shared task has marked.
+"""Reads the sentences of a monolingual file: plain lines, or WMT and IWSLT markup.
 
-WMT's SGML, and much of IWSLT's XML, has bare ampersands that no XML parser takes.
+The markup is parsed with regular expressions, because WMT's SGML and much of IWSLT's XML have bare
+ampersands, which XML parsers reject.
 """
 
 import html
@@ -12,47 +13,55 @@ from t2tflow._data.readers.table import Row
 from t2tflow._data.readers.xml_records import root_name
 from t2tflow.errors import InputError
 
-_SETS = ("srcset", "refset", "tstset", "mteval")
-_START, _SEGMENT = re.compile(r"(?i)<seg[\s>]"), re.compile(r"(?i)<seg(?:\s[^>]*)?>(.*?)</seg>")
+_TEST_SET_ROOTS = ("srcset", "refset", "tstset", "mteval")
+_SEGMENT_START = re.compile(r"(?i)<seg[\s>]")
+_SEGMENT = re.compile(r"(?i)<seg(?:\s[^>]*)?>(.*?)</seg>")
 _TAG = re.compile(r"(?i)<(doc|seg)(\s[^<>]*)?>")
 _ID = re.compile(r"""(?i)\s(docid|id)\s*=\s*("[^"]*"|'[^']*'|[^\s"']+)""")
-_TALK = re.compile(r"\s*<talkid>([^<]*)")
+_TALK_ID = re.compile(r"\s*<talkid>([^<]*)")
 _ENTITY = re.compile(r"&(amp|lt|gt|quot|apos|#\d{1,7}|#x[\da-fA-F]{1,6});")
-_ABOUT_A_TALK = re.compile(
+_TALK_METADATA = re.compile(
     r"\s*</?(doc|url|keywords|speaker|talkid|title|description|reviewer|translator)[\s>]"
 )
 
 
-def _is_of_talks(file: InputFile) -> bool:
-    """IWSLT's training files, `train.tags.*`."""
-    return root_name(file) in ("url", "doc") and "<talkid>" in file.opening
+def _is_talk_file(file: InputFile) -> bool:
+    """Return True for an IWSLT training file (`train.tags.*`), which has talk metadata lines."""
+    return root_name(file) in ("url", "doc") and "<talkid>" in file.opening_text
 
 
 def is_marked_up(file: InputFile) -> bool:
-    return root_name(file) in _SETS or _is_of_talks(file)
+    """Return True if the file is a WMT or IWSLT file with markup around its sentences."""
+    return root_name(file) in _TEST_SET_ROOTS or _is_talk_file(file)
 
 
-def lines_of(file: InputFile) -> Iterator[Row]:
+def iter_line_rows(file: InputFile) -> Iterator[Row]:
+    """Yield each line of the file as a row with one cell."""
     return (Row(number, (line,)) for number, line in enumerate(file.lines(), 1))
 
 
-def segments_of(file: InputFile) -> Iterator[Row]:
-    if root_name(file) in _SETS:
-        return _of_a_set(file)
-    if not _is_of_talks(file):
-        return lines_of(file)
+def iter_segments(file: InputFile) -> Iterator[Row]:
+    """Yield a row for each sentence: each `<seg>` element of a test set, or else each line."""
+    if root_name(file) in _TEST_SET_ROOTS:
+        return _iter_seg_elements(file)
+    if not _is_talk_file(file):
+        return iter_line_rows(file)
     return (
-        row._replace(aside="of a talk's metadata") if _ABOUT_A_TALK.match(row.cells[0]) else row
-        for row in lines_of(file)
+        row._replace(ignore_reason="of a talk's metadata")
+        if _TALK_METADATA.match(row.cells[0])
+        else row
+        for row in iter_line_rows(file)
     )
 
 
-def _ids(file: InputFile) -> Iterator[tuple[int, dict[str, str]]]:
-    """The line of each segment or talk, and the ids that it has."""
-    is_of_talks, document = _is_of_talks(file), ""
+def _iter_ids(file: InputFile) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yield the line number and the ids of each segment or talk."""
+    is_talk_file = _is_talk_file(file)
+    document = ""
     for number, line in enumerate(file.lines(), 1):
-        if is_of_talks:
-            yield from [(number, {"talk": talk[1].strip()})] if (talk := _TALK.match(line)) else []
+        if is_talk_file:
+            if talk := _TALK_ID.match(line):
+                yield number, {"talk": talk[1].strip()}
             continue
         for tag, attributes in _TAG.findall(line):
             ids = {name.lower(): value.strip("\"' ") for name, value in _ID.findall(attributes)}
@@ -62,25 +71,33 @@ def _ids(file: InputFile) -> Iterator[tuple[int, dict[str, str]]]:
                 yield number, {"document": document, "segment": ids.get("id", "")}
 
 
-def refuse_if_out_of_step(inputs: InputFile, targets: InputFile) -> None:
-    """An id that only one of the files gives proves nothing."""
+def check_segment_ids_match(inputs: InputFile, targets: InputFile) -> None:
+    """Raise `InputError` if two marked-up files would pair segments that have different ids.
+
+    An id that only one of the files gives is not compared.
+    """
     if not (is_marked_up(inputs) and is_marked_up(targets)):
         return
-    for (line, ours), (other, theirs) in zip(_ids(inputs), _ids(targets), strict=False):
-        shared = [kind for kind in ours if ours[kind] and theirs.get(kind)]
-        if any(ours[kind] != theirs[kind] for kind in shared):
-            left, right = (", ".join(f"{k} {ids[k]!r}" for k in shared) for ids in (ours, theirs))
+    for (line, input_ids), (target_line, target_ids) in zip(
+        _iter_ids(inputs), _iter_ids(targets), strict=False
+    ):
+        shared = [kind for kind in input_ids if input_ids[kind] and target_ids.get(kind)]
+        if any(input_ids[kind] != target_ids[kind] for kind in shared):
+            left, right = (
+                ", ".join(f"{k} {ids[k]!r}" for k in shared) for ids in (input_ids, target_ids)
+            )
             raise InputError(
                 f"Line {line:,} of {inputs.path} is {left}, but would be paired with line "
-                f"{other:,} of {targets.path}, which is {right}.",
+                f"{target_line:,} of {targets.path}, which is {right}.",
                 "Give both files the same documents and segments, in the same order.",
             )
 
 
-def _of_a_set(file: InputFile) -> Iterator[Row]:
+def _iter_seg_elements(file: InputFile) -> Iterator[Row]:
+    """Yield a row for each `<seg>` element. Raise `InputError` if one spans several lines."""
     for number, line in enumerate(file.lines(), 1):
         texts = _SEGMENT.findall(line) if "</" in line else []
-        if len(texts) != len(_START.findall(line)):
+        if len(texts) != len(_SEGMENT_START.findall(line)):
             raise InputError(
                 f"A segment in line {number:,} of {file.path} does not end in that line.",
                 "Put each <seg> on one line, with its </seg>.",

@@ -1,8 +1,6 @@
-"""What every format is read as: named columns, and rows of text.
+"""The table that every file format is read into: named columns and rows of text.
 
-Typed values as the text that their author sees.
-
-What people call their columns, as `name_key` spells it.
+This module also converts typed values to text, and lists the column names that are commonly used.
 """
 
 import datetime
@@ -15,86 +13,97 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from t2tflow._data.readers.limits import MOST_CHARACTERS, too_long
+from t2tflow._data.readers.limits import MAX_CHARACTERS, too_long_error
 
-UNTRANSLATED, UNFINISHED = "without a translation", "marked as fuzzy or unfinished"
+# Values of `Row.ignore_reason`.
+UNTRANSLATED = "without a translation"
+UNFINISHED = "marked as fuzzy or unfinished"
 OTHER_LANGUAGES = "in another pair of languages (see --input-column and --target-column)"
 MARKED_BAD = "with a reply whose label marks it as bad"
-_SAMPLED_CHARACTERS = 300
+
+_SAMPLED_CELL_CHARACTERS = 300
 
 
-def clean(text: str) -> str:
-    """One spelling for text that looks the same, without the white space around it."""
+def normalize_cell(text: str) -> str:
+    """Return the text in NFC, with Unix line endings and without surrounding whitespace."""
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return unicodedata.normalize("NFC", text).strip()
 
 
 class Row(NamedTuple):
-    number: int
-    cells: Sequence[str]
-    fault: str = ""
-    """Why it cannot be used, in words that follow "it"."""
-    aside: str = ""
-    """Why it is no example, though nothing is wrong with it, in words that follow "rows"."""
+    """One row of a table, with its cells as they were read."""
 
-    def cell(self, place: int) -> str:
-        return clean(self.cells[place]) if place < len(self.cells) else ""
+    number: int
+    """The row's position in the file, counted from 1 in the table's `unit`."""
+    cells: Sequence[str]
+    skip_reason: str = ""
+    """Why the row is malformed and counts as skipped. It completes "line 3 ..."."""
+    ignore_reason: str = ""
+    """Why the row is not an example, although it is well formed. It completes "3 rows ..."."""
+
+    def cell(self, index: int) -> str:
+        """Return the normalized text of a cell, or "" if the row is too short to have it."""
+        return normalize_cell(self.cells[index]) if index < len(self.cells) else ""
 
     def is_empty(self) -> bool:
-        return not self.fault and not "".join(self.cells).strip()
+        """Return True if the row is blank. A malformed row never counts as blank."""
+        return not self.skip_reason and not "".join(self.cells).strip()
 
 
-Rows = Callable[[], Iterator[Row]]
+RowSource = Callable[[], Iterator[Row]]
 
 
 @dataclass(frozen=True)
-class Form:
-    """How a table was stored, as far as it takes to write it back alike."""
+class StorageFormat:
+    """How a table was stored, in enough detail to write it back in the same format."""
 
     separator: str = ""
     quotes_are_text: bool = False
     sheet: str = ""
     header: int = 0
-    """The number of its line or row, if it has one."""
+    """The number of the header's line or row, or 0 if there is no header."""
     records: Callable[[], Iterator[tuple[int, object]]] | None = None
-    """Of JSON, the one behind each row."""
+    """For JSON, a function that yields the number and the parsed record behind each row."""
     is_parquet: bool = False
 
 
 @dataclass(frozen=True)
 class Table:
+    """A file's columns and rows, with what was detected while the file was opened."""
+
     path: Path
     columns: Sequence[str]
-    """Empty text for one that has no name."""
-    rows: Rows
-    """Each call starts at the first row below the header."""
+    """The column names. A column without a name has ""."""
+    rows: RowSource
+    """Each call returns a new iterator, which starts at the first row below the header."""
     unit: str = "line"
-    doubts: list[str] = field(default_factory=list)
-    """Warnings of what had to be guessed."""
+    """What messages call a row of this file, such as "line", "row" or "object"."""
+    warnings: list[str] = field(default_factory=list)
+    """Warnings about what had to be guessed. Reading the rows may add more."""
     layout: Sequence[str] = ()
-    """What was found out, in words that follow "with"."""
+    """The detected layout, as phrases that complete "Read a.csv with ..."."""
     languages: Sequence[str] = ()
-    """In a translation file, each column's, or empty text. The first is the one translated from."""
+    """In a translation file, each column's language, or "" if unknown. The source comes first."""
     has_lists: bool = False
     """Whether an empty cell may stand for a list of several values."""
-    form: Form = Form()
+    storage: StorageFormat = StorageFormat()
 
-    def doubt(self, warning: str) -> None:
-        """Rows are read more than once."""
-        if warning not in self.doubts:
-            self.doubts.append(warning)
+    def add_warning(self, warning: str) -> None:
+        """Add a warning unless it is already there, because the rows are read more than once."""
+        if warning not in self.warnings:
+            self.warnings.append(warning)
 
 
-def bounded_row(number: int, cells: Sequence[str], path: Path) -> Row:
-    """For a format that has no lines."""
-    if max(map(len, cells), default=0) > MOST_CHARACTERS:
-        raise too_long(f"A cell in row {number:,} of {path}")
+def length_checked_row(number: int, cells: Sequence[str], path: Path) -> Row:
+    """Return a `Row`, or raise `InputError` if a cell is too long. For formats without lines."""
+    if max(map(len, cells), default=0) > MAX_CHARACTERS:
+        raise too_long_error(f"A cell in row {number:,} of {path}")
     return Row(number, cells)
 
 
-def text_row(number: int, cells: Sequence[str]) -> Row:
-    """For JSON, whose escapes can spell what is no character."""
+def unicode_checked_row(number: int, cells: Sequence[str]) -> Row:
+    """Return a `Row`, marked as malformed if it holds a lone surrogate, as JSON escapes allow."""
     try:
         "".join(cells).encode()
     except UnicodeEncodeError:
@@ -102,28 +111,32 @@ def text_row(number: int, cells: Sequence[str]) -> Row:
     return Row(number, cells)
 
 
-def sample_of(rows: Rows, count: int) -> list[Row]:
-    """The first rows that hold anything, with long cells cut."""
-    sound = (row for row in rows() if not (row.fault or row.aside or row.is_empty()))
+def sample_rows(rows: RowSource, count: int) -> list[Row]:
+    """Return the first `count` usable, non-blank rows, with cells normalized and truncated."""
+    usable = (row for row in rows() if not (row.skip_reason or row.ignore_reason or row.is_empty()))
     return [
-        Row(row.number, [clean(cell.strip()[:_SAMPLED_CHARACTERS]) for cell in row.cells])
-        for row in itertools.islice(sound, count)
+        Row(
+            row.number,
+            [normalize_cell(cell.strip()[:_SAMPLED_CELL_CHARACTERS]) for cell in row.cells],
+        )
+        for row in itertools.islice(usable, count)
     ]
 
 
-def name_key(name: str) -> str:
-    """The same for names that differ only in case, spaces or Unicode form."""
+def normalize_name(name: str) -> str:
+    """Return a key that is equal for names that differ only in case, spacing or Unicode form."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     return re.sub(r"[\s_\-\u200b\ufeff]+", " ", folded).strip()
 
 
 def as_text(value: object) -> str:
+    """Return a typed cell value as its author would see it, or "" if it has no single text."""
     if isinstance(value, str):
         return value
     if isinstance(value, list):
-        # Several values are no one text.
+        # A list of several values cannot be read as one text.
         return as_text(value[0]) if len(value) == 1 and not isinstance(value[0], dict) else ""
-    # NaN is how pandas writes a gap.
+    # NaN is how pandas writes a missing value.
     if value is None or value != value:
         return ""
     if isinstance(value, bool):
@@ -137,35 +150,46 @@ def as_text(value: object) -> str:
     return ""
 
 
-def flattened(record: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
-    """An inner record's values are named `outer.inner`."""
+def flatten_record(record: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """Yield each field's name and value, with the fields of nested records named `outer.inner`."""
     for name, value in record.items():
         if isinstance(value, dict):
-            yield from flattened(value, f"{prefix}{name}.")
+            yield from flatten_record(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value
 
 
-def _any_of(names: str) -> re.Pattern[str]:
+def _names_pattern(names: str) -> re.Pattern[str]:
+    """Return a pattern for any of the space-separated names, also with "s" or " text" appended."""
     return re.compile(rf"({'|'.join(names.split())})s?( text)?")
 
 
-INPUT = _any_of(
+# Common column names, in the form that `normalize_name` returns.
+INPUT_NAMES = _names_pattern(
     "input source src text sentence review message content body question prompt tweet comment "
     "description document article utterance sms query original instruction headline"
 )
-LABEL = _any_of("label class category sentiment intent topic tag polarity emotion")
-ANSWER = _any_of("target tgt trg translation output answer response completion summary reference")
-BOOKKEEPING = re.compile(
+LABEL_NAMES = _names_pattern("label class category sentiment intent topic tag polarity emotion")
+TARGET_NAMES = _names_pattern(
+    "target tgt trg translation output answer response completion summary reference"
+)
+METADATA_NAMES = re.compile(
     r"(.* )?(id|uuid|url|date|time|timestamp)|index|idx|no\.?|nr\.?|#|row|split|created( at)?"
     r"|unnamed: \d+"
 )
-ROW_NUMBER = re.compile(r"id|index|idx|unnamed: \d+|index level \d+")
-_LANGUAGE = _any_of(
+ROW_NUMBER_NAMES = re.compile(r"id|index|idx|unnamed: \d+|index level \d+")
+_LANGUAGE_NAMES = _names_pattern(
     "en de fr es pt it nl ru zh ja english german french spanish portuguese italian dutch russian "
     "chinese japanese arabic hindi"
 )
 
 
-def is_usual(key: str) -> bool:
-    return any(kind.fullmatch(key) for kind in (INPUT, LABEL, ANSWER, _LANGUAGE)) or key == "id"
+def is_known_column_name(key: str) -> bool:
+    """Return True if a normalized name is a common one for an input, target, language or id."""
+    return (
+        any(
+            pattern.fullmatch(key)
+            for pattern in (INPUT_NAMES, LABEL_NAMES, TARGET_NAMES, _LANGUAGE_NAMES)
+        )
+        or key == "id"
+    )

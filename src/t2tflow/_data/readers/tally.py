@@ -1,4 +1,4 @@
-"""Counts what was read and what was skipped, and refuses too much of the latter."""
+"""Counts the rows that are kept, skipped and ignored, and collects warnings about them."""
 
 import itertools
 import re
@@ -8,151 +8,212 @@ from dataclasses import dataclass, field
 
 from t2tflow._config.no_code_tasks import task_for
 from t2tflow._data.readers.columns import without_region
-from t2tflow._data.readers.limits import MOST_CLASSES
+from t2tflow._data.readers.limits import MAX_CLASSES
 from t2tflow._data.readers.table import Table
 from t2tflow.errors import InputError
 
-_USUAL_PERCENT, _ALWAYS_ALLOWED, _MOST_SHOWN, _MOST_DOUBTS = 10, 3, 5, 10
-_USUAL_CLASS = 5
+_DEFAULT_MAX_SKIPPED_PERCENT = 10
+# This many rows may be skipped by default even in a small file, up to a third of its rows.
+_ALWAYS_ALLOWED_SKIPS = 3
+# How many rows, files or labels one message lists.
+_MAX_LISTED = 5
+_MAX_WARNINGS = 10
+# A label with a single row stands out only if the other classes average this many rows.
+_MIN_MEAN_CLASS_SIZE = 5
 _NUMBER = re.compile(r"[-+]?\d{1,15}([.,]\d+)?(e[-+]?\d\d?)?")
-_LONG_WHOLE_NUMBER = re.compile(r"-?\d+\.0+|-?\d(\.\d+)?[eE]\+\d\d")
+_WHOLE_NUMBER_AS_FLOAT = re.compile(r"-?\d+\.0+|-?\d(\.\d+)?[eE]\+\d\d")
 
 
-def _place(table: Table, number: int) -> str:
+def _row_location(table: Table, number: int) -> str:
+    """Return a row's location for a message, such as "line 3 of a.csv"."""
     return f"{table.unit} {number:,} of {table.path.name}"
 
 
 @dataclass
 class Tally:
+    """The counts, labels and warnings of one pass over the data.
+
+    A malformed row is skipped, and too many skipped rows are an error. A row that was never meant
+    as an example is ignored, which only causes a warning.
+    """
+
     name: str
-    """Of the data: training or evaluation."""
+    """What messages call the data, such as "training" or "evaluation"."""
     kept: int = 0
     skipped: int = 0
-    doubts: list[str] = field(default_factory=list)
+    general_warnings: list[str] = field(default_factory=list)
+    """Warnings that do not belong to a table. `warnings()` returns these with all the others."""
     labels: set[str] = field(default_factory=set)
     layouts: list[str] = field(default_factory=list)
-    _of_tables: list[list[str]] = field(default_factory=list)
-    _first: list[str] = field(default_factory=list)
-    _asides: Counter[str] = field(default_factory=Counter)
-    _first_asides: dict[str, list[str]] = field(default_factory=dict)
+    """A sentence on the detected layout of each of the first few files."""
+    _table_warnings: list[list[str]] = field(default_factory=list)
+    _first_skipped: list[str] = field(default_factory=list)
+    _ignored_counts: Counter[str] = field(default_factory=Counter)
+    _first_ignored: dict[str, list[str]] = field(default_factory=dict)
     _has_no_break_spaces: bool = False
-    _lone_labels: dict[str, str] = field(default_factory=dict)
+    _single_row_labels: dict[str, str] = field(default_factory=dict)
+    """Maps each label that has occurred only once to the location of its row."""
     _language_pairs: dict[str, str] = field(default_factory=dict)
 
-    def note(self, table: Table) -> None:
-        # It may gain doubts as it is read.
-        self._of_tables.append(table.doubts)
-        if table.layout and len(self.layouts) < _MOST_SHOWN:
+    def add_table(self, table: Table) -> None:
+        """Record the layout and the warnings of a table that is about to be read."""
+        # Keep the list itself, because the table may gain warnings while it is read.
+        self._table_warnings.append(table.warnings)
+        if table.layout and len(self.layouts) < _MAX_LISTED:
             self.layouts.append(f"Read {table.path.name} with {', '.join(table.layout)}.")
 
     def note_languages(self, table: Table, languages: list[str]) -> None:
+        """Record a table's language pair, in order to warn if the files disagree."""
         if all(languages):
             pair = " to ".join(map(without_region, languages))
             self._language_pairs.setdefault(pair, table.path.name)
 
     def note_no_break_spaces(self, texts: tuple[str, str], table: Table, number: int) -> None:
-        """Where they outnumber other spaces, they came from a web page, and are no typography."""
+        """Warn, once, if a text has more no-break spaces than ordinary ones.
+
+        So many come from a web page, and are not deliberate typography.
+        """
         if not self._has_no_break_spaces and any(t.count("\xa0") > t.count(" ") for t in texts):
             self._has_no_break_spaces = True
-            self.doubts.append(
-                f"The words in {_place(table, number)} are parted by no-break spaces, and perhaps "
-                "later ones too. They are kept, so replace them if ordinary ones are meant."
+            self.general_warnings.append(
+                f"The words in {_row_location(table, number)} are separated by no-break spaces, "
+                "and later rows may be too. They are kept, so replace them if you meant ordinary "
+                "spaces."
             )
 
-    def pass_over(self, reason: str, table: Table, number: int) -> None:
-        """A row that was never meant as an example does not count as skipped."""
-        self._asides[reason] += 1
-        if self._asides[reason] <= _MOST_SHOWN:
-            self._first_asides.setdefault(reason, []).append(_place(table, number))
+    def ignore_row(self, reason: str, table: Table, number: int) -> None:
+        """Count a row that was never meant as an example. It does not count as skipped."""
+        self._ignored_counts[reason] += 1
+        if self._ignored_counts[reason] <= _MAX_LISTED:
+            self._first_ignored.setdefault(reason, []).append(_row_location(table, number))
 
     def keep(self, label: str | None = None, row: tuple[Table, int] | None = None) -> None:
+        """Count a usable example and its label. Raise `InputError` above `MAX_CLASSES` labels."""
         self.kept += 1
         if label in self.labels:
-            self._lone_labels.pop(label, None)
+            self._single_row_labels.pop(label, None)
         elif label is not None:
             self.labels.add(label)
             if row:
-                self._lone_labels[label] = _place(*row)
-        if len(self.labels) > MOST_CLASSES:
+                self._single_row_labels[label] = _row_location(*row)
+        if len(self.labels) > MAX_CLASSES:
             raise InputError(
-                f"The {self.name} data has over {MOST_CLASSES:,} different labels.",
+                f"The {self.name} data has over {MAX_CLASSES:,} different labels.",
                 "Name the column of labels with --target-column, or give "
                 f"--task {task_for('text', 'text').name}.",
             )
 
-    def skip(self, what: str) -> None:
+    def skip(self, description: str) -> None:
+        """Count a malformed row. `description` says where it is and what is wrong with it."""
         self.skipped += 1
-        if len(self._first) < _MOST_SHOWN:
-            self._first.append(what)
+        if len(self._first_skipped) < _MAX_LISTED:
+            self._first_skipped.append(description)
 
-    def _account(self) -> str:
-        more = "; …" if self.skipped > len(self._first) else "."
+    def _describe_skipped(self) -> str:
+        """Return a sentence that counts the skipped rows and describes the first few."""
+        more = "; …" if self.skipped > len(self._first_skipped) else "."
         counts = f"{self.skipped:,} of {self.kept + self.skipped:,} {self.name} examples"
-        return f"Skipped {counts}: {'; '.join(self._first)}{more}"
+        return f"Skipped {counts}: {'; '.join(self._first_skipped)}{more}"
 
     def check(self, percent: float | None) -> None:
+        """Raise `InputError` if too many rows were skipped, or if none was kept.
+
+        `percent` is the value of --max-skipped, or None for the default limit.
+        """
         total = self.kept + self.skipped
-        usual = max(total * _USUAL_PERCENT / 100, min(_ALWAYS_ALLOWED, total / 3))
-        if self.skipped > (usual if percent is None else total * percent / 100):
+        if percent is None:
+            allowed = max(
+                total * _DEFAULT_MAX_SKIPPED_PERCENT / 100, min(_ALWAYS_ALLOWED_SKIPS, total / 3)
+            )
+        else:
+            allowed = total * percent / 100
+        if self.skipped > allowed:
             raise InputError(
-                f"{self._account()}\nThat is too many to go on.",
-                "Mend them, check the columns, or allow a higher percentage with --max-skipped.",
+                f"{self._describe_skipped()}\nThat is too many to go on.",
+                "Fix them, check the columns, or allow a higher percentage with --max-skipped.",
             )
         if not self.kept:
             raise InputError(f"The {self.name} data holds no examples.", "Check the files.")
 
-    def _odd_labels(self) -> dict[str, str]:
-        """Return the labels of a single row among large classes, each with its row."""
-        lone, others = self._lone_labels, len(self.labels) - len(self._lone_labels)
-        are_few = len(lone) <= _MOST_DOUBTS and 0 < others <= self.kept / _USUAL_CLASS
+    def _outlier_labels(self) -> dict[str, str]:
+        """Return the training labels that have one row while other classes are large.
+
+        Each label maps to the location of its row.
+        """
+        lone = self._single_row_labels
+        others = len(self.labels) - len(lone)
+        are_few = len(lone) <= _MAX_WARNINGS and 0 < others <= self.kept / _MIN_MEAN_CLASS_SIZE
         return dict(lone) if are_few and self.name == "training" else {}
 
     def skip_misplaced_texts(self) -> set[str]:
         """Count as skipped each row whose label is really a text, and return those labels.
 
-        As a class, such a text would stand whole in the export.
+        As a class, such a text would appear verbatim in the export.
         """
-        odd = self._odd_labels()
-        longest = max(map(len, self.labels.difference(odd)), default=0)
-        texts = {label: place for label, place in odd.items() if len(label) > 1.5 * longest + 2}
-        for label, place in texts.items():
+        outliers = self._outlier_labels()
+        longest = max(map(len, self.labels.difference(outliers)), default=0)
+        texts = {
+            label: location
+            for label, location in outliers.items()
+            if len(label) > 1.5 * longest + 2
+        }
+        for label, location in texts.items():
             self.skip(
-                f"{place} has a label that no other row has, and that is far longer than theirs"
+                f"{location} has a label that no other row has, and that is far longer than theirs"
             )
             self.kept -= 1
             self.labels.remove(label)
-            del self._lone_labels[label]
+            del self._single_row_labels[label]
         return set(texts)
 
     def warnings(self) -> list[str]:
-        doubts = list(self.doubts)
-        if odd := self._odd_labels():
-            listed = "; ".join(f"{label!r} in {place}" for label, place in odd.items())
-            doubts.append(
+        """Return every warning about the data that has been read so far."""
+        messages = self._file_warnings()
+        for reason, count in self._ignored_counts.items():
+            locations = "; ".join(self._first_ignored[reason])
+            ending = "; …" if count > _MAX_LISTED else "."
+            rows = "rows" if count > 1 else "row"
+            messages.append(f"Ignored {count:,} {rows} {reason}: {locations}{ending}")
+        if self.skipped:
+            messages.append(self._describe_skipped())
+        if len(self._language_pairs) > 1:
+            pairs = [f"{pair} in {name}" for pair, name in self._language_pairs.items()]
+            listed = "; ".join(pairs[:_MAX_LISTED])
+            messages.append(f"The files name different languages: {listed}.")
+        return messages + self._similar_label_warnings()
+
+    def _file_warnings(self) -> list[str]:
+        """Return at most `_MAX_WARNINGS` warnings about the files, and a count of the rest."""
+        messages = list(self.general_warnings)
+        if outliers := self._outlier_labels():
+            listed = "; ".join(f"{label!r} in {location}" for label, location in outliers.items())
+            messages.append(
                 f"These labels have one row each: {listed}. Remove a note or a total, and give "
                 "--header-line for a header."
             )
-        doubts += itertools.chain(*self._of_tables)
-        found = doubts[:_MOST_DOUBTS]
-        if doubts[_MOST_DOUBTS:]:
-            more = len(doubts) - _MOST_DOUBTS
-            found.append(f"{more:,} more warnings are left out. Preview fewer files to see them.")
-        for reason, count in self._asides.items():
-            places = "; ".join(self._first_asides[reason]) + ("; …" if count > _MOST_SHOWN else ".")
-            found.append(f"Passed over {count:,} row{'s' * (count > 1)} {reason}: {places}")
-        found += [self._account()] if self.skipped else []
-        if len(self._language_pairs) > 1:
-            pairs = [f"{pair} in {name}" for pair, name in self._language_pairs.items()]
-            found.append(f"The files name different languages: {'; '.join(pairs[:_MOST_SHOWN])}.")
-        alike = defaultdict(list)
+        messages += itertools.chain(*self._table_warnings)
+
+        if len(messages) <= _MAX_WARNINGS:
+            return messages
+        more = len(messages) - _MAX_WARNINGS
+        return [
+            *messages[:_MAX_WARNINGS],
+            f"{more:,} more warnings are left out. Preview fewer files to see them.",
+        ]
+
+    def _similar_label_warnings(self) -> list[str]:
+        """Return warnings about labels that differ only in case, spacing or number format."""
+        groups = defaultdict(list)
         for label in sorted(self.labels):
-            plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
-            if _NUMBER.fullmatch(plain):
-                plain = str(float(plain.replace(",", ".")))
-            alike["".join(plain.split())].append(repr(label))
-        if spelt := sorted(filter(_LONG_WHOLE_NUMBER.fullmatch, self.labels)):
-            found.append(f"Labels are text, so {spelt[0]!r} is not the same as a whole number.")
-        if twins := [" and ".join(labels) for labels in alike.values() if len(labels) > 1]:
-            listed = "; ".join(twins[:_MOST_SHOWN])
-            found.append(f"These labels look alike, and count as different: {listed}.")
-        return found
+            key = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+            if _NUMBER.fullmatch(key):
+                key = str(float(key.replace(",", ".")))
+            groups["".join(key.split())].append(repr(label))
+
+        messages = []
+        if floats := sorted(filter(_WHOLE_NUMBER_AS_FLOAT.fullmatch, self.labels)):
+            messages.append(f"Labels are text, so {floats[0]!r} is not the same as a whole number.")
+        if similar := [" and ".join(labels) for labels in groups.values() if len(labels) > 1]:
+            listed = "; ".join(similar[:_MAX_LISTED])
+            messages.append(f"These labels look alike, and count as different: {listed}.")
+        return messages

@@ -1,4 +1,7 @@
-"""Opens an .xlsx workbook with its table of strings on the disk. That holds all its text."""
+"""Opens .xlsx workbooks without loading them into memory.
+
+A workbook keeps all its text in a table of shared strings, which is spooled to disk here.
+"""
 
 import os
 import re
@@ -12,49 +15,62 @@ from openpyxl.utils import column_index_from_string
 from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 from openpyxl.xml.functions import iterparse
 
-from t2tflow._data.readers.merged_cells import Merge
+from t2tflow._data.readers.merged_cells import MergedRange
 
-_MERGE = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+)(\d+):[A-Z]+(\d+)""")
+_MERGE_TAG = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+)(\d+):[A-Z]+(\d+)""")
 
 
 class _StringTable:
+    """A workbook's shared strings, kept in a temporary file and looked up by index."""
+
     def __init__(self, xml: IO[bytes]) -> None:
-        self._file, self._bounds = tempfile.TemporaryFile(), array("Q", [0])  # noqa: SIM115
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._offsets = array("Q", [0])
         events = iterparse(xml, ("start", "end"))
         _, root = next(events)
         for event, element in events:
             if event == "end" and element.tag == f"{{{SHEET_MAIN_NS}}}si":
                 self._file.write(Text.from_tree(element).content.encode())
-                self._bounds.append(self._file.tell())
+                self._offsets.append(self._file.tell())
                 root.clear()
         self._file.flush()
 
-    def __getitem__(self, number: int) -> str:
-        start, end = self._bounds[number : number + 2]
+    def __getitem__(self, index: int) -> str:
+        start, end = self._offsets[index : index + 2]
         return os.pread(self._file.fileno(), end - start, start).decode()
 
 
-class _Reader(ExcelReader):  # type: ignore[misc]
+class _WorkbookReader(ExcelReader):  # type: ignore[misc]
+    """openpyxl's reader, with the shared strings on disk instead of in a list."""
+
     def read_strings(self) -> None:
         if part := self.package.find(SHARED_STRINGS):
             with self.archive.open(part.PartName.lstrip("/")) as xml:
                 self.shared_strings = _StringTable(xml)
 
 
-def merges_of(sheet: Any) -> list[Merge]:
-    """They follow the rows, and openpyxl tells of them only once it holds all the sheet."""
-    merges, rest = [], b""
+def read_merged_ranges(sheet: Any) -> list[MergedRange]:
+    """Return the sheet's merged cells that span several rows, sorted.
+
+    The XML is scanned directly: the ranges follow the rows, and openpyxl reports them only after it
+    has loaded the whole sheet.
+    """
+    merges = []
+    rest = b""
     with sheet._get_source() as xml:
         while chunk := xml.read(1 << 20):
             text, _, rest = (rest + chunk).rpartition(b">")
-            for column, top, bottom in _MERGE.findall(text) if b"mergeCell" in text else ():
+            if b"mergeCell" not in text:
+                continue
+            for letters, top, bottom in _MERGE_TAG.findall(text):
                 if top != bottom:
-                    place = column_index_from_string(column.decode()) - 1
-                    merges.append(Merge(int(top), int(bottom), place))
+                    column = column_index_from_string(letters.decode()) - 1
+                    merges.append(MergedRange(int(top), int(bottom), column))
     return sorted(merges)
 
 
 def open_workbook(file: IO[bytes]) -> Any:
-    reader = _Reader(file, read_only=True, data_only=True, keep_links=False)
+    """Return a read-only openpyxl workbook in which formulas appear as their stored values."""
+    reader = _WorkbookReader(file, read_only=True, data_only=True, keep_links=False)
     reader.read()
     return reader.wb

@@ -1,6 +1,7 @@
-"""An XML file's elements, one at a time, and their text without formatting codes.
+"""Shared code of the XML translation formats.
 
-From the units of a translation file to a table with a column for each language.
+It streams a file's elements, extracts their text without formatting codes, and turns translation
+units into a table with a column for each language.
 """
 
 import functools
@@ -9,10 +10,10 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from t2tflow._config.recipe import OwnData
-from t2tflow._data.readers.columns import SIDES, language_key, matching
+from t2tflow._config.recipe import UserData
+from t2tflow._data.readers.columns import SIDE_NAMES, match_language, normalize_language
 from t2tflow._data.readers.input_file import InputFile
-from t2tflow._data.readers.limits import MOST_LANGUAGES
+from t2tflow._data.readers.limits import MAX_LANGUAGES
 from t2tflow._data.readers.table import OTHER_LANGUAGES, UNTRANSLATED, Row, Table
 from t2tflow.errors import InputError
 
@@ -22,30 +23,42 @@ _ROOT = re.compile(
     r"(?s)(?:\s|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^[>]*(?:\[.*?\]\s*)?>)*+<(?:\w+:)?([\w.-]+)[\s/>]"
 )
 _DECLARATION = re.compile(r"\A\s*<\?xml\s[^>]*>")
-# These hold or stand for the codes of the translated document, such as its HTML tags.
-_PAIRED_CODES, _PLACEHOLDERS = {"bpt", "ept", "it", "ut"}, {"ph", "x"}
-_GAP = "\0"
-# From here on, scripts put no space between words.
-_SPACED = "[!-\u0dff\u1e00-\u2e7f]"
+# These elements hold or stand for the formatting of the translated document, such as HTML tags.
+_PAIRED_CODES = {"bpt", "ept", "it", "ut"}
+_PLACEHOLDERS = {"ph", "x"}
+_PLACEHOLDER_MARK = "\0"
+# The characters of scripts that put spaces between words.
+_SPACED_SCRIPTS = "[!-\u0dff\u1e00-\u2e7f]"
+_SAMPLED_UNITS = 1000
+_REPEATED_LANGUAGE = "with a further translation into the same language"
 
 
 def root_name(file: InputFile) -> str:
-    found = _ROOT.match(file.opening)
+    """Return the lowercase name of the file's root element, or "" if it does not start as XML."""
+    found = _ROOT.match(file.opening_text)
     return found[1].lower() if found else ""
 
 
-def is_of_kind(file: InputFile, *names: str) -> bool:
-    """By its root element. Where a fault at its start hides that, by its suffix."""
-    by_suffix = file.suffix[1:] if file.opening.strip() else ""
+def has_root_or_suffix(file: InputFile, *names: str) -> bool:
+    """Return True if the root element has one of the names.
+
+    If damage at the start of the file hides the root, the file's suffix is compared instead.
+    """
+    by_suffix = file.suffix[1:] if file.opening_text.strip() else ""
     return (root_name(file) or by_suffix) in names
 
 
-def name_of(element: Element) -> str:
+def local_name(element: Element) -> str:
+    """Return the element's tag without its namespace."""
     return str(element.tag).rpartition("}")[2]
 
 
-def elements(file: InputFile, *names: str) -> Iterator[Element]:
-    """Each is complete, and is dropped with all before it when the next is asked for."""
+def iter_elements(file: InputFile, *names: str) -> Iterator[Element]:
+    """Yield each complete element that has one of the names, without loading the whole file.
+
+    An element and everything before it are discarded when the next one is requested. Raises
+    `InputError` if the XML is malformed.
+    """
     from lxml import etree
 
     parser = etree.XMLPullParser(
@@ -57,7 +70,7 @@ def elements(file: InputFile, *names: str) -> Iterator[Element]:
     )
     try:
         for number, chunk in enumerate(file.chunks()):
-            # The text is decoded already, and editors leave a declaration that is no longer true.
+            # The text is decoded already, and editors often leave a wrong encoding declaration.
             text = chunk if number else _DECLARATION.sub(lambda d: "\n" * d[0].count("\n"), chunk)
             parser.feed(text.encode())
             for _, element in parser.read_events():
@@ -73,106 +86,127 @@ def elements(file: InputFile, *names: str) -> Iterator[Element]:
         )
         raise InputError(
             f"{file.path} cannot be read as XML: {cause}.",
-            "Mend that line, or export the file again. Entities must be defined in the file, "
+            "Fix that line, or export the file again. Entities must be defined in the file, "
             "and may grow it fivefold. Elements may nest 256 deep.",
         ) from None
 
 
-def _pieces(element: Element) -> Iterator[str]:
+def _iter_text_parts(element: Element) -> Iterator[str]:
+    """Yield the element's text in order, without formatting codes and with placeholders marked."""
     yield element.text or ""
     for child in element:
-        if (name := name_of(child)) in _PLACEHOLDERS:
-            yield _GAP
+        if (name := local_name(child)) in _PLACEHOLDERS:
+            yield _PLACEHOLDER_MARK
         elif name not in _PAIRED_CODES and child.get("mtype") != "x-sdl-deleted":
-            yield from _pieces(child)
+            yield from _iter_text_parts(child)
         yield child.tail or ""
 
 
-def text_of(element: Element | None) -> str:
+def extract_text(element: Element | None) -> str:
+    """Return the element's text without formatting codes, or "" for None."""
     if element is None:
         return ""
-    text = "".join(_pieces(element))
-    if _GAP in text:
-        # A placeholder may be all that parts two words, as a line break does.
-        text = re.sub(rf"(?<={_SPACED})\0+(?=\w)(?={_SPACED})| \0[\0 ]* ", " ", text)
-    return text.replace(_GAP, "")
+    text = "".join(_iter_text_parts(element))
+    if _PLACEHOLDER_MARK in text:
+        # A placeholder may be all that separates two words, as a line break does.
+        text = re.sub(
+            rf"(?<={_SPACED_SCRIPTS})\0+(?=\w)(?={_SPACED_SCRIPTS})| \0[\0 ]* ", " ", text
+        )
+    return text.replace(_PLACEHOLDER_MARK, "")
 
 
-_SAMPLED_UNITS = 1000
-_REPEATED = "with a further translation into the same language"
+class TranslationUnit(NamedTuple):
+    """One text and its translations."""
 
-
-class Unit(NamedTuple):
     line: int
     texts: list[tuple[str, str]]
-    """Each after its language."""
-    aside: str = ""
+    """Pairs of a language code and the text in that language."""
+    ignore_reason: str = ""
     source: str = ""
-    """The language that was translated from, if it may not be the first."""
+    """The source language, in formats where it need not come first."""
 
 
-def bilingual(source: str | None, target: str | None) -> tuple[str, str]:
-    """Names for the two sides, also of a file that omits or repeats a language."""
-    is_distinct = language_key(source or "") != language_key(target or "")
-    return source or SIDES[0], target if target and is_distinct else SIDES[1]
+def bilingual_column_names(source: str | None, target: str | None) -> tuple[str, str]:
+    """Return the two column names: the languages, or generic names if missing or identical."""
+    is_distinct = normalize_language(source or "") != normalize_language(target or "")
+    return source or SIDE_NAMES[0], target if target and is_distinct else SIDE_NAMES[1]
 
 
-def _languages(file: InputFile, units: Iterator[Unit], wanted: list[str]) -> dict[str, str]:
-    """Those of the first units, and of as many more as it takes to find the wanted ones."""
+def _detect_languages(
+    file: InputFile, units: Iterator[TranslationUnit], wanted: list[str]
+) -> dict[str, str]:
+    """Return the file's language codes by their normalized form, with the source first.
+
+    Units are read in batches until at least two languages, and all `wanted` ones, have been seen.
+    """
     found: dict[str, str] = {}
     source = ""
     while batch := list(itertools.islice(units, _SAMPLED_UNITS)):
         source = source or batch[0].source
         for language, _ in (text for unit in batch for text in unit.texts):
-            found.setdefault(language_key(language), language)
-        if len(found) > MOST_LANGUAGES:
+            found.setdefault(normalize_language(language), language)
+        if len(found) > MAX_LANGUAGES:
             raise InputError(
-                f"{file.path} has over {MOST_LANGUAGES:,} languages.", "Export just two of them."
+                f"{file.path} has over {MAX_LANGUAGES:,} languages.", "Export just two of them."
             )
-        if len(found) > 1 and all(matching(name, list(found)) for name in wanted):
+        if len(found) > 1 and all(match_language(name, list(found)) for name in wanted):
             break
-    first = [list(found)[place] for place in matching(source, list(found))[:1]]
+    first = [list(found)[index] for index in match_language(source, list(found))[:1]]
     return {key: found[key] for key in (*first, *found)}
 
 
-def table_of_units(file: InputFile, units: Callable[[], Iterator[Unit]], own: OwnData) -> Table:
-    wanted = [n for n in (own.input_column, own.target_column) if n and not n.isdecimal()]
-    languages = _languages(file, units(), wanted)
+def build_translation_table(
+    file: InputFile, units: Callable[[], Iterator[TranslationUnit]], user_data: UserData
+) -> Table:
+    """Return a table with a column for each language and a row for each translation unit."""
+    wanted = [
+        n for n in (user_data.input_column, user_data.target_column) if n and not n.isdecimal()
+    ]
+    languages = _detect_languages(file, units(), wanted)
 
     keys = list(languages)
 
-    @functools.lru_cache(MOST_LANGUAGES)
+    @functools.lru_cache(MAX_LANGUAGES)
     def column_for(key: str) -> str | None:
-        """For a code that the first units did not have."""
-        places = [] if key in SIDES else matching(key, keys)
-        return keys[places[0]] if len(places) == 1 else None
+        """Return the column for a language code that the sampled units lacked, or None."""
+        indices = [] if key in SIDE_NAMES else match_language(key, keys)
+        return keys[indices[0]] if len(indices) == 1 else None
 
-    noted: set[str] = set()
+    warned_columns: set[str] = set()
 
-    def cells_of(texts: dict[str, str], line: int) -> list[str]:
+    def to_cells(texts: dict[str, str], line: int) -> list[str]:
+        """Return a unit's texts in column order, and warn when a language variant is merged."""
         cells = {key: texts.get(key, "") for key in keys}
         for key in (key for key in texts if key not in cells):
             if (column := column_for(key)) and not cells[column]:
                 cells[column] = texts[key]
-                if column not in noted:
-                    noted.add(column)
-                    file.doubts.append(
+                if column not in warned_columns:
+                    warned_columns.add(column)
+                    file.warnings.append(
                         f"From line {line:,} of {file.path.name}, the language {key} is read as "
                         f"{languages[column]}. If they differ, save each in a file of its own."
                     )
         return list(cells.values())
 
     def rows() -> Iterator[Row]:
-        for line, texts, aside, _ in units():
-            filled = [(language_key(language), text) for language, text in texts if text.strip()]
+        for line, texts, ignore_reason, _ in units():
+            filled = [
+                (normalize_language(language), text) for language, text in texts if text.strip()
+            ]
+            # Reversed, so that the first text in each language wins.
             first = dict(reversed(filled))
-            cells = cells_of(first, line)
+            cells = to_cells(first, line)
             if filled:
-                reason = aside or OTHER_LANGUAGES * (not any(cells))
-                yield Row(line, cells, aside=UNTRANSLATED if len(first) < 2 else reason)
+                if len(first) < 2:
+                    reason = UNTRANSLATED
+                elif not ignore_reason and not any(cells):
+                    reason = OTHER_LANGUAGES
+                else:
+                    reason = ignore_reason
+                yield Row(line, cells, ignore_reason=reason)
             for _ in range(len(filled) - len(first)):
-                yield Row(line, (), aside=_REPEATED)
+                yield Row(line, (), ignore_reason=_REPEATED_LANGUAGE)
 
     names = list(languages.values())
-    known = ["" if name in SIDES else name for name in names]
-    return Table(file.path, names, rows, doubts=file.doubts, languages=known)
+    known = ["" if name in SIDE_NAMES else name for name in names]
+    return Table(file.path, names, rows, warnings=file.warnings, languages=known)

@@ -1,7 +1,8 @@
-"""Writes a user's table back with new columns. A new format is a module, and a line in `WRITERS`.
+"""Writes a user's table back with new columns.
 
-A writer's `write(extended, file)` keeps all of a table that was read from its own format. Of
-any other it has the cells, as text.
+A writer is a function `write(extended, file)`. It preserves everything in a table that was read
+from its own format. From any other format it gets only the cells, as text. To add a format, write
+such a function and list it in `WRITERS`.
 """
 
 import bz2
@@ -16,51 +17,68 @@ from backports import zstd
 
 from t2tflow._data.readers.table import Table
 from t2tflow._data.writers import excel, formats
-from t2tflow._data.writers.extended import Extended
+from t2tflow._data.writers.extended import ExtendedTable
 from t2tflow.errors import InputError
 
-Writer = Callable[[Extended, IO[bytes]], None]
+Writer = Callable[[ExtendedTable, IO[bytes]], None]
 
 WRITERS: dict[str, Writer] = {
     ".csv": formats.write_csv,
     ".tsv": formats.write_tsv,
     ".xlsx": excel.write,
-    ".parquet": formats.write,
-    ".jsonl": formats.write_lines,
-    ".ndjson": formats.write_lines,
-    ".json": formats.write_array,
+    ".parquet": formats.write_parquet,
+    ".jsonl": formats.write_json_lines,
+    ".ndjson": formats.write_json_lines,
+    ".json": formats.write_json_array,
 }
-_PACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zst": zstd.open}
+_COMPRESSORS: dict[str, Any] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": zstd.open,
+}
 
 
 def writer_for(name: str, table: Table) -> Writer:
-    """By the file's name. One that has the input's suffix, or none, gets the input's format."""
-    given, source = PurePath(name.lower()), PurePath(table.path.name.lower())
-    pack = _PACKERS.get(given.suffix)
-    suffix = PurePath(given.stem).suffix if pack else given.suffix
-    keeps_format = not suffix or suffix in source.suffixes
-    write = WRITERS.get(suffix) or (_own_writer(table, suffix) if keeps_format else None)
+    """Return the writer for an output file name, with compression if the name asks for it.
+
+    A name that has the input's suffix, or no suffix, gets the input's format. Raises `InputError`
+    if the format cannot be written.
+    """
+    output = PurePath(name.lower())
+    source = PurePath(table.path.name.lower())
+    compress = _COMPRESSORS.get(output.suffix)
+    suffix = PurePath(output.stem).suffix if compress else output.suffix
+
+    write = WRITERS.get(suffix)
+    if write is None and (not suffix or suffix in source.suffixes):
+        write = _input_format_writer(table, suffix)
     if write is None:
         raise InputError(
             f"t2tflow cannot write a table as {name}.",
-            f"End --output in one of {', '.join(WRITERS)}, or in .txt for the answers alone.",
+            f"End --output in one of {', '.join(WRITERS)}, or in .txt for the predictions alone.",
         )
-    if pack and write is excel.write:
+    if compress and write is excel.write:
         raise InputError(f"A workbook is compressed already, so {name} will not do.", "Use .xlsx.")
 
-    def write_checked(extended: Extended, file: IO[bytes]) -> None:
+    def write_checked(extended: ExtendedTable, file: IO[bytes]) -> None:
         if write is not excel.write and excel.is_from_workbook(extended):
-            excel.check_has_all_values(extended)
-        with pack(file, "wb") if pack else nullcontext(file) as target:
+            excel.check_formulas_have_values(extended)
+        with compress(file, "wb") if compress else nullcontext(file) as target:
             write(extended, target)
 
     return write_checked
 
 
-def _own_writer(table: Table, suffix: str) -> Writer | None:
-    form = table.form
-    if form.records:
-        return formats.write_lines if table.unit == "line" else formats.write_array
-    if form.sheet:
+def _input_format_writer(table: Table, suffix: str) -> Writer | None:
+    """Return the writer for the format that the table was read from, or None if there is none."""
+    storage = table.storage
+    if storage.records:
+        return formats.write_json_lines if table.unit == "line" else formats.write_json_array
+    if storage.sheet:
         return None if suffix else excel.write
-    return formats.write if form.is_parquet else formats.write_alike if form.separator else None
+    if storage.is_parquet:
+        return formats.write_parquet
+    if storage.separator:
+        return formats.write_with_input_separator
+    return None

@@ -10,45 +10,52 @@ Value = str | float | None
 
 
 @dataclass(frozen=True)
-class Extended:
+class ExtendedTable:
+    """A table that was read, together with the values to write in its new columns."""
+
     file: InputFile
     table: Table
     new_columns: Mapping[str, type[str | float]]
     rows: Iterator[tuple[Row, Sequence[Value]]]
-    """Each row of the table, in order. It can be read once."""
+    """Each row of the table, in order, with its new values. This can be iterated only once."""
     notes: list[str] = field(default_factory=list)
-    """Of what a writer had to change."""
+    """Messages for the user about what a writer had to change."""
 
     @property
     def header(self) -> list[str] | None:
-        """None for a grid that came without one."""
+        """The header row to write, or None for a delimited file or sheet that had no header."""
         table = self.table
-        if table.form.header:
+        if table.storage.header:
             return [*table.columns, *self.new_columns]
-        return None if table.form.separator or table.form.sheet else self.keys
+        return None if table.storage.separator or table.storage.sheet else self.keys
 
     @property
     def keys(self) -> list[str]:
-        """For formats in which each column needs a name of its own."""
+        """A unique, non-empty name for every column, for formats that need one."""
         names = list(self.table.columns)
         if names == [""]:
             return ["input", *self.new_columns]
-        own = (
-            name if name and name not in names[:place] else f"{name or 'column'}_{place + 1}"
-            for place, name in enumerate(names)
+        unique = (
+            name if name and name not in names[:index] else f"{name or 'column'}_{index + 1}"
+            for index, name in enumerate(names)
         )
-        return [*own, *self.new_columns]
+        return [*unique, *self.new_columns]
 
     def cells(self) -> Iterator[tuple[list[str], Sequence[Value], list[str]]]:
-        """For each row: its cells, its new values, and the cells that it has beyond the columns."""
-        width, form = len(self.table.columns), self.table.form
-        has_endings = self.table.unit == "line" and not form.records
+        """Yield each row's original cells, its new values, and any cells beyond the last column.
+
+        The original cells are padded to the table's width. Unusable rows without cells are left
+        out.
+        """
+        width = len(self.table.columns)
+        storage = self.table.storage
+        has_line_endings = self.table.unit == "line" and not storage.records
         for row, values in self.rows:
-            if not row.cells and (row.fault or row.aside):
+            if not row.cells and (row.skip_reason or row.ignore_reason):
                 continue
             cells = list(row.cells)
-            if cells and has_endings:
-                last = 0 if not form.separator else -1
+            if cells and has_line_endings:
+                last = 0 if not storage.separator else -1
                 cells[last] = cells[last].rstrip("\r\n")
-            beyond = cells[width:] if "".join(cells[width:]).strip() else []
-            yield [*cells, *[""] * width][:width], values, beyond
+            overflow = cells[width:] if "".join(cells[width:]).strip() else []
+            yield [*cells, *[""] * width][:width], values, overflow

@@ -1,1 +1,1 @@
-"""What runs a model: token ids in, token ids out."""
+"""The engines that run a model: encoded inputs in, token ids out."""

@@ -1,6 +1,6 @@
-"""What an engine is.
+"""The `Engine` interface, the types that engines share, and T2T's greedy and beam search.
 
-T2T's beam search over any model that can say which tokens may come next.
+The two searches work with any model that can give the likeliest next tokens of a prefix.
 """
 
 import math
@@ -12,36 +12,41 @@ from t2tflow._inference.encoders import EOS_ID
 from t2tflow.errors import InputError
 
 Ids = list[int]
-# Attention needs memory in the square of the length.
-MOST_TOKENS = 4096
-# Further cores work within a batch.
-MOST_BATCHES_AT_ONCE = 8
+# The limit on an input's length. Attention needs memory quadratic in the length.
+MAX_TOKENS = 4096
+# Any cores beyond this number parallelize the work within a batch.
+MAX_CONCURRENT_BATCHES = 8
 
 
-class Picture(NamedTuple):
+class EncodedImage(NamedTuple):
+    """An image that is ready for the model: its width and height, and its PNG file."""
+
     size: tuple[int, int]
     png: bytes
 
 
-Input = Ids | Picture
+EncodedInput = Ids | EncodedImage
 IsCancelled = Callable[[], bool]
 
 
-def never() -> bool:
+def never_cancelled() -> bool:
+    """Return False. This is the default `is_cancelled` callback."""
     return False
 
 
 class Hypothesis(NamedTuple):
+    """One output of a search, before it is decoded to text."""
+
     ids: Ids
-    """With the end token, if it came."""
+    """The output's token ids, including the end-of-sequence token if the model produced one."""
     score: float | None
-    """None if the model's own way of decoding keeps none."""
-    cut: bool = False
-    """The limit on the length stopped it, or stopped one that was better so far."""
+    """The output's score, or None if the model's own decoding method gives none."""
+    truncated: bool = False
+    """True if the length limit stopped this output, or an unfinished one that scored better."""
 
 
 class InputRejectedError(Exception):
-    """The model cannot take one of the inputs, and does not say which."""
+    """The model cannot take one of a batch's inputs, and does not say which one."""
 
 
 class UntrustedCodeError(InputError):
@@ -56,28 +61,34 @@ class UntrustedCodeError(InputError):
 
 
 class Engine(Protocol):
+    """A runtime for an exported model, which searches for outputs and scores given ones."""
+
     name: str
 
     def search(
         self,
-        inputs: Sequence[Input],
+        inputs: Sequence[EncodedInput],
         beam_size: int,
         n_best: int,
-        is_cancelled: IsCancelled = never,
+        is_cancelled: IsCancelled = never_cancelled,
     ) -> list[list[Hypothesis]]:
-        """Return the best outputs of each input, best first. None depends on the other inputs.
+        """Return the `n_best` outputs of each input, best first.
 
-        A slow search raises `CancelledError` soon after `is_cancelled` has returned True.
+        An input's outputs do not depend on the other inputs. A slow search raises `CancelledError`
+        soon after `is_cancelled` has returned True.
         """
 
     def searches_slowly(self, beam_size: int, n_best: int) -> bool:
         """Return True if such a search runs the whole model again for each token."""
 
-    def log_probabilities(self, inputs: Sequence[Input], targets: Sequence[Ids]) -> list[float]: ...
+    def log_probabilities(
+        self, inputs: Sequence[EncodedInput], targets: Sequence[Ids]
+    ) -> list[float]:
+        """Return the total log-probability of each target, given the corresponding input."""
 
 
 @dataclass(frozen=True)
-class Decoding:
+class DecodingOptions:
     """The decode hparams that every engine obeys."""
 
     beam_size: int
@@ -85,70 +96,95 @@ class Decoding:
     extra_length: int
 
     @classmethod
-    def of(cls, values: Mapping[str, Any]) -> Self:
-        return cls(values["beam_size"], values["alpha"], values["extra_length"])
+    def from_hparams(cls, decode_hparams: Mapping[str, Any]) -> Self:
+        """Return the options in an export's decode hparams."""
+        return cls(
+            decode_hparams["beam_size"], decode_hparams["alpha"], decode_hparams["extra_length"]
+        )
 
-    def ran_out(self, ids: Ids) -> bool:
-        """A shorter output without an end is that of a model which writes none."""
+    def reached_length_limit(self, ids: Ids) -> bool:
+        """Return True if the output `ids` has no end token because it reached the length limit.
+
+        A shorter output without an end token comes from a model that never produces one.
+        """
         return EOS_ID not in ids and len(ids) >= self.extra_length
 
     def beam_score(self, log_probability: float, length: int) -> float:
-        """What T2T ranks finished beams by. A prompt counts towards the length."""
+        """Return the length-normalized score by which T2T ranks finished beams.
+
+        A language model's prompt counts towards `length`.
+        """
         return float(log_probability / ((5 + length) / 6) ** self.alpha)
 
 
 @dataclass(frozen=True)
-class Threads:
+class ThreadOptions:
+    """How an engine uses the CPU cores."""
+
     count: int | None = None
-    """None for one a core."""
-    side_by_side: bool = True
-    """Decoding is a chain of small operations, so several batches use cores better than one."""
-    spare: int = 0
-    """How many more batches may be under way, so that a slow one does not hold up the others."""
+    """The total number of threads, or None for one on each core."""
+    concurrent_batches: bool = True
+    """Whether several batches run at the same time.
+
+    Decoding is a chain of small operations, so several batches use the cores better than one.
+    """
+    extra_batches: int = 0
+    """How many more batches may run at once, so that a slow one does not hold up the others."""
 
 
-# For each of some beginnings, so many of its likeliest next tokens with their log-probabilities.
+# Takes prefixes and a count k. Returns each prefix's k likeliest (token, log-probability) pairs.
 NextTokens = Callable[[list[Ids], int], Sequence[Sequence[tuple[int, float]]]]
 
 
-def greedy_search(next_tokens: NextTokens, most_steps: int) -> Hypothesis:
+def greedy_search(next_tokens: NextTokens, max_steps: int) -> Hypothesis:
+    """Append the likeliest token until the end token comes or `max_steps` is reached."""
     ids: Ids = []
     total = 0.0
-    while len(ids) < most_steps and ids[-1:] != [EOS_ID]:
+    while len(ids) < max_steps and ids[-1:] != [EOS_ID]:
         ((token, log_probability),) = next_tokens([ids], 1)[0]
-        ids, total = [*ids, token], total + log_probability
-    return Hypothesis(ids, total, cut=ids[-1:] != [EOS_ID])
+        ids = [*ids, token]
+        total += log_probability
+    return Hypothesis(ids, total, truncated=ids[-1:] != [EOS_ID])
 
 
 def beam_search(
     next_tokens: NextTokens,
-    most_steps: int,
+    max_steps: int,
     width: int,
     n_best: int,
     score: Callable[[float, int], float],
 ) -> list[Hypothesis]:
-    """`score` ranks by log-probability and length. Those that never end come last."""
+    """Return the `n_best` outputs of a beam search with `width` beams, best first.
+
+    `score` ranks finished outputs, given their log-probability and length. Outputs that do not
+    finish within `max_steps` come last.
+    """
     alive: list[tuple[float, Ids]] = [(0.0, [])]
-    ended: list[tuple[float, Ids]] = []
-    for _ in range(most_steps):
-        # Up to half of them may end here, and a full beam has to remain.
-        options = next_tokens([ids for _, ids in alive], 2 * width)
-        longer = [
+    finished: list[tuple[float, Ids]] = []
+    for _ in range(max_steps):
+        # Up to half of the extended beams may end here, and a full beam has to remain.
+        continuations = next_tokens([ids for _, ids in alive], 2 * width)
+        extended = [
             (total + log_probability, [*ids, token])
-            for (total, ids), following in zip(alive, options, strict=True)
-            for token, log_probability in following
+            for (total, ids), tokens in zip(alive, continuations, strict=True)
+            for token, log_probability in tokens
         ]
-        longer = sorted(longer, key=_worst_last)[: 2 * width]
-        ended += [(score(total, len(ids)), ids) for total, ids in longer if ids[-1] == EOS_ID]
-        ended = sorted(ended, key=_worst_last)[:n_best]
-        alive = [(total, ids) for total, ids in longer if ids[-1] != EOS_ID][:width]
-        # A beam only loses probability, and gains at most the longest one's allowance.
-        if not alive or (len(ended) == n_best and ended[-1][0] > score(alive[0][0], most_steps)):
+        extended = sorted(extended, key=_negated_score)[: 2 * width]
+        finished += [(score(total, len(ids)), ids) for total, ids in extended if ids[-1] == EOS_ID]
+        finished = sorted(finished, key=_negated_score)[:n_best]
+        alive = [(total, ids) for total, ids in extended if ids[-1] != EOS_ID][:width]
+        # A beam can only lose probability, so its score at the maximum length is an upper bound.
+        if not alive or (
+            len(finished) == n_best and finished[-1][0] > score(alive[0][0], max_steps)
+        ):
             break
-    leading = score(alive[0][0], max(most_steps, 0)) if alive else -math.inf
-    found = [Hypothesis(ids, value, cut=value < leading) for value, ids in ended]
-    return [*found, *(Hypothesis(ids, total, cut=True) for total, ids in alive)][:n_best]
+    best_unfinished = score(alive[0][0], max(max_steps, 0)) if alive else -math.inf
+    hypotheses = [
+        Hypothesis(ids, value, truncated=value < best_unfinished) for value, ids in finished
+    ]
+    return [*hypotheses, *(Hypothesis(ids, total, truncated=True) for total, ids in alive)][:n_best]
 
 
-def _worst_last(beam: tuple[float, Ids]) -> float:
+def _negated_score(beam: tuple[float, Ids]) -> float:
+    """Return the sort key that puts the best of several (score, ids) pairs first."""
     return -beam[0]

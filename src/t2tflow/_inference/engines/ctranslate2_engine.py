@@ -1,4 +1,7 @@
-"""The fast engine. Its tokens are T2T's ids, written as numbers."""
+"""The fast engine, which runs a model that was converted to CTranslate2.
+
+The converted model's tokens are T2T's ids, written as decimal numbers.
+"""
 
 import json
 from collections import defaultdict
@@ -11,46 +14,51 @@ import ctranslate2
 from t2tflow._config.cores import core_count
 from t2tflow._inference.encoders import EOS_ID
 from t2tflow._inference.engines.base import (
-    MOST_BATCHES_AT_ONCE,
-    MOST_TOKENS,
-    Decoding,
+    MAX_CONCURRENT_BATCHES,
+    MAX_TOKENS,
+    DecodingOptions,
+    EncodedInput,
     Hypothesis,
     Ids,
-    Input,
     InputRejectedError,
     IsCancelled,
-    Threads,
-    never,
+    ThreadOptions,
+    never_cancelled,
 )
 from t2tflow._records.exports import Manifest
 
-# T2T's decoder starts from zeros, which is what it looks this id up as.
+# T2T's decoder starts from a vector of zeros, which is the embedding of this id.
 START_ID = 0
 # A beam that is wider than the vocabulary is filled up with such scores.
-_IMPOSSIBLE = -1e30
-# Attention needs memory in the square of the length, so long inputs go in small batches.
-_TOKENS_PER_BATCH, _INPUTS_PER_BATCH = 2048, 32
+_IMPOSSIBLE_SCORE = -1e30
+# Attention needs memory quadratic in the length, so long inputs go in small batches.
+_TOKENS_PER_BATCH = 2048
+_INPUTS_PER_BATCH = 32
 
 
 def positions_needed(manifest: Manifest) -> int:
-    """For the longest input with the longest answer."""
+    """Return how many position encodings the longest input with its longest output needs."""
     assert manifest.interface
-    longest = max(MOST_TOKENS, manifest.interface.max_input_size)
-    return longest + Decoding.of(manifest.decode_hparams).extra_length + 2
+    longest = max(MAX_TOKENS, manifest.interface.max_input_size)
+    return longest + DecodingOptions.from_hparams(manifest.decode_hparams).extra_length + 2
 
 
 class CTranslate2Engine:
+    """An `Engine` for translation models and language models in CTranslate2's format."""
+
     name = "ctranslate2"
 
-    def __init__(self, directory: Path, manifest: Manifest, threads: Threads) -> None:
+    def __init__(self, directory: Path, manifest: Manifest, threads: ThreadOptions) -> None:
         assert manifest.interface
         hparams: dict[str, Any] = manifest.hparams
-        self._continues = manifest.interface.takes == "prompt"
-        self._decoding = Decoding.of(manifest.decode_hparams)
-        self._positions = positions_needed(manifest)
-        # T2T's graph cuts its input so.
-        cut = hparams.get("max_target_seq_length" if self._continues else "max_input_seq_length")
-        self._cut_at = cut if cut and cut > 0 else None
+        self._is_language_model = manifest.interface.takes == "prompt"
+        self._decoding = DecodingOptions.from_hparams(manifest.decode_hparams)
+        self._max_positions = positions_needed(manifest)
+        # T2T's graph truncates its input to this length.
+        limit = hparams.get(
+            "max_target_seq_length" if self._is_language_model else "max_input_seq_length"
+        )
+        self._max_source_length = limit if limit and limit > 0 else None
         self._sampling = {}
         if hparams.get("sampling_method", "argmax") != "argmax" and hparams["sampling_temp"] > 0:
             self._sampling = {
@@ -58,80 +66,104 @@ class CTranslate2Engine:
                 "sampling_temperature": hparams["sampling_temp"],
             }
         cores = threads.count or core_count()
-        at_once = min(cores, MOST_BATCHES_AT_ONCE) if threads.side_by_side else 1
-        self._model = (ctranslate2.Generator if self._continues else ctranslate2.Translator)(
+        batches = min(cores, MAX_CONCURRENT_BATCHES) if threads.concurrent_batches else 1
+        model_class = ctranslate2.Generator if self._is_language_model else ctranslate2.Translator
+        self._model = model_class(
             str(directory),
-            inter_threads=at_once + threads.spare,
-            intra_threads=cores // at_once,
+            inter_threads=batches + threads.extra_batches,
+            intra_threads=cores // batches,
             max_queued_batches=-1,
         )
-        sides = ("vocabulary",) if self._continues else ("source_vocabulary", "target_vocabulary")
-        self._known = [_vocabulary_size(directory, side) for side in sides]
+        vocabularies = (
+            ("vocabulary",)
+            if self._is_language_model
+            else ("source_vocabulary", "target_vocabulary")
+        )
+        self._vocabulary_sizes = [_vocabulary_size(directory, name) for name in vocabularies]
 
     def search(
         self,
-        inputs: Sequence[Input],
+        inputs: Sequence[EncodedInput],
         beam_size: int,
         n_best: int,
-        is_cancelled: IsCancelled = never,
+        is_cancelled: IsCancelled = never_cancelled,
     ) -> list[list[Hypothesis]]:
-        sources = self._sources(inputs)
+        """Decode all batches concurrently, and return each input's `n_best` outputs."""
+        sources = self._prepare_sources(inputs)
         pending: dict[int, Any] = {}
-        for places in self._batches(sources):
-            started = self._start([sources[place] for place in places], beam_size)
-            pending |= dict(zip(places, started, strict=True))
+        for indices in self._batch_indices(sources):
+            started = self._start_batch([sources[index] for index in indices], beam_size)
+            pending |= dict(zip(indices, started, strict=True))
         return [
-            self._finish(source, pending[place], beam_size)[:n_best]
-            for place, source in enumerate(sources)
+            self._collect_hypotheses(source, pending[index], beam_size)[:n_best]
+            for index, source in enumerate(sources)
         ]
 
     def searches_slowly(self, beam_size: int, n_best: int) -> bool:
         return False
 
-    def log_probabilities(self, inputs: Sequence[Input], targets: Sequence[Ids]) -> list[float]:
-        sources = self._sources(inputs)
-        _require_known(targets, self._known[-1])
+    def log_probabilities(
+        self, inputs: Sequence[EncodedInput], targets: Sequence[Ids]
+    ) -> list[float]:
+        sources = self._prepare_sources(inputs)
+        _check_ids_in_vocabulary(targets, self._vocabulary_sizes[-1])
         options = {
             "max_batch_size": _TOKENS_PER_BATCH // 4,
             "batch_type": "tokens",
             "max_input_length": 0,
         }
-        if not self._continues:
-            # It adds the end token itself.
-            answers = [_tokens(target[:-1]) for target in targets]
-            results = self._model.score_batch(list(map(_tokens, sources)), answers, **options)
+        if not self._is_language_model:
+            # CTranslate2 adds the end token itself.
+            target_tokens = [_ids_to_tokens(target[:-1]) for target in targets]
+            results = self._model.score_batch(
+                list(map(_ids_to_tokens, sources)), target_tokens, **options
+            )
             return [sum(result.log_probs) for result in results]
-        texts = [_tokens([START_ID, *a, *b]) for a, b in zip(sources, targets, strict=True)]
-        if any(len(text) > self._positions for text in texts):
-            raise InputRejectedError(f"It scores at most {self._positions:,} tokens in all.")
+        texts = [
+            _ids_to_tokens([START_ID, *source, *target])
+            for source, target in zip(sources, targets, strict=True)
+        ]
+        if any(len(text) > self._max_positions for text in texts):
+            raise InputRejectedError(f"It scores at most {self._max_positions:,} tokens in all.")
         results = self._model.score_batch(texts, **options)
-        return [sum(r.log_probs[len(s) :]) for r, s in zip(results, sources, strict=True)]
+        return [
+            sum(result.log_probs[len(source) :])
+            for result, source in zip(results, sources, strict=True)
+        ]
 
-    def _sources(self, inputs: Sequence[Input]) -> list[Ids]:
-        sources = [ids[: self._cut_at] for ids in cast(Sequence[Ids], inputs)]
-        _require_known(sources, self._known[0])
+    def _prepare_sources(self, inputs: Sequence[EncodedInput]) -> list[Ids]:
+        """Truncate the inputs as T2T does. Raise `InputRejectedError` for an unknown id."""
+        sources = [ids[: self._max_source_length] for ids in cast(Sequence[Ids], inputs)]
+        _check_ids_in_vocabulary(sources, self._vocabulary_sizes[0])
         return sources
 
-    def _batches(self, sources: Sequence[Ids]) -> Iterator[list[int]]:
-        """Places of inputs of like length. Longest first, so that no core ends on a long one."""
+    def _batch_indices(self, sources: Sequence[Ids]) -> Iterator[list[int]]:
+        """Yield batches of indices into `sources`, each of inputs with similar lengths.
+
+        The longest inputs come first, so that no core is left with a long batch at the end.
+        """
         groups = defaultdict(list)
-        for place in sorted(range(len(sources)), key=lambda place: -len(sources[place])):
-            length = len(sources[place])
+        for index in sorted(range(len(sources)), key=lambda index: -len(sources[index])):
+            length = len(sources[index])
             # Prompts that share a batch share the step at which their continuation starts.
-            groups[length if self._continues else max(length, 63).bit_length()].append(place)
-        for places in groups.values():
-            fitting = _TOKENS_PER_BATCH // max(1, len(sources[places[0]]))
-            size = max(1, min(_INPUTS_PER_BATCH, fitting))
-            yield from (places[start : start + size] for start in range(0, len(places), size))
+            groups[length if self._is_language_model else max(length, 63).bit_length()].append(
+                index
+            )
+        for indices in groups.values():
+            max_fitting = _TOKENS_PER_BATCH // max(1, len(sources[indices[0]]))
+            size = max(1, min(_INPUTS_PER_BATCH, max_fitting))
+            yield from (indices[start : start + size] for start in range(0, len(indices), size))
 
-    def _most_steps(self, source: Ids) -> int:
-        return self._decoding.extra_length + (0 if self._continues else len(source))
+    def _max_steps(self, source: Ids) -> int:
+        """Return the largest number of tokens that T2T would generate for `source`."""
+        return self._decoding.extra_length + (0 if self._is_language_model else len(source))
 
-    def _start(self, sources: list[Ids], beam_size: int) -> Any:
-        most = max(1, *map(self._most_steps, sources))
+    def _start_batch(self, sources: list[Ids], beam_size: int) -> Any:
+        """Start decoding a batch in the background, and return a pending result for each source."""
+        max_steps = max(1, *map(self._max_steps, sources))
         options = {
             "beam_size": beam_size,
-            # Its length penalty is not T2T's, so all that have finished are ranked here.
+            # CTranslate2's length penalty differs from T2T's, so this class ranks all hypotheses.
             "num_hypotheses": beam_size,
             "length_penalty": 0,
             "return_scores": True,
@@ -139,51 +171,66 @@ class CTranslate2Engine:
             "asynchronous": True,
             **(self._sampling if beam_size == 1 else {}),
         }
-        if self._continues:
-            prompts = [_tokens([START_ID, *source]) for source in sources]
+        if self._is_language_model:
+            prompts = [_ids_to_tokens([START_ID, *source]) for source in sources]
             return self._model.generate_batch(
-                prompts, max_length=most, include_prompt_in_result=False, **options
+                prompts, max_length=max_steps, include_prompt_in_result=False, **options
             )
         return self._model.translate_batch(
-            list(map(_tokens, sources)),
+            list(map(_ids_to_tokens, sources)),
             max_input_length=0,
             min_decoding_length=0,
-            max_decoding_length=most,
+            max_decoding_length=max_steps,
             **options,
         )
 
-    def _finish(self, source: Ids, pending: Any, beam_size: int) -> list[Hypothesis]:
+    def _collect_hypotheses(self, source: Ids, pending: Any, beam_size: int) -> list[Hypothesis]:
+        """Wait for one source's result, and return its hypotheses ranked as T2T would."""
         result = pending.result()
-        sequences = result.sequences if self._continues else result.hypotheses
-        if max(map(len, sequences)) > max(1, self._most_steps(source)):
-            # A longer neighbour has lent it more steps than T2T would give it.
-            return self._finish(source, self._start([source], beam_size)[0], beam_size)
-        found, leading = [], _IMPOSSIBLE
+        sequences = result.sequences if self._is_language_model else result.hypotheses
+        if max(map(len, sequences)) > max(1, self._max_steps(source)):
+            # A longer input in the batch gave this one more steps than T2T would, so redo it alone.
+            return self._collect_hypotheses(
+                source, self._start_batch([source], beam_size)[0], beam_size
+            )
+
+        prompt_length = len(source) if self._is_language_model else 0
+        outputs = []
+        best_unfinished = _IMPOSSIBLE_SCORE
         for tokens, score in zip(sequences, result.scores, strict=True):
-            if score < _IMPOSSIBLE:
+            if score < _IMPOSSIBLE_SCORE:
                 continue
             ids = list(map(int, tokens))
             has_ended = ids[-1:] == [EOS_ID]
-            ranked = self._decoding.beam_score(score, len(ids) + self._continues * len(source))
-            leading = leading if has_ended else max(leading, ranked)
-            found.append((has_ended, ranked if beam_size > 1 and has_ended else score, ids))
-        # As in T2T, one that has ended beats any that has not.
+            beam_score = self._decoding.beam_score(score, len(ids) + prompt_length)
+            if not has_ended:
+                best_unfinished = max(best_unfinished, beam_score)
+            outputs.append((has_ended, beam_score if beam_size > 1 and has_ended else score, ids))
+
+        # As in T2T, an output that has ended beats any that has not.
         return [
-            Hypothesis(ids, score, cut=not has_ended or score < leading)
-            for has_ended, score, ids in sorted(found, reverse=True)
+            Hypothesis(ids, score, truncated=not has_ended or score < best_unfinished)
+            for has_ended, score, ids in sorted(outputs, reverse=True)
         ]
 
 
-def _tokens(ids: Ids) -> list[str]:
+def _ids_to_tokens(ids: Ids) -> list[str]:
+    """Return T2T ids as the converted model's tokens, which are the ids in decimal."""
     return list(map(str, ids))
 
 
-def _vocabulary_size(directory: Path, side: str) -> int:
-    own, shared = directory / f"{side}.json", directory / "shared_vocabulary.json"
-    return len(json.loads((own if own.exists() else shared).read_bytes()))
+def _vocabulary_size(directory: Path, name: str) -> int:
+    """Return the size of the converted model's vocabulary `name`, or else of the shared one."""
+    file = directory / f"{name}.json"
+    if not file.exists():
+        file = directory / "shared_vocabulary.json"
+    return len(json.loads(file.read_bytes()))
 
 
-def _require_known(sequences: Sequence[Ids], count: int) -> None:
-    """CTranslate2 would take any other id for the unknown token, without a word."""
-    if any(ids and not 0 <= min(ids) <= max(ids) < count for ids in sequences):
-        raise InputRejectedError(f"It knows only the ids from 0 to {count - 1}.")
+def _check_ids_in_vocabulary(sequences: Sequence[Ids], vocabulary_size: int) -> None:
+    """Raise `InputRejectedError` if any id lies outside the vocabulary.
+
+    CTranslate2 would silently treat such an id as the unknown token.
+    """
+    if any(ids and not 0 <= min(ids) <= max(ids) < vocabulary_size for ids in sequences):
+        raise InputRejectedError(f"It knows only the ids from 0 to {vocabulary_size - 1}.")

@@ -1,26 +1,28 @@
-"""Encodes a request's inputs and works out what they will cost, before the model sees any."""
+"""Validates and encodes a request's inputs, and estimates their cost, before they are queued."""
 
 import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from t2tflow._inference.codec import RefusalError
+from t2tflow._inference.codec import InvalidInputError
 from t2tflow._inference.encoders import LabelEncoder
-from t2tflow._inference.engines.base import Input, Picture
-from t2tflow._inference.model import WIDEST_BEAM, Model, is_blank
+from t2tflow._inference.engines.base import EncodedImage, EncodedInput
+from t2tflow._inference.model import MAX_BEAM_SIZE, Model, is_blank
 from t2tflow._inference.server.protocol import PredictRequest, TooLargeError
-from t2tflow._inference.server.settings import Settings
+from t2tflow._inference.server.settings import ServerSettings
 from t2tflow.errors import InputError
 
 # A cost of 1 is that of translating a sentence of this many tokens, with the usual beam.
 _SENTENCE_TOKENS = 64
-_USUAL_BEAM = 4
-# What else costs about as much.
+_USUAL_BEAM_SIZE = 4
+# Classifying this many tokens, or this many pixels, also has a cost of about 1.
 _CLASSIFIED_TOKENS = 128
 _CLASSIFIED_PIXELS = 256 * 256
+# The factor for a search that runs the whole model again for each token.
 _SLOW_SEARCH_COST = 32
-_TURN_SECONDS = 0.01
+# How long one request may occupy an encoding thread before the next one gets it.
+_ENCODING_SLICE_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
@@ -29,72 +31,87 @@ class Admission:
 
     request: PredictRequest
     model: Model
-    settings: Settings
+    settings: ServerSettings
 
     def check_response_size(self) -> None:
-        """Refuse a request for more candidates than a full queue at the widest beam gives."""
-        count = self.model.widths(self.request.n_best or 1)[1]
+        """Raise `TooLargeError` if the response would have too many candidates.
+
+        The limit is the number that a full queue gives at the maximum beam size.
+        """
+        count = self.model.beam_and_result_count(self.request.n_best or 1)[1]
         if isinstance(targets := self.model.codec.encoders["targets"], LabelEncoder):
             count = min(count, len(targets.labels))
-        inputs, limit = len(self.request.values), WIDEST_BEAM * self.settings.max_queue
+        inputs = len(self.request.values)
+        limit = MAX_BEAM_SIZE * self.settings.max_queue
         if inputs > 1 and inputs * count > limit:
             raise TooLargeError(
                 f"The request asks for more candidates than the limit of {limit:,}.",
                 "Split it, or lower n_best.",
             )
 
-    def encode_some(self, start: int) -> list[Input | None]:
-        """Encode the inputs from `start` on for a moment, so that all requests take turns."""
-        deadline, encoded = time.monotonic() + _TURN_SECONDS, [self.encode(start)]
+    def encode_some(self, start: int) -> list[EncodedInput | None]:
+        """Encode inputs from index `start` on for one short time slice, and return them.
+
+        At least one input is encoded. The time slices let all requests share the encoding threads.
+        """
+        deadline = time.monotonic() + _ENCODING_SLICE_SECONDS
+        encoded = [self.encode(start)]
         while start + len(encoded) < len(self.request.values) and time.monotonic() < deadline:
             encoded.append(self.encode(start + len(encoded)))
         return encoded
 
-    def encode(self, place: int) -> Input | None:
-        """Return an input as the model takes it, or None for a blank one."""
-        interface, name = self.model.codec.interface, self.request.name_of(place)
-        given = self.request.question(place, pictures=interface.takes == "image")
-        if is_blank(given):
+    def encode(self, index: int) -> EncodedInput | None:
+        """Return the input at `index` as the engine takes it, or None if it is blank.
+
+        Raises `InputError` if the input is invalid or over a limit.
+        """
+        interface = self.model.codec.interface
+        name = self.request.input_name(index)
+        model_input = self.request.decode_input(index, images=interface.takes == "image")
+        if is_blank(model_input):
             return None
         try:
-            if isinstance(given, bytes):
+            if isinstance(model_input, bytes):
                 # Only the full install has Pillow, and only it can run an image model.
                 from t2tflow._inference.server.images import check_image
 
-                check_image(given, interface.picture_side)
-            encoded = self.model.codec.encode(given)
-        except RefusalError as refusal:
-            raise refusal.about(name) from None
-        if not isinstance(encoded, Picture):
+                check_image(model_input, interface.picture_side)
+            encoded = self.model.codec.encode(model_input)
+        except InvalidInputError as error:
+            raise error.to_input_error(name) from None
+        if not isinstance(encoded, EncodedImage):
             self._check_length(name, encoded)
         return encoded
 
-    def cost(self, encoded: Input | None) -> int:
-        """Return the model's work on an input, in sentences."""
+    def cost(self, encoded: EncodedInput | None) -> int:
+        """Estimate the model's work on an input, where translating one sentence costs 1."""
         if encoded is None:
             return 1
-        if isinstance(encoded, Picture):
+        if isinstance(encoded, EncodedImage):
             cost = math.ceil(math.prod(encoded.size) / _CLASSIFIED_PIXELS)
         elif self.model.codec.interface.gives_labels:
             cost = math.ceil(len(encoded) / _CLASSIFIED_TOKENS)
         else:
             # Each output token attends to all that came before.
             cost = math.ceil(len(encoded) / _SENTENCE_TOKENS) ** 2
-        cost = max(1, cost) * math.ceil(self._widening)
-        is_slow = self.model.engine.searches_slowly(*self.model.widths(self.request.n_best or 1))
+        cost = max(1, cost) * math.ceil(self._beam_factor)
+        is_slow = self.model.engine.searches_slowly(
+            *self.model.beam_and_result_count(self.request.n_best or 1)
+        )
         return cost * _SLOW_SEARCH_COST if is_slow else cost
 
     @property
-    def _widening(self) -> float:
-        """How many times as wide as the usual beam `n_best` makes the search. It is at least 1."""
-        width = self.model.widths(self.request.n_best or 1)[0]
-        return max(1, width / max(_USUAL_BEAM, self.model.beam_size))
+    def _beam_factor(self) -> float:
+        """The ratio of this request's beam size to the usual one, but at least 1."""
+        width = self.model.beam_and_result_count(self.request.n_best or 1)[0]
+        return max(1, width / max(_USUAL_BEAM_SIZE, self.model.beam_size))
 
     def _check_length(self, name: str, ids: Sequence[int]) -> None:
+        """Raise `InputError` if an input has too many tokens. A wider beam lowers the limit."""
         # An export that truncates its inputs has a limit of its own.
         longest = max(self.settings.max_input_tokens, self.model.codec.interface.max_input_size)
-        limit = int(longest / self._widening)
-        if len(ids) > limit and self._widening > 1:
+        limit = int(longest / self._beam_factor)
+        if len(ids) > limit and self._beam_factor > 1:
             raise InputError(
                 f"{name} has more tokens than the limit of {limit:,} for this n_best.",
                 "Split it, or lower n_best.",

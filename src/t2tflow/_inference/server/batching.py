@@ -1,8 +1,8 @@
-"""Queues requests for the model, and joins those that wait into batches.
+"""Queues requests for the model, and merges the waiting ones into batches.
 
 A large request is predicted one slice at a time, and each slice goes behind the requests that have
-arrived meanwhile. A single input cannot be sliced, so requests with an expensive one have a queue
-and workers of their own, where they hold up only each other.
+arrived meanwhile. A single input cannot be sliced, so requests with an expensive input have their
+own queue and workers, where they delay only each other.
 """
 
 import math
@@ -13,55 +13,59 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from t2tflow._inference.codec import RefusalError
-from t2tflow._inference.engines.base import Input
-from t2tflow._inference.model import BLANK, Candidate, Model
+from t2tflow._inference.codec import InvalidInputError
+from t2tflow._inference.engines.base import EncodedInput
+from t2tflow._inference.model import BLANK_CANDIDATE, Candidate, Model
 from t2tflow._inference.server.metrics import Metrics
 from t2tflow._inference.server.protocol import PredictRequest
 
 # Both are in the unit of `Admission.cost`, which is a sentence.
 _MAX_BATCH_COST = 32
 _MAX_ORDINARY_INPUT_COST = 8
-# Clients that have just had a response ask again within moments. So a worker that has finished a
-# batch waits for them, for this share of the batch's time.
-_WAIT_SHARE = 0.25
+# Clients that have just had a response often send again at once. So a worker that has finished a
+# batch waits for them, for this fraction of the batch's duration.
+_WAIT_FRACTION = 0.25
 _MAX_WAIT_SECONDS = 0.02
 
 
 class QueueFullError(Exception):
-    pass
+    """The server has no room for another request. The client gets the status 429."""
 
 
 @dataclass
 class Job:
-    """A request that has been admitted. It ends on the model that encoded it."""
+    """An admitted request in a queue. It is completed by the same model that encoded it."""
 
     request: PredictRequest
     model: Model
-    inputs: list[Input | None]
-    """None stands for a blank one."""
+    inputs: list[EncodedInput | None]
+    """The encoded inputs, with None for each blank one."""
     costs: list[int]
+    """The cost of each input, from `Admission.cost`."""
     result: Future[list[list[Candidate]]] = field(default_factory=Future)
-    found: list[list[Candidate]] = field(default_factory=list)
+    """Resolves to all inputs' candidates. The caller cancels it when it gives up."""
+    predictions: list[list[Candidate]] = field(default_factory=list)
+    """The candidates of the inputs that have been predicted so far."""
 
     def __post_init__(self) -> None:
-        self.left = len(self.inputs)
-        """The inputs that count against the queue."""
+        self.remaining = len(self.inputs)
+        """The number of inputs that no worker has taken yet, which count against the queue."""
         self.choose_slice()
 
     def choose_slice(self) -> None:
-        """Settle which inputs go next, and how much of a batch they fill."""
-        start = stop = len(self.found)
+        """Set `slice_indices` and `slice_cost` to the next inputs that fit into one batch."""
+        start = stop = len(self.predictions)
         self.slice_cost = 0
         for cost in self.costs[start : start + _MAX_BATCH_COST]:
             if self.slice_cost and self.slice_cost + cost > _MAX_BATCH_COST:
                 break
-            self.slice_cost, stop = self.slice_cost + cost, stop + 1
-        self.places = range(start, stop)
+            self.slice_cost += cost
+            stop += 1
+        self.slice_indices = range(start, stop)
 
 
 class Queues:
-    """The queue of ordinary requests, and that of expensive ones."""
+    """The server's two queues: one for ordinary requests, and one for expensive requests."""
 
     def __init__(self, metrics: Metrics, max_inputs: int) -> None:
         self.ordinary = Batcher(metrics, max_inputs)
@@ -69,6 +73,7 @@ class Queues:
         metrics.queued.set_function(lambda: self.ordinary.queued + self.expensive.queued)
 
     def submit(self, job: Job) -> None:
+        """Queue `job`, as expensive if any one of its inputs is. May raise `QueueFullError`."""
         is_expensive = max(job.costs, default=0) > _MAX_ORDINARY_INPUT_COST
         (self.expensive if is_expensive else self.ordinary).submit(job)
 
@@ -77,121 +82,144 @@ class Batcher:
     """One queue, and the worker threads that take batches from it."""
 
     def __init__(self, metrics: Metrics, max_inputs: int) -> None:
-        self._metrics, self._max_inputs = metrics, max_inputs
+        self._metrics = metrics
+        self._max_inputs = max_inputs
         self._waiting: deque[Job] = deque()
         self.queued = 0
         """The number of inputs that wait."""
         self._running = 0
         self._workers = 1
-        self._changed = threading.Condition()
+        self._queue_changed = threading.Condition()
 
     def start(self, workers: int) -> None:
+        """Start `workers` daemon threads that run batches until the process ends."""
         self._workers = workers
         for _ in range(workers):
-            threading.Thread(target=self._work, daemon=True).start()
+            threading.Thread(target=self._worker_loop, daemon=True).start()
 
     def check_room(self, inputs: int) -> None:
+        """Raise `QueueFullError` unless the queue has room for `inputs` more inputs."""
         if self.queued + inputs > self._max_inputs:
             raise QueueFullError
 
     def submit(self, job: Job) -> None:
-        with self._changed:
-            self.check_room(job.left)
-            self.queued += job.left
+        """Append `job` to the queue, or raise `QueueFullError`."""
+        with self._queue_changed:
+            self.check_room(job.remaining)
+            self.queued += job.remaining
             self._waiting.append(job)
-            self._changed.notify_all()
+            self._queue_changed.notify_all()
 
-    def _work(self) -> None:
+    def _worker_loop(self) -> None:
+        """Run batches forever, pausing briefly after each so that the next one can fill up."""
         while True:
-            expected, seconds = self.run_one_batch()
-            self._await(expected, min(_WAIT_SHARE * seconds, _MAX_WAIT_SECONDS))
+            expected_requests, seconds = self.run_one_batch()
+            self._wait_for_requests(
+                expected_requests, min(_WAIT_FRACTION * seconds, _MAX_WAIT_SECONDS)
+            )
 
-    def _await(self, requests: int, seconds: float) -> None:
-        with self._changed:
-            self._changed.wait_for(
+    def _wait_for_requests(self, requests: int, seconds: float) -> None:
+        """Wait up to `seconds` until `requests` requests, or a full batch of inputs, are queued."""
+        with self._queue_changed:
+            self._queue_changed.wait_for(
                 lambda: len(self._waiting) >= requests or self.queued >= _MAX_BATCH_COST, seconds
             )
 
     def run_one_batch(self) -> tuple[int, float]:
-        """Return a worker's share of the requests that were under way, and the seconds taken."""
-        taken = self._take()
-        began = time.monotonic()
+        """Wait for a batch, predict it, and requeue the jobs that have inputs left.
+
+        Return the number of requests in progress for each worker, and the seconds that the batch
+        took.
+        """
+        taken = self._take_batch()
+        started = time.monotonic()
         # A job whose caller has given up is dropped.
         if jobs := [job for job in taken if not job.result.done()]:
-            self._metrics.batch_size.observe(sum(len(job.places) for job in jobs))
-            _run(jobs)
-        with self._changed:
-            share = self._share()
+            self._metrics.batch_size.observe(sum(len(job.slice_indices) for job in jobs))
+            _run_batch(jobs)
+        with self._queue_changed:
+            share = self._requests_per_worker()
             self._running -= len(taken)
             for job in taken:
                 if job.result.done():
-                    self.queued -= job.left
+                    self.queued -= job.remaining
                 else:
                     job.choose_slice()
                     self._waiting.append(job)
-                    self._changed.notify_all()
-        return share, time.monotonic() - began
+                    self._queue_changed.notify_all()
+        return share, time.monotonic() - started
 
-    def _share(self) -> int:
+    def _requests_per_worker(self) -> int:
+        """Return the number of running and waiting requests for each worker, rounded up."""
         return math.ceil((self._running + len(self._waiting)) / self._workers)
 
-    def _take(self) -> list[Job]:
-        """Remove and return the oldest job, and those behind it that can share its batch."""
-        with self._changed:
-            self._changed.wait_for(lambda: self._waiting)
-            share, jobs = self._share(), [self._waiting.popleft()]
+    def _take_batch(self) -> list[Job]:
+        """Wait for a job, then dequeue the oldest and those behind it that can share its batch."""
+        with self._queue_changed:
+            self._queue_changed.wait_for(lambda: self._waiting)
+            share = self._requests_per_worker()
+            jobs = [self._waiting.popleft()]
             room = _MAX_BATCH_COST - jobs[0].slice_cost
             while len(jobs) < share and self._waiting:
-                if self._waiting[0].slice_cost > room or not _are_alike(jobs[0], self._waiting[0]):
+                if self._waiting[0].slice_cost > room or not _can_share_batch(
+                    jobs[0], self._waiting[0]
+                ):
                     break
                 jobs.append(self._waiting.popleft())
                 room -= jobs[-1].slice_cost
             self._running += len(jobs)
             for job in jobs:
-                job.left -= len(job.places)
-                self.queued -= len(job.places)
+                job.remaining -= len(job.slice_indices)
+                self.queued -= len(job.slice_indices)
             return jobs
 
 
-def _are_alike(first: Job, second: Job) -> bool:
+def _can_share_batch(first: Job, second: Job) -> bool:
+    """Return True if two jobs use the same model and the same `n_best`."""
     return first.model is second.model and first.request.n_best == second.request.n_best
 
 
-def _run(jobs: list[Job]) -> None:
-    """Predict the current slice of each job. A caller may give up at any moment."""
+def _run_batch(jobs: list[Job]) -> None:
+    """Predict the current slice of each job, and store the results or errors in the jobs.
+
+    A caller may cancel its job at any moment, after which setting the result has no effect.
+    """
     try:
-        outcomes = iter(_predict(jobs))
+        outcomes = iter(_predict_slices(jobs))
     except Exception as error:
         if len(jobs) == 1:
             with suppress(InvalidStateError):
                 jobs[0].result.set_exception(error)
             return
-        # Each is tried alone, so that only the culprit fails.
+        # Retry each job alone, so that only the one that caused the error fails.
         for job in jobs:
-            _run([job])
+            _run_batch([job])
         return
     for job in jobs:
         with suppress(InvalidStateError):
-            _note(job, [next(outcomes) for _ in job.places])
+            _record_outcomes(job, [next(outcomes) for _ in job.slice_indices])
 
 
-def _predict(jobs: list[Job]) -> list[list[Candidate] | RefusalError]:
-    model, n_best = jobs[0].model, jobs[0].request.n_best
-    inputs = [job.inputs[place] for job in jobs for place in job.places]
+def _predict_slices(jobs: list[Job]) -> list[list[Candidate] | InvalidInputError]:
+    """Run the jobs' current slices as one batch, and return each input's outcome, in order."""
+    model = jobs[0].model
+    n_best = jobs[0].request.n_best
+    inputs = [job.inputs[index] for job in jobs for index in job.slice_indices]
     outcomes = model.search(
-        [given for given in inputs if given is not None],
+        [encoded for encoded in inputs if encoded is not None],
         n_best or 1,
         scored=n_best is not None,
         is_cancelled=lambda: all(job.result.done() for job in jobs),
     )
-    return [[BLANK] if given is None else outcomes.pop(0) for given in inputs]
+    return [[BLANK_CANDIDATE] if encoded is None else outcomes.pop(0) for encoded in inputs]
 
 
-def _note(job: Job, outcomes: list[list[Candidate] | RefusalError]) -> None:
-    for place, outcome in zip(job.places, outcomes, strict=True):
-        if isinstance(outcome, RefusalError):
-            job.result.set_exception(outcome.about(job.request.name_of(place)))
+def _record_outcomes(job: Job, outcomes: list[list[Candidate] | InvalidInputError]) -> None:
+    """Store the outcomes of a job's slice, and resolve the job if it failed or is complete."""
+    for index, outcome in zip(job.slice_indices, outcomes, strict=True):
+        if isinstance(outcome, InvalidInputError):
+            job.result.set_exception(outcome.to_input_error(job.request.input_name(index)))
             return
-        job.found.append(outcome)
-    if not job.left:
-        job.result.set_result(job.found)
+        job.predictions.append(outcome)
+    if not job.remaining:
+        job.result.set_result(job.predictions)

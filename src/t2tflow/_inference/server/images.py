@@ -9,8 +9,8 @@ import warnings
 
 from PIL import Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
 
-from t2tflow._data.readers.images import decode_small, open_header
-from t2tflow._inference.codec import RefusalError
+from t2tflow._data.readers.images import open_header, request_reduced_decoding
+from t2tflow._inference.codec import InvalidInputError
 
 MAX_PIXELS = 4096 * 4096
 # The decoders of these formats need up to 30 bytes for each pixel.
@@ -46,41 +46,46 @@ def limit_pillow() -> None:
 
 
 def check_image(content: bytes, side: int | None) -> None:
-    """Raise RefusalError if the image file in `content` is over a limit.
+    """Raise `InvalidInputError` if the image file in `content` is over a limit.
 
-    `side` is that of the square to which the model scales its images, if it does. A file that is no
-    image passes, since the decoder has the better message for it.
+    `side` is the side length of the square to which the model scales its images, or None if it does
+    not scale them. A file that is not an image passes, since the decoder has the better message for
+    it.
     """
     for name, signatures in _REFUSED_SIGNATURES.items():
         if content.startswith(signatures):
-            raise RefusalError(
+            raise InvalidInputError(
                 f"is in the format {name}, which the server does not decode.",
                 "Send it as JPEG or PNG.",
             )
     try:
         with open_header(io.BytesIO(content)) as image:
             if side and _is_single_scan_jpeg(image, content):
-                decode_small(image, side)
+                request_reduced_decoding(image, side)
             width, height = _decoded_size(image)
-            limit, file_format = _max_pixels(image) if side else MAX_UNSCALED_PIXELS, image.format
+            limit = _max_pixels(image) if side else MAX_UNSCALED_PIXELS
+            file_format = image.format
     except Image.DecompressionBombError:
-        raise RefusalError("has more pixels than any limit allows.", "Scale it down.") from None
+        raise InvalidInputError(
+            "has more pixels than any limit allows.", "Scale it down."
+        ) from None
     except (OSError, ValueError, SyntaxError, EOFError):
         return
 
     if width * height > limit:
-        raise RefusalError(
+        raise InvalidInputError(
             f"has more pixels than the limit of {limit:,} for this {file_format} file: "
             f"{width:,} by {height:,}.",
             "Scale it down, or send it as a baseline JPEG." if side else "Scale it down.",
         )
     if max(width, height) > MAX_SIDE:
-        raise RefusalError(
+        raise InvalidInputError(
             f"has a side of more pixels than the limit of {MAX_SIDE:,}.", "Scale it down."
         )
 
 
 def _max_pixels(image: Image.Image) -> int:
+    """Return the pixel limit for an image that will be scaled, which depends on its format."""
     if image.format == "HEIF" and image.mode == "RGB" and image.info["bit_depth"] == 8:
         return MAX_PLAIN_HEIC_PIXELS
     return MAX_PIXELS_BY_FORMAT.get(str(image.format), MAX_PIXELS)

@@ -1,11 +1,13 @@
-"""What Prometheus can scrape. No label holds anything that a client chose."""
+"""The server's Prometheus metrics. No label holds anything that a client chose."""
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+_LATENCY_BUCKETS_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
 class Metrics:
+    """The counters, gauges and histograms of one server, in a registry of their own."""
+
     def __init__(self) -> None:
         registry = self.registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -13,7 +15,10 @@ class Metrics:
             "t2tflow_requests", "Requests for predictions, by status.", ["code"], registry=registry
         )
         self.seconds = Histogram(
-            "t2tflow_request_seconds", "Time to answer one.", buckets=_SECONDS, registry=registry
+            "t2tflow_request_seconds",
+            "Latency of prediction requests.",
+            buckets=_LATENCY_BUCKETS_SECONDS,
+            registry=registry,
         )
         self.batch_size = Histogram(
             "t2tflow_batch_size",
@@ -21,11 +26,15 @@ class Metrics:
             buckets=[1 << power for power in range(8)],
             registry=registry,
         )
-        self.cut = Counter(
-            "t2tflow_cut_answers", "Answers that reached the limit of length.", registry=registry
+        self.truncated = Counter(
+            "t2tflow_cut_answers", "Predictions that reached the length limit.", registry=registry
         )
-        self.queued = Gauge("t2tflow_queued_inputs", "Inputs that wait.", registry=registry)
-        self.version = Gauge("t2tflow_model_version", "The one being served.", registry=registry)
-        self.passed_over = Counter(
+        self.queued = Gauge(
+            "t2tflow_queued_inputs", "Inputs waiting in the queues.", registry=registry
+        )
+        self.version = Gauge(
+            "t2tflow_model_version", "The version being served.", registry=registry
+        )
+        self.skipped_versions = Counter(
             "t2tflow_versions_passed_over", "Versions that did not load.", registry=registry
         )

@@ -1,4 +1,4 @@
-"""The bodies of TF Serving's REST API, which is also KServe's V1 protocol."""
+"""The request and response bodies of TF Serving's REST API, which is also KServe's V1 protocol."""
 
 import base64
 import binascii
@@ -10,15 +10,15 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, JsonValue, Strict, ValidationError
 from pydantic_core import from_json
 
-from t2tflow._inference.codec import Question
-from t2tflow._inference.model import Candidate, as_json
+from t2tflow._inference.codec import ModelInput
+from t2tflow._inference.model import Candidate, candidate_to_json
 from t2tflow.errors import InputError
 
-_SHAPE = 'Send {"instances": [TEXT, …]}, with {"b64": …} for a picture.'
-_SPACES = string.whitespace.encode()
-# A string, or a sign that begins another value. An unclosed string ends where the body does.
+_FORMAT_HELP = 'Send {"instances": [TEXT, …]}, with {"b64": …} for an image.'
+_WHITESPACE = string.whitespace.encode()
+# A string, or a character that begins another value. An unclosed string ends where the body does.
 _JSON_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[,\[{]', re.DOTALL)
-# The longest spelling of an input is {"text": {"b64": "…"}}, with its comma.
+# The longest form of an input is {"text": {"b64": "…"}}, with its comma.
 _JSON_TOKENS_PER_INPUT = 6
 _JSON_TOKENS_FOR_OTHER_FIELDS = 1000
 
@@ -28,28 +28,37 @@ class TooLargeError(InputError):
 
 
 class Binary(BaseModel, extra="forbid"):
+    """Binary data, such as an image file, in base64."""
+
     b64: str
 
 
 class NamedInstance(BaseModel, extra="forbid"):
+    """One input in TF Serving's row format, under the name of the model's input tensor."""
+
     text: str | Binary
 
 
 class NamedColumn(BaseModel, extra="forbid"):
+    """All inputs in TF Serving's columnar format, under the name of the model's input tensor."""
+
     text: Annotated[list[str | Binary], Field(fail_fast=True)]
 
 
 class PredictRequest(BaseModel, extra="forbid"):
-    """Has either `instances` or `inputs`. An input is a text, or a picture's file as base64."""
+    """A request for predictions, with either `instances` or `inputs`.
+
+    An input is a text, or an image file in base64.
+    """
 
     instances: Annotated[list[str | Binary | NamedInstance], Field(fail_fast=True)] | None = None
     inputs: Annotated[list[str | Binary], Field(fail_fast=True)] | NamedColumn | None = None
     signature_name: Literal["", "serving_default", "serving_text"] = ""
     n_best: Annotated[int, Strict(), Field(ge=1)] | None = None
-    """Adds `candidates` to the answer."""
+    """If set, the response also has this many `candidates` for each input."""
     id: JsonValue = None
     parameters: JsonValue = None
-    """KServe's clients may send these two, which have no effect."""
+    """KServe's clients may send `id` and `parameters`, which have no effect."""
 
     @classmethod
     def parse(cls, body: bytes, max_inputs: int) -> "PredictRequest":
@@ -59,69 +68,84 @@ class PredictRequest(BaseModel, extra="forbid"):
             TooLargeError: If it has more than `max_inputs` inputs.
             InputError: If it is malformed.
         """
-        start = _affordable_start(body, max_inputs)
+        prefix = _parseable_prefix(body, max_inputs)
         try:
-            if len(start) == len(body):
+            if len(prefix) == len(body):
                 request = cls.model_validate_json(body)
             else:
-                # The start may show that splitting the request would not help.
-                request = cls.model_validate(from_json(start, allow_partial=True))
+                # The prefix may show that splitting the request would not help.
+                request = cls.model_validate(from_json(prefix, allow_partial=True))
         except ValidationError as error:
-            raise InputError(_first_fault(error), _SHAPE) from None
+            raise InputError(_describe_validation_error(error), _FORMAT_HELP) from None
         except ValueError as error:
-            raise InputError(f"The request is not a JSON object. {error}.", _SHAPE) from None
+            raise InputError(f"The request is not a JSON object. {error}.", _FORMAT_HELP) from None
         if len(request.values) > max_inputs:
             raise TooLargeError(
                 f"The request has more inputs than the limit of {max_inputs:,}.", "Split it."
             )
-        if len(start) < len(body):
-            raise TooLargeError("The request has too many JSON values.", _SHAPE)
+        if len(prefix) < len(body):
+            raise TooLargeError("The request has too many JSON values.", _FORMAT_HELP)
         if (request.instances is None) == (request.inputs is None):
-            raise InputError("The request needs one of instances and inputs.", _SHAPE)
+            raise InputError("The request needs one of instances and inputs.", _FORMAT_HELP)
         return request
 
     @property
-    def key(self) -> str:
+    def input_field(self) -> str:
+        """The name of the field that holds the inputs: `instances` or `inputs`."""
         return "inputs" if self.instances is None else "instances"
 
     @cached_property
     def values(self) -> list[str | Binary]:
+        """The inputs as a flat list, whichever of the formats the request uses."""
         if self.instances is not None:
             return [i.text if isinstance(i, NamedInstance) else i for i in self.instances]
         return self.inputs.text if isinstance(self.inputs, NamedColumn) else self.inputs or []
 
-    def name_of(self, place: int) -> str:
-        return f"{self.key}[{place}]"
+    def input_name(self, index: int) -> str:
+        """Return how messages refer to the input at `index`, such as `instances[3]`."""
+        return f"{self.input_field}[{index}]"
 
-    def question(self, place: int, *, pictures: bool) -> Question:
-        value, name = self.values[place], self.name_of(place)
+    def decode_input(self, index: int, *, images: bool) -> ModelInput:
+        """Return the input at `index` as an image file's bytes if `images`, and otherwise as text.
+
+        Raises `InputError` if the input is of the wrong kind, or is not valid base64.
+        """
+        value = self.values[index]
+        name = self.input_name(index)
         if isinstance(value, str):
             # The model would take it for a path on this machine.
-            if pictures:
-                raise InputError(f"{name} is text, and this model takes pictures.", _SHAPE)
+            if images:
+                raise InputError(f"{name} is text, and this model takes images.", _FORMAT_HELP)
             return value
-        # Under `serving_default`, TF Serving's clients send serialized examples so.
-        if not pictures and self.signature_name != "serving_text":
-            raise InputError(f"{name} is binary, and this model takes text.", _SHAPE)
+        # Under `serving_default`, TF Serving's clients send serialized examples as binary.
+        if not images and self.signature_name != "serving_text":
+            raise InputError(f"{name} is binary, and this model takes text.", _FORMAT_HELP)
         try:
-            content = base64.b64decode(value.b64.encode().translate(None, _SPACES), validate=True)
-            return content if pictures else content.decode()
+            content = base64.b64decode(
+                value.b64.encode().translate(None, _WHITESPACE), validate=True
+            )
+            return content if images else content.decode()
         except (binascii.Error, ValueError):
-            kind = "base64" if pictures else "UTF-8 text in base64"
-            raise InputError(f"{name} is not {kind}.", _SHAPE) from None
+            kind = "base64" if images else "UTF-8 text in base64"
+            raise InputError(f"{name} is not {kind}.", _FORMAT_HELP) from None
 
-    def answer(self, found: list[list[Candidate]]) -> dict[str, object]:
+    def response_body(self, predictions: list[list[Candidate]]) -> dict[str, object]:
+        """Return the JSON response to this request, given the candidates of each input."""
         key = "outputs" if self.instances is None else "predictions"
-        body: dict[str, object] = {key: [candidates[0].text for candidates in found]}
+        body: dict[str, object] = {key: [candidates[0].text for candidates in predictions]}
         if self.n_best:
-            body["candidates"] = [list(map(as_json, candidates)) for candidates in found]
-        if cut := [place for place, candidates in enumerate(found) if candidates[0].cut]:
-            body["cut"] = cut
+            body["candidates"] = [
+                list(map(candidate_to_json, candidates)) for candidates in predictions
+            ]
+        if truncated := [
+            index for index, candidates in enumerate(predictions) if candidates[0].cut
+        ]:
+            body["cut"] = truncated
         return body
 
 
-def _affordable_start(body: bytes, max_inputs: int) -> bytes:
-    """Return `body`, or its start up to a comma if it has too many values to be parsed cheaply."""
+def _parseable_prefix(body: bytes, max_inputs: int) -> bytes:
+    """Return `body`, or its prefix up to a comma if it has too many values to be parsed cheaply."""
     max_tokens = _JSON_TOKENS_PER_INPUT * max_inputs + _JSON_TOKENS_FOR_OTHER_FIELDS
     end = 0
     for count, token in enumerate(_JSON_TOKEN.finditer(body)):
@@ -132,28 +156,35 @@ def _affordable_start(body: bytes, max_inputs: int) -> bytes:
     return body
 
 
-def _first_fault(error: ValidationError) -> str:
-    faults = error.errors(include_input=False, include_url=False)
+def _describe_validation_error(error: ValidationError) -> str:
+    """Return one sentence that tells the client what is wrong with its request."""
+    errors = error.errors(include_input=False, include_url=False)
     # In a union, the member that got furthest says the most.
-    fault = next((f for f in faults if any(isinstance(step, int) for step in f["loc"])), faults[0])
-    if not fault["loc"]:
-        return f"The request is not a JSON object. {fault['msg']}."
-    field = str(fault["loc"][0])[:100]
-    if (place := next((step for step in fault["loc"] if isinstance(step, int)), None)) is not None:
-        return f'{field}[{place}] is neither a text nor {{"b64": TEXT}}.'
-    return f"{field} cannot be used. {fault['msg']}."
+    relevant = next(
+        (each for each in errors if any(isinstance(step, int) for step in each["loc"])), errors[0]
+    )
+    if not relevant["loc"]:
+        return f"The request is not a JSON object. {relevant['msg']}."
+    field = str(relevant["loc"][0])[:100]
+    if (
+        index := next((step for step in relevant["loc"] if isinstance(step, int)), None)
+    ) is not None:
+        return f'{field}[{index}] is neither a text nor {{"b64": TEXT}}.'
+    return f"{field} cannot be used. {relevant['msg']}."
 
 
 class ScoredText(BaseModel):
+    """One candidate with its score. `cut` is true if the length limit may have truncated it."""
+
     text: str
     score: float
     cut: bool = False
 
 
 class PredictResponse(BaseModel):
-    """Has `predictions` for `instances`, and `outputs` for `inputs`.
+    """A response, with `predictions` for a request's `instances`, or `outputs` for its `inputs`.
 
-    `cut` has the places of the answers that reached the limit on their length, if any did.
+    `cut` has the indices of the predictions that reached the length limit, if any did.
     """
 
     predictions: list[str] = []
@@ -163,18 +194,25 @@ class PredictResponse(BaseModel):
 
 
 class Outcome(BaseModel):
+    """The error status of a model version, in TF Serving's format."""
+
     error_code: str = "OK"
     error_message: str = ""
 
 
 class VersionStatus(BaseModel):
+    """The state of one model version, in TF Serving's format."""
+
     version: str
     state: str = "AVAILABLE"
     status: Outcome = Outcome()
 
 
 class ModelStatus(BaseModel):
-    """`model_version_status` is for TF Serving's clients, and `name` and `ready` for KServe's."""
+    """The status of the served model.
+
+    `model_version_status` is for TF Serving's clients, and `name` and `ready` are for KServe's.
+    """
 
     model_version_status: list[VersionStatus]
     name: str
@@ -185,11 +223,13 @@ class ModelStatus(BaseModel):
 
 
 class ErrorBody(BaseModel):
+    """The body of every error response."""
+
     error: str
 
 
 def signature_metadata(name: str, version: str) -> dict[str, object]:
-    """TF Serving's description of a model that takes strings and gives strings."""
+    """Return TF Serving's metadata for a model that takes strings and returns strings."""
     shape = {"dim": [{"size": "-1", "name": ""}], "unknown_rank": False}
     strings = {"text": {"dtype": "DT_STRING", "tensor_shape": shape, "name": "text:0"}}
     signature = {"inputs": strings, "outputs": strings, "method_name": "tensorflow/serving/predict"}

@@ -1,4 +1,4 @@
-"""What the routes do: a request is read, admitted, queued and predicted, each within limits."""
+"""The logic behind the routes: a request is read, admitted, queued and predicted, within limits."""
 
 import asyncio
 import time
@@ -12,15 +12,15 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from t2tflow._diagnostics.explanations import summarize
-from t2tflow._inference.engines.base import Input
+from t2tflow._diagnostics.explanations import summarize_error
+from t2tflow._inference.engines.base import EncodedInput
 from t2tflow._inference.model import Candidate, Model
 from t2tflow._inference.server import protocol
 from t2tflow._inference.server.admission import Admission
 from t2tflow._inference.server.batching import Job, QueueFullError, Queues
 from t2tflow._inference.server.metrics import Metrics
-from t2tflow._inference.server.settings import Settings
-from t2tflow._inference.server.versions import Say, Served, Versions
+from t2tflow._inference.server.settings import ServerSettings
+from t2tflow._inference.server.versions import LogFunction, ServedModel, VersionWatcher
 from t2tflow.errors import InputError
 
 # The bodies of all requests under way may be as large as this many of the largest.
@@ -31,21 +31,26 @@ _SMALL_BODY_BYTES = 16 << 10
 
 @dataclass
 class Service:
-    settings: Settings
-    versions: Versions
-    encoding: Executor
+    """Handles the requests of one server."""
+
+    settings: ServerSettings
+    versions: VersionWatcher
+    encoding_pool: Executor
     queues: Queues
     metrics: Metrics
-    say: Say
+    log: LogFunction
     _body_bytes: int = 0
+    """The total size of the bodies of all requests in progress."""
 
-    def served(self) -> Served:
+    def current_model(self) -> ServedModel:
+        """Return the model that is being served, or raise a 503 error if there is none."""
         if (served := self.versions.current) is None:
             raise HTTPException(503, "The model has been rejected, and there is no other to serve.")
         return served
 
-    def find(self, name: str, version: str | None = None) -> Served:
-        served = self.served()
+    def find_model(self, name: str, version: str | None = None) -> ServedModel:
+        """Return the served model, or raise an HTTP error if it has another name or version."""
+        served = self.current_model()
         if (version or name).endswith(":predict"):
             raise HTTPException(405, "Send the inputs with POST.", {"Allow": "POST"})
         if name != self.settings.name:
@@ -55,7 +60,8 @@ class Service:
         return served
 
     def status(self, name: str, version: str | None = None) -> protocol.ModelStatus:
-        served = self.find(name, version)
+        """Return the status of the model `name`, or raise an HTTP error if it is not served."""
+        served = self.find_model(name, version)
         interface = served.model.codec.interface
         return protocol.ModelStatus(
             model_version_status=[protocol.VersionStatus(version=served.version)],
@@ -66,39 +72,47 @@ class Service:
         )
 
     async def predict(self, request: Request, name: str, version: str | None = None) -> Response:
-        began = time.monotonic()
+        """Handle a prediction request, and record its metrics. Errors become responses."""
+        started = time.monotonic()
         try:
-            model = self.find(name, version).model
+            model = self.find_model(name, version).model
             with self._as_http_errors(), ExitStack() as until_responded:
                 parsed = protocol.PredictRequest.parse(
-                    await self._body(request, until_responded), self.settings.max_queue
+                    await self._read_body(request, until_responded), self.settings.max_queue
                 )
                 async with asyncio.timeout(self.settings.timeout):
-                    found = await _while_connected(request, self._predictions(parsed, model))
-            self.metrics.cut.inc(sum(candidates[0].cut for candidates in found))
-            response: Response = JSONResponse(parsed.answer(found))
+                    predictions = await _run_while_connected(
+                        request, self._encode_and_predict(parsed, model)
+                    )
+            self.metrics.truncated.inc(sum(candidates[0].cut for candidates in predictions))
+            response: Response = JSONResponse(parsed.response_body(predictions))
         except HTTPException as error:
             response = error_response(request, error)
         self.metrics.requests.labels(response.status_code).inc()
-        self.metrics.seconds.observe(time.monotonic() - began)
+        self.metrics.seconds.observe(time.monotonic() - started)
         return response
 
-    async def _predictions(
+    async def _encode_and_predict(
         self, request: protocol.PredictRequest, model: Model
     ) -> list[list[Candidate]]:
-        admission, loop = Admission(request, model, self.settings), asyncio.get_running_loop()
+        """Encode a request's inputs on the thread pool, queue them, and await their candidates."""
+        admission = Admission(request, model, self.settings)
+        loop = asyncio.get_running_loop()
         admission.check_response_size()
         # Encoding would be wasted on a request that the queue has no room for.
         self.queues.ordinary.check_room(len(request.values))
-        inputs: list[Input | None] = []
+        inputs: list[EncodedInput | None] = []
         while len(inputs) < len(request.values):
-            inputs += await loop.run_in_executor(self.encoding, admission.encode_some, len(inputs))
+            inputs += await loop.run_in_executor(
+                self.encoding_pool, admission.encode_some, len(inputs)
+            )
         job = Job(request, model, inputs, list(map(admission.cost, inputs)))
         self.queues.submit(job)
         return await asyncio.wrap_future(job.result)
 
     @contextmanager
     def _as_http_errors(self) -> Iterator[None]:
+        """Convert any exception in the block to an `HTTPException` with the matching status."""
         try:
             yield
         except InputError as error:
@@ -109,16 +123,23 @@ class Service:
                 429, "The queue is full. Try again.", {"Retry-After": "1"}
             ) from None
         except TimeoutError:
-            raise HTTPException(504, f"No answer came in {self.settings.timeout:g} s.") from None
+            raise HTTPException(
+                504, f"The prediction did not finish in {self.settings.timeout:g} s."
+            ) from None
         except HTTPException:
             raise
         except Exception as error:
-            self.say(f"A request failed. {summarize(error)}", warning=True)
+            self.log(f"A request failed. {summarize_error(error)}", warning=True)
             raise HTTPException(500, "The model failed. See the server's log.") from None
 
-    async def _body(self, request: Request, until_responded: ExitStack) -> bytes:
-        """Read a request's body, which counts against the limit for all bodies as it arrives."""
-        body, limit = bytearray(), self.settings.max_request_bytes
+    async def _read_body(self, request: Request, until_responded: ExitStack) -> bytes:
+        """Read a request's body, within the limits on its size and on the time that it takes.
+
+        As the body arrives, it counts against the limit for all bodies until `until_responded`
+        closes.
+        """
+        body = bytearray()
+        limit = self.settings.max_request_bytes
 
         def release() -> None:
             self._body_bytes -= len(body)
@@ -137,22 +158,23 @@ class Service:
                     ):
                         raise QueueFullError
         except (TimeoutError, ClientDisconnect):
-            late = f"The request did not arrive within {self.settings.timeout:g} s."
-            raise HTTPException(408, late, {"Connection": "close"}) from None
+            message = f"The request did not arrive within {self.settings.timeout:g} s."
+            raise HTTPException(408, message, {"Connection": "close"}) from None
         return bytes(body)
 
 
 def _check_size(size: int, limit: int) -> None:
+    """Raise `TooLargeError` if a body of `size` bytes exceeds `limit`."""
     if size > limit:
         raise protocol.TooLargeError(
             f"The request is larger than the limit of {limit:,} bytes.", "Split it."
         )
 
 
-async def _while_connected(
+async def _run_while_connected(
     request: Request, work: Coroutine[None, None, list[list[Candidate]]]
 ) -> list[list[Candidate]]:
-    """Return the result of `work`, or cancel it when the client has gone."""
+    """Return the result of `work`. If the client disconnects, cancel it and raise a 408 error."""
     task = asyncio.create_task(work)
     try:
         while not (await asyncio.wait([task], timeout=0.5))[0]:
@@ -164,5 +186,6 @@ async def _while_connected(
 
 
 def error_response(_request: Request, error: Exception) -> Response:
+    """Return an `HTTPException` as a JSON response of the form `{"error": ...}`."""
     assert isinstance(error, HTTPException)
     return JSONResponse({"error": error.detail}, error.status_code, error.headers)

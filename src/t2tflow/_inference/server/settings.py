@@ -1,4 +1,4 @@
-"""How a model is served."""
+"""The settings of `t2tflow serve`, and their validation."""
 
 import ipaddress
 import re
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from t2tflow.errors import InputError
 
-TOKEN = "T2TFLOW_TOKEN"
+TOKEN_VARIABLE = "T2TFLOW_TOKEN"
 # The parameters of a run on Kubernetes that a Deployment takes too, and what they mean there.
 POD_OPTIONS = {
     "image": "An image that `t2tflow image --serving` built, or a full one.",
@@ -23,18 +23,22 @@ POD_OPTIONS = {
 
 
 @dataclass(frozen=True)
-class Settings:
+class ServerSettings:
+    """The server's address, access control and limits. Invalid values raise `InputError`."""
+
     name: str = "model"
+    """The model's name in URLs."""
     host: str = "127.0.0.1"
     port: int = 8501
     token: str | None = field(default=None, repr=False)
+    """The bearer token that clients must send, if any."""
     allow_unauthenticated: bool = False
     max_request_bytes: int = 4 << 20
     max_queue: int = 1024
-    """Inputs that wait for the model."""
+    """The maximum number of inputs that wait for the model in each queue."""
     max_input_tokens: int = 1024
     timeout: float = 60.0
-    """Seconds for a request's headers to arrive, for its body, and for its predictions."""
+    """The seconds allowed for each of a request's headers, its body, and its predictions."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,62}", self.name, re.ASCII):
@@ -50,19 +54,24 @@ class Settings:
                 raise InputError(f"--{option} is out of range.", "Use 1 to 2,000,000,000.")
         if self.token and not re.fullmatch(r"[!-~]+", self.token):
             raise InputError(
-                f"{TOKEN} has a character that a header cannot carry.",
+                f"{TOKEN_VARIABLE} has a character that a header cannot carry.",
                 "Use one such as `openssl rand -hex 16` prints.",
             )
 
     def require_protection(self) -> None:
+        """Raise `InputError` if other machines could use the server without a token.
+
+        `allow_unauthenticated` turns this check off.
+        """
         if not (is_loopback(self.host) or self.token or self.allow_unauthenticated):
             raise InputError(
                 f"On {self.host!r}, anyone who can reach this machine could use the model.",
-                f"Put a secret in {TOKEN}, or give --allow-unauthenticated.",
+                f"Put a secret in {TOKEN_VARIABLE}, or give --allow-unauthenticated.",
             )
 
 
 def is_loopback(host: str) -> bool:
+    """Return True if `host` is `localhost` or a loopback IP address."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -1,6 +1,6 @@
-"""Keeps an MLflow server in step with the records on disk.
+"""Synchronization of an MLflow server with the records on disk.
 
-Nothing is queued. Each round compares the records with what the server holds, and sends the
-difference, so any later round fills what an earlier one missed. Only the process that `__main__`
-starts imports MLflow.
+Nothing is queued. Each sync round compares the records with what the server holds and sends the
+difference, so a later round fills in whatever an earlier one missed. Only the subprocess that runs
+`__main__` imports MLflow.
 """

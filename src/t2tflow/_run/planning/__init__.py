@@ -1,1 +1,1 @@
-"""From `Params` to a frozen `Plan`, without starting anything."""
+"""Turns `Params` into a frozen `Plan` and rejects bad input, without starting any job."""

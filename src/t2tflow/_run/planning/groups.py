@@ -1,8 +1,7 @@
-"""The plan of a sweep or a series, and the parameters of the runs that it makes.
+"""Plans each flow, including the groups of runs: sweeps and retraining histories.
 
-A sweep's trials: each hparams set, crossed with the grid and with draws from a range.
-
-Each flow's parameters and stages, for the commands too, which plan before Prefect is loaded.
+`plan_flow` is the entry point. The commands call it too, since they plan before Prefect is loaded.
+A sweep's trials are its hparams sets, crossed with its grid and with samples from a range.
 """
 
 import itertools
@@ -13,95 +12,66 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Self, TypeVar
 
-from t2tflow._config.hparams import joined, split_at_commas
+from t2tflow._config.hparams import merge_hparams, split_at_commas
 from t2tflow._config.metrics import check_direction
 from t2tflow._config.params.serving import TENSORBOARD_OPTIONS
-from t2tflow._config.recipe import DEFAULT_VOCABULARY_RULE, Defaults, Recipe
+from t2tflow._config.recipe import DEFAULT_VOCABULARY_RULE, GroupDefaults, Recipe
 from t2tflow._config.requests import Interval, Range
-from t2tflow._diagnostics.explanations import explaining_os_errors
-from t2tflow._records.groups import TRIALS, Series, SweepState, Trial, note_refusal
+from t2tflow._diagnostics.explanations import translate_os_errors
+from t2tflow._records.groups import (
+    TRIALS,
+    RetrainingHistory,
+    SweepState,
+    Trial,
+    record_early_failure,
+)
 from t2tflow._records.parent import ParentDir
 from t2tflow._records.run_dir import RunDir, Settings
-from t2tflow._run.planning.checks import check_holds
-from t2tflow._run.planning.parent import find_parent, last_good_run
+from t2tflow._run.planning.checks import check_directory_kind
+from t2tflow._run.planning.parent import find_parent, latest_successful_run
 from t2tflow._run.planning.plan import STAGES, Plan, Stage, make_plan
-from t2tflow._run.planning.user_data import for_all_runs
-from t2tflow._storage import BucketPath, Location, locate
+from t2tflow._run.planning.user_data import pin_encoder_for_group
+from t2tflow._storage import BucketPath, Location, parse_location
 from t2tflow._storage.digests import value_digest
 from t2tflow.errors import InputError, T2TFlowError
 from t2tflow.params import Params, RetrainParams, SweepParams
 from t2tflow.role import Role
 
-_MOST_TRIALS = 1000
-_PLAIN = re.compile(r"[\w.=,-]{1,100}", re.ASCII)
+# The stages of each flow that makes a single run.
+STAGES_BY_FLOW: dict[str, tuple[Stage, ...]] = {
+    "pipeline": STAGES,
+    "datagen": ("datagen",),
+    "train": ("train",),
+    "evaluate": ("evaluate",),
+    "export": ("export", "gate"),
+}
+PARAMS_CLASS_BY_FLOW: dict[str, type[Params]] = {
+    **dict.fromkeys(STAGES_BY_FLOW, Params),
+    "retrain": RetrainParams,
+    "sweep": SweepParams,
+}
 
-Values = dict[str, str]
+# A group's flow handles these parameters itself, and does not pass them on to its runs.
+_GROUP_ONLY_PARAMETERS = {"timeout", "restart", *TENSORBOARD_OPTIONS}
+_MAX_TRIALS = 1000
+# Hparams that match this can be written out in the name of a trial's directory.
+_SAFE_IN_DIRECTORY_NAME = re.compile(r"[\w.=,-]{1,100}", re.ASCII)
 
-
-def list_trials(params: SweepParams, default_set: str, draws: list[Values]) -> list[Trial]:
-    sets = params.hparams_sets or [default_set]
-    axes = {
-        name.strip(): split_at_commas(values)
-        for name, _, values in (axis.partition("=") for axis in params.grid or ())
-    }
-    count = len(sets) * math.prod(map(len, axes.values())) * (len(draws) or 1)
-    if count > _MOST_TRIALS:
-        raise InputError(
-            f"That makes {count:,} trials, and the limit is {_MOST_TRIALS:,}.",
-            "Give fewer values, or draw --samples from an --hparams-range.",
-        )
-    trials = {}
-    for name, draw, *point in itertools.product(sets, draws or [{}], *axes.values()):
-        values = dict(draw) | dict(zip(axes, point, strict=True))  # type: ignore[arg-type]
-        hparams = ",".join(f"{key}={value}" for key, value in sorted(values.items()))
-        trial = Trial(name=_name(str(name), hparams), hparams_set=str(name), hparams=hparams)
-        trials[trial.name] = trial
-    return list(trials.values())
-
-
-def _name(hparams_set: str, hparams: str) -> str:
-    if not hparams:
-        return hparams_set
-    changes = hparams if _PLAIN.fullmatch(hparams) else value_digest(hparams)[:8]
-    return f"{hparams_set}+{changes.replace(',', '+')}"
-
-
-def draw_from(ranged: Range, samples: int, seed: int) -> list[Values]:
-    """The same draws each time, and more samples begin with those of fewer."""
-    import optuna
-
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
-    return [
-        {name: asked.suggest_categorical(name, values) for name, values in ranged.choices.items()}
-        | {name: _draw(asked, name, interval) for name, interval in ranged.intervals.items()}
-        for asked in (study.ask() for _ in range(samples))
-    ]
-
-
-def _draw(asked: Any, name: str, interval: Interval) -> str:
-    suggest = asked.suggest_int if interval.integer else asked.suggest_float
-    kind = int if interval.integer else float
-    low, high = kind(interval.low), kind(interval.high)
-    value = suggest(name, low, high, log=interval.logarithmic)
-    value = low + high - value if interval.mirrored else value
-    return str(value) if interval.integer else f"{min(max(float(f'{value:.4g}'), low), high)!r}"
-
-
-# The flow that makes the runs sees to these itself.
-_OF_THE_GROUP = {"timeout", "restart", *TENSORBOARD_OPTIONS}
-
+# Maps the names of hparams to their values, as text.
+HparamValues = dict[str, str]
 GroupParams = TypeVar("GroupParams", RetrainParams, SweepParams)
 
 
 @dataclass(frozen=True)
 class GroupPlan(Generic[GroupParams]):
+    """The plan of a sweep or a retraining history. Each of its runs gets its own `Plan` later."""
+
     params: GroupParams
     directory: RunDir
     shared_data: Plan
-    """For the datagen that all its runs share. It has no output directory."""
-    defaults: Defaults
-    """What its new runs take over from the latest one."""
+    """The plan for the datagen that all of the group's runs share. It has no output directory."""
+    defaults: GroupDefaults
+    """What the group's new runs take over from its latest run."""
 
     def with_default_vocabulary_rule(self) -> Self:
         """Return this plan with the vocabulary rule that a new directory would get."""
@@ -114,163 +84,269 @@ class GroupPlan(Generic[GroupParams]):
         )
 
 
+FlowPlan = Plan | GroupPlan[Any]
+
+
+def plan_flow(flow: str, params: Params) -> FlowPlan:
+    """Return the plan for the flow with the name `flow`, or raise InputError.
+
+    If an existing retraining history cannot be planned, the error is also stored as its status.
+    """
+    if isinstance(params, SweepParams):
+        return plan_group(params)
+    if not isinstance(params, RetrainParams):
+        return plan_run(params, STAGES_BY_FLOW[flow])
+    try:
+        return plan_group(params)
+    except InputError as error:
+        # Otherwise a history whose data files have broken would keep showing its last success.
+        with suppress(T2TFlowError, OSError):
+            if require_output_dir(params).read(RetrainingHistory):
+                record_early_failure(require_output_dir(params), error)
+        raise
+
+
+def plan_run(
+    params: Params, stages: Collection[str], *, role: Role | None = None, offline: bool = False
+) -> Plan:
+    """Return the plan for a run that is not part of a group. The arguments are `make_plan`'s."""
+    plan = make_plan(params, stages, role=role, offline=offline)
+    stored = plan.existing.settings
+    if not stored or stored.recipe.best_metric != plan.recipe.best_metric:
+        check_direction(plan.recipe.best_metric)
+    return plan
+
+
+def plan_group(params: GroupParams, *, offline: bool = False) -> GroupPlan[GroupParams]:
+    """Return the plan for a sweep or a retraining history, or raise InputError.
+
+    The parameters are checked by planning an example run. With `offline`, no bucket is contacted.
+    """
+    params = _pin_pretrained_encoder(params, offline=offline)
+    directory = require_output_dir(params)
+    init_from = params.init_from if offline else _init_from_for_planning(params, directory)
+    defaults = _group_defaults(params, offline=offline)
+    example = plan_example_run(params, offline=offline, defaults=defaults, init_from=init_from)
+
+    kind = "retrain history"
+    metrics = [params.best_metric]
+    if isinstance(params, SweepParams):
+        kind = "sweep history" if params.periodic else "sweep"
+        metrics.append(params.rank_by)
+        # These calls are made only for their checks: of the grid's size, and of the other sets.
+        list_trials(params, str(example.recipe.hparams_set), [])
+        for name in (params.hparams_sets or ())[1:]:
+            plan_example_run(
+                params, offline=offline, defaults=defaults, hparams_set=name, init_from=init_from
+            )
+
+    if not (offline and isinstance(directory.path, BucketPath)):
+        with translate_os_errors():
+            check_directory_kind(directory, kind)
+            # A group that has already started keeps its metrics, so they are not checked again.
+            if not (directory.read(RetrainingHistory) or directory.read(SweepState)):
+                for metric in filter(None, metrics):
+                    check_direction(metric)
+    return GroupPlan(params, directory, plan_shared_datagen(example), defaults)
+
+
+def plan_example_run(
+    params: Params, *, offline: bool, defaults: GroupDefaults, **changes: Any
+) -> Plan:
+    """Return the plan for a hypothetical new run of the group, with `changes` to its parameters.
+
+    Whatever error this raises would be raised for any of the group's runs.
+    """
+    example = member_params(params, require_output_dir(params).path / "RUN", **changes)
+    return make_plan(example, offline=offline, defaults=defaults)
+
+
+def plan_shared_datagen(example: Plan) -> Plan:
+    """Return `example` reduced to the datagen stage, without an output directory."""
+    data_dir = RunDir(example.recipe.data_dir)
+    params = member_params(example.params, None)
+    backend = replace(example.backend, directory=data_dir.path, params=params)
+    return replace(example, params=params, stages=("datagen",), directory=data_dir, backend=backend)
+
+
 def member_params(params: Params, output_dir: Location | None, **changes: Any) -> Params:
-    values = {name: getattr(params, name) for name in Params.model_fields.keys() - _OF_THE_GROUP}
+    """Return the parameters for a group's run in `output_dir`: the group's own, with `changes`."""
+    names = Params.model_fields.keys() - _GROUP_ONLY_PARAMETERS
+    values = {name: getattr(params, name) for name in names}
     if isinstance(params, SweepParams) and params.hparams_sets:
         values["hparams_set"] = params.hparams_sets[0]
-    values["output_dir"] = output_dir and str(output_dir)
+    values["output_dir"] = str(output_dir) if output_dir else None
     values |= changes
     if isinstance(params, RetrainParams) and params.warm_start and not values["init_from"]:
-        # It is for the turns that have a parent.
+        # --freeze applies only to the runs that have a parent.
         values["freeze"] = None
-    # The group's have been validated.
+    # The group's parameters have been validated already.
     return Params.model_construct(**values)
 
 
 def trial_params(
     params: Params, trial: Trial, output_dir: Location | None, **changes: Any
 ) -> Params:
-    own = {"hparams_set": trial.hparams_set, "hparams": joined(params.hparams or "", trial.hparams)}
-    return member_params(params, output_dir, **own, **changes)
+    """Return the parameters for `trial`: the sweep's, with the trial's hparams and `changes`."""
+    hparams = merge_hparams(params.hparams or "", trial.hparams)
+    return member_params(
+        params, output_dir, hparams_set=trial.hparams_set, hparams=hparams, **changes
+    )
 
 
-def directory_of(params: Params) -> RunDir:
+def require_output_dir(params: Params) -> RunDir:
+    """Return the output directory that `params` name, or raise InputError if they name none."""
     if params.output_dir is None:
         raise InputError("--output-dir is missing.", "Give it: it has no default.")
-    return RunDir(locate(params.output_dir))
+    return RunDir(parse_location(params.output_dir))
 
 
-def defaults_of(params: Params, *, offline: bool) -> Defaults:
-    """Return those of the group's latest run. With others, none of its runs would be reused."""
-    directory = directory_of(params)
-    if params.restart or (offline and isinstance(directory.path, BucketPath)):
-        return Defaults()
-    with explaining_os_errors():
-        recorded = filter(None, (run.read(Settings) for run in _runs_in(directory)))
-        return next((Defaults.of(settings.recipe) for settings in recorded), Defaults())
+def pin_parent(params: GroupParams, shared: Recipe) -> GroupParams:
+    """Return `params` with `init_from` set to the exact checkpoint of the parent in `shared`.
 
-
-def _runs_in(group: RunDir) -> Iterator[RunDir]:
-    series, sweep = group.read(Series), group.read(SweepState)
-    for member in reversed(series.members) if series else ():
-        yield (home := RunDir(group.path / member.name))
-        yield from _runs_in(home)
-    for trial in sweep.trials if sweep else ():
-        yield RunDir(group.path / TRIALS / trial)
-
-
-def example_plan(params: Params, *, offline: bool, defaults: Defaults, **changes: Any) -> Plan:
-    """That of a run in a new directory. What refuses it would refuse any."""
-    given = member_params(params, directory_of(params).path / "RUN", **changes)
-    return make_plan(given, offline=offline, defaults=defaults)
-
-
-def _with_one_encoder(params: GroupParams, *, offline: bool) -> GroupParams:
-    if not (given := params.pretrained):
-        return params
-    with explaining_os_errors():
-        source = for_all_runs(given, directory_of(params), anew=params.restart, offline=offline)
-    return params.model_copy(update={"pretrained": source})
-
-
-def plan_group(params: GroupParams, *, offline: bool = False) -> GroupPlan[GroupParams]:
-    params, directory = _with_one_encoder(params, offline=offline), directory_of(params)
-    start: dict[str, Any] = {
-        "init_from": params.init_from if offline else _parent_to_plan_with(params, directory)
-    }
-    defaults = defaults_of(params, offline=offline)
-    example = example_plan(params, offline=offline, defaults=defaults, **start)
-    kind, metrics = "series of retrain", [params.best_metric]
-    if isinstance(params, SweepParams):
-        kind = "series of sweep" if params.periodic else "sweep"
-        metrics.append(params.rank_by)
-        list_trials(params, str(example.recipe.hparams_set), [])
-        for name in (params.hparams_sets or ())[1:]:
-            example_plan(params, offline=offline, defaults=defaults, hparams_set=name, **start)
-    if not (offline and isinstance(directory.path, BucketPath)):
-        with explaining_os_errors():
-            check_holds(directory, kind)
-            # A group that has begun goes on as it began.
-            if not (directory.read(Series) or directory.read(SweepState)):
-                for metric in filter(None, metrics):
-                    check_direction(metric)
-    return GroupPlan(params, directory, shared_data_plan(example), defaults)
-
-
-def shared_data_plan(example: Plan) -> Plan:
-    data, shared = RunDir(example.recipe.data_dir), member_params(example.params, None)
-    backend = replace(example.backend, directory=data.path, params=shared)
-    return replace(example, params=shared, stages=("datagen",), directory=data, backend=backend)
-
-
-def _parent_to_plan_with(params: GroupParams, directory: RunDir) -> str | None:
-    if not params.init_from:
-        return None
-    given = locate(params.init_from)
-    if isinstance(params, RetrainParams) and params.warm_start:
-        # Only the first turn needs it, and each turn plans with the parent that it finds.
-        return None if last_good_run(directory) else params.init_from
-    is_series = isinstance(params, RetrainParams) or params.periodic
-    if is_series and given in (directory.path, params.serving_dir and locate(params.serving_dir)):
-        raise InputError(
-            f"--init-from {given} would change with every turn, so that none is ever reused.",
-            "Use `t2tflow retrain --warm-start`, or name one export.",
-        )
-    state = None if params.restart else directory.read(SweepState)
-    if state and state.terms.get("init_from") == str(given):
-        # A sweep goes on from the parent that it began with, which may since have changed or gone.
-        with suppress(InputError):
-            if state.terms["parent"] == find_parent(given).parent.digest[:16]:
-                return params.init_from
-        for trial in state.trials:
-            if (kept := ParentDir(RunDir(directory.path / TRIALS / trial).parent)).found():
-                return str(kept.weights.prefix)
-    return params.init_from
-
-
-def with_one_parent(params: GroupParams, shared: Recipe) -> GroupParams:
-    """For all of a group's runs, even if a newer checkpoint or version appears meanwhile."""
+    All of a group's runs then have that parent, even if a newer checkpoint or version appears.
+    """
     parent = shared.parent
     return params.model_copy(update={"init_from": str(parent.checkpoint)}) if parent else params
 
 
-STAGES_OF: dict[str, tuple[Stage, ...]] = {
-    "pipeline": STAGES,
-    "datagen": ("datagen",),
-    "train": ("train",),
-    "evaluate": ("evaluate",),
-    "export": ("export", "gate"),
-}
-MODELS: dict[str, type[Params]] = {
-    **dict.fromkeys(STAGES_OF, Params),
-    "retrain": RetrainParams,
-    "sweep": SweepParams,
-}
-
-FlowPlan = Plan | GroupPlan[Any]
+def _pin_pretrained_encoder(params: GroupParams, *, offline: bool) -> GroupParams:
+    """Return `params` with `--pretrained` pinned to the one commit that all runs will use."""
+    if not (given := params.pretrained):
+        return params
+    with translate_os_errors():
+        group = require_output_dir(params)
+        source = pin_encoder_for_group(given, group, restart=params.restart, offline=offline)
+    return params.model_copy(update={"pretrained": source})
 
 
-def plan_run(
-    params: Params, stages: Collection[str], *, role: Role | None = None, offline: bool = False
-) -> Plan:
-    """For a run that is not one of a group."""
-    plan = make_plan(params, stages, role=role, offline=offline)
-    recorded = plan.found.settings
-    if not recorded or recorded.recipe.best_metric != plan.recipe.best_metric:
-        check_direction(plan.recipe.best_metric)
-    return plan
+def _group_defaults(params: Params, *, offline: bool) -> GroupDefaults:
+    """Return the task defaults and the vocabulary rule of the group's latest run.
+
+    New runs must keep these: with any others, none of the group's runs could be reused.
+    """
+    directory = require_output_dir(params)
+    if params.restart or (offline and isinstance(directory.path, BucketPath)):
+        return GroupDefaults()
+    with translate_os_errors():
+        for run in _iter_group_runs(directory):
+            if settings := run.read(Settings):
+                return GroupDefaults.from_recipe(settings.recipe)
+    return GroupDefaults()
 
 
-def plan_flow(flow: str, params: Params) -> FlowPlan:
-    if isinstance(params, SweepParams):
-        return plan_group(params)
-    if not isinstance(params, RetrainParams):
-        return plan_run(params, STAGES_OF[flow])
-    try:
-        return plan_group(params)
-    except InputError as error:
-        # Otherwise a series whose files have broken would go on showing its last success.
-        with suppress(T2TFlowError, OSError):
-            if directory_of(params).read(Series):
-                note_refusal(directory_of(params), error)
-        raise
+def _iter_group_runs(group: RunDir) -> Iterator[RunDir]:
+    """Yield a history's members, newest first and each with its trials, or a sweep's trials."""
+    history, sweep = group.read(RetrainingHistory), group.read(SweepState)
+    if history:
+        for member in reversed(history.members):
+            member_dir = RunDir(group.path / member.name)
+            yield member_dir
+            yield from _iter_group_runs(member_dir)
+    if sweep:
+        for trial in sweep.trials:
+            yield RunDir(group.path / TRIALS / trial)
+
+
+def _init_from_for_planning(params: GroupParams, directory: RunDir) -> str | None:
+    """Return the `--init-from` value to plan the group with, which may not be the one given.
+
+    This raises InputError if a history is to start from its own output or serving directory.
+    """
+    if not params.init_from:
+        return None
+    given = parse_location(params.init_from)
+    if isinstance(params, RetrainParams) and params.warm_start:
+        # Only the first run needs --init-from. Each later run plans with the parent that it finds.
+        return None if latest_successful_run(directory) else params.init_from
+
+    if isinstance(params, RetrainParams) or params.periodic:
+        serving_dir = parse_location(params.serving_dir) if params.serving_dir else None
+        if given in (directory.path, serving_dir):
+            raise InputError(
+                f"--init-from {given} would change with every run, so that none is ever reused.",
+                "Use `t2tflow retrain --warm-start`, or name one export.",
+            )
+
+    state = None if params.restart else directory.read(SweepState)
+    if state and state.terms.get("init_from") == str(given):
+        # A sweep resumes with its original parent. If that has changed or gone, a trial has a copy.
+        with suppress(InputError):
+            if state.terms["parent"] == find_parent(given).parent.digest[:16]:
+                return params.init_from
+        for trial in state.trials:
+            parent_copy = ParentDir(RunDir(directory.path / TRIALS / trial).parent)
+            if parent_copy.read_record():
+                return str(parent_copy.weights.prefix)
+    return params.init_from
+
+
+def list_trials(params: SweepParams, default_set: str, samples: list[HparamValues]) -> list[Trial]:
+    """Return a trial for each combination of an hparams set, one of `samples` and a grid point.
+
+    `default_set` is used if the sweep names no sets. This raises InputError for too many trials.
+    """
+    hparams_sets = params.hparams_sets or [default_set]
+    grid = {
+        name.strip(): split_at_commas(values)
+        for name, _, values in (axis.partition("=") for axis in params.grid or ())
+    }
+    count = len(hparams_sets) * math.prod(map(len, grid.values())) * (len(samples) or 1)
+    if count > _MAX_TRIALS:
+        raise InputError(
+            f"That makes {count:,} trials, and the limit is {_MAX_TRIALS:,}.",
+            "Give fewer values, or draw --samples from an --hparams-range.",
+        )
+
+    trials = {}
+    grid_points = itertools.product(*grid.values())
+    for hparams_set, sample, point in itertools.product(hparams_sets, samples or [{}], grid_points):
+        values = sample | dict(zip(grid, point, strict=True))
+        hparams = ",".join(f"{name}={value}" for name, value in sorted(values.items()))
+        name = _trial_name(hparams_set, hparams)
+        trials[name] = Trial(name=name, hparams_set=hparams_set, hparams=hparams)
+    return list(trials.values())
+
+
+def _trial_name(hparams_set: str, hparams: str) -> str:
+    """Return a trial's directory name: its hparams set, then its hparams or a digest of them."""
+    if not hparams:
+        return hparams_set
+    changes = hparams if _SAFE_IN_DIRECTORY_NAME.fullmatch(hparams) else value_digest(hparams)[:8]
+    return f"{hparams_set}+{changes.replace(',', '+')}"
+
+
+def sample_hparams(hparams_range: Range, num_samples: int, seed: int) -> list[HparamValues]:
+    """Return `num_samples` random choices of hparams from `hparams_range`.
+
+    The same seed gives the same samples, and a longer list starts with those of a shorter one.
+    """
+    import optuna
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
+    samples = []
+    for _ in range(num_samples):
+        optuna_trial = study.ask()
+        sample = {
+            name: optuna_trial.suggest_categorical(name, choices)
+            for name, choices in hparams_range.choices.items()
+        }
+        for name, interval in hparams_range.intervals.items():
+            sample[name] = _sample_interval(optuna_trial, name, interval)
+        samples.append(sample)
+    return samples
+
+
+def _sample_interval(optuna_trial: Any, name: str, interval: Interval) -> str:
+    """Return a random value from `interval` as text. A float has four significant digits."""
+    suggest = optuna_trial.suggest_int if interval.integer else optuna_trial.suggest_float
+    number_type = int if interval.integer else float
+    low, high = number_type(interval.low), number_type(interval.high)
+    value = suggest(name, low, high, log=interval.logarithmic)
+    if interval.mirrored:
+        value = low + high - value
+    if interval.integer:
+        return str(value)
+    rounded = float(f"{value:.4g}")
+    return repr(min(max(rounded, low), high))

@@ -1,24 +1,24 @@
-"""What a run is about to do, worked out without starting anything."""
+"""The plan of one invocation: what it is about to do, worked out without starting any job."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal, get_args
 
 from t2tflow._backends.base import Backend, Share, backend_class
-from t2tflow._config.recipe import Defaults, Recipe, Source
-from t2tflow._diagnostics.explanations import explaining_os_errors
+from t2tflow._config.recipe import GroupDefaults, Recipe, Source
+from t2tflow._diagnostics.explanations import translate_os_errors
 from t2tflow._records.data_dir import DataDir
 from t2tflow._records.parent import PlainRun, read_plain_run
 from t2tflow._records.run_dir import RunDir, Settings
 from t2tflow._run.planning import checks
-from t2tflow._run.planning.cluster import gpus_wanted
+from t2tflow._run.planning.cluster import training_gpu_count
 from t2tflow._run.planning.recipe import (
     check_directory,
-    inherited_from_plain_run,
-    inherited_from_record,
+    inherit_from_plain_run,
+    inherit_from_stored_recipe,
     make_recipe,
 )
-from t2tflow._storage import BucketPath, locate
+from t2tflow._storage import BucketPath, parse_location
 from t2tflow._storage.digests import value_digest
 from t2tflow.errors import InputError
 from t2tflow.params import Params
@@ -29,71 +29,92 @@ STAGES: tuple[Stage, ...] = get_args(Stage)
 
 
 @dataclass(frozen=True)
-class TrialTerms:
-    """What a sweep lays down for one of its runs."""
+class TrialContext:
+    """What a sweep tells one of its runs, in addition to the parameters."""
 
     name: str
     horizon: int
     """The step that the sweep trains its best trial to."""
     command: str
+    """The command line that repeats the sweep, for the trial's report."""
     share: Share | None
+    """The cores and GPUs that this run may use, or None for no restriction."""
     sources: Mapping[str, Source]
-    """Where the sweep's own settings came from, which it passes on as if a user had given them."""
+    """Where the sweep's settings came from. It passes them on as if a user had given them all."""
+
+
+@dataclass(frozen=True)
+class ExistingRun:
+    """What the output directory held when the plan was made."""
+
+    settings: Settings | None = None
+    """The stored settings. This is also None if `--restart` is about to move the run aside."""
+    has_trained: bool = False
+    """Whether there is a checkpoint past step 0."""
+    plain_run: PlainRun | None = None
+    """What plain T2T left there, if its checkpoints are to be adopted."""
+    has_checkpoint: bool = False
+    """Whether the run with the stored settings has any checkpoint, even that of step 0."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The parameters, stages, recipe, directories and back end of one invocation."""
+
     params: Params
     stages: tuple[Stage, ...]
-    """Those that may run. What they need is checked before any starts."""
+    """The stages that may run. What they need is checked before any of them starts."""
     recipe: Recipe
     directory: RunDir
-    """The output directory. Datagen without one keeps its logs in the data directory."""
+    """The output directory. Datagen without one keeps its logs in the data directory instead."""
     backend: Backend
-    found: "_Found"
+    existing: ExistingRun
     role: Role | None = None
-    """Set if this process is one member of a cluster that someone else starts."""
-    trial: TrialTerms | None = None
+    """This process's role, if it is one member of a cluster that t2tflow does not start."""
+    trial: TrialContext | None = None
+    """This is set if the run is a trial of a sweep."""
 
     @property
     def owns_directory(self) -> bool:
+        """Whether this process locks an output directory and writes the run's records to it."""
         return self.params.output_dir is not None and (self.role is None or self.role.leads)
 
     @property
     def needs_model(self) -> bool:
+        """Whether the plan has any stage other than datagen."""
         return self.stages != ("datagen",)
 
     @property
     def uses_checkpoint(self) -> bool:
+        """Whether the plan evaluates or exports a checkpoint."""
         return "evaluate" in self.stages or "export" in self.stages
 
     @property
     def data(self) -> DataDir:
-        own = f"-{value_digest(str(self.directory.path))[:8]}"
-        return DataDir(self.recipe.data_dir, own * self.backend.outlives_flow)
+        """The data directory. If jobs can outlive their flow, each run has its own staging area."""
+        staging_suffix = ""
+        if self.backend.outlives_flow:
+            staging_suffix = f"-{value_digest(str(self.directory.path))[:8]}"
+        return DataDir(self.recipe.data_dir, staging_suffix)
 
-    def under_lock(self, *, has_job: bool) -> "Plan":
-        """This plan, or a new one if another run came between its making and the lock."""
-        # A job that still runs is the new run that --restart asked for.
-        params = self.params.model_copy(update={"restart": False}) if has_job else self.params
-        if params == self.params and _look_into(self.directory, params) == self.found:
+    def replan_if_changed(self, *, has_running_job: bool) -> "Plan":
+        """Return this plan, or a new one if another run has changed the output directory since.
+
+        Call this once the directory's lock is held.
+        """
+        params = self.params
+        if has_running_job:
+            # The job that is still running is the new run that --restart asked for.
+            params = params.model_copy(update={"restart": False})
+        if params == self.params and _inspect_output_dir(self.directory, params) == self.existing:
             return self
         return make_plan(
-            params, self.stages, role=self.role, trial=self.trial, defaults=Defaults.of(self.recipe)
+            params,
+            self.stages,
+            role=self.role,
+            trial=self.trial,
+            defaults=GroupDefaults.from_recipe(self.recipe),
         )
-
-
-@dataclass(frozen=True)
-class _Found:
-    """What an output directory holds."""
-
-    settings: Settings | None = None
-    """None too if it is to be moved aside."""
-    has_trained: bool = False
-    plain: PlainRun | None = None
-    """What plain T2T left there, if its checkpoints are to be adopted."""
-    has_begun: bool = False
-    """Whether the run on record has a checkpoint, if only that of step 0."""
 
 
 def make_plan(
@@ -101,45 +122,71 @@ def make_plan(
     stages: Collection[str] = STAGES,
     *,
     role: Role | None = None,
-    trial: TrialTerms | None = None,
+    trial: TrialContext | None = None,
     offline: bool = False,
-    defaults: Defaults | None = None,
+    defaults: GroupDefaults | None = None,
 ) -> Plan:
-    """With `offline`, no bucket is asked, and this machine need not be able to run the plan.
+    """Combine `params` with what the output directory has stored, check them, and return the plan.
 
-    `defaults` are for a run that is not on record yet.
+    Args:
+        params: The parameters that the user gave.
+        stages: The stages to plan. Any that the parameters switch off are left out.
+        role: This process's role in a cluster that t2tflow does not start.
+        trial: The context from the sweep, if the run is a trial.
+        offline: If True, no bucket is contacted, and this machine need not be able to run the plan.
+        defaults: What the run takes over from its group, if it has no stored settings yet.
+
+    Raises:
+        InputError: The parameters are invalid, or do not fit the output directory.
     """
-    planned, share = _possible(stages, params), trial.share if trial else None
-    with explaining_os_errors():
-        output = RunDir(locate(params.output_dir)) if params.output_dir else None
-        found, is_seen = _Found(), not (offline and output and isinstance(output.path, BucketPath))
+    planned = _select_stages(stages, params)
+    trains = "train" in planned
+    with translate_os_errors():
+        output = RunDir(parse_location(params.output_dir)) if params.output_dir else None
+        can_read_output = not (offline and output and isinstance(output.path, BucketPath))
+        existing = ExistingRun()
         if output:
             check_directory("--output-dir", output.path)
-        if output and is_seen:
-            found = _look_into(output, params)
-            if "train" not in planned and planned != ("datagen",):
+        if output and can_read_output:
+            existing = _inspect_output_dir(output, params)
+            if not trains and planned != ("datagen",):
                 checks.check_has_trained(output)
-        recipe = _recipe(params, planned, found, trial, offline, defaults or Defaults())
-        if "train" in planned:
+
+        recipe = _plan_recipe(
+            params, planned, existing, trial, offline, defaults or GroupDefaults()
+        )
+        if trains:
             checks.check_deterministic(params, recipe, role)
+
         directory = output or RunDir(recipe.data_dir)
+        share = trial.share if trial else None
         backend = backend_class(params.backend)(directory.path, params, share)
         checks.check_recipe(params, recipe, backend, offline=offline)
-        checks.check_takes_effect(params, recipe, found.settings, trains="train" in planned)
+        checks.check_no_ignored_settings(params, recipe, existing.settings, trains=trains)
         if not offline:
             checks.check_buckets(directory.path, recipe.data_dir, recipe.tmp_dir)
-            backend.take_gpus(gpus_wanted(params, role) * ("train" in planned))
-        plan = Plan(params, planned, recipe, directory, backend, found, role, trial)
-        if is_seen and "train" in planned and plan.uses_checkpoint:
-            checks.check_best_can_be_known(params, recipe, directory)
+            # Both calls raise if the GPU options cannot be met.
+            num_gpus = training_gpu_count(params, role)
+            backend.take_gpus(num_gpus if trains else 0)
+
+        plan = Plan(params, planned, recipe, directory, backend, existing, role, trial)
+        if can_read_output and trains and plan.uses_checkpoint:
+            checks.check_best_checkpoint_has_scores(params, recipe, directory)
     return plan
 
 
-def _possible(stages: Collection[str], params: Params) -> tuple[Stage, ...]:
+def _select_stages(stages: Collection[str], params: Params) -> tuple[Stage, ...]:
+    """Return `stages` in pipeline order, without those that `params` switch off.
+
+    This raises InputError if none remains, or if the parameters do not suit those that do.
+    """
     if isinstance(stages, str) or not stages or set(stages) - set(STAGES):
-        raise InputError(f"{stages!r} is no list of stages.", f"Choose from {', '.join(STAGES)}.")
-    barred = {"export": params.no_export, "gate": not params.serving_dir}
-    planned = tuple(stage for stage in STAGES if stage in stages and not barred.get(stage))
+        raise InputError(
+            f"{stages!r} is not a list of stages.", f"Choose from {', '.join(STAGES)}."
+        )
+    is_disabled = {"export": params.no_export, "gate": not params.serving_dir}
+    planned = tuple(stage for stage in STAGES if stage in stages and not is_disabled.get(stage))
+
     if not planned and "export" in stages:
         raise InputError("--no-export leaves `export` nothing to do.", "Leave it out.")
     if not planned:
@@ -153,48 +200,58 @@ def _possible(stages: Collection[str], params: Params) -> tuple[Stage, ...]:
     return planned
 
 
-def _look_into(directory: RunDir, params: Params) -> _Found:
-    checks.check_holds(directory, "run")
+def _inspect_output_dir(directory: RunDir, params: Params) -> ExistingRun:
+    """Return what `directory` holds, or raise InputError if a single run cannot use it."""
+    checks.check_directory_kind(directory, "run")
     settings = None if params.restart else directory.read(Settings)
-    if not settings and (entry := directory.foreign_entry()):
+    if not settings and (entry := directory.find_conflicting_file()):
         raise InputError(
             f"{entry} belongs to no run, and training needs that name.",
             "Move it, or choose another --output-dir.",
         )
+
     has_trained = directory.has_trained()
-    adopts = has_trained and not settings and not params.restart
-    plain = read_plain_run(directory.path) if adopts else None
-    has_begun = bool(settings and (has_trained or directory.latest_checkpoint()))
-    return _Found(settings, has_trained, plain, has_begun)
+    adopts_plain_run = has_trained and not settings and not params.restart
+    plain_run = read_plain_run(directory.path) if adopts_plain_run else None
+    has_checkpoint = bool(settings and (has_trained or directory.latest_checkpoint()))
+    return ExistingRun(settings, has_trained, plain_run, has_checkpoint)
 
 
-def _recipe(
+def _plan_recipe(
     params: Params,
     stages: Collection[str],
-    found: _Found,
-    trial: TrialTerms | None,
+    existing: ExistingRun,
+    trial: TrialContext | None,
     offline: bool,
-    defaults: Defaults,
+    defaults: GroupDefaults,
 ) -> Recipe:
-    inherited = inherited_from_plain_run(found.plain) if found.plain else {}
-    if found.settings:
-        recorded = found.settings.recipe
-        inherited = inherited_from_record(recorded, params, has_trained=found.has_trained)
-    if trial and found.settings and found.settings.recipe.train_steps > trial.horizon:
-        raise InputError(
-            f"{params.output_dir} has been trained further outside the sweep.",
-            "Use it with `t2tflow run`, or give the sweep another --output-dir.",
-        )
+    """Return the recipe: `params` over the values of the `existing` run, over `defaults`."""
+    inherited = defaults._asdict()
+    if existing.settings:
+        stored = existing.settings.recipe
+        inherited |= inherit_from_stored_recipe(stored, params, has_trained=existing.has_trained)
+    elif existing.plain_run:
+        inherited |= inherit_from_plain_run(existing.plain_run)
+    if trial:
+        if existing.settings and existing.settings.recipe.train_steps > trial.horizon:
+            raise InputError(
+                f"{params.output_dir} has been trained further outside the sweep.",
+                "Use it with `t2tflow run`, or give the sweep another --output-dir.",
+            )
+        inherited["horizon"] = trial.horizon
+
     recipe = make_recipe(
         params,
-        defaults._asdict() | inherited | ({"horizon": trial.horizon} if trial else {}),
+        inherited,
         needs_model=stages != ("datagen",),
         offline=offline,
-        has_begun=found.has_begun,
-        job_fetches=not backend_class(params.backend).shares_downloads,
+        has_checkpoint=existing.has_checkpoint,
+        job_downloads_data=not backend_class(params.backend).shares_downloads,
     )
     if not trial:
         return recipe
+
+    # A sweep sets these for every trial, but they count as given only if the sweep was given them.
     automatic = {"train_steps", "eval_steps"}.difference(trial.sources)
     sources = {name: source for name, source in recipe.sources.items() if name not in automatic}
     return recipe.model_copy(update={"sources": sources})

@@ -1,46 +1,18 @@
-"""From the parameters that were given, and those on record, to a run's recipe."""
+"""Builds a run's recipe from the parameters that were given and the values that it inherits."""
 
 from pathlib import Path
 from typing import Any
 
 from t2tflow._config.params.base import option_for
 from t2tflow._config.params.core import RECIPE_PARAMETERS, STORED_PARAMETERS
-from t2tflow._config.recipe import INFERRED, Recipe, Speed
+from t2tflow._config.recipe import INFERRED_PARAMETERS, Recipe, Speed
 from t2tflow._records.parent import PlainRun
-from t2tflow._run.planning.defaults import with_defaults
-from t2tflow._run.planning.parent import check_start, with_parent
-from t2tflow._run.planning.user_data import given_for_files, own_data_of
-from t2tflow._storage import BucketPath, Location, locate
+from t2tflow._run.planning.defaults import apply_task_defaults
+from t2tflow._run.planning.parent import check_initial_weights, inherit_from_parent
+from t2tflow._run.planning.user_data import given_user_data_options, resolve_user_data
+from t2tflow._storage import BucketPath, Location, parse_location
 from t2tflow.errors import InputError
 from t2tflow.params import Params
-
-
-def inherited_from_record(recipe: Recipe, params: Params, *, has_trained: bool) -> dict[str, Any]:
-    """Until a checkpoint depends on them, values that no option gave are chosen again."""
-    values = recipe.model_dump(exclude_none=True, exclude={"fitted_hparams"})
-    if not has_trained:
-        del values["vocabulary_rule"]
-    for name in () if has_trained else recipe.inferred:
-        values.pop(name, None)
-        if given_for_files(params):
-            values["own_data"].pop(name, None)
-    if has_trained and params.eval_data and recipe.own_data and not recipe.own_data.eval_data:
-        values["own_data"]["still_holds_out"] = True
-    return values
-
-
-def inherited_from_plain_run(plain: PlainRun) -> dict[str, Any]:
-    values: dict[str, Any] = {
-        name: plain.flags[name]
-        for name in ("problem", "model", "hparams_set", "data_dir", "train_steps")
-        if name in plain.flags
-    }
-    if "data_dir" in values:
-        values["data_dir"] = locate(values["data_dir"])
-    if (usr_dir := plain.flags.get("t2t_usr_dir")) and locate(usr_dir).is_dir():
-        values["usr_dir"] = locate(usr_dir)
-    names = ("t2t_usr_dir" if name == "usr_dir" else name for name in values)
-    return values | {"sources": dict.fromkeys(names, "adopted")}
 
 
 def make_recipe(
@@ -49,48 +21,50 @@ def make_recipe(
     *,
     needs_model: bool,
     offline: bool,
-    has_begun: bool = False,
-    job_fetches: bool = False,
+    has_checkpoint: bool = False,
+    job_downloads_data: bool = False,
 ) -> Recipe:
-    """With `offline`, what lies in a bucket is taken on trust."""
-    inherited, defaults = with_parent(params, inherited, has_begun=has_begun, offline=offline)
-    values = dict(inherited)
-    values |= {
-        name: value for name in RECIPE_PARAMETERS if (value := getattr(params, name)) is not None
-    }
-    if values.get("deterministic"):
-        values.setdefault("seed", 0)
-    paths = {"usr_dir": params.t2t_usr_dir, "data_dir": params.data_dir, "tmp_dir": params.tmp_dir}
-    values |= {name: locate(path) for name, path in paths.items() if path}
-    flags = (flag.lstrip("-").partition("=") for flag in params.t2t_flag or [])
-    values["flags"] = values.get("flags", {}) | {name: value for name, _, value in flags}
-    values["speed"] = Speed(
-        tuned=not params.no_tuning, mixed_precision=params.mixed_precision, xla=params.xla
+    """Return the recipe that has `params` over the `inherited` values, over the task's defaults.
+
+    Args:
+        params: The parameters that the user gave.
+        inherited: Values for the recipe's fields, from the stored run or from its group.
+        needs_model: Whether a model and an hparams set are required.
+        offline: If True, files in a bucket are not checked.
+        has_checkpoint: Whether the stored run has a checkpoint, and so keeps its parent.
+        job_downloads_data: Whether a job downloads files in a bucket itself, in which case they
+            are read here only if the task is unknown.
+
+    Raises:
+        InputError: A required value is missing, or the values do not fit together.
+    """
+    inherited, parent_defaults = inherit_from_parent(
+        params, inherited, has_checkpoint=has_checkpoint, offline=offline
     )
-    values["decodes"] = not params.no_bleu
+    values = _apply_params(inherited, params)
+
     sources = values.get("sources", {})
-    own = values["own_data"] = own_data_of(
+    user_data = values["own_data"] = resolve_user_data(
         params,
         values.get("own_data"),
-        inferred=[name for name in INFERRED if name not in sources],
-        defaults=defaults,
+        inferred=[name for name in INFERRED_PARAMETERS if name not in sources],
+        defaults=parent_defaults,
         offline=offline,
-        job_fetches=job_fetches,
+        job_downloads_data=job_downloads_data,
     )
     given = [name for name in STORED_PARAMETERS if getattr(params, name) is not None]
-    values["sources"] = dict.fromkeys(defaults, "parent") | sources | dict.fromkeys(given, "user")
-    if own and own.kind:
-        values = with_defaults(values, own.kind, needs_model=needs_model)
+    values["sources"] = (
+        dict.fromkeys(parent_defaults, "parent") | sources | dict.fromkeys(given, "user")
+    )
+    if user_data and user_data.no_code_task:
+        values = apply_task_defaults(values, user_data.no_code_task, needs_model=needs_model)
     else:
         values["task_defaults"] = None
-    if not values.get("problem"):
-        raise InputError("There is no data to learn from.", "Give --train-data, or --problem.")
-    for name in ("data_dir", *(("model", "hparams_set") if needs_model else ())):
-        if not values.get(name):
-            raise InputError(f"{option_for(name)} is missing.", "Give it: it has no default.")
-    values.setdefault("tmp_dir", locate(values["data_dir"]) / "tmp")
+
+    _check_required_values(values, needs_model=needs_model)
+    values.setdefault("tmp_dir", parse_location(values["data_dir"]) / "tmp")
     recipe = Recipe.model_validate(values)
-    check_start(recipe)
+    check_initial_weights(recipe)
     check_directory("--data-dir", recipe.data_dir)
     check_directory("--tmp-dir", recipe.tmp_dir)
     if not (offline and isinstance(recipe.usr_dir, BucketPath)):
@@ -98,7 +72,74 @@ def make_recipe(
     return recipe
 
 
+def _apply_params(inherited: dict[str, Any], params: Params) -> dict[str, Any]:
+    """Return the `inherited` recipe values, overridden by the parameters other than user data."""
+    values = dict(inherited)
+    for name in RECIPE_PARAMETERS:
+        if (value := getattr(params, name)) is not None:
+            values[name] = value
+    if values.get("deterministic"):
+        values.setdefault("seed", 0)
+
+    paths = {"usr_dir": params.t2t_usr_dir, "data_dir": params.data_dir, "tmp_dir": params.tmp_dir}
+    values |= {name: parse_location(path) for name, path in paths.items() if path}
+    flags = (flag.lstrip("-").partition("=") for flag in params.t2t_flag or [])
+    values["flags"] = values.get("flags", {}) | {name: value for name, _, value in flags}
+    values["speed"] = Speed(
+        tuned=not params.no_tuning, mixed_precision=params.mixed_precision, xla=params.xla
+    )
+    values["decodes"] = not params.no_bleu
+    return values
+
+
+def _check_required_values(values: dict[str, Any], *, needs_model: bool) -> None:
+    """Raise InputError if the recipe's `values` lack the data, or an option without a default."""
+    if not values.get("problem"):
+        raise InputError("There is no data to learn from.", "Give --train-data, or --problem.")
+    required = ("data_dir", "model", "hparams_set") if needs_model else ("data_dir",)
+    for name in required:
+        if not values.get(name):
+            raise InputError(f"{option_for(name)} is missing.", "Give it: it has no default.")
+
+
+def inherit_from_stored_recipe(
+    recipe: Recipe, params: Params, *, has_trained: bool
+) -> dict[str, Any]:
+    """Return the values that a new invocation inherits from the run's stored `recipe`.
+
+    Values that were chosen automatically are left out, and so chosen again, until a trained
+    checkpoint depends on them.
+    """
+    values = recipe.model_dump(exclude_none=True, exclude={"fitted_hparams"})
+    if not has_trained:
+        del values["vocabulary_rule"]
+        for name in recipe.inferred:
+            values.pop(name, None)
+            if given_user_data_options(params):
+                values["own_data"].pop(name, None)
+    elif params.eval_data and recipe.own_data and not recipe.own_data.eval_data:
+        # The examples that were held out so far must stay out of training.
+        values["own_data"]["still_holds_out"] = True
+    return values
+
+
+def inherit_from_plain_run(plain_run: PlainRun) -> dict[str, Any]:
+    """Return the recipe values that are adopted from the flags of a run that plain T2T wrote."""
+    values: dict[str, Any] = {
+        name: plain_run.flags[name]
+        for name in ("problem", "model", "hparams_set", "data_dir", "train_steps")
+        if name in plain_run.flags
+    }
+    if "data_dir" in values:
+        values["data_dir"] = parse_location(values["data_dir"])
+    if (usr_dir := plain_run.flags.get("t2t_usr_dir")) and parse_location(usr_dir).is_dir():
+        values["usr_dir"] = parse_location(usr_dir)
+    parameter_names = ("t2t_usr_dir" if name == "usr_dir" else name for name in values)
+    return values | {"sources": dict.fromkeys(parameter_names, "adopted")}
+
+
 def check_usr_dir(directory: Location | None) -> None:
+    """Raise InputError if `--t2t-usr-dir` is given but is not a Python package."""
     if directory and not (directory / "__init__.py").is_file():
         raise InputError(
             f"--t2t-usr-dir {directory} is not a directory with an __init__.py.",
@@ -107,14 +148,16 @@ def check_usr_dir(directory: Location | None) -> None:
 
 
 def check_directory(option: str, path: Location) -> None:
+    """Raise InputError if a file is in the way of the directory `path`, or it looks like a glob."""
     if isinstance(path, Path):
         nearest = next(parent for parent in (path, *path.parents) if parent.exists())
         if not nearest.is_dir():
             raise InputError(
                 f"{option} {path} cannot be a directory: {nearest} is a file.", "Move it."
             )
-    if special := set("*?[]") & set(str(path)):
+    if glob_characters := set("*?[]") & set(str(path)):
         raise InputError(
-            f"{option} {path} holds {min(special)!r}, which TensorFlow takes for a pattern.",
+            f"{option} {path} holds {min(glob_characters)!r}, which TensorFlow takes for a "
+            "pattern.",
             "Choose a path without it.",
         )

@@ -1,94 +1,34 @@
-"""From the options for a user's own files, and those on record, to a task and its columns.
+"""Resolves the options for user data into a task, its columns and any pretrained encoder.
 
-What `--pretrained` settles in a plan: the revision and the model.
+The options that are given go over those that the run has stored. What neither of them says is
+detected from the files.
 """
 
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from t2tflow._config.filters import IN_EVALUATION, OF_PAIRS, parse_filters
+from t2tflow._config.filters import IN_EVALUATION, PAIR_FILTERS, parse_filters
 from t2tflow._config.no_code_tasks import task_for
 from t2tflow._config.no_code_tasks.classify_pretrained import PRETRAINED
 from t2tflow._config.params.base import as_list, option_for
-from t2tflow._config.params.user_data import OwnFiles
-from t2tflow._config.pretrained import as_on_record, folder_of, is_pinned
-from t2tflow._config.recipe import FILES, OwnData
-from t2tflow._diagnostics.redaction import reading_examples
-from t2tflow._records.groups import TRIALS, Series
+from t2tflow._config.params.user_data import UserDataParams
+from t2tflow._config.pretrained import encoder_folder, is_pinned, keep_stored_revision
+from t2tflow._config.recipe import DATA_FILE_PARAMETERS, UserData
+from t2tflow._diagnostics.redaction import errors_may_quote_data
+from t2tflow._records.groups import TRIALS, RetrainingHistory
 from t2tflow._records.run_dir import RunDir, Settings
-from t2tflow._storage import BucketPath, Location, locate, name_under
-from t2tflow._storage.listing import expand, is_litter
+from t2tflow._storage import BucketPath, Location, parse_location, relative_name
+from t2tflow._storage.listing import expand_glob, is_junk_name
 from t2tflow.errors import InputError
 from t2tflow.params import Params
 
-_NAMES = {"model": PRETRAINED.defaults.model, "hparams_set": PRETRAINED.problem}
+# The recipe values that `--pretrained` implies.
+_PRETRAINED_NAMES = {"model": PRETRAINED.defaults.model, "hparams_set": PRETRAINED.problem}
 
-
-def with_encoder(own: OwnData, before: OwnData | None, *, offline: bool) -> OwnData:
-    if not own.pretrained:
-        return own
-    if own.task not in (None, PRETRAINED.name):
-        raise InputError(
-            f"--pretrained is for the task {PRETRAINED.name}, and this run's is {own.task}.",
-            "Choose another --output-dir, or leave it out.",
-        )
-    source = _settled(own.pretrained, before.pretrained if before else None, offline=offline)
-    return own.model_copy(update={"task": PRETRAINED.name, "pretrained": source})
-
-
-def for_all_runs(given: str, group: RunDir, *, anew: bool, offline: bool) -> str:
-    """A sweep or a series stays on one commit, whatever is published between its runs."""
-    if folder_of(given) or offline:
-        return given
-    series = None if anew else group.read(Series)
-    homes = [group.path / m.name for m in reversed(series.members)] if series else [group.path]
-    runs = (RunDir(run) for home in homes for run in (home, *home.glob(f"{TRIALS}/*")))
-    found = (settings.recipe.own_data for run in runs if (settings := run.read(Settings)))
-    own = None if anew else next(found, None)
-    return _settled(given, own.pretrained if own else None, offline=False)
-
-
-def _settled(given: str, recorded: str | None, *, offline: bool) -> str:
-    """What is on record is not looked at again, so a run goes on without the hub or the folder."""
-    source = as_on_record(given, recorded)
-    folder = folder_of(source)
-    if source == recorded or (offline and (not folder or isinstance(folder, BucketPath))):
-        return source
-    # Imported here, since no other run has a use for these libraries.
-    if folder:
-        from t2tflow._data.pretrained.folder import check_folder
-
-        check_folder(folder, source)
-    elif not is_pinned(source):
-        from t2tflow._data.pretrained.hub import pinned
-
-        return pinned(source)
-    return source
-
-
-def is_named_in(values: dict[str, Any]) -> bool:
-    return any(values.get(name) == usual for name, usual in _NAMES.items())
-
-
-def with_encoders_model(values: dict[str, Any]) -> dict[str, Any]:
-    """A recipe's values. What an earlier invocation chose gives way, and is refused as a change."""
-    if not values["own_data"].pretrained and not values.get("parent"):
-        raise InputError(
-            f"{' and '.join(_NAMES.values())} are for a pretrained encoder.", "Give --pretrained."
-        )
-    given = {k: values[k] for k in _NAMES if values.get(k) and k in values["sources"]}
-    for name, value in given.items():
-        if value != _NAMES[name] and not values.get("usr_dir"):
-            raise InputError(
-                f"--pretrained brings its own {name.replace('_', ' ')}, so {value} does not apply.",
-                "Leave it out. --hparams changes how the encoder is trained.",
-            )
-    return values | _NAMES | given
-
-
-# These describe particular files. The rest say what to make of any.
-_END_WITH_THE_FILES = (
+# These options describe particular training files, so they are not inherited for other files. The
+# remaining options apply to any files.
+_FILE_SPECIFIC_OPTIONS = (
     "train_targets",
     "train_weights",
     "header_line",
@@ -99,132 +39,298 @@ _END_WITH_THE_FILES = (
 )
 
 
-def given_for_files(params: Params) -> dict[str, Any]:
-    given = {k: v for k in OwnFiles.model_fields if (v := getattr(params, k)) is not None}
-    return given | {
-        name: list(map(locate, as_list(given[name]))) for name in FILES if name in given
-    }
-
-
-def own_data_of(
+def resolve_user_data(
     params: Params,
-    recorded: dict[str, Any] | None,
+    stored: dict[str, Any] | None,
     *,
     inferred: Sequence[str] = (),
     defaults: Mapping[str, Any] | None = None,
     offline: bool,
-    job_fetches: bool = False,
-) -> OwnData | None:
-    """With `offline`, no bucket is asked. `inferred` names what no option gave.
+    job_downloads_data: bool = False,
+) -> UserData | None:
+    """Return the run's user data with its task and columns resolved, or None if it has none.
 
-    With `job_fetches`, files in a bucket are looked into only where the task is unknown.
+    Args:
+        params: The parameters that the user gave.
+        stored: The user data of the run's stored recipe, as a dictionary.
+        inferred: The stored values that no option gave. They are detected again for new files.
+        defaults: Values from the parent, for options that are neither given nor stored.
+        offline: If True, no bucket is contacted.
+        job_downloads_data: Whether a job downloads files in a bucket itself, in which case they
+            are read here only if the task is unknown.
+
+    Raises:
+        InputError: A file is missing, its layout is ambiguous, or an option does not suit the task.
     """
-    given = given_for_files(params)
-    before = OwnData.model_validate(recorded) if recorded and not params.problem else None
-    values = dict(before or {})
-    if before and given.get("train_data", before.train_data) != before.train_data:
-        values = {k: v for k, v in values.items() if k not in (*_END_WITH_THE_FILES, *inferred)}
-    if before and given.get("eval_data", before.eval_data) != before.eval_data:
-        del values["eval_targets"]
-    if not (values := values | given):
+    given = given_user_data_options(params)
+    previous = UserData.model_validate(stored) if stored and not params.problem else None
+    values = _inherited_options(previous, given, inferred) | given
+    if not values:
         return None
     if "train_data" not in values:
         raise InputError(
             f"{option_for(min(given))} applies to your own data.", "Give --train-data too."
         )
-    # Imported here, since a command with --problem has no use for the readers.
+    # Imported here, since a command with --problem does not need the readers.
     from t2tflow._data.readers import detection, places
 
-    named = [place for name in FILES for place in given.get(name, ())]
-    places.existing([place for place in named if not (offline and isinstance(place, BucketPath))])
-    own = OwnData.model_validate({**(defaults or {}), **values})
-    _check_weights(own)
-    is_open, own = not own.task, with_encoder(own, before, offline=offline)
-    in_bucket = any(isinstance(place, BucketPath) for place in own.train_data + own.train_targets)
+    paths = [path for name in DATA_FILE_PARAMETERS for path in given.get(name, ())]
+    places.expand_paths([path for path in paths if not (offline and isinstance(path, BucketPath))])
+    data = UserData.model_validate({**(defaults or {}), **values})
+    _check_corpus_weights(data)
+    is_task_unknown = not data.task
+    data = _resolve_pretrained(data, previous, offline=offline)
+
+    in_bucket = any(isinstance(path, BucketPath) for path in data.train_data + data.train_targets)
     if in_bucket and offline:
-        own = _unseen(own)
-    elif is_open or not (own == before or (in_bucket and job_fetches)):
-        with reading_examples():
-            own = detection.settle(own)
-    if given.get("eval_data") and own != before:
-        with reading_examples():
-            detection.glance_at_evaluation_data(own)
-    if own.kind and (unfit := own.kind.unused_option) in given:
+        data = _assume_task_without_reading(data)
+    elif is_task_unknown or (data != previous and not (in_bucket and job_downloads_data)):
+        with errors_may_quote_data():
+            data = detection.infer_task_and_columns(data)
+    if given.get("eval_data") and data != previous:
+        with errors_may_quote_data():
+            detection.check_evaluation_columns(data)
+
+    if data.no_code_task and (unused_option := data.no_code_task.unused_option) in given:
         raise InputError(
-            f"{option_for(unfit)} does not apply to the task {own.task}.", "Leave it out."
+            f"{option_for(unused_option)} does not apply to the task {data.task}.", "Leave it out."
         )
-    _check_filters(own)
-    return own
+    _check_filters(data)
+    return data
 
 
-def _check_filters(own: OwnData) -> None:
-    names = parse_filters(own.drop)
-    is_pairs = not own.kind or (own.kind.takes, own.kind.gives) == ("text", "text")
-    if not is_pairs and (unfit := [name for name in names if name in OF_PAIRS]):
+def given_user_data_options(params: Params) -> dict[str, Any]:
+    """Return the given options for user data, with each file option as a list of paths."""
+    given = {
+        name: value
+        for name in UserDataParams.model_fields
+        if (value := getattr(params, name)) is not None
+    }
+    paths = {
+        name: list(map(parse_location, as_list(given[name])))
+        for name in DATA_FILE_PARAMETERS
+        if name in given
+    }
+    return given | paths
+
+
+def _inherited_options(
+    previous: UserData | None, given: dict[str, Any], inferred: Sequence[str]
+) -> dict[str, Any]:
+    """Return the `previous` options, without those that describe files which `given` replaces."""
+    if not previous:
+        return {}
+    values = dict(previous)
+    if given.get("train_data", previous.train_data) != previous.train_data:
+        dropped = (*_FILE_SPECIFIC_OPTIONS, *inferred)
+        values = {name: value for name, value in values.items() if name not in dropped}
+    if given.get("eval_data", previous.eval_data) != previous.eval_data:
+        del values["eval_targets"]
+    return values
+
+
+def _check_filters(data: UserData) -> None:
+    """Raise InputError if a `--drop` filter does not apply to the task or the files."""
+    names = parse_filters(data.drop)
+    has_text_pairs = not data.no_code_task or (
+        data.no_code_task.takes,
+        data.no_code_task.gives,
+    ) == (
+        "text",
+        "text",
+    )
+    pair_filters = [name for name in names if name in PAIR_FILTERS]
+    if pair_filters and not has_text_pairs:
         raise InputError(
-            f"--drop {unfit[0]} is for pairs of texts, and the task is {own.task}.", "Leave it out."
+            f"--drop {pair_filters[0]} is for pairs of texts, and the task is {data.task}.",
+            "Leave it out.",
         )
-    if IN_EVALUATION in names and not own.eval_data:
+    if IN_EVALUATION in names and not data.eval_data:
         raise InputError(
             f"--drop {IN_EVALUATION} needs --eval-data. A share that is held out never overlaps.",
             "Leave it out.",
         )
 
 
-def _check_weights(own: OwnData) -> None:
-    weights, corpora = len(own.train_weights), len(own.train_data)
-    if weights and (weights != corpora or len(own.train_targets) not in (0, corpora)):
-        listed = f" and {len(own.train_targets)} of --train-targets" * bool(own.train_targets)
+def _check_corpus_weights(data: UserData) -> None:
+    """Raise InputError if `--train-weights` does not give each of several corpora one weight."""
+    num_weights, num_corpora = len(data.train_weights), len(data.train_data)
+    if not num_weights:
+        return
+    if num_weights != num_corpora or len(data.train_targets) not in (0, num_corpora):
+        counts = f"{num_weights} of --train-weights for {num_corpora} of --train-data"
+        if data.train_targets:
+            counts += f" and {len(data.train_targets)} of --train-targets"
         raise InputError(
-            f"There are {weights} of --train-weights for {corpora} of --train-data{listed}.",
+            f"There are {counts}.",
             "Give one of each for every corpus. Quote a pattern to keep its files together.",
         )
-    if weights == 1:
+    if num_weights == 1:
         raise InputError("--train-weights has only one corpus to weigh.", "Leave it out.")
-    if weights and len(set(own.train_data)) < corpora and not own.train_targets:
+    if len(set(data.train_data)) < num_corpora and not data.train_targets:
         raise InputError(
             "--train-data names a corpus twice.", "Name it once, with a higher weight."
         )
 
 
-def _unseen(own: OwnData) -> OwnData:
-    if own.task is None and not own.train_targets:
+def _assume_task_without_reading(data: UserData) -> UserData:
+    """Return `data` with a task, for a dry run that does not read files in a bucket.
+
+    Separate target files imply the text-to-text task. Otherwise the task has to be given, or this
+    raises InputError.
+    """
+    if data.task is None and not data.train_targets:
         raise InputError("A dry run does not look into a bucket for the task.", "Give --task.")
-    return own.model_copy(update={"task": own.task or task_for("text", "text").name})
+    return data.model_copy(update={"task": data.task or task_for("text", "text").name})
 
 
-def check_recorded_files(own: OwnData | None, params: Params) -> None:
-    """A run keeps absolute paths, so it loses them when its project is moved."""
-    for name, recorded in own.places().items() if own else ():
-        for place in () if getattr(params, name) else recorded:
-            if not expand(place):
+def _resolve_pretrained(data: UserData, previous: UserData | None, *, offline: bool) -> UserData:
+    """Return `data` with the task that `--pretrained` implies, and its encoder pinned to a commit.
+
+    Without that option, `data` is returned as it is.
+    """
+    if not data.pretrained:
+        return data
+    if data.task not in (None, PRETRAINED.name):
+        raise InputError(
+            f"--pretrained is for the task {PRETRAINED.name}, and this run's is {data.task}.",
+            "Choose another --output-dir, or leave it out.",
+        )
+    stored = previous.pretrained if previous else None
+    source = _pin_encoder(data.pretrained, stored, offline=offline)
+    return data.model_copy(update={"task": PRETRAINED.name, "pretrained": source})
+
+
+def pin_encoder_for_group(given: str, group: RunDir, *, restart: bool, offline: bool) -> str:
+    """Return the `--pretrained` value for all runs of a sweep or a retraining history.
+
+    A group stays on one commit of the encoder, whatever is published between its runs, unless
+    `restart` is set.
+    """
+    if encoder_folder(given) or offline:
+        return given
+    stored = None if restart else _stored_group_encoder(group)
+    return _pin_encoder(given, stored, offline=False)
+
+
+def _stored_group_encoder(group: RunDir) -> str | None:
+    """Return the pretrained encoder of the group's latest run with stored settings, if any."""
+    history = group.read(RetrainingHistory)
+    if history:
+        directories = [group.path / member.name for member in reversed(history.members)]
+    else:
+        directories = [group.path]
+    for directory in directories:
+        for path in (directory, *directory.glob(f"{TRIALS}/*")):
+            if settings := RunDir(path).read(Settings):
+                data = settings.recipe.own_data
+                return data.pretrained if data else None
+    return None
+
+
+def _pin_encoder(given: str, stored: str | None, *, offline: bool) -> str:
+    """Return the encoder `given` as NAME@COMMIT on the hub, or as a folder that has been checked.
+
+    The `stored` encoder is not checked again, so a run can continue without the hub or the folder.
+    """
+    source = keep_stored_revision(given, stored)
+    folder = encoder_folder(source)
+    if source == stored or (offline and (not folder or isinstance(folder, BucketPath))):
+        return source
+    # Imported here, since only runs with a pretrained encoder need these libraries.
+    if folder:
+        from t2tflow._data.pretrained.folder import check_folder
+
+        check_folder(folder, source)
+    elif not is_pinned(source):
+        from t2tflow._data.pretrained.hub import pin_revision
+
+        return pin_revision(source)
+    return source
+
+
+def names_pretrained_model(values: dict[str, Any]) -> bool:
+    """Return True if a recipe's `values` name the model or hparams set of pretrained encoders."""
+    return any(values.get(name) == implied for name, implied in _PRETRAINED_NAMES.items())
+
+
+def apply_pretrained_model(values: dict[str, Any]) -> dict[str, Any]:
+    """Return a recipe's `values` with the model and hparams set of pretrained encoders.
+
+    These replace what an earlier invocation chose automatically, which a trained run then refuses
+    as a change of settings. This raises InputError if there is no encoder, or if another built-in
+    model or hparams set was given.
+    """
+    if not values["own_data"].pretrained and not values.get("parent"):
+        raise InputError(
+            f"{' and '.join(_PRETRAINED_NAMES.values())} are for a pretrained encoder.",
+            "Give --pretrained.",
+        )
+    given = {
+        name: values[name]
+        for name in _PRETRAINED_NAMES
+        if values.get(name) and name in values["sources"]
+    }
+    for name, value in given.items():
+        if value != _PRETRAINED_NAMES[name] and not values.get("usr_dir"):
+            raise InputError(
+                f"--pretrained brings its own {name.replace('_', ' ')}, so {value} does not apply.",
+                "Leave it out. --hparams changes how the encoder is trained.",
+            )
+    return values | _PRETRAINED_NAMES | given
+
+
+def check_stored_files_exist(data: UserData | None, params: Params) -> None:
+    """Raise InputError if a data file that comes from the stored settings is gone.
+
+    A run stores absolute paths, so it loses its files when the project is moved.
+    """
+    if not data:
+        return
+    for name, paths in data.paths_by_parameter().items():
+        if getattr(params, name):
+            continue
+        for path in paths:
+            if not expand_glob(path):
                 raise InputError(
-                    f"{place}, which this run has on record as {option_for(name)}, is gone.",
+                    f"{path}, which this run has stored as {option_for(name)}, is gone.",
                     "If the files have moved, give their options and --data-dir again.",
                 )
 
 
-def check_outside_the_data(own: OwnData, written: dict[str, Location]) -> None:
-    folders = [place for places in own.places().values() for place in places]
-    for (option, directory), folder in itertools.product(written.items(), folders):
-        inner = name_under(directory, folder)
-        if inner is not None and not any(map(is_litter, inner.split("/"))):
+def check_outputs_outside_data(data: UserData, outputs: dict[str, Location]) -> None:
+    """Raise InputError if a directory that t2tflow writes to is inside a folder of user data.
+
+    `outputs` maps option names to those directories. A hidden one is allowed, since it is not read.
+    """
+    folders = [path for paths in data.paths_by_parameter().values() for path in paths]
+    for (option, directory), folder in itertools.product(outputs.items(), folders):
+        name = relative_name(directory, folder)
+        if name is not None and not any(map(is_junk_name, name.split("/"))):
             raise InputError(
                 f"{option} {directory} is inside {folder}, so it would be read as data.",
                 "Give a directory outside that folder.",
             )
 
 
-def hint_at_aligned_files(own: OwnData, params: Params) -> str | None:
-    names = [place.name.removesuffix(".gz").rpartition(".") for place in own.train_data]
-    if params.task or not own.kind or own.kind.takes or len(names) != 2:
+def aligned_files_hint(data: UserData, params: Params) -> str | None:
+    """Return a hint if a parallel corpus seems to be read as plain text, and otherwise None.
+
+    That is so when the task was detected, and the training data is two files like a.en and a.de.
+    """
+    names = [path.name.removesuffix(".gz").rpartition(".") for path in data.train_data]
+    if params.task or not data.no_code_task or data.no_code_task.takes or len(names) != 2:
         return None
-    (stem, _, first), (other_stem, _, second) = names
-    if stem != other_stem or first == second or not (first + second).isalpha():
+    (stem, _, extension), (other_stem, _, other_extension) = names
+    are_language_codes = extension != other_extension and (extension + other_extension).isalpha()
+    if stem != other_stem or not are_language_codes:
         return None
     return "Both files are read as one text. To translate, give the second as --train-targets."
 
 
-def describe_task(own: OwnData) -> str:
-    columns = " to ".join(repr(name) for name in (own.input_column, own.target_column) if name)
-    return f"The task is {own.task}" + f", from the column {columns}" * bool(columns) + "."
+def describe_task(data: UserData) -> str:
+    """Return a sentence for the user that names the task and its input and target columns."""
+    columns = " to ".join(repr(name) for name in (data.input_column, data.target_column) if name)
+    if columns:
+        return f"The task is {data.task}, from the column {columns}."
+    return f"The task is {data.task}."

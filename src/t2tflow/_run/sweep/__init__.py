@@ -1,1 +1,1 @@
-"""A sweep's trials: their state, successive halving, and running them side by side."""
+"""Hyperparameter sweeps: the state of the trials, successive halving, and parallel rounds."""

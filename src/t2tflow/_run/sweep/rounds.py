@@ -1,7 +1,4 @@
-"""Runs a sweep's trials, round by round and side by side, and then its winner.
-
-The checks that a sweep makes before its first trial.
-"""
+"""Runs a sweep: checks its trials, trains them in parallel rounds, and then finishes the winner."""
 
 import contextvars
 from collections.abc import Callable
@@ -11,125 +8,151 @@ from typing import Any
 
 from t2tflow._backends.base import Share
 from t2tflow._config.metrics import metric_name
-from t2tflow._config.params.sweep import DECODED_METRICS, MEANS_OF_BATCHES
+from t2tflow._config.params.sweep import BATCH_AVERAGED_METRICS, DECODED_METRICS
 from t2tflow._config.requests import DescribeRange, Range
-from t2tflow._diagnostics.explanations import unknown_name
+from t2tflow._diagnostics.explanations import unknown_name_error
 from t2tflow._records.groups import Trial
-from t2tflow._run.execution import ask_t2t
+from t2tflow._run.execution import query_t2t
 from t2tflow._run.gate import precheck_gate
-from t2tflow._run.planning.cluster import gpus_wanted
+from t2tflow._run.planning.cluster import training_gpu_count
 from t2tflow._run.planning.defaults import check_hparams_apply
-from t2tflow._run.planning.groups import draw_from, list_trials, trial_params, with_one_parent
-from t2tflow._run.planning.plan import TrialTerms, make_plan
-from t2tflow._run.run import OpenRun, status_after
-from t2tflow._run.settings import describe
-from t2tflow._run.stopping import Stopping
-from t2tflow._run.sweep.state import Sweep, report_sweep
-from t2tflow.errors import InputError, T2TFlowError, _ContactLostError, _LockLostError, _message
+from t2tflow._run.planning.groups import list_trials, pin_parent, sample_hparams, trial_params
+from t2tflow._run.planning.plan import TrialContext, make_plan
+from t2tflow._run.run import OpenRun, status_for_error
+from t2tflow._run.settings import describe_recipe
+from t2tflow._run.stopping import StopController
+from t2tflow._run.sweep.state import Sweep, write_sweep_report
+from t2tflow.errors import (
+    InputError,
+    T2TFlowError,
+    _ContactLostError,
+    _full_message,
+    _LockLostError,
+)
 from t2tflow.params import Params, SweepParams
 from t2tflow.results import RunResult
 
+# A function that runs one trial. Its first argument is a title for the run.
+RunTrial = Callable[[str, Params, TrialContext], RunResult]
 
-def check_trials(params: SweepParams, shared: OpenRun) -> list[Trial]:
-    params, draws = with_one_parent(params, shared.recipe), []
+# A trial's evaluation ends with its data. This only bounds a problem whose data repeats.
+_MIN_TRIAL_EVAL_STEPS = 10_000
+
+
+def list_and_check_trials(params: SweepParams, shared: OpenRun) -> list[Trial]:
+    """Return the sweep's trials, each with its resolved hparams, after T2T has checked them.
+
+    `shared` is the run that generates the sweep's dataset. This raises InputError if a trial's
+    settings are invalid, or the problem does not have the metric to rank by.
+    """
+    params = pin_parent(params, shared.recipe)
+    samples = []
     if params.hparams_range and params.samples:
         request = DescribeRange(name=params.hparams_range, usr_dir=shared.recipe.usr_dir)
-        ranged = ask_t2t(shared, request, Range)
-        draws = draw_from(ranged, params.samples, params.seed or 0)
-    trials = list_trials(params, str(shared.recipe.hparams_set), draws)
+        hparams_range = query_t2t(shared, request, Range)
+        samples = sample_hparams(hparams_range, params.samples, params.seed or 0)
+
+    trials = list_trials(params, str(shared.recipe.hparams_set), samples)
     for trial in trials:
         recipe = make_plan(trial_params(params, trial, None), ["datagen"]).recipe
         try:
             check_hparams_apply(shared.recipe, trial.hparams)
-            described = describe(shared, recipe, checks_parent=True)
+            described = describe_recipe(shared, recipe, check_parent=True)
             trial.resolved = described.description.hparams
         except InputError as error:
-            where = f"In the trial {trial.name}: " if trial.hparams or recipe.parent else ""
-            raise InputError(where + error.cause, error.remedy) from None
+            prefix = f"In the trial {trial.name}: " if trial.hparams or recipe.parent else ""
+            raise InputError(prefix + error.cause, error.remedy) from None
+
     metric = metric_name(params.rank_by)
-    metrics = [name for name in shared.description.metrics if not MEANS_OF_BATCHES.fullmatch(name)]
+    metrics = [
+        name for name in shared.description.metrics if not BATCH_AVERAGED_METRICS.fullmatch(name)
+    ]
     if metrics and metric.rpartition("/")[2] not in (*metrics, *DECODED_METRICS):
         hint = f"This problem has {', '.join(metrics)}, and bleu for text or macro_f1 for labels."
-        raise unknown_name("metric", metric, metrics, hint)
+        raise unknown_name_error("metric", metric, metrics, hint)
     return trials
 
 
-def check_gate(sweep: Sweep, stopping: Stopping) -> None:
-    """With the first trial's settings, since any trial's would do."""
-    if sweep.params.serving_dir:
-        trial = sweep.trials[0]
-        plan = make_plan(trial_params(sweep.trial_base, trial, sweep.directory_of(trial).path))
-        run = OpenRun(plan, sweep.reporter, stopping)
-        run.described = describe(run, plan.recipe)
-        assert sweep.shared.dataset
-        run.take_data(sweep.shared.dataset)
-        precheck_gate(run)
+def run_rounds(sweep: Sweep, stop_controller: StopController, run_trial: RunTrial) -> None:
+    """Train the trials by successive halving, run all stages for the winner, and write the report.
 
-
-# The text is a title for the run.
-RunTrial = Callable[[str, Params, TrialTerms], RunResult]
-# Evaluation ends with its data. This only bounds a problem whose data repeats.
-_FEWEST_EVAL_STEPS = 10_000
-
-
-def run_rounds(sweep: Sweep, stopping: Stopping, run_trial: RunTrial) -> None:
+    The report is also written if the sweep fails or is cancelled.
+    """
     try:
-        with stopping.noting_signals():
+        with stop_controller.catching_signals():
             sweep.save()
-            check_gate(sweep, stopping)
-            while due := sweep.next_round():
-                _run_side_by_side(sweep, due, stopping, run_trial)
-            winner, recipe = sweep.winner(), sweep.shared.recipe
-            sweep.reporter.line(f"The winner is {winner.name}.")
-            # Left out, they would be those on record, which are a trial's.
-            full = {"train_steps": recipe.train_steps, "eval_steps": recipe.eval_steps}
-            sweep.note(
-                winner, run_trial(f"{winner.name}, the winner", *_terms(sweep, winner, full))
-            )
+            _precheck_sweep_gate(sweep, stop_controller)
+            while trials := sweep.next_round():
+                _run_round(sweep, trials, stop_controller, run_trial)
+            _run_winner(sweep, run_trial)
     except _LockLostError:
         raise
     except T2TFlowError as error:
-        sweep.result._close(status_after(error), _message(error))
+        sweep.result._mark_ended(status_for_error(error), _full_message(error))
         error.result = sweep.result
-        report_sweep(sweep)
+        write_sweep_report(sweep)
         raise
     sweep.result.status = "succeeded"
-    report_sweep(sweep)
+    write_sweep_report(sweep)
 
 
-def _run_side_by_side(
-    sweep: Sweep, trials: list[Trial], stopping: Stopping, run_trial: RunTrial
+def _precheck_sweep_gate(sweep: Sweep, stop_controller: StopController) -> None:
+    """Check that the gate, if the sweep has one, will be able to judge the winner."""
+    if not sweep.params.serving_dir:
+        return
+    # The check is the same for all trials, so the first one stands for the winner.
+    trial = sweep.trials[0]
+    plan = make_plan(trial_params(sweep.base_params, trial, sweep.trial_directory(trial).path))
+    run = OpenRun(plan, sweep.reporter, stop_controller)
+    run.described = describe_recipe(run, plan.recipe)
+    assert sweep.shared.dataset
+    run.set_dataset(sweep.shared.dataset)
+    precheck_gate(run)
+
+
+def _run_round(
+    sweep: Sweep, trials: list[Trial], stop_controller: StopController, run_trial: RunTrial
 ) -> None:
-    count = min(sweep.params.max_parallel, len(trials))
-    shares = sweep.shared.plan.backend.divide(count, gpus_wanted(sweep.params, None))
-    free: SimpleQueue[Share | None] = SimpleQueue()
+    """Train and score `trials` in parallel, each on its own share of the cores and GPUs."""
+    max_parallel = min(sweep.params.max_parallel, len(trials))
+    shares = sweep.shared.plan.backend.divide(max_parallel, training_gpu_count(sweep.params, None))
+    free_shares: SimpleQueue[Share | None] = SimpleQueue()
     for share in shares:
-        free.put(share)
+        free_shares.put(share)
 
-    def take_turn(trial: Trial) -> None:
-        share = free.get()
+    def run_on_free_share(trial: Trial) -> None:
+        """Run one trial on a free share. An error that escapes the trial stops the whole sweep."""
+        share = free_shares.get()
         try:
-            if not stopping.reason("the trials"):
-                _score(sweep, trial, share, stopping, run_trial)
+            if not stop_controller.stop_reason("the trials"):
+                _train_and_score_trial(sweep, trial, share, stop_controller, run_trial)
         except BaseException as error:
-            stopping.give_up(error)
+            stop_controller.abort(error)
         finally:
-            free.put(share)
+            free_shares.put(share)
 
     with ThreadPoolExecutor(len(shares)) as pool:
         for trial in trials:
-            # Prefect's context makes each a subflow of the sweep.
-            pool.submit(contextvars.copy_context().run, take_turn, trial)
-    stopping.raise_if_stopped("the trials")
+            # The copied context has Prefect run each trial as a subflow of the sweep.
+            pool.submit(contextvars.copy_context().run, run_on_free_share, trial)
+    stop_controller.raise_if_stopped("the trials")
 
 
-def _score(
-    sweep: Sweep, trial: Trial, share: Share | None, stopping: Stopping, run_trial: RunTrial
+def _train_and_score_trial(
+    sweep: Sweep,
+    trial: Trial,
+    share: Share | None,
+    stop_controller: StopController,
+    run_trial: RunTrial,
 ) -> None:
-    examples = sweep.shared.statistics.examples[sweep.shared.recipe.held_out_split]
-    only_a_score = {
+    """Train `trial` to its goal and evaluate it, and record its score or its failure.
+
+    Nothing is exported or promoted.
+    """
+    num_examples = sweep.shared.statistics.examples[sweep.shared.recipe.held_out_split]
+    overrides = {
         "train_steps": trial.goal,
-        "eval_steps": max(examples, _FEWEST_EVAL_STEPS),
+        "eval_steps": max(num_examples, _MIN_TRIAL_EVAL_STEPS),
         "no_bleu": metric_name(sweep.params.rank_by) not in DECODED_METRICS,
         "no_export": True,
         "serving_dir": None,
@@ -139,21 +162,32 @@ def _score(
         "keep_versions": None,
         "trust_code": False,
     }
-    sweep.begin(trial)
+    sweep.mark_running(trial)
     try:
-        title = f"{trial.name} to step {trial.goal}"
-        result = run_trial(title, *_terms(sweep, trial, only_a_score, share))
+        params, context = _trial_arguments(sweep, trial, overrides, share)
+        result = run_trial(f"{trial.name} to step {trial.goal}", params, context)
     except T2TFlowError as error:
-        if isinstance(error, _ContactLostError) or stopping.reason("the trials"):
+        if isinstance(error, _ContactLostError) or stop_controller.stop_reason("the trials"):
             raise
-        sweep.note_failure(trial, error)
+        sweep.record_failure(trial, error)
     else:
-        sweep.note_score(trial, result)
+        sweep.record_score(trial, result)
 
 
-def _terms(
-    sweep: Sweep, trial: Trial, changes: dict[str, Any], share: Share | None = None
-) -> tuple[Params, TrialTerms]:
-    params = trial_params(sweep.trial_base, trial, sweep.directory_of(trial).path, **changes)
+def _run_winner(sweep: Sweep, run_trial: RunTrial) -> None:
+    """Run all stages for the best trial, including export and the gate, and record its result."""
+    winner, recipe = sweep.winner(), sweep.shared.recipe
+    sweep.reporter.log(f"The winner is {winner.name}.")
+    # Without these, the run would inherit the values that were stored while it was a trial.
+    overrides = {"train_steps": recipe.train_steps, "eval_steps": recipe.eval_steps}
+    params, context = _trial_arguments(sweep, winner, overrides)
+    sweep.record_result(winner, run_trial(f"{winner.name}, the winner", params, context))
+
+
+def _trial_arguments(
+    sweep: Sweep, trial: Trial, overrides: dict[str, Any], share: Share | None = None
+) -> tuple[Params, TrialContext]:
+    """Return the parameters, with `overrides` applied, and the context for one run of `trial`."""
+    params = trial_params(sweep.base_params, trial, sweep.trial_directory(trial).path, **overrides)
     sources = sweep.shared.recipe.sources
-    return params, TrialTerms(trial.name, sweep.train_steps, sweep.command, share, sources)
+    return params, TrialContext(trial.name, sweep.train_steps, sweep.command, share, sources)

@@ -1,13 +1,14 @@
-"""The bridge: what the unmodified Tensor2Tensor 1.15.7 needs to run on today's TensorFlow.
+"""Compatibility patches that let the unmodified Tensor2Tensor 1.15.7 run on TensorFlow 2.
 
-`install` must run before anything imports Tensor2Tensor.
+The docs call these patches the bridge. `install` must run before anything imports Tensor2Tensor.
 """
 
 import functools
 import importlib
 from collections.abc import Sequence
 
-# In order. Each is a module with its reason and an `install`. To drop one, delete its line.
+# The patches, in the order in which they are installed. Each is a module of this package that has
+# an `install` function and gives its reason in its docstring. To drop a patch, delete its line.
 PATCHES = (
     "tensorflow_v1",
     "slim",
@@ -28,11 +29,12 @@ TENSORFLOW_PATCHES = PATCHES[:1]
 
 
 @functools.cache
-def _apply(patch: str) -> None:
+def _install_once(patch: str) -> None:
+    """Import the module named `patch` and call its `install`, at most once in a process."""
     importlib.import_module(f"{__name__}.{patch}").install()
 
 
 def install(patches: Sequence[str] = PATCHES) -> None:
-    """Import TensorFlow in its 1.x mode and prepare the way for Tensor2Tensor."""
+    """Install the patches, which import TensorFlow in 1.x mode and prepare it for Tensor2Tensor."""
     for patch in patches:
-        _apply(patch)
+        _install_once(patch)

@@ -1,9 +1,13 @@
-"""Packages that T2T imports for a few models. They are absent or broken beside TensorFlow 2."""
+"""Replaces packages that T2T imports for a few models, and that are absent or broken here.
+
+Inside T2T, importing one of them gives a `Missing` stand-in, since they do not work or are not
+installed beside TensorFlow 2.
+"""
 
 from .missing import Missing
 from .scoped_imports import substitute_imports
 
-_NAMES = (
+_ABSENT_PACKAGES = (
     "cv2",
     "dopamine",
     "googleapiclient",
@@ -19,8 +23,9 @@ _NAMES = (
 
 
 def install() -> None:
-    stand_ins = {name: Missing(name) for name in _NAMES}
-    # T2T registers and makes one environment at import. What it gets back fails when it is used.
+    """Make T2T's imports of the absent packages return stand-ins."""
+    stand_ins = {name: Missing(name) for name in _ABSENT_PACKAGES}
+    # T2T registers and creates one gym environment at import. That environment fails on use.
     stand_ins["gym"] = Missing(
         "gym",
         envs=Missing("gym.envs", register=lambda **_spec: None),

@@ -1,15 +1,22 @@
-"""Takes 2.0 for the size 2, as TensorFlow 1 did. Code from Python 2's days divides with `/`."""
+"""Accepts a whole float such as 2.0 as a tensor dimension, as TensorFlow 1 did.
+
+Code that was written for Python 2 computes sizes with `/`, which gives a float in Python 3.
+"""
 
 from typing import Any
 
 from tensorflow.python.framework.tensor_shape import Dimension
 
-_tf_init = Dimension.__init__
+_tf_init_dimension = Dimension.__init__
 
 
-def _init(self: Any, value: Any) -> None:
-    _tf_init(self, int(value) if isinstance(value, float) and value.is_integer() else value)
+def _init_dimension(self: Any, value: Any) -> None:
+    """Initialize a `Dimension`, converting a whole float to an integer first."""
+    _tf_init_dimension(
+        self, int(value) if isinstance(value, float) and value.is_integer() else value
+    )
 
 
 def install() -> None:
-    Dimension.__init__ = _init
+    """Patch the constructor of TensorFlow's `Dimension`."""
+    Dimension.__init__ = _init_dimension

@@ -1,8 +1,8 @@
-"""Registers the models that T2T imports only beside `tf.contrib`."""
+"""Registers the models that T2T imports only on TensorFlow 1, where `tf.contrib` exists."""
 
 import importlib
 
-_MODULES = (
+_MODEL_MODULES = (
     "research.attention_lm",
     "research.attention_lm_moe",
     "research.glow",
@@ -15,5 +15,6 @@ _MODULES = (
 
 
 def install() -> None:
-    for name in _MODULES:
+    """Import the modules of those models, which registers them."""
+    for name in _MODEL_MODULES:
         importlib.import_module(f"tensor2tensor.models.{name}")

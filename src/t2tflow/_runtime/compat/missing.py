@@ -1,7 +1,8 @@
-"""A stand-in for a piece that is not bridged.
+"""A stand-in for a module, class or function that the compatibility patches do not provide.
 
-It can be imported, named and subclassed, so that the modules which mention it load. It fails on
-real use: one that absorbed calls would train a wrong model silently.
+It can be imported, have its attributes read and be subclassed, so that the modules which mention it
+load. It fails on real use, because a stand-in that absorbed calls would silently train a wrong
+model.
 """
 
 from typing import Any, NoReturn
@@ -10,7 +11,10 @@ from t2tflow._diagnostics.explanations import NotBridgedError
 
 
 class Missing:
-    """Stands for `name`, except for the `provided` attributes, which are real."""
+    """A stand-in for `name` that raises `NotBridgedError` when it is called or used as a value.
+
+    The `provided` attributes are real. Any other attribute is another `Missing`.
+    """
 
     def __init__(self, name: str, /, **provided: Any) -> None:
         self.__name__ = name
@@ -22,6 +26,8 @@ class Missing:
         return Missing(f"{self.__name__}.{attribute}")
 
     def __mro_entries__(self, _bases: object) -> tuple[type]:
+        """Allow use as a base class. Creating an instance of the subclass raises the error."""
+
         def refuse(*_args: object, **_kwargs: object) -> NoReturn:
             self()
 

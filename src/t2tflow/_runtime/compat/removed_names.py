@@ -1,4 +1,4 @@
-"""Names that Python, NumPy and TensorFlow have dropped, and that T2T or tf-slim still use."""
+"""Restores names that Python, NumPy and TensorFlow dropped, and that T2T or tf-slim use."""
 
 import collections
 import collections.abc
@@ -20,6 +20,8 @@ from tensorflow.python.ops import (
 
 
 class _ArgSpec(NamedTuple):
+    """The result type of the removed `inspect.getargspec`."""
+
     args: list[str]
     varargs: str | None
     keywords: str | None
@@ -27,28 +29,32 @@ class _ArgSpec(NamedTuple):
 
 
 def _getargspec(function: Any) -> _ArgSpec:
+    """Return a function's parameters, as the removed `inspect.getargspec` did."""
     return _ArgSpec(*inspect.getfullargspec(function)[:4])
 
 
 def _initialized_value(variable: Any) -> Any:
+    """Return the variable's value if it is initialized, and otherwise its initial value."""
     with tf.init_scope():
-        is_set = tf.is_variable_initialized(variable)
-        return tf.cond(is_set, variable.read_value, lambda: variable.initial_value)
+        is_initialized = tf.is_variable_initialized(variable)
+        return tf.cond(is_initialized, variable.read_value, lambda: variable.initial_value)
 
 
-def _from_tf(*names: str) -> dict[str, Any]:
+def _tf_attributes(*names: str) -> dict[str, Any]:
+    """Return the named attributes of `tensorflow.compat.v1`, by name."""
     return {name: getattr(tf, name) for name in names}
 
 
 def install() -> None:
+    """Add each removed name to its module, unless the module still has it."""
     containers = ("Callable", "Iterable", "Mapping", "MutableMapping", "Sequence")
     removed: list[tuple[Any, dict[str, Any]]] = [
         (np, {"int": int, "float": float, "object": object, "str": str, "product": np.prod}),
         (inspect, {"getargspec": _getargspec}),
         (collections, {name: getattr(collections.abc, name) for name in containers}),
-        (ops, _from_tf("Tensor", "IndexedSlices")),
-        (array_ops, _from_tf("stack", "unstack")),
-        (control_flow_ops, _from_tf("Assert", "case", "cond", "while_loop")),
+        (ops, _tf_attributes("Tensor", "IndexedSlices")),
+        (array_ops, _tf_attributes("stack", "unstack")),
+        (control_flow_ops, _tf_attributes("Assert", "case", "cond", "while_loop")),
         (training, {"training_ops": gen_training_ops}),
         (variable_scope, {"variable": tf.Variable}),
         (normalization, {"BatchNormalization": tf.layers.BatchNormalization}),

@@ -1,8 +1,12 @@
-"""Imports tf-slim without scikit-learn, on which it spends seconds for a loss that T2T lacks."""
+"""Imports tf-slim without scikit-learn.
 
-from t2tflow._inference.engines.saved_graphs import hiding
+tf-slim would spend seconds importing scikit-learn, for a loss that T2T does not use.
+"""
+
+from t2tflow._inference.engines.saved_graphs import hide_packages
 
 
 def install() -> None:
-    with hiding("sklearn"):
+    """Import tf-slim while scikit-learn is hidden."""
+    with hide_packages("sklearn"):
         import tf_slim  # noqa: F401

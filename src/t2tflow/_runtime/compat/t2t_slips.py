@@ -1,4 +1,4 @@
-"""Slips in T2T 1.15.7 that keep models from training on any TensorFlow."""
+"""Fixes bugs in T2T 1.15.7 that keep some models from training on any TensorFlow version."""
 
 from typing import Any
 
@@ -6,20 +6,26 @@ import tensorflow.compat.v1 as tf
 from tensor2tensor.models import vanilla_gan
 from tensor2tensor.models.research import glow, transformer_sketch, vqa_attention
 
-_tf_image = tf.summary.image
-_CHANNELS = (None, 1, 3, 4)
+_tf_image_summary = tf.summary.image
+_VALID_CHANNEL_COUNTS = (None, 1, 3, 4)
 
 
 def _image_summary(name: str, tensor: Any, *args: Any, **kwargs: Any) -> Any:
-    """The image transformers ask for a picture of their embeddings, which would end the step."""
+    """Write an image summary, or return an empty one if the channel count is invalid.
+
+    The image transformers ask for an image of their embeddings, which would fail the training step.
+    """
     shape = tf.convert_to_tensor(tensor).shape
-    if shape.rank and shape.as_list()[-1] not in _CHANNELS:
+    if shape.rank and shape.as_list()[-1] not in _VALID_CHANNEL_COUNTS:
         return tf.constant("")
-    return _tf_image(name, tensor, *args, **kwargs)
+    return _tf_image_summary(name, tensor, *args, **kwargs)
 
 
-def _first_batch(model: Any, _features: Any) -> Any:
-    """Glow asks for the batch that sets its first weights without naming the data directory."""
+def _create_init_batch(model: Any, _features: Any) -> Any:
+    """Return the batch from which Glow initializes its weights.
+
+    T2T's version reads the dataset without passing the data directory.
+    """
     hparams = model.hparams
     examples = hparams.problem.dataset(
         tf.estimator.ModeKeys.TRAIN, hparams.data_dir, hparams=hparams
@@ -28,8 +34,11 @@ def _first_batch(model: Any, _features: Any) -> Any:
     return tf.data.make_one_shot_iterator(batches).get_next()
 
 
-def _declare_hparams_for(model_class: Any) -> None:
-    """These models' sets assign hparams that they never declare, which a model's copy loses."""
+def _declare_assigned_hparams(model_class: Any) -> None:
+    """Make a model class declare the hparams that its hparams sets assign as plain attributes.
+
+    A model copies its hparams, and the copy loses any that were not declared with `add_hparam`.
+    """
     t2t_model_fn = model_class.estimator_model_fn.__func__
 
     def model_fn(cls: Any, hparams: Any, *args: Any, **kwargs: Any) -> Any:
@@ -42,8 +51,9 @@ def _declare_hparams_for(model_class: Any) -> None:
 
 
 def install() -> None:
+    """Patch the image summary and the affected models."""
     tf.summary.image = _image_summary
-    glow.Glow.create_init_batch = _first_batch
-    _declare_hparams_for(vanilla_gan.SlicedGan)
-    _declare_hparams_for(transformer_sketch.TransformerSketch)
-    _declare_hparams_for(vqa_attention.VqaAttentionBaseline)
+    glow.Glow.create_init_batch = _create_init_batch
+    _declare_assigned_hparams(vanilla_gan.SlicedGan)
+    _declare_assigned_hparams(transformer_sketch.TransformerSketch)
+    _declare_assigned_hparams(vqa_attention.VqaAttentionBaseline)

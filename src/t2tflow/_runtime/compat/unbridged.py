@@ -1,4 +1,4 @@
-"""The problems, models and hparams sets that do not run here, and what each lacks."""
+"""Lists T2T's problems, models and hparams sets that cannot run here, and what each lacks."""
 
 import functools
 import re
@@ -6,8 +6,9 @@ from importlib import resources
 
 from tensor2tensor.utils import misc_utils, registry
 
-# By module. T2T imports some of these only on TensorFlow 1, so names are read from the source.
-_LACKING = {
+# Maps each missing dependency to the modules of `tensor2tensor.models` that need it. T2T imports
+# some of them only on TensorFlow 1, so their registered names are read from the source text.
+_MODULES_BY_DEPENDENCY = {
     "mesh_tensorflow": (
         "mtf_image_transformer",
         "mtf_resnet",
@@ -21,29 +22,38 @@ _LACKING = {
     "tf.contrib.rnn.ConvLSTMCell": ("video/basic_recurrent", "video/sv2p"),
     "tf.contrib.slim.nets.vgg": ("video/epva",),
 }
-# These fail on the original stack too. They are not listed, but users' code may build on them.
+# These models fail on TensorFlow 1 too. They are not listed, but users' code may build on them.
 BROKEN_IN_T2T = (
     "autoencoder_stacked",
     "imagetransformer_moe",
     "next_frame_base",
     "transformer_revnet",
 )
-_GAMES = "tensor2tensor.data_generators.gym_env"
-_REGISTRATIONS = {
+_GYM_PROBLEMS_MODULE = "tensor2tensor.data_generators.gym_env"
+_REGISTRATION_PATTERNS = {
     "models": r"@registry\.register_model\s+class (\w+)",
     "hparams-sets": r"@registry\.register_hparams\s+def (\w+)",
 }
 
 
 @functools.cache
-def missing_pieces(kind: str) -> dict[str, str]:
+def missing_dependencies(kind: str) -> dict[str, str]:
+    """Map each name that cannot run to the package or `tf.contrib` part that it needs.
+
+    `kind` is "models", "problems" or "hparams-sets".
+    """
     if kind == "problems":
         names = registry.list_base_problems()
-        return {n: "gym" for n in names if registry.base_problem(n).__module__ == _GAMES}
-    pieces: dict[str, str] = {}
-    for piece, modules in _LACKING.items():
+        return {
+            name: "gym"
+            for name in names
+            if registry.base_problem(name).__module__ == _GYM_PROBLEMS_MODULE
+        }
+
+    dependencies: dict[str, str] = {}
+    for dependency, modules in _MODULES_BY_DEPENDENCY.items():
         for module in modules:
             source = (resources.files("tensor2tensor") / f"models/{module}.py").read_text()
-            for name in re.findall(_REGISTRATIONS[kind], source):
-                pieces.setdefault(misc_utils.camelcase_to_snakecase(name), piece)
-    return pieces
+            for name in re.findall(_REGISTRATION_PATTERNS[kind], source):
+                dependencies.setdefault(misc_utils.camelcase_to_snakecase(name), dependency)
+    return dependencies

@@ -1,4 +1,4 @@
-"""Imports users' T2T code, for which `import tensorflow` meant TensorFlow 1."""
+"""Imports the user's --t2t-usr-dir, in which `import tensorflow` gives TensorFlow 1's API."""
 
 import functools
 import sys
@@ -10,26 +10,34 @@ from tensor2tensor.utils import usr_dir
 from . import contrib
 from .scoped_imports import substitute_imports, substitute_in_files
 
-_INSTALLED = {"site-packages", "dist-packages"}
-_OURS = Path(__file__).resolve().parents[2]
+_PACKAGE_DIRECTORY_NAMES = {"site-packages", "dist-packages"}
+_T2TFLOW_ROOT = Path(__file__).resolve().parents[2]
 
 
-def is_users_file(directory: Path, file: Path) -> bool:
-    """The directory may be a whole project, with an environment or t2tflow's source inside."""
-    root, real = directory.resolve(), file.resolve()
-    if not real.is_relative_to(root) or real.is_relative_to(_OURS):
+def is_user_file(directory: Path, file: Path) -> bool:
+    """Return True if `file` is the user's own code under `directory`.
+
+    The directory may be a whole project. A Python environment or t2tflow's source inside it does
+    not count as the user's code.
+    """
+    root = directory.resolve()
+    real = file.resolve()
+    if not real.is_relative_to(root) or real.is_relative_to(_T2TFLOW_ROOT):
         return False
-    in_python = any(
+    in_python_installation = any(
         real.is_relative_to(prefix) and not root.is_relative_to(prefix)
         for prefix in (Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve())
     )
-    return not in_python and not _INSTALLED & set(real.relative_to(root).parts)
+    return not in_python_installation and not _PACKAGE_DIRECTORY_NAMES & set(
+        real.relative_to(root).parts
+    )
 
 
 def import_usr_dir(directory: Path) -> None:
+    """Import `directory` as a package, with `tensorflow.compat.v1` in place of `tensorflow`."""
     tf.contrib = contrib.namespace()
     substitute_imports(directory.name, {"tensorflow": tf})
-    substitute_in_files(functools.partial(is_users_file, directory), {"tensorflow": tf})
-    # The directory is the user's, and cached bytecode would hide an edit within one second.
+    substitute_in_files(functools.partial(is_user_file, directory), {"tensorflow": tf})
+    # The directory belongs to the user, and cached bytecode would hide an edit within one second.
     sys.dont_write_bytecode = True
     usr_dir.import_usr_dir(str(directory))

@@ -1,1 +1,1 @@
-"""The datagen stage."""
+"""The datagen stage, which turns a T2T problem or user data into a vocabulary and shards."""

@@ -1,10 +1,11 @@
-"""Shares datagen out in pieces, whose results wait in the data directory until all are there.
+"""Splits datagen into work units that several workers can share and a later attempt can reuse.
 
-Workers talk only through those files. A piece is done once its result exists, and always gives the
-same one, so two workers may both do it. Each worker takes every Nth piece. The leader then
-takes whatever is still missing, and so never waits for another.
+Workers communicate only through result files in the data directory. A unit is done once its result
+exists. It always produces the same result, so it is harmless if two workers both run it. With N
+workers, each takes every Nth unit. The leader then runs whichever units are still missing, so it
+never waits for another worker.
 
-What datagen does alike for a problem and for a user's own files.
+The functions at the end are the steps that T2T problems and user data have in common.
 """
 
 import marshal
@@ -18,121 +19,168 @@ from tensor2tensor.utils import trainer_lib
 
 from t2tflow._config.requests import Generate
 from t2tflow._config.statistics import DatasetStatistics
-from t2tflow._records.data_dir import piece_files
+from t2tflow._records.data_dir import work_unit_files
 from t2tflow._records.parent import ParentDir
 from t2tflow._runtime.channel import Channel
-from t2tflow._runtime.parent.vocabulary import fragmentation_warnings, hand_down
+from t2tflow._runtime.parent.vocabulary import copy_parent_vocabulary, fragmentation_warnings
 from t2tflow._storage import Location
 from t2tflow._storage.digests import file_digest
-from t2tflow._storage.removal import remove
+from t2tflow._storage.removal import remove_files
 from t2tflow._storage.scratch import scratch_directory
 from t2tflow._storage.transfer import copy_file
 from t2tflow.errors import RunFailedError
 from t2tflow.role import find_role
 
-_LINE_SECONDS, _LONGEST_PAUSE, _WAIT_SECONDS = 20.0, 2.0, 24 * 3600
+_LOG_INTERVAL_SECONDS = 20.0
+_MAX_POLL_INTERVAL_SECONDS = 2.0
+_LEADER_TIMEOUT_SECONDS = 24 * 3600
+# Datagen does not use the run's seed. Runs share datasets, so a problem that generates random
+# examples must generate the same ones for every run.
+_DATA_SEED = 429459
 
-# From each file's name to its digest, under which it waits.
-Kept = dict[str, str]
+# Maps each file's name to its digest, which is the name under which the file is stored.
+StoredFiles = dict[str, str]
 
 
-class Pieces:
+class WorkUnits:
+    """One worker's access to the values and files that all datagen workers share."""
+
     def __init__(self, request: Generate, channel: Channel) -> None:
-        assert request.pieces
-        self.place: Location = request.pieces
-        self._workers, self._channel = request.workers, channel
-        self._worker = (find_role().trainer_index or 0) if request.workers > 1 else 0
-        self.leads, self._next_line = not self._worker, time.monotonic() + _LINE_SECONDS
+        assert request.work_units_dir
+        self.directory: Location = request.work_units_dir
+        self._num_workers = request.workers
+        self._channel = channel
+        self._worker_index = (find_role().trainer_index or 0) if request.workers > 1 else 0
+        self.is_leader = self._worker_index == 0
+        self._next_log_time = time.monotonic() + _LOG_INTERVAL_SECONDS
 
-    def show(self, activity: str) -> None:
+    def report_progress(self, activity: str) -> None:
+        """Show `activity` in the heartbeat. The leader also logs it, at a limited rate."""
         self._channel.heartbeat.activity = activity
-        if self.leads and time.monotonic() >= self._next_line:
-            self._next_line = time.monotonic() + _LINE_SECONDS
+        if self.is_leader and time.monotonic() >= self._next_log_time:
+            self._next_log_time = time.monotonic() + _LOG_INTERVAL_SECONDS
             self._channel.note(f"datagen: {activity}")
 
-    def keep(self, name: str, value: Any) -> None:
-        """Plain values only, which unlike a pickle run no code."""
+    def save(self, name: str, value: Any) -> None:
+        """Store `value` under `name` for all workers to read.
+
+        The value must consist of built-in types. It is serialized with `marshal`, which unlike
+        `pickle` runs no code when it is loaded.
+        """
         with scratch_directory() as scratch:
             (scratch / "value").write_bytes(marshal.dumps(value))
-            copy_file(scratch / "value", self.place / name)
+            copy_file(scratch / "value", self.directory / name)
 
-    def has(self, name: str) -> bool:
-        return (self.place / name).is_file()
+    def exists(self, name: str) -> bool:
+        """Return True if some worker has stored a value under `name`."""
+        return (self.directory / name).is_file()
 
-    def get(self, name: str) -> Any:
+    def load(self, name: str) -> Any:
+        """Return the value stored under `name`, or raise `RunFailedError` if it is damaged."""
         try:
-            return marshal.loads((self.place / name).read_bytes())
+            return marshal.loads((self.directory / name).read_bytes())
         except (EOFError, ValueError):
-            self._give_up_on(name)
+            self._discard_all_and_fail(name)
 
-    def await_leader(self, name: str) -> Any:
-        self._channel.heartbeat.activity, began = "waiting for the leader", time.monotonic()
-        while not self.has(name):
-            if (waited := time.monotonic() - began) > _WAIT_SECONDS:
-                raise RunFailedError(f"It waited a day for {self.place / name}.", "See the logs.")
-            time.sleep(min(0.05 + waited / 50, _LONGEST_PAUSE))
-        return self.get(name)
+    def wait_for_leader(self, name: str) -> Any:
+        """Wait until the leader has stored a value under `name`, and return the value.
 
-    def keep_files(self, directory: Path, names: Iterable[str]) -> Kept:
-        kept = {name: file_digest(directory / name) for name in names}
-        for name, digest in kept.items():
-            copy_file(directory / name, self.place / "files" / digest)
-        return kept
+        Raises `RunFailedError` if the value does not appear within a day.
+        """
+        self._channel.heartbeat.activity = "waiting for the leader"
+        started = time.monotonic()
+        while not self.exists(name):
+            waited = time.monotonic() - started
+            if waited > _LEADER_TIMEOUT_SECONDS:
+                raise RunFailedError(
+                    f"The leader did not write {self.directory / name} within a day.",
+                    "See the logs.",
+                )
+            time.sleep(min(0.05 + waited / 50, _MAX_POLL_INTERVAL_SECONDS))
+        return self.load(name)
 
-    def fetch_files(self, directory: Path, kept: Kept) -> None:
-        for name, digest in kept.items():
+    def upload_files(self, directory: Path, names: Iterable[str]) -> StoredFiles:
+        """Share the named files of a local `directory`, and return their digests by name."""
+        stored = {name: file_digest(directory / name) for name in names}
+        for name, digest in stored.items():
+            copy_file(directory / name, self.directory / "files" / digest)
+        return stored
+
+    def download_files(self, directory: Path, stored: StoredFiles) -> None:
+        """Copy shared files into a local `directory`.
+
+        Raises `RunFailedError` if a file is missing or does not match its digest.
+        """
+        for name, digest in stored.items():
             try:
-                copy_file(self.place / "files" / digest, directory / name)
+                copy_file(self.directory / "files" / digest, directory / name)
             except FileNotFoundError:
-                self._give_up_on(name)
+                self._discard_all_and_fail(name)
             if file_digest(directory / name) != digest:
-                self._give_up_on(name)
+                self._discard_all_and_fail(name)
 
-    def _give_up_on(self, name: str) -> NoReturn:
-        """A machine's crash can leave any of them cut short."""
-        remove(self.place.parent, piece_files(self.place))
+    def run_units(
+        self, kind: str, count: int, run_unit: Callable[[int], Any], activity: str
+    ) -> None:
+        """Run this worker's share of `count` units, and store each result as `kind/NUMBER`.
+
+        Units that already have a result are skipped. When the leader returns from this call, every
+        unit has a result. `activity` describes the work in progress messages.
+        """
+        done_at_start = self._count_done(kind)
+        started = time.monotonic()
+        numbers = list(range(self._worker_index, count, self._num_workers))
+        if self.is_leader:
+            numbers += [n for n in reversed(range(count)) if n % self._num_workers != 0]
+
+        for number in numbers:
+            if self.exists(f"{kind}/{number}"):
+                continue
+            done = self._count_done(kind)
+            progress = f"{activity}: {done:,} of {count:,} work units"
+            if done > done_at_start:
+                seconds_left = (
+                    (time.monotonic() - started) * (count - done) / (done - done_at_start)
+                )
+                progress += f", {timedelta(seconds=round(seconds_left))} left"
+            self.report_progress(progress)
+            self.save(f"{kind}/{number}", run_unit(number))
+
+    def results(self, kind: str, count: int) -> Iterator[Any]:
+        """Yield the stored results of the `count` units of one kind, in order."""
+        return (self.load(f"{kind}/{number}") for number in range(count))
+
+    def _count_done(self, kind: str) -> int:
+        """Return how many units of one kind have a stored result."""
+        return sum(file.name.isdecimal() for file in (self.directory / kind).glob("*"))
+
+    def _discard_all_and_fail(self, name: str) -> NoReturn:
+        """Delete every stored result because `name` is damaged, and raise `RunFailedError`.
+
+        All results go, because a machine's crash can leave any of them truncated.
+        """
+        remove_files(self.directory.parent, work_unit_files(self.directory))
         raise RunFailedError(
-            f"The piece {name} of an earlier attempt is damaged, so all were discarded.",
+            f"The work unit {name} of an earlier attempt is damaged, so all were discarded.",
             "Run the command again.",
         )
 
-    def share_out(self, kind: str, count: int, work: Callable[[int], Any], doing: str) -> None:
-        """For the leader, every piece's result is there afterwards."""
-        first, began = self._done(kind), time.monotonic()
-        others = [n for n in reversed(range(count)) if n % self._workers] if self.leads else []
-        for number in (*range(self._worker, count, self._workers), *others):
-            if not self.has(f"{kind}/{number}"):
-                text = f"{doing}: {(done := self._done(kind)):,} of {count:,} pieces"
-                if done > first:
-                    left = (time.monotonic() - began) * (count - done) / (done - first)
-                    text += f", {timedelta(seconds=round(left))} left"
-                self.show(text)
-                self.keep(f"{kind}/{number}", work(number))
 
-    def results(self, kind: str, count: int) -> Iterator[Any]:
-        return (self.get(f"{kind}/{number}") for number in range(count))
-
-    def _done(self, kind: str) -> int:
-        return sum(file.name.isdecimal() for file in (self.place / kind).glob("*"))
-
-
-# Not the run's seed: runs share data, and a problem that draws its examples must repeat them.
-_DATA_SEED = 429459
-
-
-def seed_data(offset: int = 0) -> None:
+def set_data_seed(offset: int = 0) -> None:
+    """Seed the random number generators with datagen's fixed seed plus `offset`."""
     trainer_lib.set_random_seed(_DATA_SEED + offset)
 
 
-def take_parents_vocabulary(problem: Any, directory: Path, request: Generate) -> None:
+def inherit_vocabulary(problem: Any, directory: Path, request: Generate) -> None:
+    """Copy the parent's vocabulary into `directory`, if the run has a parent."""
     if request.parent_dir:
-        hand_down(ParentDir(request.parent_dir), problem, directory)
+        copy_parent_vocabulary(ParentDir(request.parent_dir), problem, directory)
 
 
-def with_fragmentation(
-    found: DatasetStatistics, problem: Any, directory: Path, request: Generate
-) -> DatasetStatistics:
+def add_fragmentation_warnings(
+    statistics: DatasetStatistics, problem: Any, directory: Path, request: Generate
+) -> None:
+    """Add warnings to `statistics` if a parent's vocabulary splits the new text too finely."""
     if request.parent_dir:
         parent = ParentDir(request.parent_dir)
-        found.profile.warnings += fragmentation_warnings(parent, problem, directory)
-    return found
+        statistics.profile.warnings += fragmentation_warnings(parent, problem, directory)

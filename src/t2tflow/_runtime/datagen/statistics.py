@@ -1,6 +1,7 @@
-"""Reads a problem's shards through, to prove them complete and to fingerprint them.
+"""Computes dataset statistics by reading all of a problem's shards.
 
-Counts what a problem's examples are like, as its shards are read through.
+The same pass checks that the shards are complete, computes the digests that identify the dataset,
+and profiles the examples: their lengths, classes and duplicates.
 """
 
 import hashlib
@@ -17,151 +18,201 @@ from tensor2tensor.data_generators import text_encoder
 
 from t2tflow._config.statistics import DatasetStatistics, Profile
 from t2tflow._runtime import registries
-from t2tflow._runtime.features import LABEL_FEATURE, PICTURE_FEATURE
-from t2tflow._runtime.problems.corpus import corpus_of
-from t2tflow._runtime.shards import REGENERATE, read_records, shard_files, vocabulary_files
-from t2tflow._storage.digests import stamp_files, value_digest
+from t2tflow._runtime.features import IMAGE_FEATURE, LABEL_FEATURE
+from t2tflow._runtime.problems.corpus import corpus_index_of_shard
+from t2tflow._runtime.shards import REGENERATE_REMEDY, read_records, shard_files, vocabulary_files
+from t2tflow._storage.digests import fingerprint_files, value_digest
 from t2tflow.errors import InputError
 
-_INPUTS = ("inputs", PICTURE_FEATURE, "targets")
+# The first of these features that an example has is its input.
+_INPUT_FEATURES = ("inputs", IMAGE_FEATURE, "targets")
+# Captures the total number of shards from a shard's file name.
+_SHARD_SUFFIX = re.compile(r"-\d{5}-of-(\d{5})$")
 
 
 class Profiler:
+    """Accumulates the lengths, class counts and hashes from which a `Profile` is built."""
+
     def __init__(self, encoders: dict[str, Any]) -> None:
-        labels = encoders.get("targets")
-        self._labels = labels if isinstance(labels, text_encoder.ClassLabelEncoder) else None
-        self._texts = ("inputs",) if self._labels else ("inputs", "targets")
+        targets = encoders.get("targets")
+        has_labels = isinstance(targets, text_encoder.ClassLabelEncoder)
+        self._label_encoder = targets if has_labels else None
+        self._text_features = ("inputs",) if self._label_encoder else ("inputs", "targets")
         self._lengths: defaultdict[str, Counter[int]] = defaultdict(Counter)
         self._growth: dict[int, int] = {}
-        self._classes, self.corpora = Counter[int](), Counter[int]()
-        # Eight bytes of each hash, where a set would take a hundred.
-        self._examples, self._inputs, self._held_out = (array("Q") for _ in range(3))
+        """For each example length, the most tokens by which a target exceeds its input."""
+        self._class_counts = Counter[int]()
+        self.corpus_counts = Counter[int]()
+        """The number of training examples in each corpus of a weighted mixture."""
+        # An array takes eight bytes for each hash, where a set would take a hundred.
+        self._train_example_hashes = array("Q")
+        self._train_input_hashes = array("Q")
+        self._eval_input_hashes = array("Q")
 
-    def add(self, split: str, features: Any, digest: bytes, corpus: int | None = None) -> None:
-        name = next((name for name in _INPUTS if name in features), None)
-        question = hashlib.sha256(features[name].SerializeToString()).digest() if name else digest
+    def add_example(
+        self, split: str, features: Any, digest: bytes, corpus_index: int | None = None
+    ) -> None:
+        """Count one example. `digest` is the hash of the whole serialized example.
+
+        Only training examples are profiled. Evaluation examples count toward the overlap with the
+        training data.
+        """
+        input_name = next((name for name in _INPUT_FEATURES if name in features), None)
+        if input_name:
+            input_digest = hashlib.sha256(features[input_name].SerializeToString()).digest()
+        else:
+            input_digest = digest
         if split == "eval":
-            self._held_out.frombytes(question[:8])
+            self._eval_input_hashes.frombytes(input_digest[:8])
         if split != "train":
             return
-        self.corpora.update([] if corpus is None else [corpus])
-        self._inputs.frombytes(question[:8])
-        self._examples.frombytes(digest[:8])
-        self._add_lengths({n: features[n].int64_list.value for n in self._texts if n in features})
-        if self._labels:
-            name = LABEL_FEATURE if LABEL_FEATURE in features else "targets"
-            self._classes.update(features[name].int64_list.value[:1])
 
-    def _add_lengths(self, texts: dict[str, Sequence[int]]) -> None:
-        lengths = {name: len(ids) for name, ids in texts.items() if ids}
-        if longer := max(lengths.values(), default=0):
+        if corpus_index is not None:
+            self.corpus_counts[corpus_index] += 1
+        self._train_input_hashes.frombytes(input_digest[:8])
+        self._train_example_hashes.frombytes(digest[:8])
+        text_names = [name for name in self._text_features if name in features]
+        self._add_lengths({name: features[name].int64_list.value for name in text_names})
+        if self._label_encoder:
+            label_name = LABEL_FEATURE if LABEL_FEATURE in features else "targets"
+            self._class_counts.update(features[label_name].int64_list.value[:1])
+
+    def _add_lengths(self, token_ids: dict[str, Sequence[int]]) -> None:
+        """Count the lengths of one example, given the token ids of each text feature."""
+        lengths = {name: len(ids) for name, ids in token_ids.items() if ids}
+        longer = max(lengths.values(), default=0)
+        if longer:
             for name, length in (lengths | {"longer": longer}).items():
                 self._lengths[name][length] += 1
-        if "targets" in lengths and texts["targets"][-1] == text_encoder.EOS_ID:
+        if "targets" in lengths and token_ids["targets"][-1] == text_encoder.EOS_ID:
             growth = lengths["targets"] - lengths.get("inputs", 0)
             self._growth[longer] = max(growth, self._growth.get(longer, 0))
 
-    def as_values(self) -> Any:
-        """Of the training examples, as plain values."""
-        lengths = {name: dict(counts) for name, counts in self._lengths.items()}
-        counts = dict(self._classes), dict(self.corpora)
-        return lengths, self._growth, *counts, self._examples.tobytes(), self._inputs.tobytes()
+    def state(self) -> Any:
+        """Return the counts of the training examples as built-in types, for `merge`."""
+        return (
+            {name: dict(counts) for name, counts in self._lengths.items()},
+            self._growth,
+            dict(self._class_counts),
+            dict(self.corpus_counts),
+            self._train_example_hashes.tobytes(),
+            self._train_input_hashes.tobytes(),
+        )
 
-    def merge(self, values: Any) -> None:
-        lengths, growth, classes, corpora, examples, inputs = values
+    def merge(self, state: Any) -> None:
+        """Add the counts that another profiler's `state` method returned."""
+        lengths, growth, class_counts, corpus_counts, example_hashes, input_hashes = state
         for name, counts in lengths.items():
             self._lengths[name].update(counts)
-        for length, most in growth.items():
-            self._growth[length] = max(most, self._growth.get(length, 0))
-        self._classes.update(classes)
-        self.corpora.update(corpora)
-        self._examples.frombytes(examples)
-        self._inputs.frombytes(inputs)
+        for length, extra_tokens in growth.items():
+            self._growth[length] = max(extra_tokens, self._growth.get(length, 0))
+        self._class_counts.update(class_counts)
+        self.corpus_counts.update(corpus_counts)
+        self._train_example_hashes.frombytes(example_hashes)
+        self._train_input_hashes.frombytes(input_hashes)
 
-    def profile(self) -> Profile:
+    def build_profile(self) -> Profile:
+        """Return the profile of all examples that were added or merged."""
         # On millions of hashes, sorting takes a hundredth of the time of `unique` and `isin`.
-        examples, inputs, held_out = (
-            np.sort(np.array(hashes, np.uint64))
-            for hashes in (self._examples, self._inputs, self._held_out)
-        )
-        overlapping = inputs.searchsorted(held_out, "right") > inputs.searchsorted(held_out)
-        names = list(map(str, self._labels._class_labels)) if self._labels else []
+        examples = np.sort(np.array(self._train_example_hashes, np.uint64))
+        inputs = np.sort(np.array(self._train_input_hashes, np.uint64))
+        held_out = np.sort(np.array(self._eval_input_hashes, np.uint64))
+        is_in_training = inputs.searchsorted(held_out, "right") > inputs.searchsorted(held_out)
+
+        classes = {}
+        if self._label_encoder and self._class_counts:
+            labels = map(str, self._label_encoder._class_labels)
+            classes = {label: self._class_counts[index] for index, label in enumerate(labels)}
         return Profile(
             lengths={name: dict(sorted(counts.items())) for name, counts in self._lengths.items()},
             growth=dict(sorted(self._growth.items())),
-            classes={name: self._classes[n] for n, name in enumerate(names) if self._classes},
-            corpora=[count for _, count in sorted(self.corpora.items())],
+            classes=classes,
+            corpora=[count for _, count in sorted(self.corpus_counts.items())],
             duplicates=int((examples[1:] == examples[:-1]).sum()),
-            overlap=int(overlapping.sum()),
+            overlap=int(is_in_training.sum()),
         )
 
 
-_SHARD_NUMBERS = re.compile(r"-\d{5}-of-(\d{5})$")
-
-
-class SplitTally:
-    """The number, the digest and the profile of the examples in some shards."""
+class ShardStatistics:
+    """Accumulates each split's example count and digest, and the profile, over some shards."""
 
     def __init__(self, problem: Any, directory: Path) -> None:
         splits = registries.shard_patterns(problem)
-        self.counts, self.digests = dict.fromkeys(splits, 0), dict.fromkeys(splits, 0)
+        self.counts = dict.fromkeys(splits, 0)
+        self.digests = dict.fromkeys(splits, 0)
+        """The sum of each split's example hashes, which does not depend on their order."""
         self.profiler = Profiler(problem.feature_encoders(str(directory)))
 
-    def add(self, shards: list[Path], split: str) -> None:
+    def add_shards(self, shards: list[Path], split: str) -> None:
+        """Read every example in `shards`, and count it toward `split`."""
         for shard in shards:
-            corpus = corpus_of(shard)
-            # In a mixture it also matters which corpus has an example.
-            factor = 1 if corpus is None else corpus + 2
+            corpus_index = corpus_index_of_shard(shard)
+            # In a mixture, the digest must also depend on which corpus an example is in.
+            factor = 1 if corpus_index is None else corpus_index + 2
             for record in read_records([shard]):
                 example = tf.train.Example.FromString(record)
                 # Protocol buffers write a map's entries in any order unless told otherwise.
                 digest = hashlib.sha256(example.SerializeToString(deterministic=True)).digest()
                 self.counts[split] += 1
                 self.digests[split] += factor * int.from_bytes(digest)
-                self.profiler.add(split, example.features.feature, digest, corpus)
+                self.profiler.add_example(split, example.features.feature, digest, corpus_index)
 
-    def as_values(self) -> Any:
-        return self.counts, self.digests, self.profiler.as_values()
+    def state(self) -> Any:
+        """Return the accumulated values as built-in types, for `merge`."""
+        return self.counts, self.digests, self.profiler.state()
 
-    def merge(self, values: Any) -> None:
-        counts, digests, profile = values
+    def merge(self, state: Any) -> None:
+        """Add the values that another instance's `state` method returned."""
+        counts, digests, profiler_state = state
         for split in counts:
             self.counts[split] += counts[split]
             self.digests[split] += digests[split]
-        self.profiler.merge(profile)
+        self.profiler.merge(profiler_state)
 
 
-def dataset_statistics(problem: Any, directory: Path) -> DatasetStatistics:
-    # It names a vocabulary that is missing.
+def compute_statistics(problem: Any, directory: Path) -> DatasetStatistics:
+    """Read all of the problem's shards in `directory`, and return their statistics.
+
+    Raises `InputError` if the shards are incomplete or hold no examples.
+    """
+    # This is called first for its error, which names a missing vocabulary file.
     vocabulary_files(problem, directory)
-    tally = SplitTally(problem, directory)
-    for split in tally.counts:
-        _check_complete(shards := shard_files(problem, directory, split))
-        tally.add(shards, split)
-    return statistics_of(problem, directory, tally)
+
+    totals = ShardStatistics(problem, directory)
+    for split in totals.counts:
+        shards = shard_files(problem, directory, split)
+        _check_shards_complete(shards)
+        totals.add_shards(shards, split)
+    return finalize_statistics(problem, directory, totals)
 
 
-def statistics_of(problem: Any, directory: Path, tally: SplitTally) -> DatasetStatistics:
-    vocabulary, digests = (
-        stamp_files(directory, vocabulary_files(problem, directory)),
-        tally.digests,
-    )
-    if not any(tally.counts.values()):
+def finalize_statistics(
+    problem: Any, directory: Path, totals: ShardStatistics
+) -> DatasetStatistics:
+    """Combine the totals of all shards with the vocabulary's digests into dataset statistics.
+
+    Raises `InputError` if there are no examples.
+    """
+    vocabulary = fingerprint_files(directory, vocabulary_files(problem, directory))
+    if not any(totals.counts.values()):
         raise InputError(
             f"The problem {problem.name} has no examples in {directory}.",
             "Check that its source files are where it looks, and are not empty.",
         )
+
+    vocabulary_digests = [stamp.sha256 for stamp in vocabulary.values()]
     return DatasetStatistics(
-        train_digest=value_digest(digests["train"], [v.sha256 for v in vocabulary.values()]),
-        eval_digest=value_digest(digests["eval"], digests["test"]),
-        examples=tally.counts,
+        train_digest=value_digest(totals.digests["train"], vocabulary_digests),
+        eval_digest=value_digest(totals.digests["eval"], totals.digests["test"]),
+        examples=totals.counts,
         vocabulary=vocabulary,
-        profile=tally.profiler.profile(),
+        profile=totals.profiler.build_profile(),
     )
 
 
-def _check_complete(shards: list[Path]) -> None:
+def _check_shards_complete(shards: list[Path]) -> None:
+    """Raise `InputError` if the file names show that a shard is unfinished or missing."""
     for shard in shards:
-        numbers = _SHARD_NUMBERS.search(shard.name)
-        if shard.suffix == ".incomplete" or (numbers and int(numbers[1]) > len(shards)):
-            raise InputError(f"{shard} is one of an unfinished set of shards.", REGENERATE)
+        suffix = _SHARD_SUFFIX.search(shard.name)
+        if shard.suffix == ".incomplete" or (suffix and int(suffix[1]) > len(shards)):
+            raise InputError(f"{shard} is one of an unfinished set of shards.", REGENERATE_REMEDY)

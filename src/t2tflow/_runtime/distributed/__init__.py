@@ -1,1 +1,1 @@
-"""Training on TensorFlow's gRPC runtime: servers, sessions, and how trainers share the work."""
+"""Distributed training on TensorFlow's gRPC runtime: servers, sessions and strategies."""

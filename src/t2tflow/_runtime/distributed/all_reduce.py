@@ -1,13 +1,11 @@
-"""Synchronous updates without a server: each trainer has all variables, and they sum gradients.
+"""Synchronous training by all-reduce, in which every trainer holds all variables.
 
-Each process writes a random identity to the leader, which admits them all and broadcasts its
-variables. It then opens one round at a time. A round sums the gradients into slots, and only then
-applies their mean, so one that is cut off has changed no weight.
+Each follower writes a random identity to the leader, which admits them all and broadcasts its
+variables. The leader then opens one round at a time. A round sums the gradients into buffers, and
+only then applies their mean, so an interrupted round has changed no weight.
 
-TensorFlow's collective operations cannot take in a new process. So when a trainer is lost, the
-leader saves a checkpoint, and each process that had been admitted replaces itself with a new one.
-
-The operations by which trainers sum their gradients and share the leader's variables.
+TensorFlow's collective ops cannot take in a new process. So when a trainer is lost, the leader
+saves a checkpoint, and each process that had been admitted replaces itself with a new one.
 """
 
 import itertools
@@ -15,7 +13,7 @@ import os
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Any
@@ -24,56 +22,86 @@ import tensorflow.compat.v1 as tf
 from tensorflow.python.ops import collective_ops
 
 from t2tflow._config.requests import Train
-from t2tflow._diagnostics.explanations import summarize
+from t2tflow._diagnostics.explanations import summarize_error
 from t2tflow._runtime.channel import Channel, StoppedError
-from t2tflow._runtime.distributed.link import CLUSTER_ERRORS, Link
+from t2tflow._runtime.distributed.link import CLUSTER_ERRORS, ClusterLink
 from t2tflow._runtime.distributed.strategies import DistributedStrategy
 from t2tflow._runtime.training.batches import BatchRunner
-from t2tflow._runtime.training.ending import Ending
-from t2tflow._runtime.training.gradients import Gradients, OptimizerCut, slot, write
+from t2tflow._runtime.training.ending import TrainingStatus
+from t2tflow._runtime.training.gradients import (
+    GradientPipeline,
+    Gradients,
+    create_buffer,
+    write_buffer,
+)
 from t2tflow._runtime.training.strategy import TrainerLostError
 from t2tflow.errors import RunFailedError
 
-LEADER = "/job:worker/replica:0/task:0"
-_OF_CPUS, _OF_GPUS = 1, 2
-# Large enough to fill a network, and small enough to be sent while the rest is computed.
-_WEIGHTS_IN_A_BUCKET = 1 << 22
+LEADER_TASK = "/job:worker/replica:0/task:0"
+# TensorFlow's keys for the groups of devices that take part in a collective op.
+_CPU_GROUP_KEY = 1
+_GPU_GROUP_KEY = 2
+# Gradients are summed in buckets that are large enough to saturate a network, and small enough to
+# be sent while the rest is computed.
+_WEIGHTS_PER_BUCKET = 1 << 22
+# Holds "STEP COUNT": the step at which the trainers last restarted, and how often they did there.
+_RESTARTS_VARIABLE = "T2TFLOW_BREAKS"
+_POLL_SECONDS = 0.5
+# How long a collective op may take, beyond three usual steps, before it counts as waiting.
+_STEP_GRACE_SECONDS = 5.0
+# How long the leader stays up after publishing the final status.
+_LINGER_SECONDS = 0.5
 
 
 class Collectives:
-    def __init__(self, trainers: int, *, leads: bool, on_gpu: bool) -> None:
-        self._trainers, self._leads, self._on_gpu = trainers, leads, on_gpu
-        # Every trainer builds the same operations in the same order, so their keys agree.
-        self._keys = itertools.count(1)
-        self.fill_slots: Any = None
+    """Builds the ops with which trainers sum their gradients and share the leader's variables."""
 
-    def summed(self, own: Gradients) -> Gradients:
-        """The weighted mean over all trainers, as `fill_slots` has last left it."""
-        parts = [own.weight, *own.weighted()]
+    def __init__(self, num_trainers: int, *, leads: bool, on_gpu: bool) -> None:
+        self._num_trainers = num_trainers
+        self._leads = leads
+        self._on_gpu = on_gpu
+        # Every trainer builds the same operations in the same order, so their keys agree.
+        self._instance_keys = itertools.count(1)
+        self.sum_gradients_op: Any = None
+
+    def average_over_trainers(self, own: Gradients) -> Gradients:
+        """Build `sum_gradients_op`, and return the weighted mean of the sums that it stores."""
+        parts = [own.weight, *own.weighted_values()]
         shapes = [tf.TensorShape([]), *(variable.shape for variable in own.variables)]
-        sizes, sums, writes = [shape.num_elements() for shape in shapes], {}, [own.loss]
+        sizes = [shape.num_elements() for shape in shapes]
+        sums = {}
+        writes = [own.loss]
         with tf.device("/device:GPU:0" if self._on_gpu else "/device:CPU:0"):
-            for bucket in _buckets(sizes):
-                flat = [tf.reshape(tf.to_float(parts[n]), [sizes[n]]) for n in bucket]
-                total = self._all_reduce(tf.concat(flat, 0), after=writes[1:][-1:])
-                kept = slot(f"bucket_{len(writes)}", total, total.shape, tf.float32)
-                writes.append(write(kept, total))
-                for n, piece in zip(
-                    bucket, tf.split(kept, [sizes[n] for n in bucket]), strict=True
-                ):
-                    sums[n] = tf.cast(tf.reshape(piece, shapes[n]), parts[n].dtype)
-        self.fill_slots = tf.group(writes)
-        return own.mean_of([sums[n] for n in range(1, len(parts))], sums[0])
+            for bucket in _group_into_buckets(sizes):
+                flat = [tf.reshape(tf.to_float(parts[index]), [sizes[index]]) for index in bucket]
+                # The first entry of `writes` is the loss, and the others are earlier buckets.
+                previous_write = [writes[-1]] if len(writes) > 1 else []
+                total = self._all_reduce(tf.concat(flat, 0), after=previous_write)
+                buffer = create_buffer(f"bucket_{len(writes)}", total, total.shape, tf.float32)
+                writes.append(write_buffer(buffer, total))
+
+                chunks = tf.split(buffer, [sizes[index] for index in bucket])
+                for index, chunk in zip(bucket, chunks, strict=True):
+                    sums[index] = tf.cast(tf.reshape(chunk, shapes[index]), parts[index].dtype)
+
+        self.sum_gradients_op = tf.group(writes)
+        return own.with_weighted_means([sums[index] for index in range(1, len(parts))], sums[0])
 
     def _all_reduce(self, values: Any, after: list[Any]) -> Any:
-        group, how = (_OF_GPUS, "nccl") if self._on_gpu else (_OF_CPUS, "ring")
-        # NCCL hangs unless all trainers begin them in one order.
+        """Return the sum of `values` over all trainers, computed after the ops in `after`."""
+        group, hint = (_GPU_GROUP_KEY, "nccl") if self._on_gpu else (_CPU_GROUP_KEY, "ring")
+        # NCCL hangs unless all trainers start their collective ops in the same order.
         with tf.control_dependencies(after):
             return collective_ops.all_reduce(
-                values, self._trainers, group, next(self._keys), communication_hint=how
+                values,
+                self._num_trainers,
+                group,
+                next(self._instance_keys),
+                communication_hint=hint,
             )
 
     def broadcast(self, variables: list[Any]) -> Any:
+        """Return the op that copies the leader's values of `variables` to all other trainers."""
         operations = []
         for variable in variables:
             dtype = variable.dtype.base_dtype
@@ -82,103 +110,139 @@ class Collectives:
                 # broadcast dereferences a null pointer on an empty tensor from a checkpoint.
                 operations.append(tf.assign(variable, tf.zeros(variable.shape, dtype)))
                 continue
-            terms = (variable.shape, dtype, self._trainers, _OF_CPUS, next(self._keys))
+            arguments = (
+                variable.shape,
+                dtype,
+                self._num_trainers,
+                _CPU_GROUP_KEY,
+                next(self._instance_keys),
+            )
             with tf.device("/device:CPU:0"):
                 if self._leads:
-                    operations.append(collective_ops.broadcast_send(tf.identity(variable), *terms))
+                    operations.append(
+                        collective_ops.broadcast_send(tf.identity(variable), *arguments)
+                    )
                     continue
-                received = collective_ops.broadcast_recv(*terms)
+                received = collective_ops.broadcast_recv(*arguments)
             operations.append(tf.assign(variable, received))
         return tf.group(operations)
 
 
-def _buckets(sizes: list[int]) -> Iterator[list[int]]:
-    """From the last variable on, whose gradient is the first to be ready."""
+def _group_into_buckets(sizes: list[int]) -> Iterator[list[int]]:
+    """Yield lists of indices into `sizes`, closing each once it has `_WEIGHTS_PER_BUCKET` weights.
+
+    The order is from the last variable, whose gradient is ready first, to the first.
+    """
     bucket: list[int] = []
-    for number in reversed(range(len(sizes))):
-        bucket.append(number)
-        if not number or sum(sizes[n] for n in bucket) >= _WEIGHTS_IN_A_BUCKET:
+    for index in reversed(range(len(sizes))):
+        bucket.append(index)
+        if index == 0 or sum(sizes[member] for member in bucket) >= _WEIGHTS_PER_BUCKET:
             yield bucket
             bucket = []
 
 
-# The step at which the cluster last broke up, and how often it has done so there.
-_BREAKS = "T2TFLOW_BREAKS"
-_LOOK_SECONDS, _QUIET_SECONDS, _FAREWELL_SECONDS = 0.5, 5.0, 0.5
-
-
 class AllReduceStrategy(DistributedStrategy):
+    """Synchronous updates without parameter servers. The module docstring gives the protocol."""
+
     transient_errors = (*CLUSTER_ERRORS, TrainerLostError)
 
     def __init__(
-        self, link: Link, terms: int, cut: OptimizerCut, request: Train, channel: Channel
+        self,
+        link: ClusterLink,
+        settings_digest: int,
+        pipeline: GradientPipeline,
+        request: Train,
+        channel: Channel,
     ) -> None:
-        super().__init__(link, terms)
-        self._cut, self._channel = cut, channel
-        self._most_breaks = request.membership.max_recoveries
-        self._collectives = Collectives(self.size, leads=link.role.leads, on_gpu=request.gpus > 0)
-        cut.add("--all-reduce", self._collectives.summed)
+        super().__init__(link, settings_digest)
+        self._pipeline = pipeline
+        self._channel = channel
+        self._max_restarts = request.membership.max_recoveries
+        self._collectives = Collectives(
+            self.num_trainers, leads=link.role.leads, on_gpu=request.gpus > 0
+        )
+        pipeline.add_stage("--all-reduce", self._collectives.average_over_trainers)
         with tf.container(link.container):
             self._identities, self._admitted = (
-                {place: self.signal(f"{name}_{place}") for place in range(1, self.size)}
+                {
+                    index: self.create_signal(f"{name}_{index}")
+                    for index in range(1, self.num_trainers)
+                }
                 for name in ("identity", "admitted")
             )
-        self._identity, self._round, self._is_admitted = 1 + secrets.randbits(62), 0, False
+
+        self._identity = 1 + secrets.randbits(62)
+        self._round = 0
+        self._is_admitted = False
 
     @contextmanager
-    def building(self) -> Iterator[None]:
+    def build_scope(self) -> Iterator[None]:
+        """Place the whole model on this trainer, and afterwards build the broadcast op."""
         with tf.container(self.link.container), tf.device(self.link.own_task):
             yield
             self._broadcast = self._collectives.broadcast(tf.global_variables())
 
     def reset(self, session: Any) -> None:
+        """Forget all followers' identities and admissions, and initialize the other signals."""
         for signal in (*self._identities.values(), *self._admitted.values()):
             signal.set(session, 0)
         super().reset(session)
 
-    def lead(self, runner: BatchRunner, step: int, boundary: int) -> None:
+    def lead(self, runner: BatchRunner, step: int, checkpoint_step: int) -> None:
+        """Admit the followers if this is the first step, then open a round and take part in it."""
         session = runner.session
+
+        def waiting_for() -> str:
+            identities = self._read_signals(session, self._identities)
+            return self._trainer_names(index for index, value in identities.items() if not value)
+
         if not self._is_admitted:
-            self.link.wait(
-                lambda: self._names(self._read(session, self._identities), lambda i: not i)
-            )
-            for place, identity in self._read(session, self._identities).items():
-                self._admitted[place].set(session, identity)
-            self._enter(runner)
+            self.link.wait(waiting_for)
+            for index, identity in self._read_signals(session, self._identities).items():
+                self._admitted[index].set(session, identity)
+            self._share_variables(runner)
+
         self._round += 1
-        self.gate.set(session, self._round)
+        self.control_signal.set(session, self._round)
         self._take_step(runner)
 
     def follow(self, runner: BatchRunner) -> None:
+        """Get admitted if this is the first step, then wait for a round and take part in it."""
         session = runner.session
 
-        def unadmitted() -> str | None:
-            self.look(session)
-            self._identities[self.place].set(session, self._identity)
-            is_admitted = self._admitted[self.place].get(session) == self._identity
+        def waiting_for_admission() -> str | None:
+            self.poll_leader(session)
+            self._identities[self.trainer_index].set(session, self._identity)
+            is_admitted = self._admitted[self.trainer_index].get(session) == self._identity
             return None if is_admitted else "the leader"
 
-        def missing() -> str | None:
-            gate, _ = self.look(session)
-            return "the leader" if gate <= self._round else None
+        def waiting_for() -> str | None:
+            control, _ = self.poll_leader(session)
+            return "the leader" if control <= self._round else None
 
         if not self._is_admitted:
-            self.link.wait(unadmitted)
-            self._enter(runner)
-        self.link.wait(missing)
+            self.link.wait(waiting_for_admission)
+            self._share_variables(runner)
+
+        self.link.wait(waiting_for)
         self._round += 1
         self._take_step(runner)
 
-    def _enter(self, runner: BatchRunner) -> None:
+    def _share_variables(self, runner: BatchRunner) -> None:
+        """Count this process as admitted, and take part in the broadcast of the variables."""
         self._is_admitted = True
-        self._together(runner, lambda: runner.session.run(self._broadcast))
+        self._run_collective(runner, lambda: runner.session.run(self._broadcast))
 
     def _take_step(self, runner: BatchRunner) -> None:
-        self._together(runner, lambda: runner.compute(self._collectives.fill_slots))
-        runner.session.run(self._cut.apply)
+        """Sum the gradients with the other trainers, and apply their mean locally."""
+        self._run_collective(runner, lambda: runner.compute(self._collectives.sum_gradients_op))
+        runner.session.run(self._pipeline.apply_op)
 
-    def _together(self, runner: BatchRunner, work: Callable[[], object]) -> None:
-        """In a thread, since a collective operation would wait for a lost trainer forever."""
+    def _run_collective(self, runner: BatchRunner, work: Callable[[], object]) -> None:
+        """Call `work`, which runs a collective op, and raise `TrainerLostError` if a peer is lost.
+
+        The call is made in a thread, because a collective op would wait forever for a lost trainer.
+        """
         outcome: Future[object] = Future()
 
         def run() -> None:
@@ -187,55 +251,74 @@ class AllReduceStrategy(DistributedStrategy):
             except Exception as error:
                 outcome.set_exception(error)
 
-        def missing() -> str | None:
-            if wait([outcome], _LOOK_SECONDS).done:
+        def waiting_for() -> str | None:
+            if wait([outcome], _POLL_SECONDS).done:
                 return None
-            self._check_nobody_is_new(runner.session)
+            self._check_no_trainer_restarted(runner.session)
             return "the other trainers"
 
         threading.Thread(target=run, daemon=True).start()
-        # Until then it is taken to be computing, and a request to stop lets it finish.
-        usual = time.monotonic() + _QUIET_SECONDS + 3 * runner.seconds
-        while time.monotonic() < usual and missing():
+        # Until this time the op is assumed to be computing, and a stop request lets it finish.
+        expected_end = time.monotonic() + _STEP_GRACE_SECONDS + 3 * runner.step_seconds
+        while time.monotonic() < expected_end and waiting_for():
             pass
-        self.link.wait(missing)
+
+        self.link.wait(waiting_for)
         try:
             outcome.result()
         except CLUSTER_ERRORS as error:
-            raise TrainerLostError(summarize(error)) from error
+            raise TrainerLostError(summarize_error(error)) from error
 
-    def _check_nobody_is_new(self, session: Any) -> None:
-        """A new leader makes a follower's session fail."""
-        if self.place:
-            self.look(session)
+    def _check_no_trainer_restarted(self, session: Any) -> None:
+        """Raise an error if another trainer's process has been replaced since the admission.
+
+        The leader compares the followers' identities. A follower only has to poll, because a new
+        leader makes its session fail.
+        """
+        if self.trainer_index != 0:
+            self.poll_leader(session)
             return
-        admitted, now = (self._read(session, s) for s in (self._admitted, self._identities))
-        if new := self._names(dict(now.items() - admitted.items()), bool):
-            raise TrainerLostError(f"{new} has been started again.")
+
+        admitted = self._read_signals(session, self._admitted)
+        current = self._read_signals(session, self._identities)
+        restarted = [index for index, value in current.items() if value not in (0, admitted[index])]
+        if restarted:
+            raise TrainerLostError(f"{self._trainer_names(restarted)} has been started again.")
 
     @staticmethod
-    def _read(session: Any, signals: dict[int, Any]) -> dict[int, int]:
-        return dict(session.run({place: signal.variable for place, signal in signals.items()}))
+    def _read_signals(session: Any, signals: dict[int, Any]) -> dict[int, int]:
+        """Return the values of signals, by trainer index."""
+        return dict(session.run({index: signal.variable for index, signal in signals.items()}))
 
-    def _names(self, identities: dict[int, int], is_named: Callable[[int], bool]) -> str:
-        return ", ".join(self.link.trainer_name(p) for p, i in identities.items() if is_named(i))
+    def _trainer_names(self, indices: Iterable[int]) -> str:
+        """Return the comma-separated replica names of the trainers."""
+        return ", ".join(self.link.trainer_name(index) for index in indices)
 
     def recover_from(self, error: Exception) -> None:
+        """Pause after a cluster error, and restart this process if it had been admitted.
+
+        The leader raises `RunFailedError` instead if there were too many restarts at the same step.
+        """
         super().recover_from(error)
         if not self._is_admitted:
             return
-        step, _, count = os.environ.get(_BREAKS, "").partition(" ")
-        breaks = 1 + (int(count) if step == str(self._channel.heartbeat.step) else 0)
-        if not self.place and breaks > self._most_breaks:
+
+        step, _, count = os.environ.get(_RESTARTS_VARIABLE, "").partition(" ")
+        restarts = 1 + (int(count) if step == str(self._channel.heartbeat.step) else 0)
+        if self.trainer_index == 0 and restarts > self._max_restarts:
             raise RunFailedError(
-                f"The trainers lost each other {breaks} times at step {step}. {summarize(error)}",
+                f"The trainers lost each other {restarts} times at step {step}. "
+                f"{summarize_error(error)}",
                 "See their logs, and check that each can reach all the others.",
             ) from error
         if self._channel.stop_requested:
             raise StoppedError
-        self._channel.start_over({_BREAKS: f"{self._channel.heartbeat.step} {breaks}"})
+        self._channel.restart_process(
+            {_RESTARTS_VARIABLE: f"{self._channel.heartbeat.step} {restarts}"}
+        )
 
-    def end(self, session: Any, ending: Ending) -> None:
-        super().end(session, ending)
-        # The others read it from this process.
-        time.sleep(_FAREWELL_SECONDS)
+    def end(self, session: Any, status: TrainingStatus) -> None:
+        """Publish the final status, and give the followers time to read it."""
+        super().end(session, status)
+        # The followers read the status from this process, so it must not exit at once.
+        time.sleep(_LINGER_SECONDS)

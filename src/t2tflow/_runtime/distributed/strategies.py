@@ -1,16 +1,7 @@
-"""What asynchronous and synchronous training have in common.
+"""The base of all distributed strategies, and training with asynchronous or synchronous updates.
 
-Asynchronous updates: each trainer applies its own gradient.
-
-The leader hands out one ticket for each step up to the next checkpoint. That makes the step count
-exact, and keeps the others from running far ahead of a leader that is down.
-
-Synchronous updates: each step applies the mean of one gradient from every trainer.
-
-Each trainer has a slot for its gradient beside every variable. It fills its slots and marks them
-with the number of the round; when all marks match, the leader applies the mean and opens the next
-round. Nothing is queued or accumulated, so a trainer that dies just fills its slots again, and no
-one waits for a token after the last step.
+Trainers coordinate through `Signal`s on the first host. The leader sets a control signal that lets
+the followers work, and each follower reports in a progress signal of its own.
 """
 
 import secrets
@@ -22,229 +13,304 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from t2tflow._runtime.distributed.link import CLUSTER_ERRORS, Link, TrainingEndedError
-from t2tflow._runtime.distributed.server import Signal, ending_signal
+from t2tflow._runtime.distributed.link import CLUSTER_ERRORS, ClusterLink, TrainingEndedError
+from t2tflow._runtime.distributed.server import Signal, status_signal
 from t2tflow._runtime.training.batches import BatchRunner
-from t2tflow._runtime.training.ending import Ending
-from t2tflow._runtime.training.gradients import Gradients, OptimizerCut, slot, write
+from t2tflow._runtime.training.ending import TrainingStatus
+from t2tflow._runtime.training.gradients import (
+    GradientPipeline,
+    Gradients,
+    create_buffer,
+    write_buffer,
+)
 from t2tflow._runtime.training.strategy import Strategy
 from t2tflow.errors import InputError, RunFailedError
 
+# The value of a follower's progress signal once it has joined. Before that it is 0.
 _PRESENT = 1
+# How long an asynchronous leader waits for the followers, so that even a short run is shared.
+_STARTUP_WAIT_SECONDS = 15.0
+# How long the leader waits for steps that followers have claimed, since a follower may have died.
+_STRAGGLER_SECONDS = 0.5
+# The same wait before the run's last checkpoint.
+_LAST_STRAGGLER_SECONDS = 15.0
 
 
 class DistributedStrategy(Strategy):
+    """A strategy for a cluster, in which the leader coordinates followers through signals."""
+
     transient_errors: tuple[type[Exception], ...] = CLUSTER_ERRORS
 
-    def __init__(self, link: Link, terms: int) -> None:
-        """`terms` is a digest of the settings that all trainers must share."""
-        self.link, self._terms, self._began = link, terms, time.monotonic()
-        self.place = link.role.trainer_index or 0
-        self.size = len(link.role.trainers)
-        self._never_seen = set(range(1, self.size))
+    def __init__(self, link: ClusterLink, settings_digest: int) -> None:
+        """Create the signals. `settings_digest` covers the settings that trainers must share."""
+        self.link = link
+        self._settings_digest = settings_digest
+        self._started_at = time.monotonic()
+        self.trainer_index = link.role.trainer_index or 0
+        self.num_trainers = len(link.role.trainers)
+        self._never_seen = set(range(1, self.num_trainers))
         with tf.container(link.container):
-            self._leaders_terms = self.signal("terms")
-            self._endings = [ending_signal(host) for host in link.hosts]
+            self._leader_digest = self.create_signal("terms")
+            self._status_signals = [status_signal(host) for host in link.hosts]
             # Followers do nothing while this is 0.
-            self.gate = self.signal("gate")
-            self.marks = [self.signal(f"mark_{place}") for place in range(self.size)]
+            self.control_signal = self.create_signal("gate")
+            self.progress_signals = [
+                self.create_signal(f"mark_{trainer_index}")
+                for trainer_index in range(self.num_trainers)
+            ]
 
-    def signal(self, name: str) -> Signal:
+    def create_signal(self, name: str) -> Signal:
+        """Add a signal on the first host to the graph."""
         return Signal(f"t2tflow_{name}", self.link.hosts[0])
 
     @contextmanager
-    def building(self) -> Iterator[None]:
-        with tf.container(self.link.container), tf.device(self.link.placement()):
+    def build_scope(self) -> Iterator[None]:
+        """Place the variables that are created in this context on the cluster's hosts."""
+        with tf.container(self.link.container), tf.device(self.link.device_function()):
             yield
 
     def session(self) -> Any:
+        """Return a context manager for a new session on the cluster."""
         return self.link.session()
 
     def recover_from(self, error: Exception) -> None:
+        """Pause before a new session. Raise `RunFailedError` if the outage lasts too long."""
         self.link.recover_from(error)
 
-    def hold(self, session: Any) -> None:
-        self.gate.set(session, 0)
+    def pause_followers(self, session: Any) -> None:
+        """Clear the control signal, so that the followers start no more batches."""
+        self.control_signal.set(session, 0)
 
     def reset(self, session: Any) -> None:
-        self.hold(session)
-        for mark in self.marks:
-            mark.set(session, 0)
-        self._leaders_terms.set(session, self._terms)
-        # Last, because followers take it as the sign that the others exist.
-        for ending in self._endings:
-            ending.set(session, Ending.NOT_YET)
+        """Pause the followers, and initialize all signals for a new session."""
+        self.pause_followers(session)
+        for signal in self.progress_signals:
+            signal.set(session, 0)
+        self._leader_digest.set(session, self._settings_digest)
+        # These are set last, because followers take them as proof that all signals are set.
+        for signal in self._status_signals:
+            signal.set(session, TrainingStatus.RUNNING)
 
-    def read_marks(self, session: Any) -> list[int]:
-        # Every host is read, or the loss of one that holds no marks would go unnoticed.
-        signals = (self.marks, self._endings)
-        marks, _ = session.run([[signal.variable for signal in group] for group in signals])
-        self._never_seen -= {place for place, mark in enumerate(marks) if mark}
-        return list(marks)
+    def read_progress(self, session: Any) -> list[int]:
+        """Return each trainer's progress signal, and remember which trainers have joined."""
+        # Every host is read, or the loss of one without progress signals would go unnoticed.
+        groups = (self.progress_signals, self._status_signals)
+        progress, _ = session.run([[signal.variable for signal in group] for group in groups])
+        self._never_seen -= {index for index, value in enumerate(progress) if value}
+        return list(progress)
 
-    def absentees(self, session: Any) -> str:
-        """The names of the trainers that have never joined."""
-        self.read_marks(session)
+    def absent_trainers(self, session: Any) -> str:
+        """Return the comma-separated names of the trainers that have never joined."""
+        self.read_progress(session)
         return ", ".join(map(self.link.trainer_name, sorted(self._never_seen)))
 
-    def await_all_trainers(self, session: Any) -> None:
-        self.link.wait(lambda: self.absentees(session), since=self._began)
+    def wait_for_all_trainers(self, session: Any) -> None:
+        """Wait until every trainer has joined. Raise `RunFailedError` if one takes too long."""
+        self.link.wait(lambda: self.absent_trainers(session), since=self._started_at)
 
-    def end(self, session: Any, ending: Ending) -> None:
+    def end(self, session: Any, status: TrainingStatus) -> None:
+        """Publish the final status on every host, ignoring the loss of the cluster."""
         with suppress(*CLUSTER_ERRORS):
-            for signal in self._endings:
-                signal.set(session, ending)
+            for signal in self._status_signals:
+                signal.set(session, status)
 
     def release(self) -> None:
+        """Free this run's variables on bare servers."""
         self.link.release()
 
     def join(self, session: Any) -> None:
-        """As a follower, wait until the leader has set up the cluster."""
-        self.link.wait(lambda: None if session.run(self._endings[0].exists) else "the leader")
-        if self._leaders_terms.get(session) != self._terms:
+        """As a follower, wait until the leader has set up the cluster.
+
+        Raise `InputError` if this trainer's settings differ from the leader's.
+        """
+        is_set_up = self._status_signals[0].is_initialized
+        self.link.wait(lambda: None if session.run(is_set_up) else "the leader")
+        if self._leader_digest.get(session) != self._settings_digest:
             raise InputError(
                 "This replica's problem, model, hparams, cluster, --ps-gpu, --freeze, --sync or "
                 "--all-reduce is not the leader's.",
                 "Give every trainer the same options.",
             )
 
-    def look(self, session: Any) -> tuple[int, int]:
-        """As a follower, say that it is here, and read the gate and its mark.
+    def poll_leader(self, session: Any) -> tuple[int, int]:
+        """As a follower, report presence, and return the control signal and own progress signal.
 
-        Raises once the run has ended.
+        Raise `TrainingEndedError` if training has finished, and `RunFailedError` if the leader has
+        failed or was stopped.
         """
-        signals = (self._endings[0], self.gate, self.marks[self.place])
-        ending, gate, mark = session.run([signal.variable for signal in signals])
-        if ending == Ending.FINISHED:
+        signals = (
+            self._status_signals[0],
+            self.control_signal,
+            self.progress_signals[self.trainer_index],
+        )
+        status, control, progress = session.run([signal.variable for signal in signals])
+        if status == TrainingStatus.FINISHED:
             raise TrainingEndedError
-        if mark == 0:
-            self.marks[self.place].set(session, _PRESENT)
-        if ending != Ending.NOT_YET:
-            # The leader's own account should be the first to arrive.
+        if progress == 0:
+            self.progress_signals[self.trainer_index].set(session, _PRESENT)
+        if status != TrainingStatus.RUNNING:
+            # The leader's own error report should reach the flow first.
             time.sleep(3)
             raise RunFailedError(
-                f"The leader has {Ending(ending).name.lower()}.", "Its log says why."
+                f"The leader has {TrainingStatus(status).name.lower()}.", "Its log says why."
             )
-        return int(gate), int(mark)
+        return int(control), int(progress)
 
     @abstractmethod
     def follow(self, runner: BatchRunner) -> None:
-        """As a follower, wait for a turn and compute one batch."""
-
-
-# How long the leader waits for the others, so that even a short run is shared.
-_HEAD_START_SECONDS = 15.0
-# How long it waits for batches that others hold tickets for. Their trainer may have died.
-_STRAGGLER_SECONDS, _LAST_STRAGGLER_SECONDS = 0.5, 15.0
+        """As a follower, wait until the leader allows a step, and compute this trainer's part."""
 
 
 class AsynchronousStrategy(DistributedStrategy):
-    def __init__(self, link: Link, terms: int, last_step: int, *, starts_together: bool) -> None:
-        super().__init__(link, terms)
-        self._last_step, self._waits_for_all = last_step, starts_together
-        # The gate counts up from minus the number of tickets.
-        with tf.device(self.gate.variable.device):
-            self._take_ticket = tf.count_up_to(self.gate.variable, 0)
-        self._issued_until: int | None = None
+    """Asynchronous updates, in which each trainer applies its own gradient.
+
+    The leader releases the steps up to the next checkpoint, and a trainer claims one before it
+    computes it. That makes the step count exact, and keeps the followers from running far ahead of
+    a leader that is down.
+    """
+
+    def __init__(
+        self, link: ClusterLink, settings_digest: int, last_step: int, *, starts_together: bool
+    ) -> None:
+        super().__init__(link, settings_digest)
+        self._last_step = last_step
+        self._must_wait_for_followers = starts_together
+        # The control signal counts up to 0 from minus the number of released steps.
+        with tf.device(self.control_signal.variable.device):
+            self._claim_step_op = tf.count_up_to(self.control_signal.variable, 0)
+        self._released_until: int | None = None
         self._exhausted_at: float | None = None
 
     def reset(self, session: Any) -> None:
+        """Initialize the signals, and forget which steps were released."""
         super().reset(session)
-        self._issued_until = None
+        self._released_until = None
 
-    def lead(self, runner: BatchRunner, step: int, boundary: int) -> None:
+    def lead(self, runner: BatchRunner, step: int, checkpoint_step: int) -> None:
+        """Release the steps up to `checkpoint_step`, and compute one of them.
+
+        When all are claimed, wait a while for the followers, and then compute any that are missing.
+        """
         session = runner.session
-        if self._waits_for_all:
-            self._waits_for_all = False
-            self._await_the_others(session)
-        if self._issued_until != boundary:
-            self._issued_until, self._exhausted_at = boundary, None
-            self.gate.set(session, step - boundary)
-            if self.absentees(session) and time.monotonic() - self._began > self.link.patience:
-                self.await_all_trainers(session)
-        if self._exhausted_at is None and not self._got_ticket(session):
+        if self._must_wait_for_followers:
+            self._must_wait_for_followers = False
+            self._wait_for_followers_to_start(session)
+        if self._released_until != checkpoint_step:
+            self._released_until = checkpoint_step
+            self._exhausted_at = None
+            self.control_signal.set(session, step - checkpoint_step)
+            if (
+                self.absent_trainers(session)
+                and time.monotonic() - self._started_at > self.link.patience
+            ):
+                self.wait_for_all_trainers(session)
+        if self._exhausted_at is None and not self._claim_step(session):
             self._exhausted_at = time.monotonic()
-        grace = _LAST_STRAGGLER_SECONDS if boundary == self._last_step else _STRAGGLER_SECONDS
-        if (
-            self._exhausted_at
-            and time.monotonic() - self._exhausted_at < grace + 3 * runner.seconds
-        ):
+
+        is_last = checkpoint_step == self._last_step
+        grace = _LAST_STRAGGLER_SECONDS if is_last else _STRAGGLER_SECONDS
+        grace += 3 * runner.step_seconds
+        if self._exhausted_at and time.monotonic() - self._exhausted_at < grace:
             time.sleep(0.005)
         else:
             runner.compute(runner.graph.train_op)
 
     def follow(self, runner: BatchRunner) -> None:
+        """Wait until a released step can be claimed, and compute it."""
         session = runner.session
 
-        def missing() -> str | None:
-            gate, _ = self.look(session)
-            return None if gate < 0 and self._got_ticket(session) else "the leader"
+        def waiting_for() -> str | None:
+            control, _ = self.poll_leader(session)
+            return None if control < 0 and self._claim_step(session) else "the leader"
 
-        self.link.wait(missing)
+        self.link.wait(waiting_for)
         runner.compute(runner.graph.train_op)
 
-    def _got_ticket(self, session: Any) -> bool:
+    def _claim_step(self, session: Any) -> bool:
+        """Claim one of the released steps. Return False if none is left."""
         try:
-            session.run(self._take_ticket)
+            session.run(self._claim_step_op)
         except tf.errors.OutOfRangeError:
             return False
         return True
 
-    def _await_the_others(self, session: Any) -> None:
-        deadline = time.monotonic() + _HEAD_START_SECONDS
+    def _wait_for_followers_to_start(self, session: Any) -> None:
+        """Wait until all followers have joined, but at most `_STARTUP_WAIT_SECONDS`."""
+        deadline = time.monotonic() + _STARTUP_WAIT_SECONDS
 
-        def missing() -> str | None:
-            return None if time.monotonic() > deadline else self.absentees(session)
+        def waiting_for() -> str | None:
+            return None if time.monotonic() > deadline else self.absent_trainers(session)
 
-        self.link.wait(missing, patience=2 * _HEAD_START_SECONDS)
+        self.link.wait(waiting_for, timeout=2 * _STARTUP_WAIT_SECONDS)
 
 
 class SynchronousStrategy(DistributedStrategy):
-    def __init__(self, link: Link, terms: int, cut: OptimizerCut) -> None:
-        super().__init__(link, terms)
-        self._cut, self._round = cut, 0
-        self._fill_slots: Any = None
-        cut.add("--sync", self._pool)
+    """Synchronous updates, in which each step applies the mean of all trainers' gradients.
 
-    def _pool(self, own: Gradients) -> Gradients:
-        """Build this trainer's writes to its slots, and return the weighted means of all slots."""
-        writes, sums = [own.loss], []
-        parts = [*own.weighted(), own.weight]
-        for part, beside in zip(parts, [*own.variables, self.gate.variable], strict=True):
-            slots = [
-                slot(f"slot_{place}/{beside.op.name}", beside, beside.shape, part.dtype)
-                for place in range(self.size)
+    Each trainer has a gradient buffer beside every variable. It fills its buffers and sets its
+    progress signal to the number of the round. When all signals match, the leader applies the mean
+    and opens the next round. Nothing is queued or accumulated, so a trainer that dies just fills
+    its buffers again, and no trainer waits for a token after the last step.
+    """
+
+    def __init__(self, link: ClusterLink, settings_digest: int, pipeline: GradientPipeline) -> None:
+        super().__init__(link, settings_digest)
+        self._pipeline = pipeline
+        self._round = 0
+        self._write_gradients_op: Any = None
+        pipeline.add_stage("--sync", self._average_over_trainers)
+
+    def _average_over_trainers(self, own: Gradients) -> Gradients:
+        """Build the op that fills this trainer's buffers, and return the weighted mean of all."""
+        writes = [own.loss]
+        sums = []
+        parts = [*own.weighted_values(), own.weight]
+        # The scalar weight belongs to no model variable, so its buffers go beside a signal.
+        variables = [*own.variables, self.control_signal.variable]
+        for part, variable in zip(parts, variables, strict=True):
+            buffers = [
+                create_buffer(
+                    f"slot_{index}/{variable.op.name}", variable, variable.shape, part.dtype
+                )
+                for index in range(self.num_trainers)
             ]
-            writes.append(write(slots[self.place], part))
-            with tf.colocate_with(beside):
-                sums.append(tf.add_n(slots))
-        self._fill_slots = tf.group(writes)
-        return own.mean_of(sums[:-1], sums[-1])
+            writes.append(write_buffer(buffers[self.trainer_index], part))
+            with tf.colocate_with(variable):
+                sums.append(tf.add_n(buffers))
+
+        self._write_gradients_op = tf.group(writes)
+        return own.with_weighted_means(sums[:-1], sums[-1])
 
     def reset(self, session: Any) -> None:
+        """Initialize the signals, and start counting rounds from a random number."""
         super().reset(session)
-        # A late mark from before a recovery must not pass for one of the new rounds.
+        # A late progress signal from before a recovery must not match one of the new rounds.
         self._round = 2**62 + secrets.randbits(61)
 
-    def lead(self, runner: BatchRunner, step: int, boundary: int) -> None:
+    def lead(self, runner: BatchRunner, step: int, checkpoint_step: int) -> None:
+        """Open a round, compute the leader's gradient, wait for the others and apply the mean."""
         session = runner.session
         self._round += 1
-        self.gate.set(session, self._round)
-        runner.compute(self._fill_slots)
+        self.control_signal.set(session, self._round)
+        runner.compute(self._write_gradients_op)
 
-        def missing() -> str:
-            marks = self.read_marks(session)
-            late = (place for place in range(1, self.size) if marks[place] != self._round)
+        def waiting_for() -> str:
+            progress = self.read_progress(session)
+            late = (
+                index for index in range(1, self.num_trainers) if progress[index] != self._round
+            )
             return ", ".join(map(self.link.trainer_name, late))
 
-        self.link.wait(missing)
-        session.run(self._cut.apply)
+        self.link.wait(waiting_for)
+        session.run(self._pipeline.apply_op)
 
     def follow(self, runner: BatchRunner) -> None:
-        def missing() -> str | None:
-            self._round, mark = self.look(runner.session)
-            return "the leader" if self._round in (0, mark) else None
+        """Wait for a new round, write this trainer's gradient, and report the round as done."""
 
-        self.link.wait(missing)
-        runner.compute(self._fill_slots)
-        self.marks[self.place].set(runner.session, self._round)
+        def waiting_for() -> str | None:
+            self._round, progress = self.poll_leader(runner.session)
+            return "the leader" if self._round in (0, progress) else None
+
+        self.link.wait(waiting_for)
+        runner.compute(self._write_gradients_op)
+        self.progress_signals[self.trainer_index].set(runner.session, self._round)

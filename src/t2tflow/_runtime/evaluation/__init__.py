@@ -1,1 +1,1 @@
-"""The evaluate stage, the evaluator beside training, and the gate's test set."""
+"""The evaluate stage, the evaluator that runs alongside training, and the gate's jobs."""

@@ -1,8 +1,7 @@
-"""Scores a checkpoint: T2T's own metrics, and those of its answers.
+"""Evaluates a checkpoint, with T2T's own metrics and with metrics on its decoded predictions.
 
-The table of an evaluation's answers, for a spreadsheet.
-
-Which labels a classifier takes for which.
+An evaluation also produces sample predictions, a CSV table of all predictions for spreadsheets,
+and a classifier's confusion matrix and calibration.
 """
 
 import base64
@@ -21,106 +20,43 @@ from t2tflow._config.job import DECODING, EVALUATING, Heartbeat
 from t2tflow._config.requests import Evaluate
 from t2tflow._config.statistics import Confusion, Mistake, Scores, Temperatures
 from t2tflow._data.examples import EvalExample
-from t2tflow._data.readers.images import as_png, read_picture
-from t2tflow._diagnostics.spreadsheet import as_text
+from t2tflow._data.readers.images import encode_png, read_image
+from t2tflow._diagnostics.spreadsheet import escape_cell
 from t2tflow._evaluation.scorer import Scored, score
-from t2tflow._inference.model import Candidate, cut_notice
+from t2tflow._inference.model import Candidate, Model, truncation_warning
+from t2tflow._records.exports import Interface
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.checkpoint_files import read_values
 from t2tflow._runtime.experiment import Experiment, make_experiment
-from t2tflow._runtime.export.calibration import RankedLabels, sample_size
-from t2tflow._runtime.export.graph import ServingGraph, model_on
-from t2tflow._runtime.export.held_out import held_out_count, held_out_examples, scored_count
+from t2tflow._runtime.export.calibration import Calibrator, calibration_sample_size
+from t2tflow._runtime.export.graph import ServingGraph, model_from_graph
+from t2tflow._runtime.export.held_out import count_held_out, held_out_examples, max_scored_examples
 from t2tflow._runtime.export.interface import find_interface
-from t2tflow._runtime.features import SCORED_TOKENS, SHOWN_CHARACTERS
+from t2tflow._runtime.features import MAX_SCORED_TOKENS, MAX_SHOWN_CHARACTERS
 from t2tflow._runtime.gpus import require_gpus
-from t2tflow._storage import on_disk
+from t2tflow._storage import as_local_path
 from t2tflow.errors import RunFailedError
 from t2tflow.results import Coverage, Sample
 
-_WORST, _THUMBNAIL_SIDE = 12, 64
-
-
-def confusion_of(items: Sequence[EvalExample], answers: Sequence[Candidate]) -> Confusion:
-    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    wrong = []
-    for item, answer in zip(items, answers, strict=True):
-        counts[item.reference][answer.text] += 1
-        if answer.text != item.reference:
-            wrong.append((item, answer))
-    wrong.sort(key=lambda pair: -(probability_of(pair[1]) or 0))
-    return Confusion(
-        counts={label: dict(counts[label]) for label in sorted(counts)},
-        worst=[_mistake(item, answer) for item, answer in wrong[:_WORST]],
-    )
-
-
-def probability_of(answer: Candidate) -> float | None:
-    return math.exp(answer.score) if answer.text and not math.isnan(answer.score) else None
-
-
-def _mistake(item: EvalExample, answer: Candidate) -> Mistake:
-    picture = None
-    if isinstance(item.input, bytes):
-        small = read_picture(io.BytesIO(item.input), _THUMBNAIL_SIDE)
-        picture = base64.b64encode(as_png(small)).decode()
-    return Mistake(
-        inputs=item.display[:SHOWN_CHARACTERS],
-        answer=answer.text,
-        reference=item.reference,
-        probability=probability_of(answer),
-        picture=picture,
-    )
-
-
-# A cell of Excel's holds 32,767 units of UTF-16, and the rest would spill into new rows.
-_CELL_CHARACTERS = 16_000
-
-
-def _cell(text: str) -> str:
-    return as_text(text[:_CELL_CHARACTERS] + "…" * (len(text) > _CELL_CHARACTERS))
-
-
-def write_answers(
-    file: Path, items: Sequence[EvalExample], answers: Sequence[Candidate], *, gives_labels: bool
-) -> None:
-    """The wrong answers come first, and of those the ones that a classifier was surest of."""
-    rows: list[list[str | float | None]] = []
-    for item, answer in sorted(
-        zip(items, answers, strict=True),
-        key=lambda pair: (
-            pair[1].text == pair[0].reference,
-            -(probability_of(pair[1]) or 0) if gives_labels else 0,
-        ),
-    ):
-        rows.append([*map(_cell, (item.display, item.reference, answer.text))])
-        if gives_labels:
-            probability = probability_of(answer)
-            is_right = "yes" if answer.text == item.reference else "no"
-            rows[-1] += [is_right, probability and round(probability, 4)]
-    header = "input,label,answer,right,probability" if gives_labels else "input,reference,answer"
-    # Excel takes a file without the mark for one in the local code page.
-    with file.open("w", encoding="utf-8-sig", errors="replace", newline="") as table:
-        table.write(f"{header}\r\n")
-        csv.writer(table, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
-
-
-_SAMPLES = 5
+_NUM_SAMPLES = 5
+_NUM_WORST_MISTAKES = 12
+_THUMBNAIL_PIXELS = 64
+# An Excel cell holds 32,767 UTF-16 code units, and the rest would spill into new rows.
+_MAX_CELL_CHARACTERS = 16_000
 
 
 def evaluate(request: Evaluate, channel: Channel) -> Scores:
+    """Run the evaluate stage's job, and return the scores of the requested checkpoint."""
     require_gpus(request.gpus, channel)
     experiment = make_experiment(request)
-    checkpoint, table = on_disk(request.checkpoint), on_disk(request.answers)
-    recipe = request.recipe
     return evaluate_checkpoint(
         experiment,
-        checkpoint,
+        as_local_path(request.checkpoint),
         channel,
-        decodes=recipe.decodes,
-        calibrates=recipe.calibrates,
+        decodes=request.recipe.decodes,
+        calibrates=request.recipe.calibrates,
         temperatures=request.temperatures,
-        table=table,
+        predictions_file=as_local_path(request.predictions_file),
     )
 
 
@@ -132,121 +68,249 @@ def evaluate_checkpoint(
     decodes: bool,
     calibrates: bool = False,
     temperatures: Temperatures | None = None,
-    table: Path | None = None,
+    predictions_file: Path | None = None,
 ) -> Scores:
-    """Where it `calibrates` and the checkpoint has no `temperatures` yet, it fits them."""
+    """Return a checkpoint's scores on the evaluation data.
+
+    With `decodes`, the model's predictions are scored too, and written to `predictions_file` if
+    that is given. With `calibrates`, a classifier's temperatures are fitted, unless `temperatures`
+    already has them.
+    """
     channel.heartbeat.activity = EVALUATING
+    # This raises an error if the checkpoint is damaged.
     read_values(checkpoint)
-    counter, total = _CountBatches(channel.heartbeat), held_out_count(experiment)
-    scores = Scores(metrics=_t2t_metrics(experiment, checkpoint, counter))
-    of_t2t = set(scores.metrics)
-    scores.partial = _partial(of_t2t, counter.examples, total)
+    counter = _BatchCounterHook(channel.heartbeat)
+    total_examples = count_held_out(experiment)
+    scores = Scores(metrics=_compute_t2t_metrics(experiment, checkpoint, counter))
+    t2t_metric_names = set(scores.metrics)
+    scores.partial = _partial_coverage(t2t_metric_names, counter.num_examples, total_examples)
+
     interface = find_interface(experiment)
     if not decodes or interface is None:
         return scores
+
     channel.heartbeat.activity = DECODING
-    # A continuation has no one right answer to be scored against.
+    # A language model only gives samples, because a prompt has no single correct continuation.
     has_bleu = interface.takes == "text" and interface.stops_at_eos
     is_scored = has_bleu or interface.gives_labels
-    count = scored_count(experiment, interface) if is_scored else _SAMPLES
-    items = held_out_examples(experiment, interface, count)
+    limit = max_scored_examples(experiment, interface) if is_scored else _NUM_SAMPLES
+    examples = held_out_examples(experiment, interface, limit)
     graph = ServingGraph(experiment, checkpoint)
+    model = _make_eval_model(graph, interface, channel.heartbeat)
 
-    def counting(wanted: tuple[str, ...], inputs: Any) -> Any:
-        channel.heartbeat.scored_batches += 1
-        return graph.run(wanted, inputs)
-
-    # One long example must not fail the evaluation, so it is cut where `predict` would refuse it.
-    cut_at = max(SCORED_TOKENS, experiment.hparams.get("max_length") or 0)
-    model = model_on(counting, experiment, interface, cut_at)
-    answers: list[Candidate] = []
-    if graph.gives_probabilities:
-        ranked = RankedLabels(model, items[: sample_size(experiment, interface)])
+    # Calibration predicts the first examples, which then need not be predicted again.
+    predictions: list[Candidate] = []
+    if graph.has_probabilities:
+        calibrator = Calibrator(model, examples[: calibration_sample_size(experiment, interface)])
         if calibrates:
-            temperatures = scores.temperatures = temperatures or ranked.fit()
+            temperatures = temperatures or calibrator.fit_temperatures()
+            scores.temperatures = temperatures
             graph.set_temperature(temperatures.served)
-        answers, scores.calibration = ranked.answers(temperatures), ranked.measure(temperatures)
+        predictions = calibrator.top_predictions(temperatures)
+        scores.calibration = calibrator.measure_calibration(temperatures)
         if scores.calibration:
             scores.metrics["calibration_error"] = scores.calibration.error
-    scored = Scored(items[: len(answers)], answers, interface.gives_labels)
-    scored += score(model, items[len(answers) :])
+
+    scored = Scored(examples[: len(predictions)], predictions, interface.gives_labels)
+    scored += score(model, examples[len(predictions) :])
     if refusal := scored.first_refusal("Evaluation example"):
         raise refusal
-    answers = list(scored.predictions)
-    if table and is_scored:
-        write_answers(table, items, answers, gives_labels=interface.gives_labels)
+    predictions = list(scored.predictions)
+
     if is_scored:
+        if predictions_file:
+            _write_predictions_csv(
+                predictions_file, examples, predictions, has_labels=interface.gives_labels
+            )
         # T2T has measured the accuracy already.
         measures = {name: m for name, m in scored.measures.items() if name != "accuracy"}
         scores.metrics |= {name: measure.value for name, measure in measures.items()}
         scores.signatures = {name: m.signature for name, m in measures.items() if m.signature}
-    if cut := sum(answer.cut for answer in answers):
-        scores.warnings.append(cut_notice(f"Of {len(answers):,} evaluation answers, {cut:,}"))
+    if num_truncated := sum(prediction.cut for prediction in predictions):
+        subject = f"Of {len(predictions):,} evaluation predictions, {num_truncated:,}"
+        scores.warnings.append(truncation_warning(subject))
     if interface.gives_labels:
-        scores.confusion = confusion_of(items, answers)
-    scores.partial |= _partial(scores.metrics.keys() - of_t2t, len(items), total)
-    scores.samples = [
-        Sample(
-            inputs=item.display[:SHOWN_CHARACTERS],
-            answer=text[:SHOWN_CHARACTERS],
-            reference=item.reference[:SHOWN_CHARACTERS],
-        )
-        for item, text in zip(items[:_SAMPLES], scored.texts, strict=False)
-        if item.display
-    ]
+        scores.confusion = _build_confusion(examples, predictions)
+
+    decoded_metric_names = scores.metrics.keys() - t2t_metric_names
+    scores.partial |= _partial_coverage(decoded_metric_names, len(examples), total_examples)
+    scores.samples = _make_samples(examples, scored.texts)
     return scores
 
 
-def _partial(metrics: Iterable[str], examples: int | None, total: int) -> dict[str, Coverage]:
-    if examples is None or examples >= total:
+def _make_eval_model(graph: ServingGraph, interface: Interface, heartbeat: Heartbeat) -> Model:
+    """Return a model that truncates long inputs, and counts each batch in the heartbeat."""
+
+    def run_and_count(output_names: tuple[str, ...], inputs: Any) -> Any:
+        heartbeat.scored_batches += 1
+        return graph.run(output_names, inputs)
+
+    # One long example must not fail the evaluation, although `predict` would refuse it.
+    truncate_at = max(MAX_SCORED_TOKENS, graph.experiment.hparams.get("max_length") or 0)
+    return model_from_graph(run_and_count, graph.experiment, interface, truncate_at)
+
+
+def _partial_coverage(
+    metrics: Iterable[str], num_evaluated: int | None, total: int
+) -> dict[str, Coverage]:
+    """Return each metric's coverage if only a part of the data was evaluated, else no entries."""
+    if num_evaluated is None or num_evaluated >= total:
         return {}
-    return dict.fromkeys(sorted(metrics), Coverage(examples=examples, total=total))
+    return dict.fromkeys(sorted(metrics), Coverage(examples=num_evaluated, total=total))
 
 
-class _CountBatches(tf.train.SessionRunHook):
+def _make_samples(examples: Sequence[EvalExample], predicted_texts: Sequence[str]) -> list[Sample]:
+    """Return the first few examples with their predictions, shortened for display."""
+    return [
+        Sample(
+            inputs=example.display[:MAX_SHOWN_CHARACTERS],
+            answer=text[:MAX_SHOWN_CHARACTERS],
+            reference=example.reference[:MAX_SHOWN_CHARACTERS],
+        )
+        for example, text in zip(examples[:_NUM_SAMPLES], predicted_texts, strict=False)
+        if example.display
+    ]
+
+
+class _BatchCounterHook(tf.train.SessionRunHook):
+    """Counts the examples of T2T's evaluation, and reports each batch in the heartbeat."""
+
     def __init__(self, heartbeat: Heartbeat) -> None:
-        self._heartbeat, self._size = heartbeat, None
-        self.examples: int | None = None
+        self._heartbeat = heartbeat
+        self._batch_size: Any = None
+        self.num_examples: int | None = None
+        """The examples evaluated so far, or None if the graph does not show its batch size."""
 
     def begin(self) -> None:
-        """Batches differ in size, and only the input pipeline's output knows each."""
+        """Find a tensor for the batch size, which varies, in the input pipeline's output."""
         operations = tf.get_default_graph().get_operations()
         features = (t for op in operations if op.type == "IteratorGetNext" for t in op.outputs)
         batched = next((t for t in features if t.dtype != tf.variant and t.shape.rank), None)
         if batched is not None:
-            self._size, self.examples = tf.shape(batched)[0], 0
+            self._batch_size = tf.shape(batched)[0]
+            self.num_examples = 0
 
     def before_run(self, run_context: Any) -> Any:
-        return None if self._size is None else tf.train.SessionRunArgs(self._size)
+        """Ask the session to fetch the batch size along with the step."""
+        return None if self._batch_size is None else tf.train.SessionRunArgs(self._batch_size)
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
+        """Count the batch that was just evaluated."""
         self._heartbeat.scored_batches += 1
-        if self.examples is not None:
-            self.examples += int(run_values.results)
+        if self.num_examples is not None:
+            self.num_examples += int(run_values.results)
 
 
-def _t2t_metrics(
-    experiment: Experiment, checkpoint: Path, counter: _CountBatches
+def _compute_t2t_metrics(
+    experiment: Experiment, checkpoint: Path, counter: _BatchCounterHook
 ) -> dict[str, float]:
+    """Run T2T's evaluation, and return its finite scalar metrics by name.
+
+    Raises `RunFailedError` if the loss is not finite.
+    """
     spec = experiment.eval_spec
     hooks = [*spec.hooks, counter]
-    figures = experiment.estimator.evaluate(
+    results = experiment.estimator.evaluate(
         spec.input_fn, steps=spec.steps, hooks=hooks, checkpoint_path=str(checkpoint)
     )
-    del figures["global_step"]
-    if not math.isfinite(figures["loss"]):
+    del results["global_step"]
+    if not math.isfinite(results["loss"]):
         raise RunFailedError(
-            f"The evaluation loss of {checkpoint} is {figures['loss']}.",
+            f"The evaluation loss of {checkpoint} is {results['loss']}.",
             "Train again with a lower learning rate, and --restart.",
         )
-    numbers = {
+
+    values = {
         name: float(value)
-        for name, value in figures.items()
+        for name, value in results.items()
         if isinstance(value, np.number) and math.isfinite(value)
     }
     # T2T calls them `metrics-PROBLEM/FEATURE/NAME`. The last part is enough where it is unique.
-    uses = Counter(name.rpartition("/")[2] for name in numbers)
-    return {
-        (short if uses[short := name.rpartition("/")[2]] == 1 else name): value
-        for name, value in numbers.items()
-    }
+    short_name_counts = Counter(name.rpartition("/")[2] for name in values)
+    metrics = {}
+    for name, value in values.items():
+        short_name = name.rpartition("/")[2]
+        metrics[short_name if short_name_counts[short_name] == 1 else name] = value
+    return metrics
+
+
+def _build_confusion(
+    examples: Sequence[EvalExample], predictions: Sequence[Candidate]
+) -> Confusion:
+    """Return a classifier's confusion matrix, with its most confident wrong predictions."""
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    wrong = []
+    for example, prediction in zip(examples, predictions, strict=True):
+        counts[example.reference][prediction.text] += 1
+        if prediction.text != example.reference:
+            wrong.append((example, prediction))
+
+    wrong.sort(key=lambda pair: -(_probability(pair[1]) or 0))
+    worst = wrong[:_NUM_WORST_MISTAKES]
+    return Confusion(
+        counts={label: dict(counts[label]) for label in sorted(counts)},
+        worst=[_make_mistake(example, prediction) for example, prediction in worst],
+    )
+
+
+def _probability(prediction: Candidate) -> float | None:
+    """Return a prediction's probability, or None if it is empty or has no score."""
+    if not prediction.text or math.isnan(prediction.score):
+        return None
+    return math.exp(prediction.score)
+
+
+def _make_mistake(example: EvalExample, prediction: Candidate) -> Mistake:
+    """Return the stored form of a wrong prediction, with a thumbnail if the input is an image."""
+    thumbnail = None
+    if isinstance(example.input, bytes):
+        image = read_image(io.BytesIO(example.input), _THUMBNAIL_PIXELS)
+        thumbnail = base64.b64encode(encode_png(image)).decode()
+    return Mistake(
+        inputs=example.display[:MAX_SHOWN_CHARACTERS],
+        answer=prediction.text,
+        reference=example.reference,
+        probability=_probability(prediction),
+        picture=thumbnail,
+    )
+
+
+def _write_predictions_csv(
+    file: Path,
+    examples: Sequence[EvalExample],
+    predictions: Sequence[Candidate],
+    *,
+    has_labels: bool,
+) -> None:
+    """Write a row for each example, with the wrong predictions first.
+
+    Within the wrong and the correct ones, a classifier's most confident predictions come first.
+    """
+
+    def sort_key(pair: tuple[EvalExample, Candidate]) -> tuple[bool, float]:
+        example, prediction = pair
+        confidence = (_probability(prediction) or 0) if has_labels else 0
+        return prediction.text == example.reference, -confidence
+
+    rows = []
+    for example, prediction in sorted(zip(examples, predictions, strict=True), key=sort_key):
+        texts = (example.display, example.reference, prediction.text)
+        row: list[str | float | None] = [_spreadsheet_cell(text) for text in texts]
+        if has_labels:
+            probability = _probability(prediction)
+            row.append("yes" if prediction.text == example.reference else "no")
+            row.append(None if probability is None else round(probability, 4))
+        rows.append(row)
+
+    header = "input,label,answer,right,probability" if has_labels else "input,reference,answer"
+    # Without the byte order mark, Excel reads the file in the local code page.
+    with file.open("w", encoding="utf-8-sig", errors="replace", newline="") as table:
+        table.write(f"{header}\r\n")
+        csv.writer(table, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
+
+
+def _spreadsheet_cell(text: str) -> str:
+    """Truncate `text` to fit a cell, and escape it so that a spreadsheet treats it as text."""
+    if len(text) > _MAX_CELL_CHARACTERS:
+        text = text[:_MAX_CELL_CHARACTERS] + "…"
+    return escape_cell(text)

@@ -1,6 +1,7 @@
-"""The gate's tests: this run's evaluation data, and what the served model was promoted on.
+"""Builds the gate's test sets, on which a new model is compared with the served one.
 
-Which examples are drawn depends on nothing that the new model was trained on.
+One set comes from this run's evaluation data, and one from the examples that the served model was
+promoted on. Which examples are sampled does not depend on what the new model was trained on.
 """
 
 import heapq
@@ -24,100 +25,129 @@ from t2tflow._data.examples import EvalExample, SeenExamples, StoredExamples
 from t2tflow._records.exports import Interface
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.experiment import Experiment, make_experiment
-from t2tflow._runtime.export.held_out import DECODES_PER_EVAL_STEP, parse_example, records_of
+from t2tflow._runtime.export.held_out import DECODES_PER_EVAL_STEP, parse_example, read_split
 from t2tflow._runtime.export.interface import find_interface
-from t2tflow._storage import on_disk
+from t2tflow._storage import as_local_path
 from t2tflow.errors import InputError
 
 
-def hashes_of_training(experiment: Experiment, interface: Interface) -> np.ndarray:
+class SelectedExamples(NamedTuple):
+    """The examples that were sampled for comparing a new model with the served one."""
+
+    unseen: list[EvalExample]
+    """The examples that neither model was trained on."""
+    leaked: list[EvalExample]
+    """The examples that only the new model was trained on."""
+    selection: Selection
+    """How many examples were selected, and how many were left out for each reason."""
+
+
+def build_test_set(request: BuildTestSet, channel: Channel) -> GateTestSetSummary:
+    """Write the test sets and the hashes of the training data to `request.test_set`.
+
+    Raises `InputError` if the model has no text or image interface.
+    """
+    experiment = make_experiment(request)
+    directory = as_local_path(request.test_set)
+    interface = find_interface(experiment)
+    if interface is None:
+        raise InputError(
+            "The gate cannot score this problem: its inputs or targets are not lines of text.",
+            "Leave out --serving-dir, and serve the export as it is.",
+        )
+    has_labels = interface.gives_labels
+    labels = set[str]()
+
+    def read_held_out() -> Iterator[EvalExample]:
+        """Yield the run's evaluation examples, and collect their labels in `labels`."""
+        for record in read_split(experiment, request.recipe.held_out_split):
+            example = parse_example(experiment, interface, record)
+            if has_labels:
+                labels.add(example.reference)
+            yield example
+
+    def write_examples(file_name: str, examples: list[EvalExample]) -> None:
+        StoredExamples.from_examples(examples, has_labels=has_labels).write(directory / file_name)
+
+    channel.heartbeat.activity = "reading the training data"
+    new_hashes = hash_training_examples(experiment, interface)
+    if request.seen_by_ancestors:
+        new_hashes = np.union1d(new_hashes, np.load(as_local_path(request.seen_by_ancestors)))
+    np.save(directory / SEEN_FILE, new_hashes)
+    if request.seen_by_served:
+        served_hashes = np.load(as_local_path(request.seen_by_served))
+    else:
+        served_hashes = new_hashes[:0]
+    seen_by_served = SeenExamples(served_hashes, matches_loosely=request.loosely)
+    seen_by_new = SeenExamples(new_hashes, matches_loosely=request.loosely)
+    excluded = set(request.allowed_lost) if has_labels else ()
+
+    limit = request.recipe.eval_steps * DECODES_PER_EVAL_STEP
+    current = select_test_examples(read_held_out(), seen_by_served, seen_by_new, excluded, limit)
+    write_examples(TEST_FILE, current.unseen)
+    write_examples(LEAKED_FILE, current.leaked)
+    summary = GateTestSetSummary(
+        takes=interface.takes, wants_labels=has_labels, labels=sorted(labels), own=current.selection
+    )
+
+    if request.earlier_test:
+        stored = StoredExamples.load(request.earlier_test)
+        earlier = select_test_examples(stored, seen_by_served, seen_by_new, excluded, len(stored))
+        if (earlier.unseen or earlier.leaked) and earlier.unseen != current.unseen:
+            summary.earlier = earlier.selection
+            if earlier.unseen:
+                write_examples(EARLIER_FILE, earlier.unseen)
+    return summary
+
+
+def hash_training_examples(experiment: Experiment, interface: Interface) -> np.ndarray:
     """Return the sorted hashes of the training examples, as `SeenExamples` takes them."""
-    records = records_of(experiment, "train")
+    records = read_split(experiment, "train")
     examples = (parse_example(experiment, interface, record) for record in records)
     pairs = ((example.exact_hash, example.loose_hash) for example in examples)
     return np.unique(np.fromiter(itertools.chain.from_iterable(pairs), np.uint64))
 
 
-class Drawn(NamedTuple):
-    unseen: list[EvalExample]
-    leaked: list[EvalExample]
-    """Those that only the new model was trained on."""
-    selection: Selection
-
-
-def draw(
+def select_test_examples(
     examples: Iterable[EvalExample],
-    by_served: Container[EvalExample],
-    by_new: Container[EvalExample],
-    allowed_lost: Container[str],
+    seen_by_served: Container[EvalExample],
+    seen_by_new: Container[EvalExample],
+    excluded_labels: Container[str],
     limit: int,
-) -> Drawn:
-    left_out, total = Counter[str](), 0
+) -> SelectedExamples:
+    """Sample up to `limit` examples, and separate those that the new model was trained on.
 
-    def eligible() -> Iterator[EvalExample]:
+    An example is never sampled if the served model was trained on it, or if its label is among
+    `excluded_labels`, which are the classes that the new model is allowed to lose.
+    """
+    left_out = Counter[str]()
+    total = 0
+
+    def eligible_examples() -> Iterator[EvalExample]:
+        """Yield the examples that may be sampled, and count the others."""
         nonlocal total
         for example in examples:
             total += 1
-            if example.reference in allowed_lost:
+            if example.reference in excluded_labels:
                 left_out["class_allowed_to_be_lost"] += 1
-            elif example in by_served:
+            elif example in seen_by_served:
                 left_out["served_model_trained_on"] += 1
             else:
                 yield example
 
-    # By hash, since the order of a shard changes with the training data, or may be that of classes.
-    chosen = heapq.nsmallest(limit, eligible(), key=lambda e: (e.exact_hash, e.reference, e.input))
-    left_out["over_the_limit"] = total - left_out.total() - len(chosen)
-    unseen = [example for example in chosen if example not in by_new]
-    leaked = [example for example in chosen if example in by_new]
+    # Sampling goes by hash, because a shard's order changes with the training data, and a shard may
+    # be sorted by class.
+    sample = heapq.nsmallest(
+        limit, eligible_examples(), key=lambda e: (e.exact_hash, e.reference, e.input)
+    )
+    left_out["over_the_limit"] = total - left_out.total() - len(sample)
+
+    unseen = [example for example in sample if example not in seen_by_new]
+    leaked = [example for example in sample if example in seen_by_new]
     left_out["new_model_trained_on"] = len(leaked)
-    distinct = len({example.exact_hash for example in unseen})
-    return Drawn(
-        unseen, leaked, Selection(examples=len(unseen), distinct=distinct, left_out=+left_out)
+    selection = Selection(
+        examples=len(unseen),
+        distinct=len({example.exact_hash for example in unseen}),
+        left_out={reason: count for reason, count in left_out.items() if count > 0},
     )
-
-
-def build_test_set(request: BuildTestSet, channel: Channel) -> GateTestSetSummary:
-    experiment, directory = make_experiment(request), on_disk(request.test_set)
-    interface = find_interface(experiment)
-    if interface is None:
-        raise InputError(
-            "The gate cannot score this problem: its inputs or answers are not lines of text.",
-            "Leave out --serving-dir, and serve the export as it is.",
-        )
-    wants_labels, labels = interface.gives_labels, set[str]()
-
-    def held_out() -> Iterator[EvalExample]:
-        for record in records_of(experiment, request.recipe.held_out_split):
-            item = parse_example(experiment, interface, record)
-            labels.update([item.reference] * wants_labels)
-            yield item
-
-    def keep(name: str, examples: list[EvalExample]) -> None:
-        StoredExamples.of(examples, has_labels=wants_labels).write(directory / name)
-
-    channel.heartbeat.activity = "reading the training data"
-    trained_on = hashes_of_training(experiment, interface)
-    if request.seen_by_ancestors:
-        trained_on = np.union1d(trained_on, np.load(on_disk(request.seen_by_ancestors)))
-    np.save(directory / SEEN_FILE, trained_on)
-    before = np.load(on_disk(request.seen_by_served)) if request.seen_by_served else trained_on[:0]
-    by_served = SeenExamples(before, matches_loosely=request.loosely)
-    by_new = SeenExamples(trained_on, matches_loosely=request.loosely)
-    allowed_lost = set(request.allowed_lost) if wants_labels else ()
-
-    limit = request.recipe.eval_steps * DECODES_PER_EVAL_STEP
-    own = draw(held_out(), by_served, by_new, allowed_lost, limit)
-    keep(TEST_FILE, own.unseen)
-    keep(LEAKED_FILE, own.leaked)
-    summary = GateTestSetSummary(
-        takes=interface.takes, wants_labels=wants_labels, labels=sorted(labels), own=own.selection
-    )
-    if request.earlier_test:
-        kept = StoredExamples.load(request.earlier_test)
-        earlier = draw(kept, by_served, by_new, allowed_lost, len(kept))
-        if (earlier.unseen or earlier.leaked) and earlier.unseen != own.unseen:
-            summary.earlier = earlier.selection
-            if earlier.unseen:
-                keep(EARLIER_FILE, earlier.unseen)
-    return summary
+    return SelectedExamples(unseen, leaked, selection)

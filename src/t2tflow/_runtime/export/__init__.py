@@ -1,1 +1,1 @@
-"""Exports, and answers from an export or a checkpoint."""
+"""The export stage, and the serving graph that predicts from a checkpoint as an export would."""

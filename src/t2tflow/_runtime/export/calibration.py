@@ -1,4 +1,4 @@
-"""Fits a classifier's temperature to held-out examples, and measures the error that is left."""
+"""Fits a classifier's softmax temperature on held-out examples, and measures its calibration."""
 
 import itertools
 import zlib
@@ -9,76 +9,104 @@ import numpy as np
 from t2tflow._config.statistics import Calibration, Temperatures
 from t2tflow._data.examples import EvalExample
 from t2tflow._evaluation import calibration
-from t2tflow._inference.model import Candidate, Model, accepted
+from t2tflow._inference.model import Candidate, Model, require_results
 from t2tflow._records.exports import Interface
 from t2tflow._runtime.experiment import Experiment
-from t2tflow._runtime.export.held_out import parse_example, records_of, scored_count
+from t2tflow._runtime.export.held_out import max_scored_examples, parse_example, read_split
 
-_FOLDS, _MOST_EXAMPLES, _MOST_SCORES = 5, 5000, 1_000_000
-
-
-def sample_size(experiment: Experiment, interface: Interface) -> int:
-    classes = int(experiment.hparams.problem_hparams.vocab_size["targets"])
-    return min(scored_count(experiment, interface), _MOST_EXAMPLES, _MOST_SCORES // classes)
+_NUM_FOLDS = 5
+_MAX_EXAMPLES = 5000
+# This limits the number of examples times the number of classes.
+_MAX_LOGITS = 1_000_000
 
 
-def fitted_to_evaluation_data(
+def calibration_sample_size(experiment: Experiment, interface: Interface) -> int:
+    """Return the maximum number of evaluation examples that calibration uses."""
+    num_classes = int(experiment.hparams.problem_hparams.vocab_size["targets"])
+    scored = max_scored_examples(experiment, interface)
+    return min(scored, _MAX_EXAMPLES, _MAX_LOGITS // num_classes)
+
+
+def fit_temperatures_on_eval_data(
     model: Model, experiment: Experiment, interface: Interface
 ) -> Temperatures:
-    records = itertools.islice(records_of(experiment, "eval"), sample_size(experiment, interface))
-    return RankedLabels(model, [parse_example(experiment, interface, r) for r in records]).fit()
+    """Fit an uncalibrated model's temperatures on the first examples of the evaluation split."""
+    records = read_split(experiment, "eval")
+    sample = itertools.islice(records, calibration_sample_size(experiment, interface))
+    examples = [parse_example(experiment, interface, record) for record in sample]
+    return Calibrator(model, examples).fit_temperatures()
 
 
-class RankedLabels:
-    """All labels of each example, as a model without a temperature scores them."""
+class Calibrator:
+    """Holds an uncalibrated classifier's scores for every label of some examples.
 
-    def __init__(self, model: Model, items: Sequence[EvalExample]) -> None:
-        questions = [item.input for item in items]
-        ranked = accepted(model.answer(questions, None), "Evaluation example")
-        self._best = [labels[0] for labels in ranked]
-        # A blank text gets an empty answer, and no probabilities.
-        self._asked = [n for n, labels in enumerate(ranked) if len(labels) > 1]
-        scores, ranks = [], []
-        for n in self._asked:
-            texts = [label.text for label in ranked[n]]
-            scores.append([label.score for label in ranked[n]])
-            ranks.append(texts.index(items[n].reference) if items[n].reference in texts else -1)
+    Creating one runs the model once. The methods then work on the stored scores.
+    """
+
+    def __init__(self, model: Model, examples: Sequence[EvalExample]) -> None:
+        inputs = [example.input for example in examples]
+        rankings = require_results(model.predict(inputs, None), "Evaluation example")
+        self._top_predictions = [ranking[0] for ranking in rankings]
+        # A blank text gets one empty prediction, and no probabilities.
+        self._scored_indices = [n for n, ranking in enumerate(rankings) if len(ranking) > 1]
+
+        scores = []
+        true_ranks = []
+        for index in self._scored_indices:
+            labels = [candidate.text for candidate in rankings[index]]
+            reference = examples[index].reference
+            scores.append([candidate.score for candidate in rankings[index]])
+            true_ranks.append(labels.index(reference) if reference in labels else -1)
         self._logits = np.array(scores) if scores else np.zeros((0, 1))
-        self._ranks = np.array(ranks, int)
-        # By the input, so that it is in the same fold of any later evaluation data.
-        self._folds = np.array([zlib.crc32(items[n].identity) % _FOLDS for n in self._asked], int)
+        """A row for each scored example, with the best label's score first."""
+        self._true_ranks = np.array(true_ranks, int)
+        """The column of each row's true label, or -1 if the model does not know that label."""
 
-    def fit(self) -> Temperatures:
-        known = self._ranks >= 0
+        # The input decides the fold, so that it is in the same fold of any later evaluation data.
+        folds = [zlib.crc32(examples[n].identity) % _NUM_FOLDS for n in self._scored_indices]
+        self._folds = np.array(folds, int)
 
-        def fit_to(chosen: np.ndarray) -> float:
-            return calibration.fit_temperature(self._logits[chosen], self._ranks[chosen])
+    def fit_temperatures(self) -> Temperatures:
+        """Fit the temperature to serve with, and one more for each cross-validation fold."""
+        is_known = self._true_ranks >= 0
+
+        def fit_on(mask: np.ndarray) -> float:
+            return calibration.fit_temperature(self._logits[mask], self._true_ranks[mask])
 
         return Temperatures(
-            served=fit_to(known),
-            without_fold=[fit_to(known & (self._folds != fold)) for fold in range(_FOLDS)],
-            examples=int(known.sum()),
+            served=fit_on(is_known),
+            without_fold=[fit_on(is_known & (self._folds != fold)) for fold in range(_NUM_FOLDS)],
+            examples=int(is_known.sum()),
         )
 
-    def answers(self, temperatures: Temperatures | None) -> list[Candidate]:
-        """As the export gives them."""
-        answers = list(self._best)
+    def top_predictions(self, temperatures: Temperatures | None) -> list[Candidate]:
+        """Return each example's best label, with the score that the export would give it."""
+        predictions = list(self._top_predictions)
         if temperatures:
-            scores = calibration.scaled(self._logits, temperatures.served)[:, 0]
-            for n, score in zip(self._asked, scores.tolist(), strict=True):
-                answers[n] = answers[n]._replace(score=score)
-        return answers
+            scores = calibration.scaled_log_probabilities(self._logits, temperatures.served)[:, 0]
+            for index, score in zip(self._scored_indices, scores.tolist(), strict=True):
+                predictions[index] = predictions[index]._replace(score=score)
+        return predictions
 
-    def measure(self, temperatures: Temperatures | None) -> Calibration | None:
-        """No example is scored with a temperature that was fitted to it."""
-        if not self._asked:
+    def measure_calibration(self, temperatures: Temperatures | None) -> Calibration | None:
+        """Return the calibration error before and after scaling, or None without any scores.
+
+        The error is cross-validated: no example is scored with a temperature that was fitted to it.
+        """
+        if not self._scored_indices:
             return None
-        unseen = np.array(temperatures.without_fold)[self._folds] if temperatures else 1.0
-        before, after = (np.exp(calibration.scaled(self._logits, t)[:, 0]) for t in (1.0, unseen))
-        bins = calibration.bins_of(after, are_right := self._ranks == 0)
+
+        per_example = np.array(temperatures.without_fold)[self._folds] if temperatures else 1.0
+        confidence_before = np.exp(calibration.scaled_log_probabilities(self._logits, 1.0)[:, 0])
+        confidence_after = np.exp(
+            calibration.scaled_log_probabilities(self._logits, per_example)[:, 0]
+        )
+        is_correct = self._true_ranks == 0
+        bins_before = calibration.confidence_bins(confidence_before, is_correct)
+        bins_after = calibration.confidence_bins(confidence_after, is_correct)
         return Calibration(
-            error=calibration.calibration_error(bins),
-            error_before=calibration.calibration_error(calibration.bins_of(before, are_right)),
-            error_by_chance=calibration.error_by_chance(after),
-            bins=list(bins),
+            error=calibration.calibration_error(bins_after),
+            error_before=calibration.calibration_error(bins_before),
+            error_by_chance=calibration.error_by_chance(confidence_after),
+            bins=list(bins_after),
         )

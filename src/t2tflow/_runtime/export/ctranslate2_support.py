@@ -1,4 +1,4 @@
-"""What CTranslate2 cannot express."""
+"""Decides whether a model can be converted to CTranslate2, and if not, why."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,11 +10,12 @@ from tensor2tensor.utils import registry
 
 from t2tflow._records.exports import Interface
 from t2tflow._runtime.experiment import Experiment
-from t2tflow._runtime.export.interface import live_encoders
+from t2tflow._runtime.export.interface import problem_encoders
 from t2tflow._runtime.problems.translate import Translate
 
 _OFF = (False, None, "")
-_EXPRESSIBLE: dict[str, tuple[Any, ...]] = {
+# The values of each hparam that CTranslate2 can reproduce.
+_SUPPORTED_VALUES: dict[str, tuple[Any, ...]] = {
     "activation_dtype": ("float32",),
     "weight_dtype": ("float32",),
     "attention_variables_3d": _OFF,
@@ -30,56 +31,78 @@ _EXPRESSIBLE: dict[str, tuple[Any, ...]] = {
     "split_to_length": _OFF,
     "unidirectional_encoder": _OFF,
 }
-_DECODING_OFF = ("force_decode_length", "skip_eos_postprocess")
-# What comes before and after each sublayer, without dropout: layer norm first, or last.
-NORM_FIRST, NORM_LAST = ("n", "a"), ("", "an")
-_EMBEDDED = (ModalityType.SYMBOL, ModalityType.SYMBOL_WEIGHTS_ALL)
+_UNSUPPORTED_DECODE_FLAGS = ("force_decode_length", "skip_eos_postprocess")
+_SUPPORTED_MODALITIES = (ModalityType.SYMBOL, ModalityType.SYMBOL_WEIGHTS_ALL)
+# The supported results of `layer_process_sequences`: layer norm before a sublayer, or after it.
+PRE_NORM = ("n", "a")
+POST_NORM = ("", "an")
 
 
-def layer_steps(hparams: Any) -> tuple[str, ...]:
+def layer_process_sequences(hparams: Any) -> tuple[str, ...]:
+    """Return T2T's steps before and after each sublayer, leaving out dropout.
+
+    In each of the two strings, "n" is layer normalization and "a" adds the residual.
+    """
     sequences = (hparams.layer_preprocess_sequence, hparams.layer_postprocess_sequence)
     return tuple(sequence.replace("none", "").replace("d", "") for sequence in sequences)
 
 
-def find_obstacle(experiment: Experiment, model: str, interface: Interface) -> str | None:
-    """As a clause that can follow "since"."""
+def why_not_convertible(experiment: Experiment, model: str, interface: Interface) -> str | None:
+    """Return why CTranslate2 cannot run the model, or None if it can.
+
+    The reason is a clause that can follow the word "since".
+    """
     model_class = registry.model(model)
     if model_class is not Transformer:
         if issubclass(model_class, Transformer):
             return f"{model} is a subclass of T2T's transformer, and may compute something else"
         return f"its model is {model}, and only transformer converts"
-    return next(_in_problem(experiment, interface), None) or next(_in_hparams(experiment), None)
+
+    if reason := _why_problem_is_unsupported(experiment, interface):
+        return reason
+    if settings := list(_unsupported_settings(experiment)):
+        return f"CTranslate2 cannot express {' with '.join(settings)}"
+    return None
 
 
-def _in_problem(experiment: Experiment, interface: Interface) -> Iterator[str]:
+def _why_problem_is_unsupported(experiment: Experiment, interface: Interface) -> str | None:
+    """Return why CTranslate2 cannot handle the experiment's problem, or None if it can."""
     modalities = experiment.hparams.problem_hparams.modality
-    if not modalities.keys() <= {"inputs", "targets"} or any(
-        kind not in _EMBEDDED for kind in modalities.values()
-    ):
-        yield "it is neither a translator nor a language model"
-    usual = (Problem.preprocess_example, Translate.preprocess_example)
-    if type(experiment.problem).preprocess_example not in usual:
-        yield "its problem prepares examples in a way of its own"
-    source = live_encoders(experiment).get("inputs")
-    if interface.takes == "text" and getattr(source, "num_reserved_ids", 1) < 1:
-        yield "its inputs may hold the id 0, which T2T takes for padding"
+    has_other_features = not modalities.keys() <= {"inputs", "targets"}
+    if has_other_features or any(kind not in _SUPPORTED_MODALITIES for kind in modalities.values()):
+        return "it is neither a translator nor a language model"
+
+    standard_preprocessing = (Problem.preprocess_example, Translate.preprocess_example)
+    if type(experiment.problem).preprocess_example not in standard_preprocessing:
+        return "its problem has a custom preprocess_example"
+
+    input_encoder = problem_encoders(experiment).get("inputs")
+    if interface.takes == "text" and getattr(input_encoder, "num_reserved_ids", 1) < 1:
+        return "its inputs may hold the id 0, which T2T treats as padding"
+    return None
 
 
-def _in_hparams(experiment: Experiment) -> Iterator[str]:
-    hparams, values = experiment.hparams, experiment.hparams.values()
-    odd = [name for name, fine in _EXPRESSIBLE.items() if values.get(name, fine[0]) not in fine]
-    odd += [name for name in ("bottom", "top", "name") if hparams.get(name)]
+def _unsupported_settings(experiment: Experiment) -> Iterator[str]:
+    """Yield `NAME=VALUE` for each hparam or decode hparam that CTranslate2 cannot reproduce."""
+    hparams = experiment.hparams
+    values = hparams.values()
+    names = [
+        name
+        for name, supported in _SUPPORTED_VALUES.items()
+        if name in values and values[name] not in supported
+    ]
+    names += [name for name in ("bottom", "top", "name") if hparams.get(name)]
     channels = ("attention_key_channels", "attention_value_channels")
-    odd += [name for name in channels if hparams.get(name, 0) not in (0, hparams.hidden_size)]
-    if layer_steps(hparams) not in (NORM_FIRST, NORM_LAST):
-        odd += ["layer_preprocess_sequence", "layer_postprocess_sequence"]
+    names += [name for name in channels if hparams.get(name, 0) not in (0, hparams.hidden_size)]
+    if layer_process_sequences(hparams) not in (PRE_NORM, POST_NORM):
+        names += ["layer_preprocess_sequence", "layer_postprocess_sequence"]
     if hparams.self_attention_type == "dot_product_relative" and hparams.pos not in ("none", None):
-        odd += ["self_attention_type", "pos"]
-    settings = [f"{name}={_shown(hparams.get(name))}" for name in dict.fromkeys(odd)]
-    settings += [f"{name}=True" for name in _DECODING_OFF if experiment.decode_hparams.get(name)]
-    if settings:
-        yield f"CTranslate2 cannot express {' with '.join(settings)}"
+        names += ["self_attention_type", "pos"]
 
-
-def _shown(value: object) -> object:
-    return "a function" if isinstance(value, dict) else value
+    for name in dict.fromkeys(names):
+        value = hparams.get(name)
+        # The hparams `bottom`, `top` and `name` are dictionaries of functions.
+        yield f"{name}={'a function' if isinstance(value, dict) else value}"
+    for name in _UNSUPPORTED_DECODE_FLAGS:
+        if experiment.decode_hparams.get(name):
+            yield f"{name}=True"

@@ -1,4 +1,10 @@
-"""Runs the encoders of an export's own problem for `_inference.text.own_encoders`."""
+"""A subprocess that runs the custom encoders of an export's problem.
+
+`_inference.user_encoders` starts it with three arguments: the export's directory, the problem's
+name, and the name of the user's package, which may be empty. The process writes one JSON line once
+it has loaded the encoders. It then reads lines of the form `[feature, method, argument]`, and
+replies to each with a line that holds `result` or `error`.
+"""
 
 import json
 import os
@@ -6,12 +12,37 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from t2tflow._diagnostics.explanations import summarize
+from t2tflow._diagnostics.explanations import summarize_error
 from t2tflow._records.exports import PROBLEM_CODE, PROBLEM_DATA
 from t2tflow._runtime import compat
 
 
+def main() -> None:
+    """Load the encoders, and serve requests until the standard input is closed."""
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    # Whatever T2T or the user's code prints goes to stderr, so that it is not read as a reply.
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+
+    def reply(**content: object) -> None:
+        print(json.dumps(content), file=replies, flush=True)
+
+    try:
+        encoders = _load_encoders(Path(sys.argv[1]), *sys.argv[2:])
+    except Exception as error:
+        reply(error=summarize_error(error))
+        return
+    reply()
+
+    for feature, method, argument in map(json.loads, sys.stdin):
+        try:
+            result = getattr(encoders[feature], method)(argument)
+            reply(result=str(result) if method == "decode" else _to_id_list(result))
+        except Exception as error:
+            reply(error=summarize_error(error))
+
+
 def _load_encoders(export: Path, problem_name: str, package: str) -> dict[str, Any]:
+    """Import the problem's code from the export, and return its encoders by feature name."""
     compat.install()
     from tensor2tensor.utils import registry
 
@@ -23,31 +54,11 @@ def _load_encoders(export: Path, problem_name: str, package: str) -> dict[str, A
     return dict(problem.maybe_reverse_and_copy(encoders))
 
 
-def main() -> None:
-    replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
-    # Whatever T2T or the user's code prints is no reply.
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-
-    def reply(**content: object) -> None:
-        print(json.dumps(content), file=replies, flush=True)
-
-    try:
-        encoders = _load_encoders(Path(sys.argv[1]), *sys.argv[2:])
-    except Exception as error:
-        reply(error=summarize(error))
-        return
-    reply()
-    for feature, method, argument in map(json.loads, sys.stdin):
-        try:
-            result = getattr(encoders[feature], method)(argument)
-            reply(result=str(result) if method == "decode" else _as_ids(result))
-        except Exception as error:
-            reply(error=summarize(error))
-
-
-def _as_ids(encoded: Any) -> list[int]:
-    """A label's encoder gives one number."""
-    return [int(n) for n in encoded] if hasattr(encoded, "__iter__") else [int(encoded)]
+def _to_id_list(encoded: Any) -> list[int]:
+    """Return an encoder's result as a list of ids. A label encoder returns a single number."""
+    if hasattr(encoded, "__iter__"):
+        return [int(token_id) for token_id in encoded]
+    return [int(encoded)]
 
 
 if __name__ == "__main__":

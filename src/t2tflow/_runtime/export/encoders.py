@@ -1,4 +1,4 @@
-"""T2T's encoders, stored in an export for `_inference.text` to rebuild."""
+"""Stores T2T's encoders in an export, so that `_inference.encoders` can rebuild them."""
 
 import tempfile
 from pathlib import Path
@@ -11,11 +11,15 @@ from t2tflow._records.exports import EncoderSpec
 
 
 def store_encoder(encoder: Any, file: Path) -> EncoderSpec:
-    """Describe `encoder`, writing its vocabulary to `file` if it has one."""
+    """Return a description of `encoder`, and write its vocabulary to `file` if it has one.
+
+    A custom encoder gets the kind "problem", because only the problem's code can rebuild it.
+    """
     if type(encoder) is PretrainedEncoder:
         encoder.vocabulary.write(file)
         return EncoderSpec(kind="pretrained", file=file.name)
-    # Exact types: a subclass may encode in a way of its own.
+
+    # The type must match exactly, because a subclass may encode differently.
     match type(encoder):
         case text_encoder.SubwordTextEncoder:
             encoder.store_to_file(str(file))
@@ -39,8 +43,8 @@ def store_encoder(encoder: Any, file: Path) -> EncoderSpec:
     return EncoderSpec(kind="problem")
 
 
-def as_rebuilt(encoder: Any) -> Encoder | None:
-    """What an export would make of it. None for one of the problem's own."""
+def to_inference_encoder(encoder: Any) -> Encoder | None:
+    """Return the encoder that an export would load for a T2T encoder, or None if it is custom."""
     with tempfile.TemporaryDirectory() as directory:
         spec = store_encoder(encoder, Path(directory, "vocab"))
         return None if spec.kind == "problem" else load_encoder(spec, Path(directory))

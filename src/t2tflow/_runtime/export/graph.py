@@ -1,11 +1,11 @@
-"""T2T's serving graph, with a checkpoint's weights.
+"""Builds T2T's serving graph, and loads a checkpoint's weights into it.
 
-A classifier's answer with each label's logit, which T2T's decoding does not keep.
+The graph gains two outputs that T2T does not provide:
 
-Whether the limit on an answer's length decided a beam search, which T2T does not say.
-
-T2T prefers any answer that has ended to one that has not. So a limit that is too low often shows as
-a stump with a proper end, and not as an answer without one.
+- `probabilities` has a classifier's probability for each label. T2T's decoding discards the logits.
+- `cut` tells whether the length limit decided a beam search. T2T prefers any finished hypothesis to
+  an unfinished one. So a limit that is too low often produces a short output that ends properly,
+  and cannot be recognized by a missing EOS token.
 """
 
 import inspect
@@ -17,26 +17,94 @@ from unittest.mock import patch
 
 import tensorflow.compat.v1 as tf
 from tensor2tensor.layers.modalities import ModalityType
-from tensor2tensor.utils import beam_search as t2t
+from tensor2tensor.utils import beam_search
 from tensor2tensor.utils.t2t_model import T2TModel
 
 from t2tflow._inference.codec import Codec
-from t2tflow._inference.engines.base import Decoding
-from t2tflow._inference.engines.saved_graphs import Graph, as_graph
+from t2tflow._inference.engines.base import DecodingOptions
+from t2tflow._inference.engines.saved_graphs import GraphRunner, make_graph_runner
 from t2tflow._inference.engines.tensorflow_engine import TensorFlowEngine
 from t2tflow._inference.model import Model
 from t2tflow._records.exports import Interface
 from t2tflow._runtime import speedups
-from t2tflow._runtime.checkpoint_files import read_values, value_for
+from t2tflow._runtime.checkpoint_files import read_values, stored_value
 from t2tflow._runtime.experiment import Experiment
-from t2tflow._runtime.export.interface import live_encoders, serving_inputs
+from t2tflow._runtime.export.interface import new_serving_graph, problem_encoders
 from t2tflow._runtime.speedups.beams import OPEN_LOG_PROBS, t2t_search
 
 
+class ServingGraph:
+    """A session that holds a model's serving graph, with the weights of a checkpoint."""
+
+    def __init__(self, experiment: Experiment, checkpoint: Path) -> None:
+        self.experiment = experiment
+        with new_serving_graph(experiment) as receiver:
+            with _capture_class_logits() as captured, capture_truncation() as truncation:
+                spec = experiment.build_model(
+                    receiver.features, None, tf.estimator.ModeKeys.PREDICT
+                )
+            self.outputs = spec.export_outputs["serving_default"].outputs | truncation
+            """The graph's output tensors, by name."""
+            self._logits = captured.get("logits")
+            self.inputs = receiver.receiver_tensors
+            """The graph's input placeholders, by name."""
+
+            self.session = tf.Session(config=experiment.config.session_config)
+            values = read_values(checkpoint)
+            # Feeding the initializers adds nothing to the graph that is exported.
+            variables = tf.global_variables()
+            feed = {v.initializer.inputs[1]: stored_value(v, values) for v in variables}
+            self.session.run([variable.initializer for variable in variables], feed)
+            self.session.run(make_init_op())
+
+        self.signatures: dict[str, Any] = {}
+        """The signatures that the SavedModel will have, by name."""
+        self.set_temperature(1.0)
+        self.run = make_graph_runner(self.session, self.inputs, self.outputs)
+        """A function that takes the names of outputs and the inputs, and runs the graph."""
+
+    @property
+    def has_probabilities(self) -> bool:
+        """Whether the model is a classifier whose graph outputs label probabilities."""
+        return self._logits is not None
+
+    def set_temperature(self, temperature: float) -> None:
+        """Set a classifier's softmax temperature, and rebuild the default signature.
+
+        The temperature is a constant in the graph, so every server gives the same probabilities.
+        """
+        with self.session.graph.as_default():
+            if self._logits is not None:
+                self.outputs["probabilities"] = tf.nn.softmax(self._logits / temperature)
+            default = tf.estimator.export.PredictOutput(self.outputs)
+            self.signatures["serving_default"] = default.as_signature_def(self.inputs)
+
+
+def model_from_graph(
+    graph: GraphRunner, experiment: Experiment, interface: Interface, truncate_at: int | None = None
+) -> Model:
+    """Return a model that predicts with `graph` and the problem's encoders, as an export would.
+
+    With `truncate_at`, a longer input is truncated to that many tokens instead of being refused.
+    """
+    decoding = DecodingOptions.from_hparams(experiment.decode_hparams.values())
+    engine = TensorFlowEngine(interface, decoding, graph, concurrent_batches=speedups.is_enabled())
+    codec = Codec(interface, problem_encoders(experiment), truncate_at)
+    return Model(codec, engine, decoding.beam_size)
+
+
+def make_init_op() -> Any:
+    """Return an op that initializes the default graph's local variables and lookup tables."""
+    return tf.group(tf.local_variables_initializer(), tf.tables_initializer())
+
+
 @contextmanager
-def keeping_logits() -> Iterator[dict[str, Any]]:
-    """Gains `logits` if a classifier is built in the block, unless it infers its own way."""
-    found: dict[str, Any] = {}
+def _capture_class_logits() -> Iterator[dict[str, Any]]:
+    """Yield a dictionary that gets the key `logits` if a classifier is built in the block.
+
+    It stays empty for any other model, and for a classifier that overrides `infer`.
+    """
+    captured: dict[str, Any] = {}
     t2t_infer = T2TModel.infer
 
     def infer(model: Any, features: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -44,91 +112,53 @@ def keeping_logits() -> Iterator[dict[str, Any]]:
         if not is_classifier or not model.has_input or type(model).infer is not infer:
             return t2t_infer(model, features, *args, **kwargs)
 
-        # T2T's loop would take this one step, from a target of zero.
-        def one_step(*_args: object) -> dict[str, Any]:
-            count = tf.shape(features["inputs"])[0]
-            logits, _ = model({**features, "targets": tf.zeros([count, 1, 1, 1], tf.int32)})
-            logits = tf.reshape(logits, [count, -1])
-            found["logits"] = logits
+        def infer_one_step(*_args: object) -> dict[str, Any]:
+            """Take the single step that T2T's decoding loop would take, from a target of zero."""
+            batch_size = tf.shape(features["inputs"])[0]
+            logits, _ = model({**features, "targets": tf.zeros([batch_size, 1, 1, 1], tf.int32)})
+            logits = tf.reshape(logits, [batch_size, -1])
+            captured["logits"] = logits
             return {
-                "outputs": tf.reshape(tf.argmax(logits, 1), [count, 1, 1, 1]),
+                "outputs": tf.reshape(tf.argmax(logits, 1), [batch_size, 1, 1, 1]),
                 "scores": None,
-                # For `export_extra_infer_outputs`.
+                # T2T exports this if the decode hparam `export_extra_infer_outputs` is set.
                 "logits": logits[:, None, None, None],
             }
 
-        with patch.object(model, "_greedy_infer", one_step):
+        with patch.object(model, "_greedy_infer", infer_one_step):
             return t2t_infer(model, features, *args, **kwargs)
 
     with patch.object(T2TModel, "infer", infer):
-        yield found
+        yield captured
 
 
 @contextmanager
-def noting_the_limit() -> Iterator[dict[str, Any]]:
-    """Gains `cut` if one search is built in the block: true where an open beam led at the limit."""
-    found: dict[str, Any] = {}
-    searches: list[Any] = []
-    installed = t2t.beam_search
+def capture_truncation() -> Iterator[dict[str, Any]]:
+    """Yield a dictionary that gets the key `cut` after a block that builds one beam search.
+
+    The value is a boolean tensor. It is true for each input whose best unfinished beam scored
+    higher at the length limit than the hypothesis that the search returned.
+    """
+    captured: dict[str, Any] = {}
+    truncation_flags: list[Any] = []
+    installed_search = beam_search.beam_search
 
     def search(*args: Any, **kwargs: Any) -> Any:
-        result = _, scores, cache = installed(*args, **kwargs)
-        given = inspect.signature(t2t_search).bind(*args, **kwargs).arguments
-        is_ours = isinstance(cache, dict) and OPEN_LOG_PROBS in cache
-        # T2T's last operation chooses between the scores of ended beams and those of open ones.
-        leading = cache[OPEN_LOG_PROBS] if is_ours else scores.op.inputs[2][:, 0]
-        penalty = tf.pow((5.0 + tf.to_float(given["decode_length"])) / 6.0, given["alpha"])
-        searches.append(leading / penalty > scores[:, 0])
+        result = installed_search(*args, **kwargs)
+        _, scores, cache = result
+        arguments = inspect.signature(t2t_search).bind(*args, **kwargs).arguments
+        if isinstance(cache, dict) and OPEN_LOG_PROBS in cache:
+            # The faster search in `speedups` returns the value in its cache.
+            best_unfinished = cache[OPEN_LOG_PROBS]
+        else:
+            # T2T's last operation chooses between the scores of finished and unfinished beams.
+            best_unfinished = scores.op.inputs[2][:, 0]
+        penalty = tf.pow((5.0 + tf.to_float(arguments["decode_length"])) / 6.0, arguments["alpha"])
+        truncation_flags.append(best_unfinished / penalty > scores[:, 0])
         return result
 
-    with patch.object(t2t, "beam_search", search):
-        yield found
-    # A model's own way of decoding may search often, or within a loop.
-    if len(searches) == 1 and searches[0].op._control_flow_context is None:
-        found["cut"] = searches[0]
-
-
-def start_up_op() -> Any:
-    return tf.group(tf.local_variables_initializer(), tf.tables_initializer())
-
-
-def model_on(
-    graph: Graph, experiment: Experiment, interface: Interface, cut_at: int | None = None
-) -> Model:
-    """Answers as an export would, with the problem's own encoders."""
-    decoding = Decoding.of(experiment.decode_hparams.values())
-    engine = TensorFlowEngine(interface, decoding, graph, side_by_side=speedups.is_on())
-    return Model(Codec(interface, live_encoders(experiment), cut_at), engine, decoding.beam_size)
-
-
-class ServingGraph:
-    def __init__(self, experiment: Experiment, checkpoint: Path) -> None:
-        self.experiment = experiment
-        with serving_inputs(experiment) as receiver:
-            with keeping_logits() as of_labels, noting_the_limit() as cut:
-                spec = experiment.model_spec(receiver.features, None, tf.estimator.ModeKeys.PREDICT)
-            self.outputs = spec.export_outputs["serving_default"].outputs | cut
-            self._logits = of_labels.get("logits")
-            self.receivers = receiver.receiver_tensors
-            self.session = tf.Session(config=experiment.config.session_config)
-            values = read_values(checkpoint)
-            # Feeding the initializers adds nothing to the graph that is exported.
-            variables = tf.global_variables()
-            feed = {v.initializer.inputs[1]: value_for(v, values) for v in variables}
-            self.session.run([variable.initializer for variable in variables], feed)
-            self.session.run(start_up_op())
-        self.signatures: dict[str, Any] = {}
-        self.set_temperature(1.0)
-        self.run = as_graph(self.session, self.receivers, self.outputs)
-
-    @property
-    def gives_probabilities(self) -> bool:
-        return self._logits is not None
-
-    def set_temperature(self, temperature: float) -> None:
-        """It is a constant of the graph, so whatever serves the export gives the same figures."""
-        with self.session.graph.as_default():
-            if self._logits is not None:
-                self.outputs["probabilities"] = tf.nn.softmax(self._logits / temperature)
-            default = tf.estimator.export.PredictOutput(self.outputs)
-            self.signatures["serving_default"] = default.as_signature_def(self.receivers)
+    with patch.object(beam_search, "beam_search", search):
+        yield captured
+    # A model with custom decoding may search several times, or within a loop.
+    if len(truncation_flags) == 1 and truncation_flags[0].op._control_flow_context is None:
+        captured["cut"] = truncation_flags[0]

@@ -1,7 +1,4 @@
-"""A problem's stored examples, as questions for `Predictor` with their right answers.
-
-A few evaluation inputs, to check each part of a new export with.
-"""
+"""Reads a problem's shards back into inputs and references, in the form that `Predictor` takes."""
 
 import itertools
 from collections.abc import Iterator
@@ -10,13 +7,13 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from t2tflow._config.text import normalized
-from t2tflow._data.examples import EvalExample, halves, identity_of, make_example
-from t2tflow._inference.codec import Question
+from t2tflow._config.text import normalize_text
+from t2tflow._data.examples import EvalExample, make_example, split_in_half, text_identity
+from t2tflow._inference.codec import ModelInput
 from t2tflow._inference.encoders import EOS_ID
 from t2tflow._records.exports import Interface
 from t2tflow._runtime.experiment import Experiment
-from t2tflow._runtime.export.interface import is_pretrained, live_encoders
+from t2tflow._runtime.export.interface import is_pretrained, problem_encoders
 from t2tflow._runtime.features import (
     DIGEST_FEATURE,
     LABEL_FEATURE,
@@ -26,84 +23,108 @@ from t2tflow._runtime.features import (
 from t2tflow._runtime.registries import FLAGS
 from t2tflow._runtime.shards import read_records, shard_files
 
+# How many examples are decoded for each of `--eval-steps`.
 DECODES_PER_EVAL_STEP = 32
+_NUM_PROBES = 4
+_MAX_PROBE_WORDS = 20
+# Only this limit shortens text without spaces, where an unknown character takes seven tokens.
+_MAX_PROBE_CHARACTERS = 200
 
 
-def records_of(experiment: Experiment, split: str) -> Iterator[bytes]:
+def read_split(experiment: Experiment, split: str) -> Iterator[bytes]:
+    """Return an iterator over the serialized examples of one split of the experiment's data."""
     return read_records(shard_files(experiment.problem, Path(experiment.hparams.data_dir), split))
 
 
+def _held_out_split() -> str:
+    """Return the name of the split that T2T evaluates on."""
+    return "test" if FLAGS.eval_use_test_set else "eval"
+
+
 def held_out_records(experiment: Experiment, limit: int) -> list[bytes]:
-    """Serialized evaluation examples, or training ones where the problem has no others."""
-    for split in ("test" if FLAGS.eval_use_test_set else "eval", "train"):
-        if records := list(itertools.islice(records_of(experiment, split), limit)):
+    """Return up to `limit` serialized evaluation examples, or training ones if there are none."""
+    for split in (_held_out_split(), "train"):
+        if records := list(itertools.islice(read_split(experiment, split), limit)):
             return records
     return []
-
-
-def held_out_count(experiment: Experiment) -> int:
-    return sum(1 for _ in records_of(experiment, "test" if FLAGS.eval_use_test_set else "eval"))
-
-
-def scored_count(experiment: Experiment, interface: Interface) -> int:
-    """The most examples whose answers an evaluation scores."""
-    each = DECODES_PER_EVAL_STEP
-    if interface.gives_labels and interface.takes == "text":
-        # A label costs little, so the matrix covers at least what T2T's accuracy does.
-        each = max(each, experiment.hparams.batch_size)
-    return int(experiment.eval_spec.steps * each)
 
 
 def held_out_examples(
     experiment: Experiment, interface: Interface, limit: int
 ) -> list[EvalExample]:
-    return [parse_example(experiment, interface, r) for r in held_out_records(experiment, limit)]
+    """Return up to `limit` parsed evaluation examples, or training ones if there are none."""
+    records = held_out_records(experiment, limit)
+    return [parse_example(experiment, interface, record) for record in records]
+
+
+def count_held_out(experiment: Experiment) -> int:
+    """Return the number of examples in the split that is evaluated on."""
+    return sum(1 for _ in read_split(experiment, _held_out_split()))
+
+
+def max_scored_examples(experiment: Experiment, interface: Interface) -> int:
+    """Return the maximum number of examples whose predictions an evaluation scores."""
+    per_step = DECODES_PER_EVAL_STEP
+    if interface.gives_labels and interface.takes == "text":
+        # A label is cheap to predict, so the confusion matrix covers at least the examples that
+        # T2T's accuracy does.
+        per_step = max(per_step, experiment.hparams.batch_size)
+    return int(experiment.eval_spec.steps * per_step)
 
 
 def parse_example(experiment: Experiment, interface: Interface, record: bytes) -> EvalExample:
-    """A language model is asked the first half of a text."""
-    encoders = live_encoders(experiment)
-    stored = tf.train.Example.FromString(record).features.feature
-    shown = b"".join(stored[SHOWN_FEATURE].bytes_list.value).decode()
-    unknown = b"".join(stored[UNKNOWN_LABEL_FEATURE].bytes_list.value).decode()
+    """Decode a serialized `tf.Example` into an input and its reference.
+
+    For a language model, the input is the first half of the text, and the reference is the rest.
+    """
+    encoders = problem_encoders(experiment)
+    features = tf.train.Example.FromString(record).features.feature
+    display = b"".join(features[SHOWN_FEATURE].bytes_list.value).decode()
+    unknown_label = b"".join(features[UNKNOWN_LABEL_FEATURE].bytes_list.value).decode()
+
     if interface.takes == "image":
-        label = unknown or encoders["targets"].decode(list(stored[LABEL_FEATURE].int64_list.value))
-        picture = stored[interface.feature].bytes_list.value[0]
-        identity = b"".join(stored[DIGEST_FEATURE].bytes_list.value) or picture
-        return make_example(picture, str(label), identity, shown)
-    ids = {name: list(stored[name].int64_list.value) for name in encoders}
+        label_ids = list(features[LABEL_FEATURE].int64_list.value)
+        label = unknown_label or encoders["targets"].decode(label_ids)
+        image = features[interface.feature].bytes_list.value[0]
+        identity = b"".join(features[DIGEST_FEATURE].bytes_list.value) or image
+        return make_example(image, str(label), identity, display)
+
+    ids = {name: list(features[name].int64_list.value) for name in encoders}
     experiment.problem.maybe_reverse_and_copy(ids)
-    reference = unknown or _decoded(
+    reference = unknown_label or _decode_ids(
         encoders["targets"], ids["targets"], stop_at_eos=not interface.gives_labels
     )
     if interface.takes == "prompt":
-        whole = reference
-        question, reference = halves(whole)
+        identity_text = reference
+        input_text, reference = split_in_half(identity_text)
     elif is_pretrained(experiment):
-        # Spelt as the default classifier's, so that the gate knows an example in both.
-        question, whole = shown, normalized(shown, "lower")
+        input_text = display
+        # This is the default classifier's normalization, so that the gate recognizes the same
+        # example in the data of both kinds of model.
+        identity_text = normalize_text(display, "lower")
     else:
-        whole = question = _decoded(encoders["inputs"], ids["inputs"], stop_at_eos=True)
-    return make_example(question, reference, identity_of(whole), shown or question)
+        input_text = _decode_ids(encoders["inputs"], ids["inputs"], stop_at_eos=True)
+        identity_text = input_text
+    return make_example(input_text, reference, text_identity(identity_text), display or input_text)
 
 
-def _decoded(encoder: Any, ids: list[int], *, stop_at_eos: bool) -> str:
-    return str(encoder.decode(ids[: ids.index(EOS_ID)] if stop_at_eos and EOS_ID in ids else ids))
+def _decode_ids(encoder: Any, ids: list[int], *, stop_at_eos: bool) -> str:
+    """Decode `ids` as text. With `stop_at_eos`, ignore everything from the first EOS token on."""
+    if stop_at_eos and EOS_ID in ids:
+        ids = ids[: ids.index(EOS_ID)]
+    return str(encoder.decode(ids))
 
 
-_PROBES = 4
-# Without spaces only the second limit holds, and an unknown character takes seven tokens.
-_PROBE_WORDS, _PROBE_CHARACTERS = 20, 200
-
-
-def probe_pairs(experiment: Experiment, interface: Interface) -> list[tuple[Question, str]]:
-    """Short questions, with their right answers."""
-    items = (item for item in held_out_examples(experiment, interface, 100) if item.input.strip())
+def probe_pairs(experiment: Experiment, interface: Interface) -> list[tuple[ModelInput, str]]:
+    """Return a few short evaluation inputs with their references, to test a new export with."""
+    examples = held_out_examples(experiment, interface, 100)
+    non_blank = [example for example in examples if example.input.strip()]
     return [
-        (_short(item.input) if isinstance(item.input, str) else item.input, _short(item.reference))
-        for item in itertools.islice(items, _PROBES)
+        (_shorten(e.input) if isinstance(e.input, str) else e.input, _shorten(e.reference))
+        for e in non_blank[:_NUM_PROBES]
     ]
 
 
-def _short(text: str) -> str:
-    return " ".join(text.strip()[:_PROBE_CHARACTERS].split()[:_PROBE_WORDS])
+def _shorten(text: str) -> str:
+    """Truncate `text` to the length of a probe, and collapse its white space."""
+    return " ".join(text.strip()[:_MAX_PROBE_CHARACTERS].split()[:_MAX_PROBE_WORDS])

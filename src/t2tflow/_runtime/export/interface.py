@@ -1,8 +1,8 @@
-"""What a problem's serving graph takes and gives.
+"""Works out a model's interface: what its serving graph takes, and what it returns.
 
-Whether a model's output is ids. Its problem cannot say, since `infer` may return anything.
-
-The start of any graph that serves.
+The problem's features decide most of it. But the problem cannot tell whether the output is token
+ids, because a model's `infer` may return anything. So the graph of a model with custom decoding is
+built, to inspect its output.
 """
 
 from collections.abc import Iterator
@@ -14,18 +14,59 @@ from tensor2tensor.layers.modalities import ModalityType
 from tensor2tensor.utils import registry
 from tensor2tensor.utils.t2t_model import T2TModel
 
-from t2tflow._config.text import UNSPACED
+from t2tflow._config.text import UNSEGMENTED_SCRIPTS
 from t2tflow._records.exports import Filler, Interface, OpenEnd
 from t2tflow._runtime.experiment import Experiment
-from t2tflow._runtime.features import PICTURE_FEATURE
+from t2tflow._runtime.features import IMAGE_FEATURE
 from t2tflow._runtime.problems.base import NoCodeProblem
 from t2tflow._runtime.problems.classify import Classify
 from t2tflow._runtime.problems.classify_pretrained import ClassifyPretrained
 
+_DEFAULT_BATCH_SIZE = 32
+_SYMBOL_MODALITIES = (
+    ModalityType.SYMBOL,
+    ModalityType.SYMBOL_WEIGHTS_ALL,
+    ModalityType.SYMBOL_ONE_HOT,
+)
+# The methods of `T2TModel` through which a model can change its output.
+_PREDICT_METHODS = ("estimator_spec_predict", "infer")
+_SEARCH_METHODS = ("_greedy_infer", "_beam_decode")
+
+# The graph takes seconds to build. One entry is enough, because a process has one experiment.
+_output_cache: list[tuple[Experiment, Any]] = []
+
+
+def find_interface(experiment: Experiment) -> Interface | None:
+    """Return the model's interface, or None if it does not map text or images to text or labels."""
+    interface = _interface_from_problem(experiment)
+    if interface is None or _describe_unsupported_output(experiment, interface):
+        return None
+    return interface
+
+
+def why_no_interface(experiment: Experiment) -> str:
+    """Return why `find_interface` returns None, as a clause that can follow the word "since"."""
+    interface = _interface_from_problem(experiment)
+    if interface and (actual := _describe_unsupported_output(experiment, interface)):
+        expected = "a label" if interface.gives_labels else "token ids"
+        return f"its output is not {expected} but {actual}"
+    return "its problem's inputs or targets are not lines of text"
+
+
+def is_pretrained(experiment: Experiment) -> bool:
+    """Return True if the experiment fine-tunes a pretrained encoder."""
+    return isinstance(experiment.problem, ClassifyPretrained)
+
+
+def problem_encoders(experiment: Experiment) -> dict[str, Any]:
+    """Return the problem's encoder objects for "inputs" and "targets", where it has them."""
+    vocabulary = experiment.hparams.problem_hparams.vocabulary
+    return {name: vocabulary[name] for name in ("inputs", "targets") if name in vocabulary}
+
 
 @contextmanager
-def serving_inputs(experiment: Experiment) -> Iterator[Any]:
-    """A new default graph that parses serialized examples, as T2T's receiver of them."""
+def new_serving_graph(experiment: Experiment) -> Iterator[Any]:
+    """Enter a new default graph that parses serialized examples, and yield T2T's input receiver."""
     # TensorFlow 2 warns of reference variables in a SavedModel. Checkpoints fit both kinds.
     with tf.Graph().as_default(), tf.variable_scope(tf.get_variable_scope(), use_resource=True):
         problem = experiment.problem
@@ -37,124 +78,113 @@ def serving_inputs(experiment: Experiment) -> Iterator[Any]:
         yield receiver
 
 
-_DECODING = ("estimator_spec_predict", "infer", "_greedy_infer", "_beam_decode")
-# The graph takes seconds to build, and a process has one experiment.
-_found: list[tuple[Experiment, Any]] = []
-
-
-def other_output(experiment: Experiment, *, gives_labels: bool) -> str | None:
-    """What the model gives, if that is not token ids or a label."""
-    if not _decodes_its_own_way(registry.model(experiment.model)):
+def _interface_from_problem(experiment: Experiment) -> Interface | None:
+    """Return the interface that the problem's features imply, or None if they fit none."""
+    problem = experiment.problem
+    decode_hparams = experiment.decode_hparams
+    fields, _ = problem.example_reading_spec()
+    input_modality = experiment.hparams.problem_hparams.modality.get("inputs")
+    target_modality = experiment.hparams.problem_hparams.modality.get("targets")
+    outputs_labels = target_modality == ModalityType.CLASS_LABEL
+    outputs_tokens = target_modality in _SYMBOL_MODALITIES
+    if not (outputs_labels or outputs_tokens) or "targets_position" in fields:
         return None
-    try:
-        output = _output_of(experiment)
-    except Exception:
-        # Whoever needs the graph meets this error again. An evaluation may do without it.
-        return None
-    sizes = output.shape.as_list()[1:] if output.shape.rank else []
-    is_several = any(size not in (None, 1) for size in sizes)
-    if output.dtype.is_integer and not (gives_labels and is_several):
-        return None
-    shape = " by ".join(str(size or "n") for size in sizes if size != 1) or "1"
-    return f"{shape} values of type {output.dtype.name} for each input"
 
-
-def _decodes_its_own_way(model_class: type) -> bool:
-    """Where T2T's models only search another way, they still give ids."""
-    return any(
-        name in vars(owner)
-        for owner in model_class.__mro__
-        if owner is not T2TModel
-        for name in (_DECODING[:2] if owner.__module__.startswith("tensor2tensor.") else _DECODING)
-    )
-
-
-def _output_of(experiment: Experiment) -> Any:
-    if not _found or _found[0][0] is not experiment:
-        with serving_inputs(experiment) as receiver:
-            spec = experiment.model_spec(receiver.features, None, tf.estimator.ModeKeys.PREDICT)
-        _found[:] = [(experiment, spec.export_outputs["serving_default"].outputs["outputs"])]
-    return _found[0][1]
-
-
-_DEFAULT_BATCH_SIZE = 32
-_SYMBOLS = (ModalityType.SYMBOL, ModalityType.SYMBOL_WEIGHTS_ALL, ModalityType.SYMBOL_ONE_HOT)
-
-
-def find_interface(experiment: Experiment) -> Interface | None:
-    """None where a line of text cannot stand for the problem's input or the model's answer."""
-    interface = _of_problem(experiment)
-    if interface is None or other_output(experiment, gives_labels=interface.gives_labels):
-        return None
-    return interface
-
-
-def why_no_interface(experiment: Experiment) -> str:
-    """As a clause that can follow "since"."""
-    interface = _of_problem(experiment)
-    if interface and (other := other_output(experiment, gives_labels=interface.gives_labels)):
-        return (
-            f"its output is not {'a label' if interface.gives_labels else 'token ids'} but {other}"
-        )
-    return "its problem's inputs or answers are not lines of text"
-
-
-def _of_problem(experiment: Experiment) -> Interface | None:
-    problem_hparams, decoding = experiment.hparams.problem_hparams, experiment.decode_hparams
-    fields, _ = experiment.problem.example_reading_spec()
-    inputs, targets = (problem_hparams.modality.get(name) for name in ("inputs", "targets"))
-    if targets not in (*_SYMBOLS, ModalityType.CLASS_LABEL) or "targets_position" in fields:
-        return None
-    takes: Literal["text", "prompt", "image"]
-    if inputs == ModalityType.IMAGE and PICTURE_FEATURE in fields:
-        takes, feature = "image", PICTURE_FEATURE
-    elif inputs in _SYMBOLS and "inputs" in fields:
-        takes, feature = "text", "inputs"
-    elif inputs is None and "targets" in fields:
-        takes, feature = "prompt", "targets"
+    input_kind: Literal["text", "prompt", "image"]
+    if input_modality == ModalityType.IMAGE and IMAGE_FEATURE in fields:
+        input_kind, feature = "image", IMAGE_FEATURE
+    elif input_modality in _SYMBOL_MODALITIES and "inputs" in fields:
+        input_kind, feature = "text", "inputs"
+    elif input_modality is None and "targets" in fields:
+        input_kind, feature = "prompt", "targets"
     else:
         return None
-    problem = experiment.problem
-    own = problem if isinstance(problem, NoCodeProblem) else None
-    most_tokens = decoding.max_input_size
-    if isinstance(own, Classify | ClassifyPretrained) and most_tokens <= 0:
-        # This counts the end token, which its graph cuts off again.
-        most_tokens = problem.max_length(experiment.hparams) + 1
+
+    no_code = problem if isinstance(problem, NoCodeProblem) else None
+    max_input_size = decode_hparams.max_input_size
+    if isinstance(no_code, Classify | ClassifyPretrained) and max_input_size <= 0:
+        # The size includes the EOS token, which the classifier's graph truncates again.
+        max_input_size = problem.max_length(experiment.hparams) + 1
+
+    batch_size = decode_hparams.batch_size or _DEFAULT_BATCH_SIZE
+    open_end = None
+    if input_kind == "prompt":
+        # With beam search, T2T mixes up the prompts of a batch.
+        batch_size = 1
+        if no_code:
+            target_encoder = problem_encoders(experiment)["targets"]
+            if hasattr(target_encoder, "all_subtoken_strings"):
+                open_end = _open_end_rule(target_encoder)
+
     return Interface(
-        takes=takes,
-        spelling=own.normalization if own else "given",
-        picture_side=own.source.image_size if own and takes == "image" else None,
+        takes=input_kind,
+        spelling=no_code.normalization if no_code else "given",
+        picture_side=no_code.source.image_size if no_code and input_kind == "image" else None,
         feature=feature,
         fillers={
             name: Filler(dtype=field.dtype.name, count=tf.TensorShape(field.shape).num_elements())
             for name, field in fields.items()
             if isinstance(field, tf.FixedLenFeature) and field.default_value is None
         },
-        gives_labels=targets == ModalityType.CLASS_LABEL,
-        stops_at_eos=targets in _SYMBOLS and not decoding.skip_eos_postprocess,
-        max_input_size=most_tokens,
-        # With a beam, T2T mixes up the prompts of a batch.
-        batch_size=1 if takes == "prompt" else decoding.batch_size or _DEFAULT_BATCH_SIZE,
-        returns_beams=targets in _SYMBOLS and decoding.return_beams and decoding.beam_size > 1,
-        open_end=_open_end(live_encoders(experiment)["targets"])
-        if own
-        and takes == "prompt"
-        and hasattr(live_encoders(experiment)["targets"], "all_subtoken_strings")
-        else None,
+        gives_labels=outputs_labels,
+        stops_at_eos=outputs_tokens and not decode_hparams.skip_eos_postprocess,
+        max_input_size=max_input_size,
+        batch_size=batch_size,
+        returns_beams=(
+            outputs_tokens and decode_hparams.return_beams and decode_hparams.beam_size > 1
+        ),
+        open_end=open_end,
     )
 
 
-def _open_end(encoder: Any) -> OpenEnd:
-    """Where no subword ends a word, the text has no spaces, whatever its script."""
+def _open_end_rule(encoder: Any) -> OpenEnd:
+    """Return the rule for which prompts end within a word, and so get no end-of-word token.
+
+    Normally these are the prompts that end in a script without spaces. If no subword ends a word,
+    the training text had no spaces in any script, and the rule applies to every prompt.
+    """
     subwords = encoder.all_subtoken_strings
     has_words = any(subword[-1:] == "_" and subword[-2:-1].isalnum() for subword in subwords)
-    return OpenEnd(after=f"[{UNSPACED}]" if has_words else ".", token=subwords.index("_"))
+    return OpenEnd(
+        after=f"[{UNSEGMENTED_SCRIPTS}]" if has_words else ".", token=subwords.index("_")
+    )
 
 
-def is_pretrained(experiment: Experiment) -> bool:
-    return isinstance(experiment.problem, ClassifyPretrained)
+def _describe_unsupported_output(experiment: Experiment, interface: Interface) -> str | None:
+    """Describe the model's output if it is not the token ids or label that `interface` expects."""
+    if not _has_custom_decoding(registry.model(experiment.model)):
+        return None
+    try:
+        output = _serving_output(experiment)
+    except Exception:
+        # Whoever needs the graph meets this error again. An evaluation may do without it.
+        return None
+
+    sizes = output.shape.as_list()[1:] if output.shape.rank else []
+    has_several_values = any(size not in (None, 1) for size in sizes)
+    if output.dtype.is_integer and not (interface.gives_labels and has_several_values):
+        return None
+    shape = " by ".join(str(size or "n") for size in sizes if size != 1) or "1"
+    return f"{shape} values of type {output.dtype.name} for each input"
 
 
-def live_encoders(experiment: Experiment) -> dict[str, Any]:
-    vocabulary = experiment.hparams.problem_hparams.vocabulary
-    return {name: vocabulary[name] for name in ("inputs", "targets") if name in vocabulary}
+def _has_custom_decoding(model_class: type) -> bool:
+    """Return True if the model overrides a method that could change the type of its output."""
+    for base in model_class.__mro__:
+        if base is T2TModel:
+            continue
+        # Where T2T's own models only search in another way, they still return ids.
+        is_built_in = base.__module__.startswith("tensor2tensor.")
+        methods = _PREDICT_METHODS if is_built_in else (*_PREDICT_METHODS, *_SEARCH_METHODS)
+        if any(name in vars(base) for name in methods):
+            return True
+    return False
+
+
+def _serving_output(experiment: Experiment) -> Any:
+    """Return the `outputs` tensor of the model's serving graph, which is built once and cached."""
+    if not _output_cache or _output_cache[0][0] is not experiment:
+        with new_serving_graph(experiment) as receiver:
+            spec = experiment.build_model(receiver.features, None, tf.estimator.ModeKeys.PREDICT)
+        _output_cache[:] = [(experiment, spec.export_outputs["serving_default"].outputs["outputs"])]
+    return _output_cache[0][1]

@@ -1,59 +1,67 @@
-"""Checks in a fresh process that a new export loads, and answers as its checkpoint does."""
+"""Checks in a fresh process that a new export loads and predicts the same as its checkpoint."""
 
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
 from t2tflow._config.cores import core_count
-from t2tflow._config.requests import Nothing, Verify
-from t2tflow._inference.engines.base import InputRejectedError, Threads
+from t2tflow._config.requests import EmptyResult, Verify
+from t2tflow._inference.engines.base import InputRejectedError, ThreadOptions
 from t2tflow._inference.engines.saved_graphs import SavedGraphs
 from t2tflow._inference.loading import EngineName, LoadOptions, load_model
-from t2tflow._inference.model import accepted
+from t2tflow._inference.model import require_results
 from t2tflow._records.exports import CTRANSLATE2
 from t2tflow._runtime import speedups
 from t2tflow._runtime.channel import Channel
-from t2tflow._storage import on_disk
+from t2tflow._storage import as_local_path
 from t2tflow.errors import InputError, RunFailedError
 
 
 class Probes(BaseModel):
-    """Inputs for a new export: questions with the checkpoint's answers, or else raw examples."""
+    """A few inputs to test a new export with, and the predictions that it should make."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     lines: list[str] = []
+    """The inputs of a model that takes text."""
     pictures: list[bytes] = []
+    """The inputs of a model that takes images."""
     answers: list[str] | None = None
-    """None for a model that samples its answers."""
+    """The checkpoint's predictions, or None if the model samples its predictions."""
     records: list[bytes] = []
+    """Serialized `tf.Example`s, for a model that has no text or image interface."""
 
 
-def verify(request: Verify, channel: Channel) -> Nothing:
+def verify(request: Verify, channel: Channel) -> EmptyResult:
+    """Run the export on its probes, and raise `RunFailedError` if it fails or predicts wrongly."""
     channel.heartbeat.activity = "verifying the export"
-    probes, export = Probes.model_validate_json(request.probes.read_bytes()), request.export_dir
+    probes = Probes.model_validate_json(request.probes.read_bytes())
+    export = request.export_dir
     try:
         if probes.records:
-            graph = SavedGraphs(on_disk(export), 0, trust_code=True).load_serving()
-            answers = graph(("outputs",), {"input": probes.records})["outputs"]
+            graph = SavedGraphs(as_local_path(export), 0, trust_code=True).load_serving()
+            predictions = graph(("outputs",), {"input": probes.records})["outputs"]
         else:
-            answers = _answers(on_disk(export), "tensorflow", probes)
+            predictions = _predict_probes(as_local_path(export), "tensorflow", probes)
         if (export / CTRANSLATE2).exists():
-            # Its probabilities have been compared with the checkpoint's. A near tie may go
-            # either way, so its answers are not.
-            _answers(on_disk(export), "ctranslate2", probes)
+            # The conversion has compared this model's probabilities with the checkpoint's. Its
+            # predictions are not compared, because a near tie may go either way.
+            _predict_probes(as_local_path(export), "ctranslate2", probes)
     except (InputError, InputRejectedError) as error:
-        raise RunFailedError(error.args[0], "It was not published.") from error
-    asked = len(probes.lines or probes.pictures or probes.records)
-    if len(answers) != asked or (probes.answers and answers != probes.answers):
+        raise RunFailedError(error.args[0], "The export was not published.") from error
+
+    num_inputs = len(probes.lines or probes.pictures or probes.records)
+    if len(predictions) != num_inputs or (probes.answers and predictions != probes.answers):
         raise RunFailedError(
-            f"The export answers {answers!r} where its checkpoint answers {probes.answers!r}.",
-            "It was not published.",
+            f"The export predicts {predictions!r}, but its checkpoint predicts {probes.answers!r}.",
+            "The export was not published.",
         )
-    return Nothing()
+    return EmptyResult()
 
 
-def _answers(export: Path, engine: EngineName, probes: Probes) -> list[str]:
-    threads = Threads(core_count(), speedups.is_on())
+def _predict_probes(export: Path, engine: EngineName, probes: Probes) -> list[str]:
+    """Load the export with `engine`, and return its best prediction for each probe."""
+    threads = ThreadOptions(core_count(), speedups.is_enabled())
     model = load_model(export, LoadOptions(engine, threads=threads, trust_code=True))
-    return [found[0].text for found in accepted(model.answer(probes.lines or probes.pictures))]
+    results = require_results(model.predict(probes.lines or probes.pictures))
+    return [candidates[0].text for candidates in results]

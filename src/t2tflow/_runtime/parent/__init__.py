@@ -1,1 +1,1 @@
-"""Starting from a parent: reading it, taking its vocabulary and weights, and scoring it."""
+"""Fine-tuning: reading a parent model, inheriting its vocabulary and weights, and scoring it."""

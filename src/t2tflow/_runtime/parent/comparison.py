@@ -1,4 +1,4 @@
-"""Scores a child and its parent on the same examples: the child's own, and the parent's."""
+"""Scores a child and its parent on the same examples, from the evaluation data of each."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,72 +8,110 @@ import numpy as np
 from t2tflow._config.job import DECODING
 from t2tflow._config.requests import CompareWithParent
 from t2tflow._data.examples import EvalExample, SeenExamples, StoredExamples
+from t2tflow._records.exports import Interface
 from t2tflow._records.parent import Comparisons, ParentDir
 from t2tflow._runtime.channel import Channel
-from t2tflow._runtime.evaluation.gate_scoring import score_in_job
-from t2tflow._runtime.evaluation.gate_test_set import draw, hashes_of_training
+from t2tflow._runtime.evaluation.gate_scoring import score_with_heartbeat
+from t2tflow._runtime.evaluation.gate_test_set import hash_training_examples, select_test_examples
 from t2tflow._runtime.experiment import Experiment, make_experiment
-from t2tflow._runtime.export.graph import ServingGraph, model_on
-from t2tflow._runtime.export.held_out import DECODES_PER_EVAL_STEP, parse_example, records_of
+from t2tflow._runtime.export.graph import ServingGraph, model_from_graph
+from t2tflow._runtime.export.held_out import DECODES_PER_EVAL_STEP, parse_example, read_split
 from t2tflow._runtime.export.interface import find_interface
-from t2tflow._runtime.features import SCORED_TOKENS
-from t2tflow._runtime.parent.fit import without_data
-from t2tflow._runtime.parent.reading import COMPARED_EXAMPLES
-from t2tflow._storage import on_disk
+from t2tflow._runtime.features import MAX_SCORED_TOKENS
+from t2tflow._runtime.parent.fit import make_experiment_without_data
+from t2tflow._runtime.parent.reading import MAX_COMPARED_EXAMPLES
+from t2tflow._storage import as_local_path
 from t2tflow._storage.scratch import scratch_directory
 from t2tflow.results import ParentComparison
 
 
 def compare_with_parent(request: CompareWithParent, channel: Channel) -> Comparisons:
-    child, kept, recipe = make_experiment(request), ParentDir(request.parent_dir), request.recipe
-    if (interface := find_interface(child)) is None or recipe.parent is None:
+    """Return the scores of both models, on the child's evaluation data and on the parent's.
+
+    Only examples that neither model is known to have been trained on are used. A comparison for
+    which there are no such examples is left out.
+    """
+    child = make_experiment(request)
+    parent_dir = ParentDir(request.parent_dir)
+    recipe = request.recipe
+    interface = find_interface(child)
+    if interface is None or recipe.parent is None:
         return Comparisons()
+
     channel.heartbeat.activity = "reading the training data"
-    trained_on = hashes_of_training(child, interface)
-    before = np.load(on_disk(kept.seen)) if kept.seen.is_file() else trained_on[:0]
-    by_parent, by_child = SeenExamples(before), SeenExamples(trained_on)
-    limit = min(COMPARED_EXAMPLES, recipe.eval_steps * DECODES_PER_EVAL_STEP)
-    records = records_of(child, recipe.held_out_split)
-    held_out = (parse_example(child, interface, record) for record in records)
-    tests = {
-        name: draw(examples, by_parent, by_child, (), limit).unseen
-        for name, examples in (
-            ("new_data", held_out),
-            ("parent_data", StoredExamples.load(kept.test)),
-        )
-    }
-    tests = {name: examples for name, examples in tests.items() if examples}
-    if not tests:
+    test_sets = _select_test_sets(request, child, interface, parent_dir)
+    if not test_sets:
         return Comparisons()
+
     channel.heartbeat.activity = DECODING
-    ours = _scores(child, on_disk(request.checkpoint), tests, channel)
-    as_it_was = {name: getattr(recipe.parent, name) for name in ("model", "hparams_set")}
-    as_it_was |= {"adopted_hparams": recipe.parent.hparams, "hparams": "", "fitted_hparams": {}}
-    with scratch_directory() as scratch:
-        room = request.room_for_answers
-        parent = without_data(recipe.model_copy(update=as_it_was), kept, scratch, room)
-        theirs = _scores(parent, on_disk(kept.weights.prefix), tests, channel)
-    compared = {
-        name: ParentComparison(examples=len(examples), parent=theirs[name], child=ours[name])
-        for name, examples in tests.items()
+    child_scores = _score_checkpoint(child, as_local_path(request.checkpoint), test_sets, channel)
+
+    parent_settings = {
+        "model": recipe.parent.model,
+        "hparams_set": recipe.parent.hparams_set,
+        "adopted_hparams": recipe.parent.hparams,
+        "hparams": "",
+        "fitted_hparams": {},
     }
-    return Comparisons(**compared)
+    with scratch_directory() as scratch:
+        parent = make_experiment_without_data(
+            recipe.model_copy(update=parent_settings),
+            parent_dir,
+            scratch,
+            request.min_decode_extra_length,
+        )
+        parent_checkpoint = as_local_path(parent_dir.weights.prefix)
+        parent_scores = _score_checkpoint(parent, parent_checkpoint, test_sets, channel)
+
+    comparisons = {
+        name: ParentComparison(
+            examples=len(examples), parent=parent_scores[name], child=child_scores[name]
+        )
+        for name, examples in test_sets.items()
+    }
+    return Comparisons(**comparisons)
 
 
-def _scores(
+def _select_test_sets(
+    request: CompareWithParent, child: Experiment, interface: Interface, parent_dir: ParentDir
+) -> dict[str, list[EvalExample]]:
+    """Return the non-empty sets of examples that neither model has seen, by `Comparisons` field."""
+    child_hashes = hash_training_examples(child, interface)
+    if parent_dir.seen.is_file():
+        parent_hashes = np.load(as_local_path(parent_dir.seen))
+    else:
+        parent_hashes = child_hashes[:0]
+    seen_by_parent = SeenExamples(parent_hashes)
+    seen_by_child = SeenExamples(child_hashes)
+
+    limit = min(MAX_COMPARED_EXAMPLES, request.recipe.eval_steps * DECODES_PER_EVAL_STEP)
+    records = read_split(child, request.recipe.held_out_split)
+    new_data = (parse_example(child, interface, record) for record in records)
+    parent_data = StoredExamples.load(parent_dir.test)
+    test_sets = {
+        name: select_test_examples(examples, seen_by_parent, seen_by_child, (), limit).unseen
+        for name, examples in (("new_data", new_data), ("parent_data", parent_data))
+    }
+    return {name: examples for name, examples in test_sets.items() if examples}
+
+
+def _score_checkpoint(
     experiment: Experiment,
     checkpoint: Path,
-    tests: Mapping[str, Sequence[EvalExample]],
+    test_sets: Mapping[str, Sequence[EvalExample]],
     channel: Channel,
 ) -> dict[str, dict[str, float]]:
-    """Return a checkpoint's scores on each of the `tests`, as points out of 100."""
+    """Return a checkpoint's scores on each of the `test_sets`, as points out of 100."""
     interface = find_interface(experiment)
     assert interface
-    model = model_on(ServingGraph(experiment, checkpoint).run, experiment, interface, SCORED_TOKENS)
+    graph = ServingGraph(experiment, checkpoint)
+    model = model_from_graph(graph.run, experiment, interface, MAX_SCORED_TOKENS)
     metrics = ("accuracy",) if interface.gives_labels else ("chrf", "bleu")
+
     scores = {}
-    for name, examples in tests.items():
+    for name, examples in test_sets.items():
         # Inputs of similar lengths need little padding.
-        scored = score_in_job(model, sorted(examples, key=lambda e: len(e.input)), channel)
+        by_length = sorted(examples, key=lambda example: len(example.input))
+        scored = score_with_heartbeat(model, by_length, channel)
         scores[name] = {metric: scored.points(metric) for metric in metrics}
     return scores

@@ -1,4 +1,4 @@
-"""Builds a child's model before it has any data, to see whether the parent's weights fit it."""
+"""Checks that a parent's weights fit the child's model, by building the model before datagen."""
 
 from pathlib import Path
 
@@ -12,58 +12,78 @@ from t2tflow._runtime import registries
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.checkpoint_files import variable_shapes
 from t2tflow._runtime.experiment import Experiment, make_experiment
-from t2tflow._runtime.parent.encoders import NO_VOCABULARY
-from t2tflow._runtime.parent.vocabulary import check_is_parents, hand_down
-from t2tflow._runtime.parent.weights import Shapes, frozen_among, match, shapes_at, trainable_names
+from t2tflow._runtime.parent.encoders import MISSING_VOCABULARY_ERRORS
+from t2tflow._runtime.parent.vocabulary import check_same_vocabulary, copy_parent_vocabulary
+from t2tflow._runtime.parent.weights import (
+    Shapes,
+    match_variables,
+    read_checkpoint_shapes,
+    select_frozen,
+    trainable_variable_names,
+)
 from t2tflow._runtime.problems.labels import write_labels
 from t2tflow._storage import Location
 from t2tflow._storage.scratch import scratch_directory
 from t2tflow.errors import InputError
 
 
-def without_data(recipe: Recipe, parent: ParentDir, directory: Path, room: int = 0) -> Experiment:
-    """With the parent's vocabulary and labels, and shards that are empty."""
-    registries.load(recipe)
-    problem = registry.problem(registries.base_problem(recipe))
-    hand_down(parent, problem, directory)
+def check_parent(recipe: Recipe, parent: ParentDir, checkpoint: Location, channel: Channel) -> None:
+    """Raise `InputError` unless the parent's `checkpoint` fits the model of `recipe`."""
+    channel.heartbeat.activity = "checking the parent"
+    with scratch_directory() as scratch:
+        try:
+            experiment = make_experiment_without_data(recipe, parent, scratch)
+        except MISSING_VOCABULARY_ERRORS:
+            if recipe.own_data:
+                raise
+            # The problem needs files that only its datagen makes. The leader checks again later.
+            return
+        check_same_vocabulary(experiment, parent)
+        shapes, trainable = _inspect_variables(experiment)
+
+    matched = match_variables(shapes, read_checkpoint_shapes(checkpoint))
+    frozen = select_frozen([*matched.sources, *matched.new], trainable, recipe.freeze)
+    frozen_and_new = [name for name in matched.new if name in frozen]
+    if frozen_and_new:
+        raise InputError(
+            f"--freeze would leave {frozen_and_new[0]} at its random initial value, since the "
+            "parent lacks it.",
+            "Give a narrower pattern.",
+        )
+
+
+def make_experiment_without_data(
+    recipe: Recipe, parent: ParentDir, directory: Path, min_extra_length: int = 0
+) -> Experiment:
+    """Return an experiment on the parent's vocabulary and labels, and on empty shards.
+
+    Those files are written to `directory`. `min_extra_length` is a lower bound for the decode
+    hparam `extra_length`.
+    """
+    registries.load_recipe(recipe)
+    problem = registry.problem(registries.base_problem_name(recipe))
+    copy_parent_vocabulary(parent, problem, directory)
     if recipe.own_data and recipe.own_data.has_labels:
         write_labels(str(directory), parent.encoders().labels)
     for pattern in registries.shard_patterns(problem).values():
         (directory / pattern.replace("*", "-00000-of-00001")).touch()
-    return make_experiment(
-        ModelRequest(recipe=recipe, shards=directory, output_dir=directory, room_for_answers=room)
+
+    request = ModelRequest(
+        recipe=recipe,
+        shards=directory,
+        output_dir=directory,
+        min_decode_extra_length=min_extra_length,
     )
+    return make_experiment(request)
 
 
-def _shapes_of(experiment: Experiment) -> tuple[Shapes, list[str]]:
-    """And the variables that training changes."""
+def _inspect_variables(experiment: Experiment) -> tuple[Shapes, list[str]]:
+    """Build the model, and return its variables' shapes and the names of the trainable ones."""
     with tf.Graph().as_default():
         tf.train.get_or_create_global_step()
         batch = experiment.eval_spec.input_fn({}, experiment.config)
         if not isinstance(batch, tuple):
             batch = tf.data.make_initializable_iterator(batch).get_next()
         features, labels = batch
-        experiment.model_spec(features, labels, tf.estimator.ModeKeys.EVAL)
-        return variable_shapes(), trainable_names()
-
-
-def check_parent(recipe: Recipe, parent: ParentDir, checkpoint: Location, channel: Channel) -> None:
-    """Raise InputError unless the parent's `checkpoint` fits the model of `recipe`."""
-    channel.heartbeat.activity = "checking the parent"
-    with scratch_directory() as scratch:
-        try:
-            experiment = without_data(recipe, parent, scratch)
-        except NO_VOCABULARY:
-            if recipe.own_data:
-                raise
-            # The problem needs files that only its datagen makes. The leader checks again.
-            return
-        check_is_parents(experiment, parent)
-        shapes, trainable = _shapes_of(experiment)
-    matched = match(shapes, shapes_at(checkpoint))
-    frozen = frozen_among([*matched.sources, *matched.new], trainable, recipe.freeze)
-    if random := [name for name in matched.new if name in frozen]:
-        raise InputError(
-            f"--freeze would leave {random[0]} at its random start, since the parent lacks it.",
-            "Give a narrower pattern.",
-        )
+        experiment.build_model(features, labels, tf.estimator.ModeKeys.EVAL)
+        return variable_shapes(), trainable_variable_names()

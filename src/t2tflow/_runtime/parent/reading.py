@@ -1,4 +1,8 @@
-"""Reads a parent of any kind into one layout: its vocabulary, and what is at hand of its data."""
+"""Reads a parent of any kind into one directory layout, so that later jobs handle only that.
+
+The directory gets the parent's vocabulary. If the parent's data is available, it also gets some of
+the evaluation examples and the hashes of the training examples.
+"""
 
 import heapq
 from pathlib import Path
@@ -13,161 +17,219 @@ from t2tflow._config.recipe import Recipe
 from t2tflow._config.requests import ModelRequest, ParentSource, ReadParent
 from t2tflow._data.examples import StoredExamples
 from t2tflow._records.data_dir import DataDir
-from t2tflow._records.parent import Encoders, ParentDir, ParentFound
+from t2tflow._records.parent import Encoders, ParentDir, ParentRecord
 from t2tflow._runtime import registries
 from t2tflow._runtime.channel import Channel
-from t2tflow._runtime.evaluation.gate_test_set import hashes_of_training
+from t2tflow._runtime.evaluation.gate_test_set import hash_training_examples
 from t2tflow._runtime.experiment import Experiment, make_experiment
-from t2tflow._runtime.export.held_out import parse_example, records_of
+from t2tflow._runtime.export.held_out import parse_example, read_split
 from t2tflow._runtime.export.interface import find_interface
-from t2tflow._runtime.parent import encoders as sources
-from t2tflow._runtime.parent.weights import shapes_at
+from t2tflow._runtime.parent.encoders import (
+    MISSING_VOCABULARY_ERRORS,
+    VOCABULARY_GLOB,
+    encoders_from_embedding_size,
+    encoders_from_experiment,
+    encoders_from_export,
+    vocabulary_digest,
+)
+from t2tflow._runtime.parent.weights import read_checkpoint_shapes
 from t2tflow._runtime.problems.base import NoCodeProblem
-from t2tflow._storage import Location, on_disk
-from t2tflow._storage.digests import size_and_change
+from t2tflow._storage import Location, as_local_path
+from t2tflow._storage.digests import size_and_change_token
 from t2tflow._storage.scratch import scratch_directory
 from t2tflow._storage.staging import stage_directory, stage_file
 from t2tflow.errors import InputError
 
-COMPARED_EXAMPLES = 1000
-# About a minute's worth.
-_MOST_BYTES_TO_HASH = 64 << 20
-# The second would load another model's weights over the parent's.
-_NOT_INHERITED = ("modality", "warm_start_from_second")
+# The most examples in each test set on which a child is compared with its parent.
+MAX_COMPARED_EXAMPLES = 1000
+# Hashing this much training data takes about a minute.
+_MAX_BYTES_TO_HASH = 64 << 20
+# `warm_start_from_second` would load another model's weights over the parent's.
+_HPARAMS_NOT_INHERITED = ("modality", "warm_start_from_second")
 
 
-def read_parent(request: ReadParent, channel: Channel) -> ParentFound:
-    source, child, kept = request.source, request.child, ParentDir(on_disk(request.directory))
+def read_parent(request: ReadParent, channel: Channel) -> ParentRecord:
+    """Fill `request.directory` from the parent, and return the parent's resolved settings."""
+    source = request.source
+    child = request.child
+    parent_dir = ParentDir(as_local_path(request.directory))
     channel.heartbeat.activity = "reading the parent"
+
     usr_dir = child.usr_dir or source.usr_dir
-    registries.load_usr_dir(usr_dir := usr_dir and stage_directory(usr_dir))
-    recipe = _recipe_of(source, child, usr_dir)
-    found = ParentFound(parent=source.parent)
-    on_disk(kept.vocabulary).mkdir()
+    if usr_dir:
+        usr_dir = stage_directory(usr_dir)
+    registries.load_usr_dir(usr_dir)
+    recipe = _parent_recipe(source, child, usr_dir)
+    result = ParentRecord(parent=source.parent)
+    as_local_path(parent_dir.vocabulary).mkdir()
+
     with scratch_directory() as scratch:
-        experiment, shards = _experiment_of(source, child, recipe, scratch)
-        encoders = _encoders(request, experiment, found)
+        experiment, shards = _make_parent_experiment(source, child, recipe, scratch)
+        encoders = _store_encoders(request, experiment, result)
         if shards and not source.train_digest:
-            found.notes.append(f"The parent's vocabulary is that in {shards}.")
-        encoders.write(kept.vocabulary / Encoders.file_name)
-        seen = [np.load(stage_file(file)) for file in source.seen]
+            result.notes.append(f"The parent's vocabulary is that in {shards}.")
+        encoders.write(parent_dir.vocabulary / Encoders.file_name)
+
+        hashes = [np.load(stage_file(file)) for file in source.seen]
         if source.test and (test := StoredExamples.read(source.test)):
-            test.examples = test.examples[:COMPARED_EXAMPLES]
-            test.write(kept.test)
+            test.examples = test.examples[:MAX_COMPARED_EXAMPLES]
+            test.write(parent_dir.test)
         if experiment and shards:
             channel.heartbeat.activity = "reading the parent's data"
-            seen += _read_data(experiment, shards, kept, whole=request.is_gated)
-    if seen:
-        np.save(on_disk(kept.seen), np.unique(np.concatenate(seen)))
-    settled = {
+            hashes += _read_parent_data(experiment, shards, parent_dir, any_size=request.is_gated)
+    if hashes:
+        np.save(as_local_path(parent_dir.seen), np.unique(np.concatenate(hashes)))
+
+    resolved = {
         "model": recipe.model,
         "hparams_set": recipe.hparams_set,
         "hparams": recipe.adopted_hparams,
-        "vocabulary": sources.digest_of(encoders, on_disk(kept.vocabulary)),
+        "vocabulary": vocabulary_digest(encoders, as_local_path(parent_dir.vocabulary)),
     }
-    found.parent = source.parent.model_copy(update=settled)
-    return found
+    result.parent = source.parent.model_copy(update=resolved)
+    return result
 
 
-def _recipe_of(source: ParentSource, child: Recipe, usr_dir: Location | None) -> Recipe:
-    """The options stand in for names that the parent lacks, or that are not registered."""
-    parent, registered = source.parent, registry.Registries
+def _parent_recipe(source: ParentSource, child: Recipe, usr_dir: Location | None) -> Recipe:
+    """Return a recipe that rebuilds the parent's model.
+
+    The child's options stand in for names that the parent lacks, or that are not registered.
+    """
+    parent = source.parent
+    registered = registry.Registries
     model = parent.model if parent.model in registered.models else child.model
-    name = parent.hparams_set if parent.hparams_set in registered.hparams else child.hparams_set
-    registries.require("models", str(model))
-    registries.require("hparams-sets", str(name))
+    is_set_registered = parent.hparams_set in registered.hparams
+    hparams_set = parent.hparams_set if is_set_registered else child.hparams_set
+    registries.require_registered("models", str(model))
+    registries.require_registered("hparams-sets", str(hparams_set))
+
     # The parent's hparams are stored as changes to the set that the child builds on.
     NoCodeProblem.defaults = child.task_defaults
-    usual = registries.plain_values(registry.hparams(name))
+    defaults = registries.hparams_to_json(registry.hparams(hparams_set))
+    overrides = {
+        name: value
+        for name, value in source.hparams.items()
+        if _is_inherited_override(name, value, defaults)
+    }
     return Recipe(
         problem=parent.problem or child.problem,
         own_data=source.own_data,
         task_defaults=child.task_defaults,
         model=model,
-        hparams_set=name,
-        adopted_hparams={k: v for k, v in source.hparams.items() if _is_a_change(k, v, usual)},
+        hparams_set=hparams_set,
+        adopted_hparams=overrides,
         usr_dir=usr_dir,
         data_dir=child.data_dir,
         tmp_dir=child.tmp_dir,
     )
 
 
-def _is_a_change(name: str, value: JsonValue, usual: dict[str, JsonValue]) -> bool:
-    """Functions are stored by their names or not at all, and infinity as text."""
-    if name not in usual or name in _NOT_INHERITED or isinstance(usual[name], dict):
+def _is_inherited_override(name: str, value: JsonValue, defaults: dict[str, JsonValue]) -> bool:
+    """Return True if a parent's stored hparam differs from its default and can be inherited."""
+    if name not in defaults or name in _HPARAMS_NOT_INHERITED or isinstance(defaults[name], dict):
         return False
-    is_function = str(usual[name]).startswith("<") or str(value).startswith("<")
-    return not is_function and value != usual[name] and str(value) != usual[name]
+    default = defaults[name]
+    # A function is stored by its name or not at all, so it cannot be restored.
+    if str(default).startswith("<") or str(value).startswith("<"):
+        return False
+    # Infinity is stored as text.
+    return value != default and str(value) != default
 
 
-def _experiment_of(
+def _make_parent_experiment(
     source: ParentSource, child: Recipe, recipe: Recipe, scratch: Path
 ) -> tuple[Experiment | None, Location | None]:
-    """With the parent's own problem, if that is registered and its vocabulary is at hand."""
-    base = registries.base_problem(recipe)
-    is_known = base in registry.Registries.problems
-    if not is_known or (base in NO_CODE_PROBLEMS and not source.own_data):
+    """Return an experiment on the parent's own problem, and the directory of its shards.
+
+    Both are None if the problem is not registered or its vocabulary cannot be found.
+    """
+    problem_name = registries.base_problem_name(recipe)
+    is_registered = problem_name in registry.Registries.problems
+    if not is_registered or (problem_name in NO_CODE_PROBLEMS and not source.own_data):
         return None, None
-    for shards, files in _data_sets(source, child, base):
-        local = stage_directory(shards, files)
+
+    for shards, vocabulary_patterns in _candidate_shard_dirs(source, child, problem_name):
+        local = stage_directory(shards, vocabulary_patterns)
         try:
             request = ModelRequest(recipe=recipe, shards=local, output_dir=scratch)
             return make_experiment(request), shards
-        except sources.NO_VOCABULARY:
+        except MISSING_VOCABULARY_ERRORS:
             continue
     return None, None
 
 
-def _data_sets(source: ParentSource, child: Recipe, base: str) -> list[tuple[Location, list[str]]]:
-    """Where the parent's shards may be, each with patterns for its vocabulary."""
+def _candidate_shard_dirs(
+    source: ParentSource, child: Recipe, problem_name: str
+) -> list[tuple[Location, list[str]]]:
+    """Return where the parent's shards may be, each with patterns for its vocabulary files."""
+    data_dirs = [*source.data_dirs, child.data_dir]
     if source.train_digest:
         return [
-            (data.shards_of(dataset), [*dataset.statistics.vocabulary])
-            for data in map(DataDir, dict.fromkeys([*source.data_dirs, child.data_dir]))
-            for dataset in data.datasets(base)
+            (data_dir.shards_dir(dataset), [*dataset.statistics.vocabulary])
+            for data_dir in map(DataDir, dict.fromkeys(data_dirs))
+            for dataset in data_dir.datasets(problem_name)
             if dataset.statistics.train_digest == source.train_digest
         ]
-    places = [] if source.export else [*source.data_dirs, child.data_dir]
-    return [(place, [sources.VOCABULARY_FILES]) for place in places]
-
-
-def _encoders(request: ReadParent, experiment: Experiment | None, found: ParentFound) -> Encoders:
-    source, directory = request.source, on_disk(ParentDir(request.directory).vocabulary)
-    if experiment:
-        return sources.of_experiment(experiment, directory)
     if source.export:
-        return sources.of_export(source.export, directory)
+        return []
+    return [(path, [VOCABULARY_GLOB]) for path in data_dirs]
+
+
+def _store_encoders(
+    request: ReadParent, experiment: Experiment | None, result: ParentRecord
+) -> Encoders:
+    """Store the parent's vocabulary from the best available source, and return its description.
+
+    Adds a warning to `result` if the vocabulary had to be identified by its size. Raises
+    `InputError` if it cannot be found.
+    """
+    source = request.source
+    directory = as_local_path(ParentDir(request.directory).vocabulary)
+    if experiment:
+        return encoders_from_experiment(experiment, directory)
+    if source.export:
+        return encoders_from_export(source.export, directory)
     if source.train_digest:
         raise InputError(
-            f"The vocabulary of the run in {source.home} is gone: it has no export, and its data "
-            f"set is not in {source.data_dirs[0]}.",
+            f"The vocabulary of the run in {source.home} is gone: it has no export, and its "
+            f"dataset is not in {source.data_dirs[0]}.",
             "Run `t2tflow datagen` for that run, or give its data directory as --data-dir.",
         )
-    places = [source.home, *source.data_dirs, request.child.data_dir]
-    encoders, file = sources.by_size(shapes_at(source.parent.checkpoint), places, directory)
-    found.warnings.append(
-        f"The parent's problem is not at hand, so {file} is taken for its vocabulary, since it has "
+
+    search_dirs = [source.home, *source.data_dirs, request.child.data_dir]
+    shapes = read_checkpoint_shapes(source.parent.checkpoint)
+    encoders, file = encoders_from_embedding_size(shapes, search_dirs, directory)
+    result.warnings.append(
+        f"The parent's problem is not available, so {file} is used as its vocabulary, since it has "
         "the size of the embeddings. --t2t-usr-dir gives the problem's code."
     )
     return encoders
 
 
-def _read_data(
-    experiment: Experiment, shards: Location, kept: ParentDir, *, whole: bool
+def _read_parent_data(
+    experiment: Experiment, shards: Location, parent_dir: ParentDir, *, any_size: bool
 ) -> list[Any]:
-    """Keep some evaluation examples, and return the hashes of the training ones."""
-    interface, patterns = find_interface(experiment), registries.shard_patterns(experiment.problem)
+    """Store a sample of the parent's evaluation examples, and hash its training examples.
+
+    Returns a list with one array of hashes, or an empty list if the training data is unavailable.
+    Large training data is skipped too, unless `any_size` is set.
+    """
+    interface = find_interface(experiment)
+    patterns = registries.shard_patterns(experiment.problem)
     if interface is None:
         return []
+
     stage_directory(shards, [patterns["eval"]])
-    items = (
-        parse_example(experiment, interface, record) for record in records_of(experiment, "eval")
-    )
-    examples = heapq.nsmallest(COMPARED_EXAMPLES, items, key=lambda e: e.exact_hash)
-    if examples:
-        StoredExamples.of(examples, has_labels=interface.gives_labels).write(kept.test)
-    size = sum(size_and_change(shard)[0] for shard in shards.glob(patterns["train"]))
-    if not size or (size > _MOST_BYTES_TO_HASH and not whole):
+    records = read_split(experiment, "eval")
+    examples = (parse_example(experiment, interface, record) for record in records)
+    sample = heapq.nsmallest(MAX_COMPARED_EXAMPLES, examples, key=lambda e: e.exact_hash)
+    if sample:
+        StoredExamples.from_examples(sample, has_labels=interface.gives_labels).write(
+            parent_dir.test
+        )
+
+    train_bytes = sum(size_and_change_token(shard)[0] for shard in shards.glob(patterns["train"]))
+    if not train_bytes or (train_bytes > _MAX_BYTES_TO_HASH and not any_size):
         return []
     stage_directory(shards, [patterns["train"]])
-    return [hashes_of_training(experiment, interface)]
+    return [hash_training_examples(experiment, interface)]

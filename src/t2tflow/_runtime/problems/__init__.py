@@ -1,4 +1,7 @@
-"""The T2T problem, default model and hparams set of each no-code task. Importing registers them."""
+"""The T2T problem, default model and hparams set of each no-code task.
+
+Importing this package registers all of them with T2T.
+"""
 
 import importlib
 

@@ -1,4 +1,8 @@
-"""The encoder's graph. Its variables get their values from the weights' file or a checkpoint."""
+"""The TensorFlow graph of a pretrained BERT-style encoder.
+
+Its variables are initialized to zero, and get their values from the pretrained weights file or from
+a checkpoint.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,80 +18,108 @@ _ACTIVATIONS = {
     "gelu_new": lambda x: tf.compat.v2.nn.gelu(x, approximate=True),
     "relu": tf.nn.relu,
 }
-# Enough to make a weight of exactly 0, and within the range of 16-bit floats.
-_NO_ATTENTION = -1e4
-
-
-def _variable(name: str, *shape: int, trainable: bool = True) -> Any:
-    return tf.get_variable(name, shape, initializer=tf.zeros_initializer(), trainable=trainable)
-
-
-def _dense(name: str, rows: Any, width: int) -> Any:
-    kernel = _variable(f"{name}/kernel", int(rows.shape[1]), width)
-    return tf.nn.bias_add(tf.matmul(rows, kernel), _variable(f"{name}/bias", width))
+# This is enough to make an attention weight exactly 0, and is within the range of 16-bit floats.
+_PADDING_ATTENTION_BIAS = -1e4
 
 
 @dataclass(frozen=True)
-class Encoder:
+class BertEncoder:
+    """Builds the layers of a BERT-style encoder in the current variable scope."""
+
     vocabulary: PretrainedVocabulary
-    layers: int
+    """The tokenizer and the architecture of the pretrained model."""
+    num_layers: int
+    """How many layers to use, starting from the first."""
     dropout: float = 0.0
-    trains_words: bool = False
+    train_embeddings: bool = False
+    """Whether the word embeddings are trainable."""
 
-    def states(self, ids: Any) -> tuple[Any, Any]:
-        """From T2T's padded ids: each token's vector, and 1 where there is a token."""
-        shape = self.vocabulary.architecture
-        tokens, present = self._enclosed(ids)
-        count, length = tf.shape(tokens)[0], tf.shape(tokens)[1]
+    def hidden_states(self, ids: Any) -> tuple[Any, Any]:
+        """Encode a padded batch of T2T token ids.
+
+        Returns the last layer's vectors, in the shape [batch, length, width], and a mask that is 1
+        for each token and 0 for padding. The length includes the two special tokens.
+        """
+        architecture = self.vocabulary.architecture
+        width = architecture.width
+        tokens, mask = self._add_special_tokens(ids)
+        batch_size = tf.shape(tokens)[0]
+        length = tf.shape(tokens)[1]
+
         with tf.variable_scope("embeddings"):
-            words = _variable("words", shape.tokens, shape.width, trainable=self.trains_words)
-            places = _variable("positions", shape.positions - shape.skipped_positions, shape.width)
-            rows = tf.reshape(tf.gather(words, tokens) + places[:length], [-1, shape.width])
-            rows = self._dropped(self._norm("norm", rows))
-        bias = (1 - present[:, None, None]) * _NO_ATTENTION
-        for layer in range(self.layers):
-            with tf.variable_scope(f"layer_{layer}"):
-                attended = self._attention(rows, bias, count, length)
-                rows = self._norm("attention_norm", rows + self._dropped(attended))
-                inner = _ACTIVATIONS[shape.activation](_dense("inner", rows, shape.inner_width))
-                added = self._dropped(_dense("output", inner, shape.width))
-                rows = self._norm("output_norm", rows + added)
-        return tf.reshape(rows, [count, length, shape.width]), present
+            words = _variable("words", architecture.tokens, width, trainable=self.train_embeddings)
+            num_positions = architecture.positions - architecture.skipped_positions
+            positions = _variable("positions", num_positions, width)
+            hidden = tf.reshape(tf.gather(words, tokens) + positions[:length], [-1, width])
+            hidden = self._apply_dropout(self._layer_norm("norm", hidden))
 
-    def summary(self, ids: Any) -> Any:
-        """The direction of a text's mean vector, with entries of about 1 in any encoder."""
-        states, present = self.states(ids)
-        total = tf.reduce_sum(states * present[:, :, None], 1)
+        attention_bias = (1 - mask[:, None, None]) * _PADDING_ATTENTION_BIAS
+        for layer in range(self.num_layers):
+            with tf.variable_scope(f"layer_{layer}"):
+                attended = self._self_attention(hidden, attention_bias, batch_size, length)
+                hidden = self._layer_norm("attention_norm", hidden + self._apply_dropout(attended))
+                activation = _ACTIVATIONS[architecture.activation]
+                inner = activation(_dense("inner", hidden, architecture.inner_width))
+                output = self._apply_dropout(_dense("output", inner, width))
+                hidden = self._layer_norm("output_norm", hidden + output)
+        return tf.reshape(hidden, [batch_size, length, width]), mask
+
+    def pooled_output(self, ids: Any) -> Any:
+        """Return each text's mean token vector, rescaled so that its entries are about 1.
+
+        The rescaling gives the vector the same magnitude per entry for any encoder.
+        """
+        states, mask = self.hidden_states(ids)
+        total = tf.reduce_sum(states * mask[:, :, None], 1)
         return tf.nn.l2_normalize(total, 1) * self.vocabulary.architecture.width**0.5
 
-    def _enclosed(self, ids: Any) -> tuple[Any, Any]:
-        """The tokenizer's own ids, between its first and its last token."""
+    def _add_special_tokens(self, ids: Any) -> tuple[Any, Any]:
+        """Convert T2T's ids to the tokenizer's, enclosed in tokens such as [CLS] and [SEP].
+
+        Returns the new ids and their padding mask.
+        """
         lengths = tf.reduce_sum(tf.cast(ids >= RESERVED_IDS, tf.int32), 1, keepdims=True)
-        inner = tf.pad(ids[:, : tf.reduce_max(lengths)] - RESERVED_IDS, [[0, 0], [1, 1]])
-        places = tf.range(tf.shape(inner)[1])[None]
-        tokens = tf.where_v2(places > lengths, self.vocabulary.last_token, inner)
-        tokens = tf.where_v2(places > 0, tokens, self.vocabulary.first_token)
-        return tokens, tf.cast(places <= lengths + 1, tf.float32)
+        padded = tf.pad(ids[:, : tf.reduce_max(lengths)] - RESERVED_IDS, [[0, 0], [1, 1]])
+        positions = tf.range(tf.shape(padded)[1])[None]
+        tokens = tf.where_v2(positions > lengths, self.vocabulary.last_token, padded)
+        tokens = tf.where_v2(positions > 0, tokens, self.vocabulary.first_token)
+        return tokens, tf.cast(positions <= lengths + 1, tf.float32)
 
-    def _attention(self, rows: Any, bias: Any, count: Any, length: Any) -> Any:
-        shape = self.vocabulary.architecture
-        depth = shape.width // shape.heads
+    def _self_attention(self, hidden: Any, bias: Any, batch_size: Any, length: Any) -> Any:
+        """Apply multi-head self-attention to `hidden`, of shape [batch * length, width]."""
+        width = self.vocabulary.architecture.width
+        num_heads = self.vocabulary.architecture.heads
+        depth = width // num_heads
 
-        def by_head(name: str) -> Any:
-            split = tf.reshape(_dense(name, rows, shape.width), [count, length, shape.heads, depth])
-            return tf.transpose(split, [0, 2, 1, 3])
+        def project(name: str) -> Any:
+            """Apply the dense layer `name`, and return [batch, heads, length, depth]."""
+            heads = tf.reshape(_dense(name, hidden, width), [batch_size, length, num_heads, depth])
+            return tf.transpose(heads, [0, 2, 1, 3])
 
-        fits = tf.matmul(by_head("query") * depth**-0.5, by_head("key"), transpose_b=True)
-        mixed = tf.matmul(self._dropped(tf.nn.softmax(fits + bias)), by_head("value"))
-        joined = tf.reshape(tf.transpose(mixed, [0, 2, 1, 3]), [-1, shape.width])
-        return _dense("attention_output", joined, shape.width)
+        logits = tf.matmul(project("query") * depth**-0.5, project("key"), transpose_b=True)
+        context = tf.matmul(self._apply_dropout(tf.nn.softmax(logits + bias)), project("value"))
+        merged = tf.reshape(tf.transpose(context, [0, 2, 1, 3]), [-1, width])
+        return _dense("attention_output", merged, width)
 
-    def _norm(self, name: str, rows: Any) -> Any:
-        shape = self.vocabulary.architecture
-        scale, bias = (_variable(f"{name}/{part}", shape.width) for part in ("scale", "bias"))
-        return common_layers.layer_norm_compute(rows, shape.epsilon, scale, bias)
+    def _layer_norm(self, name: str, hidden: Any) -> Any:
+        """Apply layer normalization, with the scale and bias variables under `name`."""
+        architecture = self.vocabulary.architecture
+        scale = _variable(f"{name}/scale", architecture.width)
+        bias = _variable(f"{name}/bias", architecture.width)
+        return common_layers.layer_norm_compute(hidden, architecture.epsilon, scale, bias)
 
-    def _dropped(self, values: Any) -> Any:
+    def _apply_dropout(self, values: Any) -> Any:
         if not self.dropout:
             return values
         return common_layers.dropout_with_broadcast_dims(values, 1.0 - self.dropout)
+
+
+def _variable(name: str, *shape: int, trainable: bool = True) -> Any:
+    """Return the variable `name` of the current scope, initialized to zeros."""
+    return tf.get_variable(name, shape, initializer=tf.zeros_initializer(), trainable=trainable)
+
+
+def _dense(name: str, inputs: Any, units: int) -> Any:
+    """Apply a dense layer without activation, with the kernel and bias variables under `name`."""
+    kernel = _variable(f"{name}/kernel", int(inputs.shape[1]), units)
+    return tf.nn.bias_add(tf.matmul(inputs, kernel), _variable(f"{name}/bias", units))

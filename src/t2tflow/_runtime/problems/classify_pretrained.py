@@ -1,4 +1,4 @@
-"""Text in, a label out, through the encoder that `--pretrained` names."""
+"""The T2T problem, model and hparams set for text classification with `--pretrained`."""
 
 import math
 import shutil
@@ -11,25 +11,32 @@ from tensor2tensor.layers import common_hparams
 from tensor2tensor.utils import registry, t2t_model
 
 from t2tflow._config.no_code_tasks.classify_pretrained import PRETRAINED
-from t2tflow._config.pretrained import STORED_WEIGHTS, WEIGHTS, Architecture
-from t2tflow._data.readers.limits import USED_CHARACTERS
+from t2tflow._config.pretrained import STORED_WEIGHTS, WEIGHTS_FILE, Architecture
+from t2tflow._data.readers.limits import MAX_EXAMPLE_CHARACTERS
 from t2tflow._inference.encoders import PretrainedEncoder
 from t2tflow._records.parent import PretrainedVocabulary
 from t2tflow._runtime.features import SHOWN_FEATURE
 from t2tflow._runtime.problems.base import Samples, TextProblem, build_hparams_set
-from t2tflow._runtime.problems.bert import Encoder
-from t2tflow._runtime.problems.labels import LabelScores, label_features, read_labels, write_labels
+from t2tflow._runtime.problems.bert import BertEncoder
+from t2tflow._runtime.problems.labels import (
+    UnknownLabelScoring,
+    label_features,
+    read_labels,
+    write_labels,
+)
 from t2tflow.errors import InputError
 
 # For 6 layers of width 384. Wider and deeper encoders need less: BERT's base size gets 3.5e-5.
-_RATE_OF_MINILM = 1e-4
+_MINILM_LEARNING_RATE = 1e-4
 
 
 @registry.register_problem(PRETRAINED.problem)
-class ClassifyPretrained(LabelScores, TextProblem, text_problems.Text2ClassProblem):
+class ClassifyPretrained(UnknownLabelScoring, TextProblem, text_problems.Text2ClassProblem):
+    """A text classification problem that tokenizes with a pretrained encoder's tokenizer."""
+
     reads_shards_lazily = False
     encoder_folder: ClassVar[Path | None] = None
-    """Set for datagen only."""
+    """The folder with the pretrained encoder's files. This is set only during datagen."""
     _encoders: dict[str, Any] | None
 
     @property
@@ -45,93 +52,123 @@ class ClassifyPretrained(LabelScores, TextProblem, text_problems.Text2ClassProbl
         return read_labels(data_dir)
 
     def get_or_create_vocab(self, data_dir: str, tmp_dir: str, force_get: bool = False) -> Any:
-        file, self.splits_runs = Path(data_dir, self.vocab_filename), False
+        """Return the pretrained tokenizer.
+
+        If `data_dir` lacks the vocabulary, it is first written there, with the encoder's weights.
+        That raises `InputError` if no pretrained encoder was given.
+        """
+        file = Path(data_dir, self.vocab_filename)
+        self.splits_unsegmented = False
         if not (force_get or file.exists()):
             if not (self.encoder_folder and self.source.pretrained):
-                raise _needs_encoder()
+                raise _missing_encoder_error()
             # Imported here, since only datagen has a use for these libraries.
             from t2tflow._data.pretrained.folder import read_vocabulary
 
             read_vocabulary(self.encoder_folder, self.source.pretrained).write(file)
-            shutil.copyfile(self.encoder_folder / WEIGHTS, file.with_name(STORED_WEIGHTS))
+            shutil.copyfile(self.encoder_folder / WEIGHTS_FILE, file.with_name(STORED_WEIGHTS))
         return PretrainedEncoder(file)
 
     def generate_encoded_samples(self, data_dir: str, tmp_dir: str, dataset_split: str) -> Samples:
+        """Write the labels file, and yield each example's token ids, text and class id."""
         write_labels(data_dir, self.corpus.labels)
         encoder = self.get_or_create_vocab(data_dir, tmp_dir)
-        numbers = {label: number for number, label in enumerate(self.corpus.labels)}
-        for example in self._examples(dataset_split):
+        label_ids = {label: index for index, label in enumerate(self.corpus.labels)}
+        for example in self._split_examples(dataset_split):
+            ids = encoder.encode(self._normalize_text(example.inputs))
             yield {
-                "inputs": [*encoder.encode(self._text(example.inputs)), text_encoder.EOS_ID],
-                # In training too: the gate needs the text, and the ids do not give it back.
-                SHOWN_FEATURE: [example.inputs[:USED_CHARACTERS]],
-                **label_features("targets", example.targets, numbers),
+                "inputs": [*ids, text_encoder.EOS_ID],
+                # Training examples keep their text too, because the gate needs it and it cannot be
+                # recovered from the ids.
+                SHOWN_FEATURE: [example.inputs[:MAX_EXAMPLE_CHARACTERS]],
+                **label_features("targets", example.targets, label_ids),
             }
 
     def max_length(self, model_hparams: Any) -> int:
-        wanted = int(super().max_length(model_hparams))
+        """Return T2T's maximum length, limited to the tokens that the encoder has positions for."""
+        requested = int(super().max_length(model_hparams))
         if not self._encoders:
-            return wanted
-        shape: Architecture = self._encoders["inputs"].vocabulary.architecture
-        return min(wanted, shape.positions - shape.skipped_positions - 2)
+            return requested
+        architecture: Architecture = self._encoders["inputs"].vocabulary.architecture
+        # Two positions go to the special tokens that enclose the text.
+        return min(requested, architecture.positions - architecture.skipped_positions - 2)
 
     def preprocess_example(self, example: Any, mode: str, hparams: Any) -> Any:
-        """A long text is judged by its start, and is not dropped."""
+        """Truncate a long text instead of dropping it, and apply T2T's preprocessing."""
         example["inputs"] = example["inputs"][: self.max_length(hparams)]
         return super().preprocess_example(example, mode, hparams)
 
     def hparams(self, defaults: Any, model_hparams: Any) -> None:
+        """Fill in the problem's hparams, and fit the model's hparams to the encoder."""
         super().hparams(defaults, model_hparams)
         assert self._encoders
-        _complete(model_hparams, self._encoders["inputs"].vocabulary.architecture)
+        _fit_hparams_to_encoder(model_hparams, self._encoders["inputs"].vocabulary.architecture)
 
 
-def _needs_encoder() -> InputError:
+def _missing_encoder_error() -> InputError:
+    """Return the error for using this problem or model without `--pretrained`."""
     return InputError(
         f"{PRETRAINED.defaults.model} is the model of a pretrained encoder.",
         "Give --pretrained, with --train-data.",
     )
 
 
-def _complete(hparams: Any, shape: Architecture) -> None:
-    """Those that are 0 are the encoder's to settle."""
-    if hparams.hidden_size not in (0, shape.width):
+def _fit_hparams_to_encoder(hparams: Any, architecture: Architecture) -> None:
+    """Derive the width, depth and learning rate from the encoder, where their hparams are 0.
+
+    Raises `InputError` if a width or depth is given that does not fit the encoder.
+    """
+    if hparams.hidden_size not in (0, architecture.width):
         raise InputError(
-            f"hidden_size is {hparams.hidden_size}, and that of the encoder is {shape.width}.",
+            f"hidden_size is {hparams.hidden_size}, and that of the encoder is "
+            f"{architecture.width}.",
             "Leave it out of --hparams.",
         )
-    if not 0 <= hparams.num_hidden_layers <= shape.layers:
+    if not 0 <= hparams.num_hidden_layers <= architecture.layers:
         raise InputError(
-            f"num_hidden_layers is {hparams.num_hidden_layers}; the encoder has {shape.layers}.",
+            f"num_hidden_layers is {hparams.num_hidden_layers}; the encoder has "
+            f"{architecture.layers}.",
             "Give fewer, to use only the first ones, or leave it out of --hparams.",
         )
-    hparams.hidden_size = shape.width
-    hparams.num_hidden_layers = layers = hparams.num_hidden_layers or shape.layers
-    suited = _RATE_OF_MINILM * min(384 / shape.width * math.sqrt(6 / layers), 3)
-    hparams.learning_rate_constant = hparams.learning_rate_constant or suited
+
+    num_layers = hparams.num_hidden_layers or architecture.layers
+    hparams.hidden_size = architecture.width
+    hparams.num_hidden_layers = num_layers
+    rate_factor = min(384 / architecture.width * math.sqrt(6 / num_layers), 3)
+    default_rate = _MINILM_LEARNING_RATE * rate_factor
+    hparams.learning_rate_constant = hparams.learning_rate_constant or default_rate
 
 
 @registry.register_model(PRETRAINED.defaults.model)
 class Bert(t2t_model.T2TModel):
-    """T2T's own layer for class labels follows the encoder's summary of a text."""
+    """A classifier that feeds a BERT encoder's pooled output to T2T's class label layer."""
 
     def body(self, features: Any) -> Any:
-        hparams, text = self.hparams, self._problem_hparams.vocabulary.get("inputs")
-        if not isinstance(text, PretrainedEncoder):
-            raise _needs_encoder()
-        encoder = Encoder(
-            text.vocabulary, hparams.num_hidden_layers, hparams.dropout, hparams.train_embeddings
+        """Return the pooled vector of each text, in the shape [batch, 1, 1, hidden_size]."""
+        hparams = self.hparams
+        tokenizer = self._problem_hparams.vocabulary.get("inputs")
+        if not isinstance(tokenizer, PretrainedEncoder):
+            raise _missing_encoder_error()
+
+        encoder = BertEncoder(
+            tokenizer.vocabulary,
+            hparams.num_hidden_layers,
+            hparams.dropout,
+            hparams.train_embeddings,
         )
         ids = tf.reshape(features["inputs_raw"], tf.shape(features["inputs_raw"])[:2])
-        return encoder.summary(tf.cast(ids, tf.int32))[:, None, None]
+        return encoder.pooled_output(tf.cast(ids, tf.int32))[:, None, None]
 
 
+# Stored hparams refer to this function by its name.
 def _left_to_the_body(ids: Any, _hparams: Any, _vocab_size: int) -> Any:
+    """Return `ids` unchanged in place of T2T's embedding, because the model's body embeds them."""
     return ids
 
 
 @registry.register_hparams
 def t2tflow_classify_pretrained() -> Any:
+    """Return the default hparams for fine-tuning a pretrained encoder."""
     hparams = build_hparams_set("t2tflow_classify_pretrained", common_hparams.basic_params1())
     hparams.bottom["inputs"] = _left_to_the_body
     return hparams

@@ -1,6 +1,9 @@
-"""A user's examples, read once and split. They wait on the disk, so memory does not grow.
+"""Holds the examples of user data during datagen, split into training and evaluation data.
 
-Several corpora with weights. Each has shards of its own, and training draws among them.
+The user's files are read once, into temporary files, so that memory use does not grow with them.
+
+With `--train-weights`, the training data is a *mixture* of several corpora. Each corpus then has
+its own shards, and training samples from the corpora according to their weights.
 """
 
 import itertools
@@ -15,212 +18,266 @@ from unittest.mock import patch
 import tensorflow.compat.v1 as tf
 from tensor2tensor.data_generators import generator_utils
 
-from t2tflow._config.filters import filtered_in_words
-from t2tflow._config.recipe import OwnData
-from t2tflow._data.readers.reading import Example, Files, Reading
+from t2tflow._config.filters import describe_filter_counts
+from t2tflow._config.recipe import UserData
+from t2tflow._data.readers.reading import Example, ExampleReader, Files
 from t2tflow._data.readers.selection import Filters, holdout_limit, is_held_out
 from t2tflow._data.readers.tally import Tally
 from t2tflow.errors import InputError
 
-# Each class needs its own evaluation examples.
-_TEXT_SHARE, _LABELLED_SHARE = 0.05, 0.1
-_MOST_SHOWN, _SHOWN_EVERY, _DEALT_AT_ONCE, _BUFFERED_BYTES = 8, 10_000, 256, 1 << 20
+_TEXT_HOLDOUT_FRACTION = 0.05
+# This is higher because each class needs its own evaluation examples.
+_LABELLED_HOLDOUT_FRACTION = 0.1
+_MAX_LABELS_IN_MESSAGE = 8
+_EXAMPLES_PER_PROGRESS_REPORT = 10_000
+# How many examples `Corpus.distribute` appends to a file each time that it opens the file.
+_EXAMPLES_PER_APPEND = 256
+_BUFFER_BYTES = 1 << 20
+_LENGTH_PREFIX_BYTES = 4
+_MIXTURE_SHARD_SUFFIX = re.compile(r"-train-corpus(\d+)-\d{5}-of-\d{5}$")
 
 
-def _packed(example: Example) -> bytes:
-    packed = marshal.dumps(tuple(example))
-    return len(packed).to_bytes(4) + packed
+class ExampleFile:
+    """A temporary file of examples, each serialized with `marshal` and preceded by its length."""
 
-
-class Spool:
     def __init__(self, path: Path) -> None:
         self.path = path
         path.touch()
 
-    def fill(self, examples: Iterator[Example]) -> None:
-        with self.path.open("wb", _BUFFERED_BYTES) as file:
+    def write(self, examples: Iterator[Example]) -> None:
+        """Replace the file's content with `examples`."""
+        with self.path.open("wb", _BUFFER_BYTES) as file:
             for example in examples:
-                file.write(_packed(example))
+                serialized = marshal.dumps(tuple(example))
+                file.write(len(serialized).to_bytes(_LENGTH_PREFIX_BYTES) + serialized)
 
     def __iter__(self) -> Iterator[Example]:
-        return (Example(*marshal.loads(packed[4:])) for packed in self.packed())
+        records = self.raw_records()
+        return (Example(*marshal.loads(record[_LENGTH_PREFIX_BYTES:])) for record in records)
 
-    def packed(self) -> Iterator[bytes]:
-        with self.path.open("rb", _BUFFERED_BYTES) as file:
-            while size := file.read(4):
-                yield size + file.read(int.from_bytes(size))
+    def raw_records(self) -> Iterator[bytes]:
+        """Yield each example as it is stored, including its length prefix."""
+        with self.path.open("rb", _BUFFER_BYTES) as file:
+            while prefix := file.read(_LENGTH_PREFIX_BYTES):
+                yield prefix + file.read(int.from_bytes(prefix))
 
 
-class Piece(NamedTuple):
-    """Stands in for the corpus, while a part of one split is worked on."""
+class CorpusChunk(NamedTuple):
+    """Stands in for a `Corpus` while a work unit processes a part of one split."""
 
-    part: Iterable[Example]
+    chunk: Iterable[Example]
     labels: list[str]
     training_bytes: list[int]
 
     def examples(self, *, training: bool) -> Iterator[Example]:
-        return iter(self.part)
-
-
-def _counted(examples: Iterable[Example], show: Callable[[str], None]) -> Iterator[Example]:
-    for count, example in enumerate(examples):
-        if not count % _SHOWN_EVERY:
-            show("reading the files" + f": {count:,} examples" * bool(count))
-        yield example
+        """Return the chunk's examples, whichever split is requested."""
+        return iter(self.chunk)
 
 
 class Corpus:
+    """All of the user's examples, filtered and split into training and evaluation data.
+
+    Creating one reads the user's files into `scratch`. That raises `InputError` if the examples
+    are unusable, for example if they all have the same label.
+    """
+
     def __init__(
         self,
-        own: OwnData,
+        user_data: UserData,
         scratch: Path,
         corpora: Sequence[Files],
-        show: Callable[[str], None],
+        report_progress: Callable[[str], None],
         *,
         drops_rare_words: bool,
     ) -> None:
-        self._training = [Spool(scratch / f"train-{n}") for n in range(len(corpora) or 1)]
-        self.evaluation = Spool(scratch / "eval")
-        self.number = 0
-        """Of the corpus that the last training example came from."""
-        reading = Reading(own, training=True, corpora=corpora)
-        for number, examples in itertools.groupby(
-            _counted(reading, show), lambda _: reading.corpus
-        ):
-            self._training[number].fill(examples)
-        if drops_rare_words and (misplaced := reading.tally.skip_misplaced_texts()):
-            self._keep(lambda example: example.targets not in misplaced)
-        self.tallies: list[Tally] = [reading.tally]
-        self.labels = sorted(reading.tally.labels)
+        num_corpora = len(corpora) or 1
+        self._train_files = [ExampleFile(scratch / f"train-{n}") for n in range(num_corpora)]
+        self.eval_file = ExampleFile(scratch / "eval")
+        """The examples of `--eval-data`. The file is empty if that option was not given."""
+        self.current_corpus_index = 0
+        """The corpus that the most recently yielded training example came from."""
+
+        train_reader = ExampleReader(user_data, training=True, corpora=corpora)
+        all_examples = _with_progress(train_reader, report_progress)
+        for index, examples in itertools.groupby(all_examples, lambda _: train_reader.corpus):
+            self._train_files[index].write(examples)
+        if drops_rare_words and (misplaced := train_reader.tally.skip_misplaced_texts()):
+            self._filter_training(lambda example: example.targets not in misplaced)
+
+        self.tallies: list[Tally] = [train_reader.tally]
+        """The readers' counts and warnings, for the training files and any evaluation files."""
+        self.labels = sorted(train_reader.tally.labels)
         if len(self.labels) == 1:
             raise InputError(
                 f"Every training example has the label {self.labels[0]!r}.",
                 "A classifier needs examples of two classes or more.",
             )
-        self.has_own_evaluation = bool(own.eval_data)
-        if own.eval_data:
-            reading = Reading(own, training=False)
-            self.evaluation.fill(iter(reading))
-            self._note_unknown_labels(reading.tally)
-            self.tallies.append(reading.tally)
-        self.dropped = self._filter(own.drop) if own.drop else {}
-        share = _LABELLED_SHARE if own.has_labels else _TEXT_SHARE
-        holds_out = own.still_holds_out or not own.eval_data
-        self.holdout_limit = holdout_limit(self._all_training(), share) if holds_out else None
 
-    def _keep(self, is_wanted: Callable[[Example], bool]) -> None:
-        for spool in self._training:
-            kept = Spool(spool.path.with_suffix(".kept"))
-            kept.fill(filter(is_wanted, spool))
-            kept.path.replace(spool.path)
+        self.has_eval_data = bool(user_data.eval_data)
+        if user_data.eval_data:
+            eval_reader = ExampleReader(user_data, training=False)
+            self.eval_file.write(iter(eval_reader))
+            self._check_eval_labels(eval_reader.tally)
+            self.tallies.append(eval_reader.tally)
 
-    def _filter(self, given: list[str]) -> dict[str, int]:
-        filters = Filters(given, self._all_training, lambda: self.evaluation)
-        self._keep(filters.keeps)
+        self.dropped = self._apply_drop_filters(user_data.drop) if user_data.drop else {}
+        """The number of training examples that each `--drop` filter removed."""
+
+        fraction = _LABELLED_HOLDOUT_FRACTION if user_data.has_labels else _TEXT_HOLDOUT_FRACTION
+        holds_out = user_data.still_holds_out or not user_data.eval_data
+        self.holdout_limit = holdout_limit(self._read_training(), fraction) if holds_out else None
+        """The threshold that `is_held_out` takes, or None if no example is held out."""
+
+    @property
+    def training_bytes(self) -> list[int]:
+        """The size on disk of each training corpus."""
+        return [file.path.stat().st_size for file in self._train_files]
+
+    def examples(self, *, training: bool) -> Iterator[Example]:
+        """Return the examples of the training split, or else those of the evaluation split."""
+        if self.has_eval_data and not training:
+            return iter(self.eval_file)
+        limit = self.holdout_limit
+        return (e for e in self._read_training() if is_held_out(e, limit) != training)
+
+    def distribute(self, paths_by_corpus: Sequence[Sequence[Path]]) -> None:
+        """Append each corpus's examples round-robin to its paths, including held-out examples."""
+        for train_file, paths in zip(self._train_files, paths_by_corpus, strict=True):
+            records = train_file.raw_records()
+            # Writing goes in batches, because there may be too many files to keep them all open.
+            while batch := list(itertools.islice(records, len(paths) * _EXAMPLES_PER_APPEND)):
+                for offset, path in enumerate(paths):
+                    with path.open("ab") as file:
+                        file.write(b"".join(batch[offset :: len(paths)]))
+
+    def _read_training(self) -> Iterator[Example]:
+        """Yield the examples of all training corpora, including held-out examples."""
+        for index, train_file in enumerate(self._train_files):
+            for example in train_file:
+                self.current_corpus_index = index
+                yield example
+
+    def _filter_training(self, keep: Callable[[Example], bool]) -> None:
+        """Rewrite the training files with only the examples for which `keep` returns True."""
+        for train_file in self._train_files:
+            filtered = ExampleFile(train_file.path.with_suffix(".kept"))
+            filtered.write(filter(keep, train_file))
+            filtered.path.replace(train_file.path)
+
+    def _apply_drop_filters(self, drop_options: list[str]) -> dict[str, int]:
+        """Apply the `--drop` filters, and return how many training examples each one removed.
+
+        Raises `InputError` if no training example is left.
+        """
+        filters = Filters(drop_options, self._read_training, lambda: self.eval_file)
+        self._filter_training(filters.keeps)
         if not any(self.training_bytes):
             raise InputError(
-                f"--drop leaves no training example: {filtered_in_words(filters.dropped)}.",
+                f"--drop leaves no training example: {describe_filter_counts(filters.dropped)}.",
                 "Check the columns, or drop less.",
             )
         return dict(filters.dropped)
 
-    def _note_unknown_labels(self, evaluation: Tally) -> None:
-        if not (unknown := evaluation.labels.difference(self.labels)):
+    def _check_eval_labels(self, eval_tally: Tally) -> None:
+        """Add a warning to `eval_tally` about evaluation labels that the training data lacks.
+
+        Raises `InputError` if the training data lacks all of the evaluation labels.
+        """
+        unknown = eval_tally.labels.difference(self.labels)
+        if not unknown:
             return
-        listed = ", ".join(map(repr, sorted(unknown)[:_MOST_SHOWN]))
-        listed += ", …" * (len(unknown) > _MOST_SHOWN)
-        if unknown == evaluation.labels:
+
+        label_list = ", ".join(map(repr, sorted(unknown)[:_MAX_LABELS_IN_MESSAGE]))
+        if len(unknown) > _MAX_LABELS_IN_MESSAGE:
+            label_list += ", …"
+        if unknown == eval_tally.labels:
             raise InputError(
-                f"The training data has none of the evaluation data's labels, which are {listed}.",
+                "The training data has none of the evaluation data's labels, which are "
+                f"{label_list}.",
                 "Check that the files belong together, and --target-column.",
             )
-        count = sum(example.targets in unknown for example in self.evaluation)
-        # First, since only the first few doubts are shown.
-        evaluation.doubts.insert(
+
+        count = sum(example.targets in unknown for example in self.eval_file)
+        # This warning goes first, because only the first few are shown.
+        eval_tally.general_warnings.insert(
             0,
-            f"{count:,} of {evaluation.kept:,} evaluation examples have a label that no training "
-            f"example has, and count as wrong answers: {listed}.",
+            f"{count:,} of {eval_tally.kept:,} evaluation examples have a label that no training "
+            f"example has, and count as wrong predictions: {label_list}.",
         )
 
-    @property
-    def training_bytes(self) -> list[int]:
-        """Of each corpus."""
-        return [spool.path.stat().st_size for spool in self._training]
 
-    def _all_training(self) -> Iterator[Example]:
-        for number, spool in enumerate(self._training):
-            for example in spool:
-                self.number = number
-                yield example
-
-    def deal_out(self, files: Sequence[Sequence[Path]]) -> None:
-        """Each corpus goes to its files in turn, with what will be held out of it."""
-        for spool, group in zip(self._training, files, strict=True):
-            packed = spool.packed()
-            # The files may be too many to keep open.
-            while batch := list(itertools.islice(packed, len(group) * _DEALT_AT_ONCE)):
-                for turn, file in enumerate(group):
-                    with file.open("ab") as opened:
-                        opened.write(b"".join(batch[turn :: len(group)]))
-
-    def examples(self, *, training: bool) -> Iterator[Example]:
-        if self.has_own_evaluation and not training:
-            return iter(self.evaluation)
-        limit = self.holdout_limit
-        return (e for e in self._all_training() if is_held_out(e, limit) != training)
+def _with_progress(
+    examples: Iterable[Example], report_progress: Callable[[str], None]
+) -> Iterator[Example]:
+    """Yield `examples`, and report at intervals how many have been read."""
+    for count, example in enumerate(examples):
+        if count == 0:
+            report_progress("reading the files")
+        elif count % _EXAMPLES_PER_PROGRESS_REPORT == 0:
+            report_progress(f"reading the files: {count:,} examples")
+        yield example
 
 
-_CORPUS = re.compile(r"-train-corpus(\d+)-\d{5}-of-\d{5}$")
+def corpus_index_of_shard(shard: Path | str) -> int | None:
+    """Return which corpus of a mixture a training shard holds, or None for any other shard."""
+    match = _MIXTURE_SHARD_SUFFIX.search(str(shard))
+    return int(match[1]) if match else None
 
 
-def corpus_of(shard: Path | str) -> int | None:
-    found = _CORPUS.search(str(shard))
-    return int(found[1]) if found else None
+def mixture_shard_paths(basename: str, data_dir: str, shard_counts: Sequence[int]) -> list[str]:
+    """Return the paths of a mixture's training shards, given how many each corpus has."""
+    paths: list[str] = []
+    for index, count in enumerate(shard_counts):
+        paths += generator_utils.shard_filepath(f"{data_dir}/{basename}-train-corpus{index}", count)
+    return paths
 
 
-def shard_names(basename: str, data_dir: str, shards: Sequence[int]) -> list[str]:
-    return [
-        name
-        for corpus, count in enumerate(shards)
-        for name in generator_utils.shard_filepath(
-            f"{data_dir}/{basename}-train-corpus{corpus}", count
-        )
-    ]
-
-
-def empty_corpus(number: int) -> InputError:
+def empty_corpus_error(corpus_index: int) -> InputError:
+    """Return the error for a corpus of a mixture that has no training examples."""
     return InputError(
-        f"Corpus {number + 1} of --train-data has no examples to train on.",
+        f"Corpus {corpus_index + 1} of --train-data has no examples to train on.",
         "Add examples to it, or leave it and its weight out.",
     )
 
 
 @contextmanager
-def kept_apart(corpus: Corpus) -> Iterator[None]:
-    """For datagen. T2T would deal the examples of all corpora out to all shards."""
+def separate_shards_per_corpus(corpus: Corpus) -> Iterator[None]:
+    """Patch T2T's datagen to write each corpus of a mixture to that corpus's shards only.
+
+    Without this, T2T would spread the examples of all corpora over all shards.
+    """
     t2t_generate_files = generator_utils.generate_files
 
     def generate_files(samples: Any, paths: list[str], **options: Any) -> None:
-        if corpus_of(paths[0]) is None:
+        if corpus_index_of_shard(paths[0]) is None:
             t2t_generate_files(samples, paths, **options)
             return
-        for number, part in itertools.groupby(samples, lambda _: corpus.number):
-            t2t_generate_files(part, [path for path in paths if corpus_of(path) == number])
-        if empty := [corpus_of(path) for path in paths if not Path(path).exists()]:
-            raise empty_corpus(empty[0] or 0)
+
+        for index, group in itertools.groupby(samples, lambda _: corpus.current_corpus_index):
+            corpus_paths = [path for path in paths if corpus_index_of_shard(path) == index]
+            t2t_generate_files(group, corpus_paths)
+        missing = [path for path in paths if not Path(path).exists()]
+        if missing:
+            raise empty_corpus_error(corpus_index_of_shard(missing[0]) or 0)
 
     with patch.object(generator_utils, "generate_files", generate_files):
         yield
 
 
-def mixed(problem: Any, read: Callable[[], Any], weights: Sequence[float]) -> Any:
-    """An endless data set. `read` gives one pass over the files that `problem` names."""
-    filepattern, parts = problem.filepattern, []
-    for number in range(len(weights)):
+def mixture_dataset(problem: Any, read_dataset: Callable[[], Any], weights: Sequence[float]) -> Any:
+    """Return an endless `tf.data.Dataset` that samples from the corpora by their weights.
 
-        def own(*args: Any, number: int = number, **kwargs: Any) -> str:
-            return str(filepattern(*args, **kwargs)).removesuffix("*") + f"-corpus{number}-*"
+    `read_dataset` must return one pass over the files that `problem.filepattern` matches.
+    """
+    filepattern = problem.filepattern
+    datasets = []
+    for index in range(len(weights)):
 
-        with patch.object(problem, "filepattern", own):
-            parts.append(read().repeat())
-    return tf.data.Dataset.sample_from_datasets(parts, [w / sum(weights) for w in weights])
+        def corpus_filepattern(*args: Any, index: int = index, **kwargs: Any) -> str:
+            return str(filepattern(*args, **kwargs)).removesuffix("*") + f"-corpus{index}-*"
+
+        with patch.object(problem, "filepattern", corpus_filepattern):
+            datasets.append(read_dataset().repeat())
+
+    probabilities = [weight / sum(weights) for weight in weights]
+    return tf.data.Dataset.sample_from_datasets(datasets, probabilities)

@@ -1,9 +1,8 @@
-"""The default text classifier: logistic regression on TF-IDF, learnt a batch at a time.
+"""The default text classifier: logistic regression on TF-IDF features, trained in mini-batches.
 
-The terms of a batch of texts: words, pairs of words, and runs of four characters.
-
-They are spelt out from the subwords inside the graph, so the data set and the export's inputs are
-those of any other model. Each is hashed to a bucket. Checkpoints depend on every number here.
+There are three kinds of term: words, word bigrams and character 4-grams. The graph reconstructs
+them from subword ids, so the dataset and the export's inputs are the same as for any other model.
+Each term is hashed to a bucket. Checkpoints depend on every number in this hashing.
 """
 
 import re
@@ -18,123 +17,80 @@ from tensor2tensor.data_generators.text_encoder import EOS_ID
 from tensor2tensor.layers import common_hparams, common_layers, modalities
 from tensor2tensor.utils import registry, t2t_model
 
-from t2tflow._config.text import UNSPACED
+from t2tflow._config.text import UNSEGMENTED_SCRIPTS
 from t2tflow._runtime.problems.base import build_hparams_set
 from t2tflow.errors import InputError
 
-KINDS = 3
-# Where no space shows the end of a word, each subword counts as one.
-_ENDS_A_WORD = re.compile(f"_$|[{UNSPACED}]")
-_PRIME = 2**31 - 1
-_MULTIPLIERS = (1_274_126_177, 668_265_263, 1_540_483_477, 374_761_393)
-
-
-class Terms(NamedTuple):
-    """One entry for each bucket that a text has a term in."""
-
-    texts: Any
-    buckets: Any
-    kinds: Any
-    counts: Any
-
-
-def find_terms(ids: Any, subwords: Sequence[str], num_buckets: int) -> Terms:
-    """`ids` has a row for each text, padded with 0."""
-    spellings = ["_" if n == EOS_ID else subword for n, subword in enumerate(subwords)]
-    places = tf.where(tf.not_equal(ids, 0))
-    tokens, texts = tf.gather_nd(ids, places), places[:, 0]
-    words, of_words = _words(tokens, texts, spellings)
-    letters, of_letters = _letters(tokens, texts, spellings)
-    # This changes after each word and each text, and no run of letters reaches across that.
-    spaced = of_letters + tf.cumsum(tf.to_int64(tf.equal(letters, ord("_"))), exclusive=True)
-    # Each kind has buckets of its own, so that the many rare pairs do not blur the words.
-    quarter = num_buckets // 4
-    keys = [
-        of_words * num_buckets + _hashed(words, of_words, 1) % quarter,
-        of_letters * num_buckets + quarter + _hashed(letters, spaced, 4) % quarter,
-        of_words * num_buckets + 2 * quarter + _hashed(words, of_words, 2) % (2 * quarter),
-    ]
-    found, _, counts = tf.unique_with_counts(tf.concat(keys, 0))
-    buckets = found % num_buckets
-    return Terms(found // num_buckets, buckets, tf.minimum(buckets // quarter, KINDS - 1), counts)
-
-
-def _words(tokens: Any, texts: Any, spellings: Sequence[str]) -> tuple[Any, Any]:
-    """A number for each word, and its text."""
-    ends = np.array([bool(_ENDS_A_WORD.search(each)) for each in spellings], np.int64)
-    hashes = np.array([zlib.crc32(each.encode()) for each in spellings], np.int64)
-    goes_on = _earlier(1 - tf.gather(ends, tokens), texts, 1)
-    firsts, word_of = tf.where(tf.equal(goes_on, 0))[:, 0], tf.cumsum(1 - goes_on) - 1
-    places = tf.range(tf.size(tokens, out_type=tf.int64)) - tf.gather(firsts, word_of)
-    sums = tf.math.segment_sum(tf.gather(hashes, tokens) * (places + 1) % _PRIME, word_of)
-    return sums % _PRIME, tf.gather(texts, firsts)
-
-
-def _letters(tokens: Any, texts: Any, spellings: Sequence[str]) -> tuple[Any, Any]:
-    """The code point of each character, and its text. T2T's mark for a word's end is one."""
-    sizes = np.array(list(map(len, spellings)), np.int64)
-    points = np.array(list(map(ord, "".join(spellings))), np.int64)
-    ends = tf.gather(sizes.cumsum(), tokens)
-    spans = tf.ragged.range(ends - tf.gather(sizes, tokens), ends)
-    return tf.gather(points, spans.values), tf.gather(texts, spans.value_rowids())
-
-
-def _hashed(values: Any, groups: Any, length: int) -> Any:
-    """A number for the run of `length` values that ends at each."""
-    total = values * _MULTIPLIERS[0]
-    for back in range(1, length):
-        total += _earlier(values, groups, back) * _MULTIPLIERS[back]
-    return total % _PRIME
-
-
-def _earlier(values: Any, groups: Any, back: int) -> Any:
-    """What stands `back` places before each value, or 0 before the start of its group."""
-    values, owners = (tf.pad(each, [[back, 0]])[:-back] for each in (values, groups))
-    return values * tf.cast(tf.equal(owners, groups), values.dtype)
-
-
-_USUAL_BATCH = 64
-# The bias is the weight of a term that every text has.
-_VALUE_OF_BIAS = 0.1
-# So that a learning_rate_constant that suits the other classifiers suits this one.
-_TIMES_ADAMS_RATE = 0.7 / 0.003
+_NUM_TERM_KINDS = 3
+# In a script without spaces, each subword counts as a word.
+_ENDS_A_WORD = re.compile(f"_$|[{UNSEGMENTED_SCRIPTS}]")
+_HASH_PRIME = 2**31 - 1
+# There is one multiplier for each position in an n-gram.
+_HASH_MULTIPLIERS = (1_274_126_177, 668_265_263, 1_540_483_477, 374_761_393)
+# The gradient is the sum over the batch divided by this number, whatever the real batch size.
+_REFERENCE_BATCH_SIZE = 64
+# The bias is the weight of a term that every text has, with this value.
+_BIAS_FEATURE_VALUE = 0.1
+# With this factor, a learning_rate_constant that suits Adam in the other classifiers suits Adagrad.
+_LEARNING_RATE_FACTOR = 0.7 / 0.003
 
 
 @registry.register_model("t2tflow_linear")
 class Linear(t2t_model.T2TModel):
+    """Logistic regression on hashed TF-IDF features, with document frequencies counted online."""
+
     # With all-reduce only the leader's counts of terms are saved, so it has to see every shard.
     needs_all_shards = True
 
     def bottom(self, features: Any) -> Any:
+        """Return the features unchanged, because the body works on token ids."""
         return features
 
     def body(self, features: Any) -> Any:
-        """A sparse matrix of texts by buckets, in which each kind of term has the same norm."""
-        size, count = self.hparams.num_buckets, tf.shape(features["inputs"], out_type=tf.int64)[0]
-        if size < 4:
+        """Return the TF-IDF features as a sparse matrix of the shape [batch, num_buckets].
+
+        Within each row, each kind of term has the same norm.
+        """
+        num_buckets = self.hparams.num_buckets
+        batch_size = tf.shape(features["inputs"], out_type=tf.int64)[0]
+        if num_buckets < 4:
             raise InputError("The hparam num_buckets is below 4.", "Raise it with --hparams.")
         ids = tf.layers.flatten(features["inputs"])
-        terms = find_terms(ids, self._subwords(), size)
-        found_in = self._tally("document_frequencies", size, terms.buckets, terms.buckets)
-        documents = self._tally("document_count", 1, tf.zeros([count], tf.int64), 0)
+        terms = _count_terms(ids, self._input_subwords(), num_buckets)
+
+        frequencies = self._running_count(
+            "document_frequencies", num_buckets, terms.buckets, terms.buckets
+        )
+        documents = self._running_count("document_count", 1, tf.zeros([batch_size], tf.int64), 0)
         if self.is_training:
-            found_in, documents = found_in + 1, documents + tf.to_float(count)
-        # A term that training never saw says nothing, and must not dilute the others.
-        rarity = tf.sign(found_in) * (1 + tf.log((documents + 1) / (found_in + 1)))
-        values = (1 + tf.log(tf.to_float(terms.counts))) * rarity
-        groups = terms.texts * KINDS + terms.kinds
-        squares = tf.math.unsorted_segment_sum(tf.square(values), groups, count * KINDS)
-        values *= tf.gather(tf.rsqrt(tf.maximum(KINDS * squares, 1)), groups)
+            frequencies = frequencies + 1
+            documents = documents + tf.to_float(batch_size)
+        # A term that training never saw gets the weight 0, so that it does not dilute the others.
+        idf = tf.sign(frequencies) * (1 + tf.log((documents + 1) / (frequencies + 1)))
+        values = (1 + tf.log(tf.to_float(terms.counts))) * idf
+
+        segments = terms.rows * _NUM_TERM_KINDS + terms.kinds
+        squared_norms = tf.math.unsorted_segment_sum(
+            tf.square(values), segments, batch_size * _NUM_TERM_KINDS
+        )
+        values *= tf.gather(tf.rsqrt(tf.maximum(_NUM_TERM_KINDS * squared_norms, 1)), segments)
         values = tf.nn.dropout(values, rate=self.hparams.dropout)
-        return tf.SparseTensor(tf.stack([terms.texts, terms.buckets], 1), values, [count, size])
+        indices = tf.stack([terms.rows, terms.buckets], 1)
+        return tf.SparseTensor(indices, values, [batch_size, num_buckets])
 
     def top(self, body_output: Any, features: Any) -> Any:
-        hparams, classes = self.hparams, self._problem_hparams.vocab_size["targets"]
+        """Return the logits of the sparse features, in the shape [batch, 1, 1, 1, classes]."""
+        hparams = self.hparams
+        num_classes = self._problem_hparams.vocab_size["targets"]
         zeros = tf.zeros_initializer()
-        with tf.variable_scope(f"class_label_modality_{classes}_{hparams.hidden_size}"):
-            weights = tf.get_variable("weights", [hparams.num_buckets, classes], initializer=zeros)
-            bias = tf.get_variable("bias", [classes], initializer=zeros)
-            examples = self._tally("examples", classes, features["targets"], tf.range(classes))
+        with tf.variable_scope(f"class_label_modality_{num_classes}_{hparams.hidden_size}"):
+            shape = [hparams.num_buckets, num_classes]
+            weights = tf.get_variable("weights", shape, initializer=zeros)
+            bias = tf.get_variable("bias", [num_classes], initializer=zeros)
+            class_counts = self._running_count(
+                "examples", num_classes, features["targets"], tf.range(num_classes)
+            )
+
         # Only the rows that the batch needs are fetched and updated.
         buckets, columns = tf.unique(body_output.indices[:, 1], tf.int64)
         matrix = tf.SparseTensor(
@@ -143,63 +99,168 @@ class Linear(t2t_model.T2TModel):
             [body_output.dense_shape[0], tf.size(buckets, out_type=tf.int64)],
         )
         logits = tf.sparse.sparse_dense_matmul(matrix, tf.gather(weights, buckets))
-        logits += _VALUE_OF_BIAS * bias
+        logits += _BIAS_FEATURE_VALUE * bias
         if self.is_training:
             # Logit adjustment: a rare class has to win by more, so its few examples teach more.
-            logits += hparams.class_balance * tf.log1p(examples)
-        return tf.reshape(logits, [-1, 1, 1, 1, classes])
+            logits += hparams.class_balance * tf.log1p(class_counts)
+        return tf.reshape(logits, [-1, 1, 1, 1, num_classes])
 
     def loss(self, logits: Any, features: Any) -> Any:
+        """Return the loss as T2T's pair of a numerator and a denominator.
+
+        In training, the value is the mean loss, but the gradient is scaled so that a text has the
+        same weight in a batch of any size.
+        """
         total, count = super().loss(logits, features)
         if not self.is_training:
             return total, count
-        # The value is the mean. In the gradient, a text counts the same in a batch of any size.
-        scaled = total / _USUAL_BATCH
+        scaled = total / _REFERENCE_BATCH_SIZE
         return scaled + tf.stop_gradient(total / count - scaled), tf.constant(1.0)
 
     def optimize(self, *args: Any, **kwargs: Any) -> Any:
-        """T2T's cast would make the gradient dense, and each step as slow as the table is large."""
-        cast = common_layers.cast_like
+        """Return T2T's training op, but with sparse gradients kept sparse.
+
+        T2T casts each gradient, which would make it dense, so that every step would take time in
+        proportion to the whole weight table.
+        """
+        t2t_cast_like = common_layers.cast_like
 
         def cast_if_dense(gradient: Any, variable: Any) -> Any:
-            return gradient if isinstance(gradient, tf.IndexedSlices) else cast(gradient, variable)
+            if isinstance(gradient, tf.IndexedSlices):
+                return gradient
+            return t2t_cast_like(gradient, variable)
 
         with patch.object(common_layers, "cast_like", cast_if_dense):
             return super().optimize(*args, **kwargs)
 
-    def _subwords(self) -> list[str]:
+    def _input_subwords(self) -> list[str]:
+        """Return the input vocabulary's subwords, in the order of their ids.
+
+        Raises `InputError` unless the problem maps subwords to a class label.
+        """
         encoder = self._problem_hparams.vocabulary.get("inputs")
-        gives = self._problem_hparams.modality.get("targets")
-        if gives != modalities.ModalityType.CLASS_LABEL or not hasattr(
-            encoder, "all_subtoken_strings"
-        ):
+        target_modality = self._problem_hparams.modality.get("targets")
+        has_labels = target_modality == modalities.ModalityType.CLASS_LABEL
+        if not has_labels or not hasattr(encoder, "all_subtoken_strings"):
             raise InputError(
                 "t2tflow_linear takes subwords and gives a label, and this problem does not.",
                 "Choose another --model.",
             )
         return list(encoder.all_subtoken_strings)
 
-    def _tally(self, name: str, size: int, seen: Any, asked: Any) -> Any:
-        """How often training met each of `asked` before this batch, in which it meets `seen`.
+    def _running_count(self, name: str, size: int, observed: Any, queried: Any) -> Any:
+        """Return how often training saw each index in `queried` before this batch.
 
-        Counting along needs no pass over the data, and a cluster or a child simply counts on.
+        The counts are the variable `name`, to which a training step adds the indices in `observed`.
+        Counting while training needs no pass over the data, and a cluster or a fine-tuned child
+        simply continues the count.
         """
-        tally = tf.get_variable(name, [size], initializer=tf.zeros_initializer(), trainable=False)
-        before = tf.gather(tally, asked)
+        counts = tf.get_variable(name, [size], initializer=tf.zeros_initializer(), trainable=False)
+        before = tf.gather(counts, queried)
         if self.is_training:
             with tf.control_dependencies([before]):
-                update = tf.scatter_add(tally, seen, tf.ones_like(seen, tf.float32))
+                update = tf.scatter_add(counts, observed, tf.ones_like(observed, tf.float32))
             tf.add_to_collection(tf.GraphKeys.UPDATE_OPS, update.op)
         return before
 
 
 @registry.register_optimizer
 def t2tflow_adagrad(learning_rate: Any, hparams: Any) -> Any:
-    """Plain gradient descent for a rare term, and ever smaller steps for a frequent one."""
-    start = hparams.adagrad_start / _USUAL_BATCH**2
-    return tf.train.AdagradOptimizer(_TIMES_ADAMS_RATE * learning_rate, start)
+    """Return the linear model's Adagrad optimizer.
+
+    It acts as plain gradient descent for a rare term, and takes ever smaller steps for a frequent
+    one.
+    """
+    initial_accumulator = hparams.adagrad_start / _REFERENCE_BATCH_SIZE**2
+    return tf.train.AdagradOptimizer(_LEARNING_RATE_FACTOR * learning_rate, initial_accumulator)
 
 
 @registry.register_hparams
 def t2tflow_linear() -> Any:
+    """Return the default hparams of the linear model."""
     return build_hparams_set("t2tflow_linear", common_hparams.basic_params1())
+
+
+class _TermCounts(NamedTuple):
+    """Parallel tensors with one entry for each pair of a text and a bucket that it has terms in."""
+
+    rows: Any
+    """The text's index in the batch."""
+    buckets: Any
+    kinds: Any
+    """0 for words, 1 for character 4-grams and 2 for word bigrams."""
+    counts: Any
+    """How many of the text's terms fall into the bucket."""
+
+
+def _count_terms(ids: Any, subwords: Sequence[str], num_buckets: int) -> _TermCounts:
+    """Hash the terms of each text to buckets, and count them.
+
+    `ids` has a row of subword ids for each text, padded with 0.
+    """
+    subword_texts = ["_" if index == EOS_ID else text for index, text in enumerate(subwords)]
+    indices = tf.where(tf.not_equal(ids, 0))
+    tokens = tf.gather_nd(ids, indices)
+    rows = indices[:, 0]
+    words, word_rows = _hash_words(tokens, rows, subword_texts)
+    characters, character_rows = _expand_to_characters(tokens, rows, subword_texts)
+    # This id changes after each word and each text, so that no character n-gram crosses either.
+    word_ids = character_rows + tf.cumsum(
+        tf.to_int64(tf.equal(characters, ord("_"))), exclusive=True
+    )
+
+    # Each kind of term has its own buckets, so that the many rare bigrams do not blur the words.
+    quarter = num_buckets // 4
+    keys = [
+        word_rows * num_buckets + _hash_ngrams(words, word_rows, 1) % quarter,
+        character_rows * num_buckets + quarter + _hash_ngrams(characters, word_ids, 4) % quarter,
+        word_rows * num_buckets + 2 * quarter + _hash_ngrams(words, word_rows, 2) % (2 * quarter),
+    ]
+    unique_keys, _, counts = tf.unique_with_counts(tf.concat(keys, 0))
+    buckets = unique_keys % num_buckets
+    return _TermCounts(
+        rows=unique_keys // num_buckets,
+        buckets=buckets,
+        kinds=tf.minimum(buckets // quarter, _NUM_TERM_KINDS - 1),
+        counts=counts,
+    )
+
+
+def _hash_words(tokens: Any, rows: Any, subword_texts: Sequence[str]) -> tuple[Any, Any]:
+    """Group subword ids into words, and return each word's hash and its row in the batch."""
+    ends_word = np.array([bool(_ENDS_A_WORD.search(text)) for text in subword_texts], np.int64)
+    hashes = np.array([zlib.crc32(text.encode()) for text in subword_texts], np.int64)
+
+    continues_word = _shift_within_groups(1 - tf.gather(ends_word, tokens), rows, 1)
+    word_starts = tf.where(tf.equal(continues_word, 0))[:, 0]
+    word_ids = tf.cumsum(1 - continues_word) - 1
+    offsets = tf.range(tf.size(tokens, out_type=tf.int64)) - tf.gather(word_starts, word_ids)
+    sums = tf.math.segment_sum(tf.gather(hashes, tokens) * (offsets + 1) % _HASH_PRIME, word_ids)
+    return sums % _HASH_PRIME, tf.gather(rows, word_starts)
+
+
+def _expand_to_characters(tokens: Any, rows: Any, subword_texts: Sequence[str]) -> tuple[Any, Any]:
+    """Expand subword ids into characters, and return each one's code point and row in the batch.
+
+    The underscore with which T2T ends a word counts as a character.
+    """
+    lengths = np.array(list(map(len, subword_texts)), np.int64)
+    code_points = np.array(list(map(ord, "".join(subword_texts))), np.int64)
+    ends = tf.gather(lengths.cumsum(), tokens)
+    spans = tf.ragged.range(ends - tf.gather(lengths, tokens), ends)
+    return tf.gather(code_points, spans.values), tf.gather(rows, spans.value_rowids())
+
+
+def _hash_ngrams(values: Any, groups: Any, n: int) -> Any:
+    """Return the hash of the n-gram that ends at each value. No n-gram crosses between groups."""
+    total = values * _HASH_MULTIPLIERS[0]
+    for distance in range(1, n):
+        total += _shift_within_groups(values, groups, distance) * _HASH_MULTIPLIERS[distance]
+    return total % _HASH_PRIME
+
+
+def _shift_within_groups(values: Any, groups: Any, distance: int) -> Any:
+    """Return the value `distance` positions before each one, or 0 if that is in another group."""
+    shifted_values = tf.pad(values, [[distance, 0]])[:-distance]
+    shifted_groups = tf.pad(groups, [[distance, 0]])[:-distance]
+    return shifted_values * tf.cast(tf.equal(shifted_groups, groups), shifted_values.dtype)

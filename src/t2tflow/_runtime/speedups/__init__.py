@@ -1,58 +1,62 @@
-"""What makes the runtime faster than Tensor2Tensor on its own. `--no-tuning` turns it off.
+"""Faster replacements for some of Tensor2Tensor's computations. `--no-tuning` turns them off.
 
-Each module replaces one thing. `sessions` and `precision` serve `--xla` and `--mixed-precision`,
-which apply with or without the rest.
+`precision` implements `--xla` and `--mixed-precision`, which apply with or without the rest.
 """
 
 import os
 import platform
 
 from t2tflow._config.recipe import Speed
-from t2tflow._config.requests import UNTUNED, Request, Train
+from t2tflow._config.requests import NO_TUNING_VARIABLE, Request, Train
 
+# The speed settings of the current request, which `install` sets.
 _speed = Speed(tuned=False)
 
 
-def is_on() -> bool:
+def is_enabled() -> bool:
+    """Return True if the speedups apply to the current request."""
     return _speed.tuned
 
 
-def before_imports() -> None:
-    """Choose what TensorFlow reads as it starts."""
+def set_environment() -> None:
+    """Set the environment variables that TensorFlow reads. Call this before importing it."""
     # Otherwise the first session takes nearly all of a GPU's memory.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     # TensorFlow leaves oneDNN off on most of AMD's processors, though it is faster there too.
-    if UNTUNED not in os.environ and platform.machine() == "x86_64":
+    if NO_TUNING_VARIABLE not in os.environ and platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 def install(request: Request) -> None:
-    """Tune TensorFlow and Tensor2Tensor, which have been imported, for `request`."""
+    """Install the speedups that suit `request`. TensorFlow and T2T must already be imported."""
     global _speed
     recipe = getattr(request, "recipe", None)
-    _speed = recipe.speed if recipe else Speed(tuned=UNTUNED not in os.environ)
+    _speed = recipe.speed if recipe else Speed(tuned=NO_TUNING_VARIABLE not in os.environ)
     if recipe is None:
         return
+
     from t2tflow._runtime.speedups import beams, data, layers, loss, precision, subwords
 
     if isinstance(request, Train):
-        precision.install_sessions(_speed)
+        precision.install_session_config(_speed)
         if _speed.mixed_precision:
-            precision.install_precision()
+            precision.install_loss_scaling()
     if not _speed.tuned:
         return
+
     on_cpu = not getattr(request, "gpus", 0)
     subwords.install()
-    data.install_examples()
-    layers.install_projection()
+    data.install_to_example()
+    layers.install_tensordot()
     # A GPU may need batches faster than one thread reads them.
-    data.install_reading(one_thread=on_cpu)
+    data.install_input_pipeline(one_thread=on_cpu)
     if not isinstance(request, Train):
-        layers.install_embeddings()
+        layers.install_embedding_weights()
         beams.install()
         return
-    layers.install_normalization()
-    # Its sums over the vocabulary could overflow 16 bits.
+
+    layers.install_layer_norm()
+    # The fused loss sums over the vocabulary, which could overflow 16-bit floats.
     if not _speed.mixed_precision:
         loss.install()
     if on_cpu:

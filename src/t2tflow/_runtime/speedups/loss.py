@@ -1,8 +1,8 @@
 """Label-smoothed cross-entropy, computed together with the projection onto the vocabulary.
 
-T2T makes several tensors of tokens times vocabulary: one-hot targets, log-probabilities and their
-gradients. Only the softmax's denominator needs one. The rest is linear in the logits, so it can
-be had from their two small factors.
+T2T creates several tensors of shape [tokens, vocabulary]: one-hot targets, log probabilities and
+their gradients. Only the softmax's denominator needs such a tensor. The rest is linear in the
+logits, so it can be computed from their two small factors, the states and the embeddings.
 """
 
 from typing import Any
@@ -11,7 +11,8 @@ import tensorflow.compat.v1 as tf
 from tensor2tensor.layers import common_layers
 
 t2t_cross_entropy = common_layers.padded_cross_entropy
-_FUSED = ("t2tflow", "fused logits")
+# The graph collection of the logits for which a fused loss has been built.
+_FUSED_LOGITS_COLLECTION = ("t2tflow", "fused logits")
 
 
 def padded_cross_entropy(
@@ -23,14 +24,19 @@ def padded_cross_entropy(
     cutoff: float = 0.0,
     gaussian: bool = False,
 ) -> tuple[Any, Any]:
-    factors = None if gaussian or cutoff > 0 else _factors(logits)
+    """Return the loss and its weights, as T2T's function of the same name does.
+
+    T2T's function handles `gaussian`, `cutoff`, and logits that cannot be factorized.
+    """
+    factors = None if gaussian or cutoff > 0 else _factorize_logits(logits)
     if factors is None:
-        usual: tuple[Any, Any] = t2t_cross_entropy(
+        unfused: tuple[Any, Any] = t2t_cross_entropy(
             logits, labels, label_smoothing, weights_fn, reduce_sum, cutoff, gaussian
         )
-        return usual
+        return unfused
+
     states, embeddings = factors
-    tf.add_to_collection(_FUSED, logits)
+    tf.add_to_collection(_FUSED_LOGITS_COLLECTION, logits)
     with tf.name_scope("padded_cross_entropy"):
         # Padding the states with zeros pads the logits with zeros.
         states, labels = common_layers.pad_with_zeros(states, labels)
@@ -42,46 +48,62 @@ def padded_cross_entropy(
         return (tf.reduce_sum(losses), tf.reduce_sum(weights)) if reduce_sum else (losses, weights)
 
 
-def _factors(logits: Any) -> tuple[Any, Any] | None:
-    """The states and embeddings, if `logits` is their product as a symbol modality makes it."""
+def _factorize_logits(logits: Any) -> tuple[Any, Any] | None:
+    """Return the states and embeddings whose product is `logits`, or None.
+
+    This recognizes the ops with which a symbol modality computes its logits.
+    """
     if not isinstance(logits, tf.Tensor) or tf.executing_eagerly() or logits.dtype != tf.float32:
         return None
     if logits.op.type != "Reshape" or (logits.shape.rank or 0) < 3:
         return None
-    # A multi-problem takes many losses of the same logits, and T2T's share one product.
-    if any(logits is earlier for earlier in tf.get_collection(_FUSED)):
+    # A multi-problem takes many losses of the same logits, and T2T's losses share one product.
+    if any(logits is earlier for earlier in tf.get_collection(_FUSED_LOGITS_COLLECTION)):
         return None
+
     product, shape = logits.op.inputs
     if product.op.type != "MatMul" or product.op.get_attr("transpose_a"):
         return None
+
     states, embeddings = product.op.inputs
     if not product.op.get_attr("transpose_b") or not embeddings.shape.is_fully_defined():
         return None
-    size, depth = embeddings.shape.as_list()
-    if logits.shape.as_list()[-1] != size or size < 2:
+
+    vocab_size, depth = embeddings.shape.as_list()
+    if logits.shape.as_list()[-1] != vocab_size or vocab_size < 2:
         return None
+
     states = tf.reshape(states, tf.concat([shape[:-1], [depth]], 0))
     states.set_shape(logits.shape[:-1].concatenate([depth]))
     return states, embeddings
 
 
 def _token_losses(states: Any, embeddings: Any, ids: Any, confidence: Any) -> Any:
-    size = int(embeddings.shape[0])
-    doubt = (1.0 - confidence) / (size - 1)
+    """Return the smoothed cross-entropy of each token, whose label has the mass `confidence`."""
+    vocab_size = int(embeddings.shape[0])
+    low_confidence = (1.0 - confidence) / (vocab_size - 1)
     # As with a one-hot tensor, a label outside the vocabulary favours no token.
-    known = tf.clip_by_value(ids, 0, size - 1)
-    extra = (confidence - doubt) * tf.cast(tf.equal(known, ids), tf.float32)
-    aim = extra[:, None] * tf.gather(embeddings, known) + doubt * tf.reduce_sum(embeddings, 0)
+    clipped_ids = tf.clip_by_value(ids, 0, vocab_size - 1)
+    extra = (confidence - low_confidence) * tf.cast(tf.equal(clipped_ids, ids), tf.float32)
+    target_embeddings = extra[:, None] * tf.gather(
+        embeddings, clipped_ids
+    ) + low_confidence * tf.reduce_sum(embeddings, 0)
+
     denominators = _log_denominators(states, embeddings)
     # TensorFlow's gradient takes the targets to add up to 1, even where they do not.
-    losses = denominators + (extra + doubt * size - 1.0) * tf.stop_gradient(denominators)
+    losses = denominators + (extra + low_confidence * vocab_size - 1.0) * tf.stop_gradient(
+        denominators
+    )
     # T2T subtracts the targets' own entropy, so that a perfect model scores 0.
-    least = tf.math.xlogy(confidence, confidence) + (size - 1) * tf.math.xlogy(doubt, doubt)
-    return losses - tf.reduce_sum(states * aim, 1) + least
+    negative_entropy = tf.math.xlogy(confidence, confidence) + (vocab_size - 1) * tf.math.xlogy(
+        low_confidence, low_confidence
+    )
+    return losses - tf.reduce_sum(states * target_embeddings, 1) + negative_entropy
 
 
 @tf.custom_gradient
 def _log_denominators(states: Any, embeddings: Any) -> Any:
+    """Return the log of each state's softmax denominator, with a cheaper custom gradient."""
     logits = tf.matmul(states, embeddings, transpose_b=True)
     highest = tf.reduce_max(logits, 1, keepdims=True)
     powers = tf.exp(logits - highest)
@@ -99,4 +121,5 @@ def _log_denominators(states: Any, embeddings: Any) -> Any:
 
 
 def install() -> None:
+    """Replace T2T's `padded_cross_entropy`."""
     common_layers.padded_cross_entropy = padded_cross_entropy

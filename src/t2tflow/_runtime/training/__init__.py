@@ -1,1 +1,1 @@
-"""The train stage."""
+"""The parts of a trainer: its inputs, gradients, training loop and checkpoints."""

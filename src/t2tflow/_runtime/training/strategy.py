@@ -1,4 +1,4 @@
-"""How the leader's steps come about: alone, or with others."""
+"""The interface through which the leader takes training steps, alone or with other trainers."""
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
@@ -7,53 +7,63 @@ from typing import Any
 import tensorflow.compat.v1 as tf
 
 from t2tflow._runtime.training.batches import BatchRunner
-from t2tflow._runtime.training.ending import Ending
+from t2tflow._runtime.training.ending import TrainingStatus
 
 
 class TrainerLostError(Exception):
-    """The cluster has to form anew, and the leader still has the variables."""
+    """The cluster has lost a trainer and must form again. The leader still has the variables."""
 
 
 class Strategy(ABC):
+    """Decides how training steps are computed. The defaults suit a trainer without followers."""
+
     transient_errors: tuple[type[Exception], ...] = ()
-    """After one of these, training goes on from the last checkpoint in a new session."""
+    """After one of these errors, training resumes from the last checkpoint in a new session."""
 
     @abstractmethod
-    def session(self) -> AbstractContextManager[Any]: ...
+    def session(self) -> AbstractContextManager[Any]:
+        """Return a context manager for a new session."""
 
     @abstractmethod
-    def lead(self, runner: BatchRunner, step: int, boundary: int) -> None:
-        """Do the leader's next share of the work. The strategy does not train past `boundary`."""
+    def lead(self, runner: BatchRunner, step: int, checkpoint_step: int) -> None:
+        """Do the leader's next unit of work, normally one step from the global step `step`.
 
-    def building(self) -> AbstractContextManager[None]:
-        """The context in which to add the model to the graph."""
+        No trainer goes past `checkpoint_step`, at which the next checkpoint is due.
+        """
+
+    def build_scope(self) -> AbstractContextManager[None]:
+        """Return the context in which to add the model to the graph."""
         return nullcontext()
 
     def recover_from(self, error: Exception) -> None:
+        """Prepare for a new session after a transient error, or raise if that is not possible."""
         raise error
 
     def reset(self, session: Any) -> None:
-        """Have the others wait while the variables are set."""
+        """Make the followers wait while the leader sets the variables."""
 
-    def hold(self, session: Any) -> None:
-        """Have the others start no more batches."""
+    def pause_followers(self, session: Any) -> None:
+        """Keep the followers from starting any more batches."""
 
-    def await_all_trainers(self, session: Any) -> None:
+    def wait_for_all_trainers(self, session: Any) -> None:
         """Wait for any trainer that has not joined yet, and fail if it does not."""
 
-    def end(self, session: Any, ending: Ending) -> None:
-        """Tell the others that the run is over."""
+    def end(self, session: Any, status: TrainingStatus) -> None:
+        """Tell the followers and servers that training has ended, and how."""
 
     def release(self) -> None:
         """Free what the run holds outside this process."""
 
 
 class SingleTrainer(Strategy):
+    """Trains in a local session, without a cluster."""
+
     def __init__(self, config: Any) -> None:
         self._config = config
 
     def session(self) -> Any:
         return tf.Session(config=self._config)
 
-    def lead(self, runner: BatchRunner, step: int, boundary: int) -> None:
+    def lead(self, runner: BatchRunner, step: int, checkpoint_step: int) -> None:
+        """Run one training step."""
         runner.compute(runner.graph.train_op)

@@ -1,11 +1,12 @@
-"""One module for each file format. A new format is a new module, and a line in `_FORMATS`.
+"""Detects a file's format and opens the file as a table.
 
-A format's `read(file, own)` returns a `Table`, or None if the file is of another format.
+A format is a function `read(file, user_data)` that returns a `Table`, or None if the file has
+another format. To add one, write a module here and list its function in `_FORMATS`.
 """
 
 import re
 
-from t2tflow._config.recipe import OwnData
+from t2tflow._config.recipe import UserData
 from t2tflow._data.readers.formats import (
     delimited,
     excel,
@@ -19,7 +20,7 @@ from t2tflow._data.readers.input_file import InputFile
 from t2tflow._data.readers.table import Table
 from t2tflow.errors import InputError
 
-# The first that knows the file reads it, and plain text takes any file.
+# The first reader that recognizes a file reads it. Plain text accepts any file.
 _BINARY_FORMATS = (
     excel.read,
     parquet.read,
@@ -35,22 +36,31 @@ _FORMATS = (
     translation_xml.read_wmt,
     json_lines.read,
     plain_text.read_fasttext,
-    plain_text.read_marked_up,
+    plain_text.read_markup,
     plain_text.read_triple_bars,
     delimited.read,
     plain_text.read_plain_text,
 )
 _TABLE_SUFFIXES = (".parquet", ".xlsx", ".xls", ".csv", ".tsv")
-_IMPOSTOR = re.compile(rb"(?i)version https://git-lfs\.|\s*<(!doctype|html|table|\?xml)[\s>]")
+_WEB_PAGE_OR_LFS_POINTER = re.compile(
+    rb"(?i)version https://git-lfs\.|\s*<(!doctype|html|table|\?xml)[\s>]"
+)
 
 
-def open_table(file: InputFile, own: OwnData) -> Table:
-    if file.suffix in _TABLE_SUFFIXES and _IMPOSTOR.match(file.head) and not own.separator:
+def open_table(file: InputFile, user_data: UserData) -> Table:
+    """Return the file as a table, read by the first format that recognizes it."""
+    if (
+        file.suffix in _TABLE_SUFFIXES
+        and _WEB_PAGE_OR_LFS_POINTER.match(file.head)
+        and not user_data.separator
+    ):
         raise InputError(
             f"{file.path} is a web page or a Git LFS pointer, and not what its name says.",
             "Fetch the real file, or save it as CSV. If it is a table, give its --separator.",
         )
     formats = (
-        (*_BINARY_FORMATS, plain_text.read_plain_text) if own.separator == "none" else _FORMATS
+        (*_BINARY_FORMATS, plain_text.read_plain_text)
+        if user_data.separator == "none"
+        else _FORMATS
     )
-    return next(filter(None, (read(file, own) for read in formats)))
+    return next(filter(None, (read(file, user_data) for read in formats)))

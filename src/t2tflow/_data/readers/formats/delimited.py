@@ -1,4 +1,4 @@
-"""CSV, TSV and their like."""
+"""Reads CSV, TSV and other delimited text."""
 
 import csv
 import re
@@ -8,157 +8,199 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from t2tflow._config.recipe import OwnData
-from t2tflow._data.readers.header import with_header
+from t2tflow._config.recipe import UserData
+from t2tflow._data.readers.header import apply_header
 from t2tflow._data.readers.input_file import InputFile
-from t2tflow._data.readers.limits import MOST_CHARACTERS, MOST_COLUMNS, too_long, too_wide
-from t2tflow._data.readers.separators import EXCELS_HINT, NO_SEPARATOR, find_separator, head_of
-from t2tflow._data.readers.table import Form, Row, Table
+from t2tflow._data.readers.limits import (
+    MAX_CHARACTERS,
+    MAX_COLUMNS,
+    too_long_error,
+    too_many_columns_error,
+)
+from t2tflow._data.readers.separators import (
+    EXCEL_SEPARATOR_HINT,
+    NO_SEPARATOR,
+    find_separator,
+    sample_lines,
+)
+from t2tflow._data.readers.table import Row, StorageFormat, Table
 from t2tflow.errors import InputError
 
-_MOST_SHOWN = 5
+# How many line ranges a warning lists.
+_MAX_LISTED = 5
 
 
-def read(file: InputFile, own: OwnData) -> Table | None:
-    csv.field_size_limit(MOST_CHARACTERS)
-    separator = find_separator(file, own)
+def read(file: InputFile, user_data: UserData) -> Table | None:
+    """Return the file as a table, or None if it is plain lines of text."""
+    csv.field_size_limit(MAX_CHARACTERS)
+    separator = find_separator(file, user_data)
     if separator is None:
         return None
-    reader = _Reader(file, separator, is_told=own.quotes is not None)
-    obeys_quotes = own.quotes != "text"
-    if own.quotes is None and separator in ("\t", NO_SEPARATOR):
-        obeys_quotes = reader.is_quoted()
-    layout = [f"{separator!r} between cells"] * (separator != NO_SEPARATOR)
-    layout += ["quotation marks as text"] * (not obeys_quotes)
-    rows = reader.quoted_rows if obeys_quotes else reader.split_rows
-    form = Form(separator, quotes_are_text=not obeys_quotes)
-    grid = Table(file.path, [], rows, doubts=reader.doubts, layout=layout, form=form)
-    return with_header(grid, own, cells_may_shift=True)
+    reader = _DelimitedReader(file, separator, has_quotes_option=user_data.quotes is not None)
+    uses_quoting = user_data.quotes != "text"
+    if user_data.quotes is None and separator in ("\t", NO_SEPARATOR):
+        uses_quoting = reader.is_quoted()
+
+    layout = []
+    if separator != NO_SEPARATOR:
+        layout.append(f"{separator!r} between cells")
+    if not uses_quoting:
+        layout.append("quotation marks as text")
+    rows = reader.quoted_rows if uses_quoting else reader.split_rows
+    storage = StorageFormat(separator, quotes_are_text=not uses_quoting)
+    grid = Table(file.path, [], rows, warnings=reader.warnings, layout=layout, storage=storage)
+    return apply_header(grid, user_data, cells_may_shift=True)
 
 
-class _Reader:
-    def __init__(self, file: InputFile, separator: str, *, is_told: bool) -> None:
-        self._file, self._separator, self.doubts = file, separator, list(file.doubts)
-        self._is_told = is_told
-        self._merged: list[tuple[int, int]] = []
+class _DelimitedReader:
+    """Splits a delimited file into rows, with or without CSV quoting.
+
+    `has_quotes_option` says that the user gave --quotes, which silences warnings about quoting.
+    """
+
+    def __init__(self, file: InputFile, separator: str, *, has_quotes_option: bool) -> None:
+        self._file = file
+        self._separator = separator
+        self.warnings = list(file.warnings)
+        self._has_quotes_option = has_quotes_option
+        self._suspicious_spans: list[tuple[int, int]] = []
 
     def _lines(self) -> Iterator[str]:
+        """Yield the file's lines, with Excel's `sep=` line blanked so that numbering is kept."""
         for number, line in enumerate(self._file.lines(any_ending=True), 1):
-            yield "\n" if number == 1 and EXCELS_HINT.fullmatch(line) else line
+            yield "\n" if number == 1 and EXCEL_SEPARATOR_HINT.fullmatch(line) else line
 
-    def _records(self, lines: Iterable[str], **dialect: Any) -> Any:
+    def _csv_reader(self, lines: Iterable[str], **dialect: Any) -> Any:
+        """Return a strict `csv.reader` over the lines."""
         return csv.reader(
             lines, delimiter=self._separator, skipinitialspace=True, strict=True, **dialect
         )
 
-    def _row(self, number: int, cells: list[str]) -> Row:
-        if len(cells) > MOST_COLUMNS:
-            raise too_wide(f"Line {number:,} of {self._file.path}")
+    def _make_row(self, number: int, cells: list[str]) -> Row:
+        """Return a `Row`, or raise `InputError` if it has too many cells."""
+        if len(cells) > MAX_COLUMNS:
+            raise too_many_columns_error(f"Line {number:,} of {self._file.path}")
         return Row(number, cells)
 
-    def _parsed(self) -> Iterator[tuple[int, list[str], list[str] | csv.Error]]:
-        """Each record's first line, its lines, and its cells or their fault."""
-        taken: list[str] = []
+    def _parse_records(self) -> Iterator[tuple[int, list[str], list[str] | csv.Error]]:
+        """Yield each CSV record's first line number, raw lines, and cells or parse error."""
+        raw_lines: list[str] = []
 
-        def noting() -> Iterator[str]:
+        def recording_lines() -> Iterator[str]:
             for line in self._lines():
-                taken.append(line)
+                raw_lines.append(line)
                 yield line
 
-        records = self._records(noting())
+        records = self._csv_reader(recording_lines())
         while True:
-            number, taken = records.line_num + 1, []
+            number = records.line_num + 1
+            raw_lines = []
             try:
                 cells = next(records)
             except StopIteration:
                 return
             except csv.Error as error:
                 if "field limit" in str(error):
-                    raise too_long(f"The cell from line {number:,} of {self._file.path}") from None
+                    raise too_long_error(
+                        f"The cell from line {number:,} of {self._file.path}"
+                    ) from None
                 cells = error
-            yield number, taken, cells
+            yield number, raw_lines, cells
 
     @cached_property
-    def _shape_of_rows(self) -> tuple[int, re.Pattern[str]]:
-        """The usual number of separators in a row, and what one looks like."""
-        head = [line for line in head_of(self._file) if line.strip()]
+    def _row_shape(self) -> tuple[int, re.Pattern[str]]:
+        """The usual number of separators in a row, and a pattern that matches a real separator."""
+        head = [line for line in sample_lines(self._file) if line.strip()]
         records = csv.reader(head, delimiter=self._separator, skipinitialspace=True)
         count = Counter(map(len, records)).most_common(1)[0][0] - 1
         # In prose a space follows a comma, and in most tables none follows a separator.
-        tight = re.compile(f"{re.escape(self._separator)}(?! )")
-        is_tight = 2 * sum(len(tight.findall(line)) >= count for line in head) > len(head)
-        is_prose = is_tight and self._separator != "\t"
-        return count, tight if is_prose else re.compile(re.escape(self._separator))
+        unspaced = re.compile(f"{re.escape(self._separator)}(?! )")
+        is_unspaced = 2 * sum(len(unspaced.findall(line)) >= count for line in head) > len(head)
+        needs_unspaced = is_unspaced and self._separator != "\t"
+        return count, unspaced if needs_unspaced else re.compile(re.escape(self._separator))
 
-    def _swallows_rows(self, lines: list[str]) -> bool:
-        """One stray quote may have closed another, around lines that are complete rows."""
+    def _spans_several_rows(self, lines: list[str]) -> bool:
+        """Return True if the lines of one quoted record each look like a complete row.
+
+        That happens when one stray quotation mark closes another.
+        """
         if len(lines) < 2:
             return False
-        count, separator = self._shape_of_rows
+        count, separator = self._row_shape
         return sum(len(separator.findall(line)) >= count for line in lines if line.strip()) > 1
 
-    def _spans(self, spans: list[tuple[int, int]]) -> str:
-        shown = [f"{first:,} to {first + count - 1:,}" for first, count in spans[:_MOST_SHOWN]]
-        more = " and more" * (len(spans) > _MOST_SHOWN)
+    def _describe_spans(self, spans: list[tuple[int, int]]) -> str:
+        """Describe ranges of lines for a message. Each is given as its first line and length."""
+        shown = [f"{first:,} to {first + count - 1:,}" for first, count in spans[:_MAX_LISTED]]
+        more = " and more" if len(spans) > _MAX_LISTED else ""
         return f"lines {', '.join(shown)}{more} of {self._file.path.name}"
 
     def is_quoted(self) -> bool:
-        """Spreadsheets quote the cells of a TSV file. Most programs just write the text."""
-        head = [line for line in head_of(self._file) if line.strip()]
+        """Return True if the file's quotation marks are CSV quoting, and not part of the text.
+
+        Spreadsheets quote the cells of a TSV file, whereas most programs just write the text.
+        """
+        head = [line for line in sample_lines(self._file) if line.strip()]
         cells = [cell.strip() for line in head for cell in line.split(self._separator, 99)]
         if 2 * sum(len(cell) > 1 and cell[0] == cell[-1] == '"' for cell in cells) > len(head):
             return True
         spans: list[tuple[int, int]] = []
-        for number, lines, parsed in self._parsed():
+        for number, lines, parsed in self._parse_records():
             if isinstance(parsed, csv.Error):
                 return False
-            if self._separator != NO_SEPARATOR and self._swallows_rows(lines):
-                spans = [*spans[:_MOST_SHOWN], (number, len(lines))]
+            if self._separator != NO_SEPARATOR and self._spans_several_rows(lines):
+                spans = [*spans[:_MAX_LISTED], (number, len(lines))]
         if spans:
-            self.doubts.append(
-                f"Quotation marks enclose {self._spans(spans)}, which are read as rows, with the "
-                "marks as text. If they are one cell, give --quotes csv."
+            self.warnings.append(
+                f"Quotation marks enclose {self._describe_spans(spans)}, which are read as rows, "
+                "with the marks as text. If they are one cell, give --quotes csv."
             )
         return not spans
 
     def split_rows(self) -> Iterator[Row]:
+        """Yield a row for each line, with quotation marks treated as text."""
         for number, line in enumerate(self._lines(), 1):
-            yield self._row(number, line.split(self._separator, MOST_COLUMNS))
+            yield self._make_row(number, line.split(self._separator, MAX_COLUMNS))
 
     def quoted_rows(self) -> Iterator[Row]:
-        for number, lines, cells in self._parsed():
+        """Yield the rows under CSV quoting. Raise `InputError` if a quoted cell never closes."""
+        for number, lines, cells in self._parse_records():
             if not isinstance(cells, csv.Error):
-                if not self._is_told and self._swallows_rows(lines):
-                    self._note_merged(number, len(lines))
-                yield self._row(number, cells)
+                if not self._has_quotes_option and self._spans_several_rows(lines):
+                    self._warn_about_merged_rows(number, len(lines))
+                yield self._make_row(number, cells)
             elif len(lines) == 1:
-                yield self._mended(number, lines[0])
+                yield self._parse_leniently(number, lines[0])
             else:
                 raise InputError(
                     f"A quotation mark in line {number:,} of {self._file.path} opens a cell that "
                     "is never properly closed.",
-                    "Mend that line. If quotation marks are just text here, give --quotes text.",
+                    "Fix that line. If quotation marks are just text here, give --quotes text.",
                 )
 
-    def _note_merged(self, number: int, count: int) -> None:
-        """One warning, which grows as more is read."""
-        if len(self._merged) > _MOST_SHOWN or (number, count) in self._merged:
+    def _warn_about_merged_rows(self, number: int, count: int) -> None:
+        """Add a suspicious multi-line record to the single warning that lists such records."""
+        if len(self._suspicious_spans) > _MAX_LISTED or (number, count) in self._suspicious_spans:
             return
-        self._merged.append((number, count))
+        self._suspicious_spans.append((number, count))
+        spans = self._describe_spans(self._suspicious_spans)
         start = "Quotation marks make one row of"
-        self.doubts[:] = [doubt for doubt in self.doubts if not doubt.startswith(start)]
-        self.doubts.append(
-            f"{start} {self._spans(self._merged)}, which look like rows of their own. "
+        self.warnings[:] = [text for text in self.warnings if not text.startswith(start)]
+        self.warnings.append(
+            f"{start} {spans}, which look like rows of their own. "
             "If they are, give --quotes text, and if not, --quotes csv."
         )
 
-    def _mended(self, number: int, line: str) -> Row:
-        """A line with spaces after a closing quote, R's backslashes, or quotes that are text."""
-        tight = re.sub(rf'" +(?={re.escape(self._separator)}|$)', '"', line)
-        for text in (tight, line.replace('\\"', '""')):
+    def _parse_leniently(self, number: int, line: str) -> Row:
+        """Parse a line that strict CSV rejects, or return it as a malformed row.
+
+        This handles spaces after a closing quote, R's backslash escapes, and quotes that are text.
+        """
+        unspaced = re.sub(rf'" +(?={re.escape(self._separator)}|$)', '"', line)
+        for text in (unspaced, line.replace('\\"', '""')):
             with suppress(csv.Error):
-                return self._row(number, next(self._records([text])))
-        cells = line.split(self._separator, MOST_COLUMNS)
+                return self._make_row(number, next(self._csv_reader([text])))
+        cells = line.split(self._separator, MAX_COLUMNS)
         if any(re.fullmatch(r'(?s)".*"', cell.strip()) or cell.count('"') % 2 for cell in cells):
             return Row(number, cells, "has a stray quotation mark (see --quotes)")
-        return self._row(number, cells)
+        return self._make_row(number, cells)

@@ -1,4 +1,4 @@
-"""JSON Lines, or one JSON document with an array of objects."""
+"""Reads JSON Lines, or a single JSON document with an array of objects."""
 
 import functools
 import itertools
@@ -6,72 +6,99 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from t2tflow._config.recipe import OwnData
+from t2tflow._config.recipe import UserData
 from t2tflow._data.readers.input_file import InputFile
-from t2tflow._data.readers.json_records import DECODER, Records, chat_table, is_chat, records_of
-from t2tflow._data.readers.structure import opens_as_json
-from t2tflow._data.readers.table import Form, Row, Table, as_text, flattened, name_key, text_row
+from t2tflow._data.readers.json_records import (
+    JSON_DECODER,
+    RecordSource,
+    is_chat,
+    iter_json_records,
+    read_chat_table,
+)
+from t2tflow._data.readers.structure import starts_like_json
+from t2tflow._data.readers.table import (
+    Row,
+    StorageFormat,
+    Table,
+    as_text,
+    flatten_record,
+    normalize_name,
+    unicode_checked_row,
+)
 
-_OF_LINES = (".jsonl", ".ndjson")
-_SUFFIXES = (*_OF_LINES, ".json")
+_JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
+_SUFFIXES = (*_JSON_LINES_SUFFIXES, ".json")
 _SAMPLED_RECORDS = 1000
 
 
-def _parsed(line: str) -> object:
+def _parse_line(line: str) -> object:
+    """Return the JSON value on a line, or None if it is invalid. A trailing comma is accepted."""
     with suppress(ValueError, RecursionError):
-        return DECODER.decode(line.strip().removesuffix(","))
+        return JSON_DECODER.decode(line.strip().removesuffix(","))
     return None
 
 
 def _is_record(line: str) -> bool:
-    return isinstance(value := _parsed(line), dict) or is_chat(value)
+    """Return True if the line holds a complete JSON object or chat."""
+    return isinstance(value := _parse_line(line), dict) or is_chat(value)
 
 
-def _is_one_document(file: InputFile, records: int) -> bool:
-    """`records` is the number of first lines that are one each."""
+def _is_one_document(file: InputFile, record_lines: int) -> bool:
+    """Return True if the file is a single JSON document, and False if it is JSON Lines.
+
+    `record_lines` is how many of the first lines hold a complete record.
+    """
     first, *others = file.first_lines or [""]
     if first.startswith("{") and not others:
         # Of a very long line, only the beginning was seen.
-        return file.suffix not in _OF_LINES or bool(records)
-    is_open = re.match(r"\[|\{(.*[{[]|.*[^}],)?$", first) and not _is_record(first)
-    return bool(is_open) or not records
+        return file.suffix not in _JSON_LINES_SUFFIXES or bool(record_lines)
+    is_unclosed = re.match(r"\[|\{(.*[{[]|.*[^}],)?$", first) and not _is_record(first)
+    return bool(is_unclosed) or not record_lines
 
 
-def read(file: InputFile, own: OwnData) -> Table | None:
+def read(file: InputFile, user_data: UserData) -> Table | None:
+    """Return a JSON or JSON Lines file as a table, or None for a file of another format."""
     first = file.first_lines
     count = sum(map(_is_record, first))
-    is_named_so = file.suffix in _SUFFIXES or (not own.separator and opens_as_json(file))
-    if not is_named_so and (not count or count < len(first) / 2):
+    looks_like_json = file.suffix in _SUFFIXES or (
+        not user_data.separator and starts_like_json(file)
+    )
+    if not looks_like_json and (not count or count < len(first) / 2):
         return None
 
     def lines() -> Iterator[tuple[int, object]]:
-        return ((n, _parsed(line)) for n, line in enumerate(file.lines(), 1) if line.strip())
+        return ((n, _parse_line(line)) for n, line in enumerate(file.lines(), 1) if line.strip())
 
     def objects() -> Iterator[tuple[int, object]]:
-        return enumerate(records_of(file), 1)
+        return enumerate(iter_json_records(file), 1)
 
     records, unit = (objects, "object") if _is_one_document(file, count) else (lines, "line")
-    return chat_table(file.path, records, own, unit, file.doubts) or _table(file, records, unit)
+    return read_chat_table(file.path, records, user_data, unit, file.warnings) or _records_to_table(
+        file, records, unit
+    )
 
 
-def _table(file: InputFile, records: Records, unit: str) -> Table:
-    key_of = functools.lru_cache(1024)(name_key)
+def _records_to_table(file: InputFile, records: RecordSource, unit: str) -> Table:
+    """Return a table with a column for each field that occurs in the first records."""
+    cached_key = functools.lru_cache(1024)(normalize_name)
     columns: dict[str, str] = {}
     for _, record in itertools.islice(records(), _SAMPLED_RECORDS):
-        for name, _ in flattened(record) if isinstance(record, dict) else ():
-            columns.setdefault(key_of(name), name.strip())
+        if isinstance(record, dict):
+            for name, _ in flatten_record(record):
+                columns.setdefault(cached_key(name), name.strip())
 
     def row(number: int, record: object) -> Row:
         if not isinstance(record, dict):
             return Row(number, (), "is not a JSON object")
-        values = {key_of(name): value for name, value in flattened(record)}
+        values = {cached_key(name): value for name, value in flatten_record(record)}
         cells = [as_text(values.get(key)) for key in columns]
         if record and not any(cells):
             return Row(number, (), "has no text in any column")
-        return text_row(number, cells)
+        return unicode_checked_row(number, cells)
 
     def rows() -> Iterator[Row]:
         return itertools.starmap(row, records())
 
-    names, form = list(columns.values()), Form(records=records)
-    return Table(file.path, names, rows, unit, file.doubts, has_lists=True, form=form)
+    names = list(columns.values())
+    storage = StorageFormat(records=records)
+    return Table(file.path, names, rows, unit, file.warnings, has_lists=True, storage=storage)

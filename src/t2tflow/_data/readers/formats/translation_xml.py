@@ -1,169 +1,213 @@
-"""XLIFF 1 and 2, and the dialects of translation tools, a segment at a time.
+"""Reads XML translation formats, a segment at a time.
 
-Translation memories in TMX.
-
-Term bases in TBX, of 2008 and of 2019.
-
-Qt Linguist's .ts files.
-
-The XML of WMT's test sets since 2021, which holds sources and references together.
+These are XLIFF 1 and 2 with the dialects of translation tools, TMX translation memories, TBX term
+bases (2008 and 2019), Qt Linguist's .ts files, and WMT's test sets since 2021, which hold sources
+and references together. Each `read_*` function returns None for a file of another format.
 """
 
 from collections.abc import Iterator
 
-from t2tflow._config.recipe import OwnData
-from t2tflow._data.readers.columns import SIDES
+from t2tflow._config.recipe import UserData
+from t2tflow._data.readers.columns import SIDE_NAMES
 from t2tflow._data.readers.input_file import InputFile
 from t2tflow._data.readers.table import UNFINISHED, UNTRANSLATED, Row, Table
 from t2tflow._data.readers.xml_records import (
     XML_LANG,
     Element,
-    Unit,
-    bilingual,
-    elements,
-    is_of_kind,
-    name_of,
+    TranslationUnit,
+    bilingual_column_names,
+    build_translation_table,
+    extract_text,
+    has_root_or_suffix,
+    iter_elements,
+    local_name,
     root_name,
-    table_of_units,
-    text_of,
 )
 
 # In these states the target is a copy of the source, or the translation of an older one.
 _UNFINISHED_STATES = {"new", "needs-translation", "needs-adaptation", "needs-l10n"}
 _NOT_FOR_TRANSLATION = "marked as not to be translated"
+_QT_IGNORE_REASONS = {
+    "unfinished": UNFINISHED,
+    "obsolete": "marked as obsolete",
+    "vanished": "marked as obsolete",
+}
 
 
-def read_xliff(file: InputFile, own: OwnData) -> Table | None:
-    is_xliff = is_of_kind(file, "xliff", "xlf", "sdlxliff", "mqxliff", "mxliff")
-    return table_of_units(file, lambda: _units_xliff(file), own) if is_xliff else None
+def read_xliff(file: InputFile, user_data: UserData) -> Table | None:
+    """Return an XLIFF file as a table, or None for a file of another format."""
+    is_xliff = has_root_or_suffix(file, "xliff", "xlf", "sdlxliff", "mqxliff", "mxliff")
+    return (
+        build_translation_table(file, lambda: _iter_xliff_units(file), user_data)
+        if is_xliff
+        else None
+    )
 
 
-def _inherited(element: Element, *attributes: str) -> str | None:
+def _inherited_attribute(element: Element, *attributes: str) -> str | None:
+    """Return the first of the attributes that is set on the element or its nearest ancestor."""
     nodes = (element, *element.iterancestors())
     return next((value for node in nodes for name in attributes if (value := node.get(name))), None)
 
 
-def _segments(element: Element | None) -> dict[str, Element]:
+def _sentence_markers(element: Element | None) -> dict[str, Element]:
+    """Return the sentence markers inside an XLIFF 1 element, by their id."""
     marks = () if element is None else element.iter("{*}mrk")
     return {mark.get("mid"): mark for mark in marks if mark.get("mtype") == "seg"}
 
 
-def _of_version_1(unit: Element) -> Iterator[tuple[int, str, str, bool]]:
+def _xliff1_segments(unit: Element) -> Iterator[tuple[int, str, str, bool]]:
+    """Yield (line, source, target, is unfinished) for each segment of an XLIFF 1 unit."""
     target = unit.find("{*}target")
-    is_open = target is not None and target.get("state") in _UNFINISHED_STATES
-    # Tools that cut a paragraph into sentences mark each on both sides.
-    sources, targets = _segments(unit.find("{*}seg-source")), _segments(target)
+    is_unfinished = target is not None and target.get("state") in _UNFINISHED_STATES
+    # Tools that split a paragraph into sentences mark each on both sides.
+    sources, targets = _sentence_markers(unit.find("{*}seg-source")), _sentence_markers(target)
     if sources and targets:
         for key, source in sources.items():
-            yield source.sourceline, text_of(source), text_of(targets.get(key)), is_open
+            yield (
+                source.sourceline,
+                extract_text(source),
+                extract_text(targets.get(key)),
+                is_unfinished,
+            )
     elif unit.get("restype") != "x-gettext-domain-header":
-        yield unit.sourceline, text_of(unit.find("{*}source")), text_of(target), is_open
-
-
-def _of_version_2(unit: Element) -> Iterator[tuple[int, str, str, bool]]:
-    for segment in unit.iterchildren("{*}segment"):
-        source, target = text_of(segment.find("{*}source")), text_of(segment.find("{*}target"))
-        # Many tools never change the state, so it alone says nothing.
         yield (
-            segment.sourceline,
-            source,
-            target,
-            source == target and segment.get("state") == "initial",
+            unit.sourceline,
+            extract_text(unit.find("{*}source")),
+            extract_text(target),
+            is_unfinished,
         )
 
 
-def _units_xliff(file: InputFile) -> Iterator[Unit]:
-    for unit in elements(file, "trans-unit", "unit"):
-        languages = bilingual(
-            _inherited(unit, "source-language", "srcLang"),
-            _inherited(unit, "target-language", "trgLang") or _language_of_target(unit),
+def _xliff2_segments(unit: Element) -> Iterator[tuple[int, str, str, bool]]:
+    """Yield (line, source, target, is unfinished) for each segment of an XLIFF 2 unit."""
+    for segment in unit.iterchildren("{*}segment"):
+        source, target = (
+            extract_text(segment.find("{*}source")),
+            extract_text(segment.find("{*}target")),
         )
-        is_fixed = _inherited(unit, "translate") == "no"
-        segments = _of_version_2 if name_of(unit) == "unit" else _of_version_1
-        for line, *texts, is_open in segments(unit):
-            aside = _NOT_FOR_TRANSLATION if is_fixed else UNFINISHED * is_open
-            yield Unit(line, list(zip(languages, texts, strict=True)), aside)
+        # Many tools never change the state, so it alone says nothing.
+        is_unfinished = source == target and segment.get("state") == "initial"
+        yield segment.sourceline, source, target, is_unfinished
 
 
-def _language_of_target(unit: Element) -> str | None:
+def _iter_xliff_units(file: InputFile) -> Iterator[TranslationUnit]:
+    for unit in iter_elements(file, "trans-unit", "unit"):
+        languages = bilingual_column_names(
+            _inherited_attribute(unit, "source-language", "srcLang"),
+            _inherited_attribute(unit, "target-language", "trgLang") or _target_language(unit),
+        )
+        is_untranslatable = _inherited_attribute(unit, "translate") == "no"
+        iter_unit_segments = _xliff2_segments if local_name(unit) == "unit" else _xliff1_segments
+        for line, *texts, is_unfinished in iter_unit_segments(unit):
+            if is_untranslatable:
+                ignore_reason = _NOT_FOR_TRANSLATION
+            else:
+                ignore_reason = UNFINISHED if is_unfinished else ""
+            yield TranslationUnit(line, list(zip(languages, texts, strict=True)), ignore_reason)
+
+
+def _target_language(unit: Element) -> str | None:
+    """Return the `xml:lang` of an XLIFF unit's target element, or None."""
     target = unit.find("{*}target")
     return None if target is None else target.get(XML_LANG)
 
 
-def read_tmx(file: InputFile, own: OwnData) -> Table | None:
-    return table_of_units(file, lambda: _units_tmx(file), own) if is_of_kind(file, "tmx") else None
+def read_tmx(file: InputFile, user_data: UserData) -> Table | None:
+    """Return a TMX translation memory as a table, or None for a file of another format."""
+    return (
+        build_translation_table(file, lambda: _iter_tmx_units(file), user_data)
+        if has_root_or_suffix(file, "tmx")
+        else None
+    )
 
 
-def _units_tmx(file: InputFile) -> Iterator[Unit]:
+def _iter_tmx_units(file: InputFile) -> Iterator[TranslationUnit]:
     source = ""
-    for element in elements(file, "header", "tu"):
-        if name_of(element) == "header":
+    for element in iter_elements(file, "header", "tu"):
+        if local_name(element) == "header":
             source = element.get("srclang", "").replace("*all*", "")
             continue
         # Before version 1.3 the attribute was `lang`.
         texts = [
-            (tuv.get(XML_LANG) or tuv.get("lang") or "und", text_of(tuv.find("{*}seg")))
+            (tuv.get(XML_LANG) or tuv.get("lang") or "und", extract_text(tuv.find("{*}seg")))
             for tuv in element.iterchildren("{*}tuv")
         ]
-        yield Unit(element.sourceline, texts, source=source or element.get("srclang", ""))
+        yield TranslationUnit(
+            element.sourceline, texts, source=source or element.get("srclang", "")
+        )
 
 
-def read_tbx(file: InputFile, own: OwnData) -> Table | None:
-    is_tbx = is_of_kind(file, "martif", "tbx")
-    return table_of_units(file, lambda: _units_tbx(file), own) if is_tbx else None
+def read_tbx(file: InputFile, user_data: UserData) -> Table | None:
+    """Return a TBX term base as a table, or None for a file of another format."""
+    is_tbx = has_root_or_suffix(file, "martif", "tbx")
+    return (
+        build_translation_table(file, lambda: _iter_tbx_units(file), user_data) if is_tbx else None
+    )
 
 
-def _units_tbx(file: InputFile) -> Iterator[Unit]:
-    for entry in elements(file, "termEntry", "conceptEntry"):
+def _iter_tbx_units(file: InputFile) -> Iterator[TranslationUnit]:
+    for entry in iter_elements(file, "termEntry", "conceptEntry"):
         texts = [
-            (section.get(XML_LANG, "und"), text_of(term))
+            (section.get(XML_LANG, "und"), extract_text(term))
             for section in entry.iterchildren("{*}langSet", "{*}langSec")
             for term in section.iter("{*}term")
         ]
         source = entry.getroottree().getroot().get(XML_LANG, "")
-        yield Unit(entry.sourceline, texts, source=source)
+        yield TranslationUnit(entry.sourceline, texts, source=source)
 
 
-_ASIDES = {"unfinished": UNFINISHED} | dict.fromkeys(("obsolete", "vanished"), "marked as obsolete")
-
-
-def read_qt_linguist(file: InputFile, _own: OwnData) -> Table | None:
+def read_qt_linguist(file: InputFile, _user_data: UserData) -> Table | None:
+    """Return a Qt Linguist .ts file as a table, or None for a file of another format."""
     if root_name(file) != "ts":
         return None
-    first = next(elements(file, "message"), None)
+    first = next(iter_elements(file, "message"), None)
     root = {} if first is None else first.getroottree().getroot()
     languages = (root.get("sourcelanguage") or "en", root.get("language", ""))
-    return Table(file.path, SIDES, lambda: _rows(file), doubts=file.doubts, languages=languages)
+    return Table(
+        file.path,
+        SIDE_NAMES,
+        lambda: _iter_qt_rows(file),
+        warnings=file.warnings,
+        languages=languages,
+    )
 
 
 def _first_form(element: Element | None) -> Element | None:
-    """Of plural forms, and of shorter wordings for small screens."""
+    """Return the first plural form or length variant of a Qt translation, or the element itself."""
     forms = () if element is None else element.iterchildren("numerusform", "lengthvariant")
     return next(map(_first_form, forms), element)
 
 
-def _rows(file: InputFile) -> Iterator[Row]:
-    for message in elements(file, "message"):
+def _iter_qt_rows(file: InputFile) -> Iterator[Row]:
+    """Yield a row for each message of a Qt Linguist file."""
+    for message in iter_elements(file, "message"):
         translation = message.find("translation")
-        texts = text_of(message.find("source")), text_of(_first_form(translation))
+        texts = extract_text(message.find("source")), extract_text(_first_form(translation))
         if not texts[1].strip():
-            yield Row(message.sourceline, texts, aside=UNTRANSLATED)
+            yield Row(message.sourceline, texts, ignore_reason=UNTRANSLATED)
         else:
-            yield Row(message.sourceline, texts, aside=_ASIDES.get(translation.get("type"), ""))
+            yield Row(
+                message.sourceline,
+                texts,
+                ignore_reason=_QT_IGNORE_REASONS.get(translation.get("type"), ""),
+            )
 
 
-def read_wmt(file: InputFile, own: OwnData) -> Table | None:
-    if root_name(file) != "dataset" or "<src " not in file.opening:
+def read_wmt(file: InputFile, user_data: UserData) -> Table | None:
+    """Return a WMT XML test set as a table, or None for a file of another format."""
+    if root_name(file) != "dataset" or "<src " not in file.opening_text:
         return None
-    return table_of_units(file, lambda: _units_wmt(file), own)
+    return build_translation_table(file, lambda: _iter_wmt_units(file), user_data)
 
 
-def _units_wmt(file: InputFile) -> Iterator[Unit]:
-    for document in elements(file, "doc"):
-        units: dict[str, Unit] = {}
-        # Systems' outputs, in `hyp`, are no references.
+def _iter_wmt_units(file: InputFile) -> Iterator[TranslationUnit]:
+    """Yield each source segment of a WMT test set together with its references."""
+    for document in iter_elements(file, "doc"):
+        units: dict[str, TranslationUnit] = {}
+        # Systems' outputs, in `hyp`, are not references.
         for side in (*document.iterchildren("src"), *document.iterchildren("ref")):
             for segment in side.iter("seg"):
-                unit = units.setdefault(segment.get("id"), Unit(segment.sourceline, []))
-                unit.texts.append((side.get("lang", "und"), text_of(segment)))
+                unit = units.setdefault(segment.get("id"), TranslationUnit(segment.sourceline, []))
+                unit.texts.append((side.get("lang", "und"), extract_text(segment)))
         yield from units.values()

@@ -1,4 +1,7 @@
-"""`tf.contrib`: the parts that live on elsewhere or are rebuilt here. The rest fails by name."""
+"""Supplies `tf.contrib` from the parts that moved elsewhere or are reimplemented here.
+
+Using any other part raises an error that names it.
+"""
 
 import functools
 from types import ModuleType, SimpleNamespace
@@ -37,64 +40,73 @@ _ACCESSORS = (
 )
 
 
-def _public(module: ModuleType) -> dict[str, Any]:
+def _public_attributes(module: ModuleType) -> dict[str, Any]:
+    """Return the module's attributes whose names do not start with an underscore."""
     return {name: value for name, value in vars(module).items() if name[0] != "_"}
 
 
-def _some(module: Any, *names: str) -> dict[str, Any]:
+def _select_attributes(module: Any, *names: str) -> dict[str, Any]:
+    """Return the named attributes of a module, by name."""
     return {name: getattr(module, name) for name in names}
 
 
-def _parts() -> dict[str, Any]:
-    """Nested dictionaries stand for modules."""
+def _contrib_contents() -> dict[str, Any]:
+    """Return the contents of `tf.contrib`, with nested dictionaries for its submodules."""
     from tensor2tensor.utils import hparam
 
-    layers = _public(tf_slim) | _public(slim_layers)
+    layers = _public_attributes(tf_slim) | _public_attributes(slim_layers)
     nets = {"resnet_utils": resnet_utils, "resnet_v1": resnet_v1, "resnet_v2": resnet_v2}
     return {
-        "distributions": _public(tf.distributions),
-        "eager": eager.NAMES | {"python": {"tfe": eager.NAMES}},
+        "distributions": _public_attributes(tf.distributions),
+        "eager": eager.ATTRIBUTES | {"python": {"tfe": eager.ATTRIBUTES}},
         "framework": {
-            **_public(variables),
-            **_some(arg_scope, "add_arg_scope", "arg_scope", "current_arg_scope"),
-            **_some(tf, "argsort", "name_scope", "nest", "sort"),
-            **_some(tf.train, "init_from_checkpoint", "list_variables", "load_checkpoint"),
+            **_public_attributes(variables),
+            **_select_attributes(arg_scope, "add_arg_scope", "arg_scope", "current_arg_scope"),
+            **_select_attributes(tf, "argsort", "name_scope", "nest", "sort"),
+            **_select_attributes(
+                tf.train, "init_from_checkpoint", "list_variables", "load_checkpoint"
+            ),
             "get_name_scope": lambda: tf.get_default_graph().get_name_scope(),
         },
-        "image": _some(image, "translate"),
-        "layers": layers | {"python": {"layers": _public(slim_layers)}},
+        "image": _select_attributes(image, "translate"),
+        "layers": layers | {"python": {"layers": _public_attributes(slim_layers)}},
         "metrics": {"streaming_pearson_correlation": metrics.streaming_pearson_correlation},
         "nn": {
             "nth_element": lambda input, n, reverse=False: tf.raw_ops.NthElement(
                 input=input, n=n, reverse=reverse
             )
         },
-        "opt": _some(optimizers, "AdamWOptimizer", "LazyAdamOptimizer"),
-        "rnn": _public(tf.nn.rnn_cell) | _some(cells, "LayerNormBasicLSTMCell"),
-        "seq2seq": _some(attention, "AttentionWrapper", "BahdanauAttention", "LuongAttention"),
-        "slim": _public(tf_slim) | {"nets": nets, "python": {"slim": {"nets": nets}}},
-        "summary": _some(summary_ops_v2, "histogram", "image", "scalar"),
+        "opt": _select_attributes(optimizers, "AdamWOptimizer", "LazyAdamOptimizer"),
+        "rnn": _public_attributes(tf.nn.rnn_cell)
+        | _select_attributes(cells, "LayerNormBasicLSTMCell"),
+        "seq2seq": _select_attributes(
+            attention, "AttentionWrapper", "BahdanauAttention", "LuongAttention"
+        ),
+        "slim": _public_attributes(tf_slim) | {"nets": nets, "python": {"slim": {"nets": nets}}},
+        "summary": _select_attributes(summary_ops_v2, "histogram", "image", "scalar"),
         "training": {"HParams": hparam.HParams},
         "util": {"constant_value": tf.get_static_value},
     }
 
 
-def _module(name: str, parts: dict[str, Any]) -> Missing:
-    inner = {
-        key: _module(f"{name}.{key}", part)
-        for key, part in parts.items()
+def _build_module(name: str, contents: dict[str, Any]) -> Missing:
+    """Turn nested dictionaries into a module stand-in whose other attributes are `Missing`."""
+    submodules = {
+        key: _build_module(f"{name}.{key}", part)
+        for key, part in contents.items()
         if isinstance(part, dict) and key.islower()
     }
-    return Missing(name, **parts | inner)
+    return Missing(name, **contents | submodules)
 
 
 @functools.cache
 def namespace() -> Missing:
-    """What `tf.contrib` is, for T2T and for users' code."""
-    return _module("tf.contrib", _parts())
+    """Return the object that serves as `tf.contrib` for T2T and for users' code."""
+    return _build_module("tf.contrib", _contrib_contents())
 
 
 def install() -> None:
+    """Point T2T's `utils.contrib` accessors and its `tensorflow.contrib` imports at `namespace`."""
     from tensor2tensor.utils import contrib
 
     def accessor(name: str) -> Any:
@@ -105,5 +117,5 @@ def install() -> None:
 
     from tensor2tensor.utils import optimize
 
-    # Told that this is TensorFlow 2, T2T drives its optimizers as Keras ones. They are v1's.
+    # With `is_tf2` set, T2T would use the Keras optimizer API on its TensorFlow 1 optimizers.
     optimize.contrib = SimpleNamespace(**{**vars(contrib), "is_tf2": False})

@@ -1,4 +1,4 @@
-"""The one function of `tf.contrib.image` that T2T uses."""
+"""Reimplements the one function of `tf.contrib.image` that T2T uses."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import tensorflow.compat.v1 as tf
 
 
 def translate(image: Any, translations: Any, interpolation: str = "NEAREST") -> Any:
-    """One picture, moved right and down, with zeros where it was."""
+    """Shift one image by `translations`, in pixels (right, down), and fill the gap with zeros."""
     right, down = tf.unstack(tf.cast(translations, tf.float32), 2)
     moved = tf.raw_ops.ImageProjectiveTransformV2(
         images=tf.convert_to_tensor(image)[None],

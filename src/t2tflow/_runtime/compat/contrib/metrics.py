@@ -1,4 +1,4 @@
-"""The one metric of `tf.contrib.metrics` that T2T uses."""
+"""Reimplements the one metric of `tf.contrib.metrics` that T2T uses."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ import tensorflow.compat.v1 as tf
 def streaming_pearson_correlation(
     predictions: Any, labels: Any, weights: Any = None
 ) -> tuple[Any, Any]:
-    """The correlation over all batches so far, and the operation that adds a batch."""
+    """Return the correlation over all batches so far, and the op that adds a batch to it."""
     x, y = (tf.cast(tf.reshape(values, [-1]), tf.float64) for values in (predictions, labels))
     counts = tf.broadcast_to(1.0 if weights is None else weights, tf.shape(predictions))
     terms = tf.stack([tf.ones_like(x), x, y, x * x, y * y, x * y])
@@ -23,5 +23,5 @@ def streaming_pearson_correlation(
         spread = tf.sqrt((xx - mean_x**2) * (yy - mean_y**2))
         return tf.cast((xy - mean_x * mean_y) / spread, tf.float32)
 
-    news = tf.reduce_sum(terms * tf.cast(tf.reshape(counts, [-1]), tf.float64), 1)
-    return correlation(sums), correlation(tf.assign_add(sums, news))
+    batch_sums = tf.reduce_sum(terms * tf.cast(tf.reshape(counts, [-1]), tf.float64), 1)
+    return correlation(sums), correlation(tf.assign_add(sums, batch_sums))

@@ -1,4 +1,4 @@
-"""`tf.contrib.opt`'s two Adams, which T2T calls `adam` and `adam_w`."""
+"""Reimplements the two optimizers of `tf.contrib.opt` that T2T calls `adam` and `adam_w`."""
 
 from typing import Any
 
@@ -18,7 +18,8 @@ class LazyAdamOptimizer(tf.train.AdamOptimizer):
         return self._update_rows(var, indices, grad)
 
     def _update_rows(self, variable: Any, rows: Any, gradient: Any) -> Any:
-        rate, decay1, decay2, epsilon, power1, power2 = (
+        """Apply Adam's update to the given rows of the variable and of its two moments."""
+        rate, beta1, beta2, epsilon, beta1_power, beta2_power = (
             tf.cast(value, variable.dtype.base_dtype)
             for value in (
                 self._lr_t,
@@ -28,10 +29,13 @@ class LazyAdamOptimizer(tf.train.AdamOptimizer):
                 *self._get_beta_accumulators(),
             )
         )
-        means, squares = self.get_slot(variable, "m"), self.get_slot(variable, "v")
-        mean = decay1 * tf.gather(means, rows) + (1 - decay1) * gradient
-        square = decay2 * tf.gather(squares, rows) + (1 - decay2) * tf.square(gradient)
-        unbiased_rate = rate * tf.sqrt(1 - power2) / (1 - power1)
+
+        means = self.get_slot(variable, "m")
+        squares = self.get_slot(variable, "v")
+        mean = beta1 * tf.gather(means, rows) + (1 - beta1) * gradient
+        square = beta2 * tf.gather(squares, rows) + (1 - beta2) * tf.square(gradient)
+
+        unbiased_rate = rate * tf.sqrt(1 - beta2_power) / (1 - beta1_power)
         return tf.group(
             tf.scatter_update(means, rows, mean),
             tf.scatter_update(squares, rows, square),
@@ -40,7 +44,7 @@ class LazyAdamOptimizer(tf.train.AdamOptimizer):
 
 
 class AdamWOptimizer(tf.train.AdamOptimizer):
-    """Adam, after each weight with a gradient has shrunk by the share `weight_decay`."""
+    """Adam that first shrinks each weight that has a gradient by the fraction `weight_decay`."""
 
     def __init__(self, weight_decay: Any, *args: Any, name: str = "AdamW", **kwargs: Any) -> None:
         super().__init__(*args, name=name, **kwargs)
@@ -48,13 +52,14 @@ class AdamWOptimizer(tf.train.AdamOptimizer):
 
     def apply_gradients(self, grads_and_vars: Any, *args: Any, **kwargs: Any) -> Any:
         pairs = [pair for pair in grads_and_vars if pair[0] is not None]
-        # The gradients must be those of the weights as they were.
+        # The gradients must be computed before the weights decay.
         with tf.control_dependencies([gradient.op for gradient, _ in pairs]):
-            decays = [self._shrink(variable, gradient) for gradient, variable in pairs]
+            decays = [self._decay_weights(variable, gradient) for gradient, variable in pairs]
         with tf.control_dependencies(decays):
             return super().apply_gradients(pairs, *args, **kwargs)
 
-    def _shrink(self, variable: Any, gradient: Any) -> Any:
+    def _decay_weights(self, variable: Any, gradient: Any) -> Any:
+        """Return the op that decays a variable, or only the rows that a sparse gradient touches."""
         if not isinstance(gradient, tf.IndexedSlices):
             return tf.assign_sub(variable, self._weight_decay * variable)
         rows = tf.unique(gradient.indices).y

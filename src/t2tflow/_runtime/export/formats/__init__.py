@@ -1,8 +1,11 @@
-"""What an export holds. A new format is a file here with a `write`, and a line in the table."""
+"""The parts of an export.
+
+To add a format, write a module here with a `write` function, and list that function in `FORMATS`.
+"""
 
 from t2tflow._runtime.export.formats import ctranslate2, manifest, saved_model, scoring_graph
 
-# In order. The first makes the export's directory.
+# The writers run in this order. The first one creates the export's directory.
 FORMATS = (
     saved_model.write,
     manifest.write,

@@ -1,6 +1,7 @@
-"""The fast engine's model, for T2T's `transformer`. Any other export records why it has none.
+"""Adds a CTranslate2 model, for fast inference, to an export of T2T's `transformer`.
 
-What quantization costs: the same evaluation examples, scored before and after.
+Any other export records why it has no such model. A quantized export also records what the
+quantization costs, by scoring the same evaluation examples before and after it.
 """
 
 from collections.abc import Sequence
@@ -11,10 +12,10 @@ import numpy as np
 
 from t2tflow._config.requests import WriteExport
 from t2tflow._data.examples import EvalExample
-from t2tflow._diagnostics.explanations import summarize
+from t2tflow._diagnostics.explanations import summarize_error
 from t2tflow._evaluation.scorer import score
-from t2tflow._inference.engines.base import Threads
-from t2tflow._inference.model import Model, accepted
+from t2tflow._inference.engines.base import ThreadOptions
+from t2tflow._inference.model import Model, require_results
 from t2tflow._records.exports import (
     CTRANSLATE2,
     SCORING_GRAPH,
@@ -25,112 +26,140 @@ from t2tflow._records.exports import (
 )
 from t2tflow._runtime.checkpoint_files import read_values
 from t2tflow._runtime.experiment import Experiment
-from t2tflow._runtime.export.ctranslate2_support import find_obstacle
-from t2tflow._runtime.export.formats.scoring_graph import scoring_model
+from t2tflow._runtime.export.ctranslate2_support import why_not_convertible
+from t2tflow._runtime.export.formats.scoring_graph import load_scoring_model
 from t2tflow._runtime.export.graph import ServingGraph
 from t2tflow._runtime.export.held_out import DECODES_PER_EVAL_STEP, held_out_examples, probe_pairs
 from t2tflow._runtime.export.interface import why_no_interface
-from t2tflow._runtime.features import SCORED_TOKENS
-from t2tflow._storage import on_disk
+from t2tflow._runtime.features import MAX_SCORED_TOKENS
+from t2tflow._storage import as_local_path
 from t2tflow._storage.removal import remove_scratch
 
-
-def quantization_cost(
-    exact: Model, quantized: Model, items: Sequence[EvalExample]
-) -> QuantizationCost:
-    # A continuation has no one right answer to be scored against.
-    translates = exact.codec.interface.takes == "text"
-    measure = _bleu if translates else _neg_log_perplexity
-    return QuantizationCost(
-        metric="bleu" if translates else "neg_log_perplexity",
-        examples=len(items),
-        before=measure(exact, items),
-        after=measure(quantized, items),
-    )
+# These apply to the log-probability of a whole sequence, which is a sum of rounded terms.
+_ABSOLUTE_TOLERANCE = 0.01
+_RELATIVE_TOLERANCE = 1e-4
+_MAX_QUANTIZATION_COST_EXAMPLES = 1000
 
 
-def _bleu(model: Model, items: Sequence[EvalExample]) -> float:
-    return score(model, items).points("bleu")
+class _NotConvertibleError(Exception):
+    """The model cannot be converted. The message is a clause that can follow the word "since"."""
 
 
-def _neg_log_perplexity(model: Model, items: Sequence[EvalExample]) -> float:
-    outcomes = model.score([(item.input, item.reference) for item in items])
-    scored = [(s, i) for s, i in zip(outcomes, items, strict=True) if isinstance(s, float)]
-    tokens = sum(len(model.codec.encode_answer(item.reference)) for _, item in scored)
-    return sum(value for value, _ in scored) / max(tokens, 1)
-
-
-# For the log-probability of a whole answer, which is a sum of rounded terms.
-_TOLERANCE = {"atol": 0.01, "rtol": 1e-4}
-_MOST_EXAMPLES_FOR_COST = 1000
-
-
-class _ObstacleError(Exception):
-    pass
-
-
-def write(model: ServingGraph, request: WriteExport) -> None:
-    experiment, export = model.experiment, on_disk(request.export_dir)
+def write(graph: ServingGraph, request: WriteExport) -> None:
+    """Add the CTranslate2 model to the export if possible, and record the outcome."""
+    export = as_local_path(request.export_dir)
     try:
-        conversion = _convert(request, experiment, export)
+        conversion = _convert(request, graph.experiment, export)
     except OSError:
         raise
     except Exception as error:
-        # The SavedModel serves without it.
+        # A failure is not fatal, because the SavedModel serves without the converted model.
         remove_scratch(export / CTRANSLATE2)
-        failure = f"its conversion failed ({summarize(error)})"
-        conversion = Conversion(obstacle=str(error) if type(error) is _ObstacleError else failure)
+        if isinstance(error, _NotConvertibleError):
+            conversion = Conversion(obstacle=str(error))
+        else:
+            conversion = Conversion(obstacle=f"its conversion failed ({summarize_error(error)})")
     conversion.write(export / Conversion.file_name)
 
 
 def _convert(request: WriteExport, experiment: Experiment, export: Path) -> Conversion:
+    """Convert the checkpoint, check the result, and quantize it if that was requested.
+
+    Raises `_NotConvertibleError` if the model is unsupported or the converted one differs from it.
+    """
     _, manifest = find_export(export)
-    interface, checkpoint = manifest.interface, on_disk(request.checkpoint)
+    interface = manifest.interface
+    checkpoint = as_local_path(request.checkpoint)
     if interface is None:
-        raise _ObstacleError(why_no_interface(experiment))
-    if obstacle := find_obstacle(experiment, manifest.model, interface):
-        raise _ObstacleError(obstacle)
+        raise _NotConvertibleError(why_no_interface(experiment))
+    if reason := why_not_convertible(experiment, manifest.model, interface):
+        raise _NotConvertibleError(reason)
     if not (export / SCORING_GRAPH).is_file():
-        raise _ObstacleError("its checkpoint gives no probabilities to check one against")
-    # Only now, since CTranslate2 brings thread pools that no other stage has a use for.
+        raise _NotConvertibleError(
+            "its checkpoint gives no probabilities to check a converted model against"
+        )
+
+    # Imported here, because CTranslate2 brings thread pools that no other stage has a use for.
     from t2tflow._inference.engines.ctranslate2_engine import CTranslate2Engine, positions_needed
     from t2tflow._runtime.export.ctranslate2_spec import Converter
 
-    original = scoring_model(experiment, interface, export / SCORING_GRAPH, checkpoint)
+    original = load_scoring_model(experiment, interface, export / SCORING_GRAPH, checkpoint)
     converter = Converter(experiment.hparams, read_values(checkpoint), positions_needed(manifest))
 
-    def converted(quantization: str | None) -> Model:
+    def save_and_load(quantization: str | None) -> Model:
+        """Write the converted model into the export, replacing any earlier one, and load it."""
         converter.save(export / CTRANSLATE2, quantization)
-        engine = CTranslate2Engine(export / CTRANSLATE2, _never_sampling(manifest), Threads())
-        codec = replace(original.codec, cut_at=SCORED_TOKENS)
+        engine = CTranslate2Engine(
+            export / CTRANSLATE2, _disable_sampling(manifest), ThreadOptions()
+        )
+        codec = replace(original.codec, truncate_at=MAX_SCORED_TOKENS)
         return Model(codec, engine, experiment.decode_hparams.beam_size)
 
-    exact = converted(None)
-    _compare(exact, original, experiment)
+    unquantized = save_and_load(None)
+    _check_log_probabilities(unquantized, original, experiment)
     if not request.quantize:
         return Conversion()
-    count = min(request.recipe.eval_steps * DECODES_PER_EVAL_STEP, _MOST_EXAMPLES_FOR_COST)
-    items = held_out_examples(experiment, interface, count)
-    cost = quantization_cost(exact, converted(request.quantize), items)
+
+    count = min(request.recipe.eval_steps * DECODES_PER_EVAL_STEP, _MAX_QUANTIZATION_COST_EXAMPLES)
+    examples = held_out_examples(experiment, interface, count)
+    cost = _measure_quantization_cost(unquantized, save_and_load(request.quantize), examples)
     return Conversion(quantization=request.quantize, cost=cost)
 
 
-def _never_sampling(manifest: Manifest) -> Manifest:
+def _disable_sampling(manifest: Manifest) -> Manifest:
+    """Return a copy of `manifest` whose hparams make the model decode without sampling."""
     return manifest.model_copy(update={"hparams": manifest.hparams | {"sampling_method": "argmax"}})
 
 
-def _compare(converted: Model, original: Model, experiment: Experiment) -> None:
-    """On the right answers to some questions, and on those that it decodes itself."""
+def _check_log_probabilities(converted: Model, original: Model, experiment: Experiment) -> None:
+    """Raise `_NotConvertibleError` unless both models give the same log-probabilities.
+
+    They are compared on a few inputs, for both the references and the converted model's own output.
+    """
     pairs = probe_pairs(experiment, original.codec.interface)
     if not pairs:
-        raise _ObstacleError("its data has no example to check one with")
-    inputs = [original.codec.encode(question) for question, _ in pairs]
-    decoded = [found[0] for found in converted.engine.search(inputs, 1, 1)]
-    ours = [*accepted(converted.score(pairs)), *(found.score for found in decoded)]
-    theirs = accepted(original.score(pairs))
-    theirs += original.engine.log_probabilities(inputs, [found.ids for found in decoded])
-    if not np.allclose(np.array(ours), theirs, **_TOLERANCE):  # type: ignore[arg-type]
-        gap = np.abs(np.subtract(np.array(ours), theirs)).max()
-        raise _ObstacleError(
+        raise _NotConvertibleError("its data has no example to check a converted model with")
+
+    inputs = [original.codec.encode(model_input) for model_input, _ in pairs]
+    hypotheses = [beams[0] for beams in converted.engine.search(inputs, 1, 1)]
+    actual = np.array([*require_results(converted.score(pairs)), *(h.score for h in hypotheses)])
+    expected = require_results(original.score(pairs))
+    expected += original.engine.log_probabilities(inputs, [h.ids for h in hypotheses])
+
+    if not np.allclose(actual, expected, atol=_ABSOLUTE_TOLERANCE, rtol=_RELATIVE_TOLERANCE):
+        gap = np.abs(np.subtract(actual, expected)).max()
+        raise _NotConvertibleError(
             f"the converted model's log-probabilities differ from the checkpoint's by {gap:.3g}"
         )
+
+
+def _measure_quantization_cost(
+    unquantized: Model, quantized: Model, examples: Sequence[EvalExample]
+) -> QuantizationCost:
+    """Score both models: a translator by BLEU, and a language model by its log-perplexity."""
+    # BLEU does not suit a language model, because a prompt has no single correct continuation.
+    is_translator = unquantized.codec.interface.takes == "text"
+    measure = _bleu if is_translator else _neg_log_perplexity
+    return QuantizationCost(
+        metric="bleu" if is_translator else "neg_log_perplexity",
+        examples=len(examples),
+        before=measure(unquantized, examples),
+        after=measure(quantized, examples),
+    )
+
+
+def _bleu(model: Model, examples: Sequence[EvalExample]) -> float:
+    """Return the model's BLEU score on `examples`, out of 100."""
+    return score(model, examples).points("bleu")
+
+
+def _neg_log_perplexity(model: Model, examples: Sequence[EvalExample]) -> float:
+    """Return the mean log-probability per reference token, skipping examples that are refused."""
+    outcomes = model.score([(example.input, example.reference) for example in examples])
+    scored = [
+        (outcome, example)
+        for outcome, example in zip(outcomes, examples, strict=True)
+        if isinstance(outcome, float)
+    ]
+    num_tokens = sum(len(model.codec.encode_target(example.reference)) for _, example in scored)
+    return sum(log_probability for log_probability, _ in scored) / max(num_tokens, 1)

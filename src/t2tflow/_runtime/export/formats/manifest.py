@@ -1,4 +1,4 @@
-"""The manifest, with the vocabularies and whatever else it takes to rebuild the encoders."""
+"""Writes an export's manifest, and the vocabularies and code that its encoders are rebuilt from."""
 
 import shutil
 from pathlib import Path
@@ -9,45 +9,54 @@ from t2tflow._records.exports import ASSETS, MANIFEST, PROBLEM_CODE, PROBLEM_DAT
 from t2tflow._runtime import registries
 from t2tflow._runtime.export.encoders import store_encoder
 from t2tflow._runtime.export.graph import ServingGraph
-from t2tflow._runtime.export.interface import find_interface, live_encoders
+from t2tflow._runtime.export.interface import find_interface, problem_encoders
 from t2tflow._runtime.shards import vocabulary_files
-from t2tflow._storage import on_disk
-from t2tflow._storage.digests import code_files
+from t2tflow._storage import as_local_path
+from t2tflow._storage.digests import python_files
 
 
-def write(model: ServingGraph, request: WriteExport) -> None:
-    experiment = model.experiment
-    recipe, export = request.recipe, on_disk(request.export_dir)
+def write(graph: ServingGraph, request: WriteExport) -> None:
+    """Write the manifest and the vocabularies into the export's assets directory.
+
+    If the problem has a custom encoder, the user's code and the files that it reads are copied too.
+    """
+    experiment = graph.experiment
+    recipe = request.recipe
+    export = as_local_path(request.export_dir)
     assets = export / ASSETS
     assets.mkdir()
     for name, source in (experiment.problem.export_assets or {}).items():
-        _copy(Path(source), assets / name)
+        _copy_file(Path(source), assets / name)
+
     manifest = Manifest(
         problem=recipe.problem,
         model=str(recipe.model),
         hparams_set=str(recipe.hparams_set),
-        hparams=registries.plain_values(registries.make_hparams(recipe)),
-        decode_hparams=registries.plain_values(experiment.decode_hparams),
-        global_step=CheckpointFiles.at(request.checkpoint).step,
+        hparams=registries.hparams_to_json(registries.make_hparams(recipe)),
+        decode_hparams=registries.hparams_to_json(experiment.decode_hparams),
+        global_step=CheckpointFiles.from_prefix(request.checkpoint).step,
         ancestor_steps=recipe.ancestor_steps,
         interface=find_interface(experiment),
         encoders={
             name: store_encoder(encoder, assets / f"vocab.{name}")
-            for name, encoder in live_encoders(experiment).items()
+            for name, encoder in problem_encoders(experiment).items()
         },
     )
-    if any(spec.kind == "problem" for spec in manifest.encoders.values()):
-        shards = on_disk(request.shards)
+
+    has_custom_encoder = any(spec.kind == "problem" for spec in manifest.encoders.values())
+    if has_custom_encoder:
+        shards = as_local_path(request.shards)
         for file in vocabulary_files(experiment.problem, shards):
-            _copy(file, export / PROBLEM_DATA / file.relative_to(shards))
+            _copy_file(file, export / PROBLEM_DATA / file.relative_to(shards))
         if recipe.usr_dir:
             manifest.usr_dir = recipe.usr_dir.name
-            package = on_disk(recipe.usr_dir)
-            for file in code_files(package):
-                _copy(file, export / PROBLEM_CODE / file.relative_to(package.parent))
+            package = as_local_path(recipe.usr_dir)
+            for file in python_files(package):
+                _copy_file(file, export / PROBLEM_CODE / file.relative_to(package.parent))
     manifest.write(request.export_dir / MANIFEST)
 
 
-def _copy(source: Path, target: Path) -> None:
+def _copy_file(source: Path, target: Path) -> None:
+    """Copy a file, creating the target's directory if it is missing."""
     target.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(source, target)
