@@ -146,7 +146,7 @@ def _should_use_ctranslate2(export: Location, directory: Path, requested: Engine
     conversion = Conversion.read(directory / Conversion.file_name)
     if conversion and not conversion.obstacle:
         return True
-    reason = conversion.obstacle if conversion else "it is from an earlier t2tflow"
+    reason = conversion.obstacle if conversion else "it was exported without one"
     hint = "" if conversion else "`t2tflow export` adds one to a run of `transformer`."
     if requested == "ctranslate2":
         raise InputError(

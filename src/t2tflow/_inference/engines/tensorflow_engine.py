@@ -147,7 +147,7 @@ class TensorFlowEngine:
         """
         if self._load_scoring is None:
             raise InputError(
-                f"This export cannot {purpose}: it is from an earlier t2tflow, or its model "
+                f"This export cannot {purpose}: it has no scoring graph, or its model "
                 "decodes in a way of its own.",
                 "Run `t2tflow export` on its output directory. A model of the second kind takes "
                 "--decode-hparams beam_size=N,return_beams=True there.",
