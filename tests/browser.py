@@ -1,4 +1,4 @@
-"""A real browser, which fails the test if a page asks for anything or reports an error."""
+"""Open pages in a real browser, and fail on any external request or reported error."""
 
 import shutil
 from contextlib import contextmanager
@@ -17,33 +17,36 @@ def _is_own(request, address):
 
 
 def _is_refusal(message):
-    """The browser logs each 4xx, even one that the page shows as it should."""
+    """Return True for a 4xx from the API, which the browser logs even if the page handles it."""
     return "responded with a status of 40" in message.text and "/v1/" in message.location["url"]
 
 
 @contextmanager
 def opened(place):
-    """A file, or an address on loopback."""
+    """Yield a browser page that shows `place`, which is a file or a loopback URL."""
     found = next(
         filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
     )
-    address, trouble = place if str(place).startswith("http:") else Path(place).as_uri(), []
+    address, problems = place if str(place).startswith("http:") else Path(place).as_uri(), []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=require(found, "Chromium"),
             args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
         )
         page = browser.new_page(viewport={"width": 400, "height": 800})
-        page.on("request", lambda asked: _is_own(asked, address) or trouble.append(asked.url))
-        page.on("console", lambda message: _is_refusal(message) or trouble.append(message.text))
-        page.on("pageerror", trouble.append)
-        page.on("dialog", trouble.append)
+        page.on(
+            "request", lambda request: _is_own(request, address) or problems.append(request.url)
+        )
+        page.on("console", lambda message: _is_refusal(message) or problems.append(message.text))
+        page.on("pageerror", problems.append)
+        page.on("dialog", problems.append)
         page.goto(address)
         assert page.evaluate("document.documentElement.scrollWidth") <= 400, "wider than a phone"
         yield page
         browser.close()
-    assert trouble == []
+    assert problems == []
 
 
 def chart_titles(page):
+    """Return the accessible label of each chart on the page."""
     return [chart.get_attribute("aria-label") for chart in page.locator("svg[role=img]").all()]

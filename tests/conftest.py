@@ -1,3 +1,5 @@
+"""Fixtures and process-wide setup that all tests share."""
+
 import os
 import shutil
 import signal
@@ -17,10 +19,10 @@ pytest.register_assert_rewrite("helpers")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
-# Before anything imports Prefect, which reads its settings once.
+# This must run before anything imports Prefect, which reads its settings only once.
 PREFECT_HOME = Path(tempfile.mkdtemp(prefix="t2tflow-prefect-"))
 harness.go_offline(PREFECT_HOME)
-# As a command sets it, which in these tests may come after the import.
+# The CLI sets this too, but in these tests it may run after Prefect has been imported.
 os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
 # A shell starts its background jobs with SIGINT ignored, and children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -32,6 +34,7 @@ def pytest_unconfigure():
 
 @pytest.fixture(scope="session")
 def gcs():
+    """Start the GCS emulator, and point the storage client at it."""
     from stand_ins.gcs import Gcs
 
     with closing(Gcs()) as server, pytest.MonkeyPatch.context() as patch:
@@ -41,6 +44,7 @@ def gcs():
 
 @pytest.fixture(scope="session")
 def s3():
+    """Start MinIO, and put its address and credentials in the environment."""
     from stand_ins import require
     from stand_ins.s3 import S3, find_minio
 
@@ -59,29 +63,31 @@ def _empty_place(server, scheme, tmp_path, monkeypatch):
 
 @pytest.fixture
 def bucket(gcs, tmp_path, monkeypatch):
-    """An empty place on GCS, seen from a machine with an empty cache."""
+    """Yield an empty GCS prefix, with an empty local cache."""
     yield from _empty_place(gcs, "gs", tmp_path, monkeypatch)
 
 
 @pytest.fixture
 def s3_bucket(s3, tmp_path, monkeypatch):
+    """Yield an empty S3 prefix, with an empty local cache."""
     yield from _empty_place(s3, "s3", tmp_path, monkeypatch)
 
 
 @pytest.fixture(params=["bucket", "s3_bucket"], ids=["gs", "s3"])
 def any_bucket(request):
+    """Run the test once with a GCS prefix and once with an S3 prefix."""
     return request.getfixturevalue(request.param)
 
 
 @pytest.fixture
 def front(any_bucket, request):
-    """What stands before the server of `any_bucket`."""
+    """Return the fault-injecting proxy in front of the server of `any_bucket`."""
     return request.getfixturevalue({"gs": "gcs", "s3": "s3"}[any_bucket.scheme])
 
 
 @pytest.fixture(scope="session")
 def shared_api():
-    """This process's Prefect API, which spares each command the seconds of starting its own."""
+    """Share one in-process Prefect API, which saves each command the seconds to start its own."""
     from t2tflow._prefect.server import _start_server
 
     with pytest.MonkeyPatch.context() as patch:
@@ -93,12 +99,14 @@ def shared_api():
 
 @pytest.fixture
 def no_server(monkeypatch):
+    """Hide the shared Prefect API, so that commands start their own."""
     for name in ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING"):
         monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture(scope="session")
 def warm_start():
+    """Make all runtimes fork from one shared server that has already imported TensorFlow."""
     from stand_ins.warm_start import shared_fork_server
 
     with shared_fork_server() as relay, pytest.MonkeyPatch.context() as patch:

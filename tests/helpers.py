@@ -1,3 +1,5 @@
+"""Helpers that run the CLI, get predictions and inspect output directories."""
+
 import json
 import os
 import signal
@@ -24,14 +26,15 @@ COPIER = {
 
 
 def options(values):
+    """Convert a dict to command-line options. A list repeats its option, and True is a flag."""
     pairs = ((k, item) for k, v in values.items() for item in (v if isinstance(v, list) else [v]))
     return [f"--{name}" if value is True else f"--{name}={value}" for name, value in pairs]
 
 
 def t2tflow(*words, stdin="", env=None, status=0):
-    """Run the command, and check its exit status and that it printed no traceback.
+    """Run the CLI, and check its exit status and that it printed no traceback.
 
-    It runs in this process, which has done the imports, unless it needs one of its own.
+    To save import time, the command runs in this process unless it needs its own.
     """
     words, env = list(map(str, words)), env or {}
     needs_process = words[0] in ("predict", "serve") or any(n.startswith("PREFECT_") for n in env)
@@ -50,6 +53,7 @@ def _in_a_process(words, stdin):
 
 
 def in_this_process(words):
+    """Run the CLI in this process, capture its output, and restore the signal handlers."""
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     with tempfile.TemporaryFile("a+") as out, tempfile.TemporaryFile("a+") as err:
         try:
@@ -63,20 +67,25 @@ def in_this_process(words):
 
 
 def as_json(*words, **keywords):
+    """Run the CLI with `--json`, and return the parsed output."""
     return json.loads(t2tflow(*words, "--json", **keywords).stdout)
 
 
 def predict(export_dir, lines, **options):
+    """Return the predictions for `lines` from the Python API."""
     return Predictor(str(export_dir), **options).predict(lines)
 
 
 def predict_by_command(export_dir, lines):
-    answers = t2tflow("predict", export_dir, stdin="".join(f"{line}\n" for line in lines)).stdout
-    return answers.split("\n")[:-1]
+    """Return the predictions for `lines` from `t2tflow predict`."""
+    predictions = t2tflow(
+        "predict", export_dir, stdin="".join(f"{line}\n" for line in lines)
+    ).stdout
+    return predictions.split("\n")[:-1]
 
 
 def from_serving_text(export_dir, *batches):
-    """Each batch's answers, in a fresh process that imports nothing of ours."""
+    """Return each batch's `serving_text` predictions, from a process without t2tflow."""
     done = subprocess.run(
         [sys.executable, "-I", STANDALONE / "serving_text_client.py", export_dir],
         input=json.dumps(batches),
@@ -91,10 +100,12 @@ def from_serving_text(export_dir, *batches):
 
 
 def stages(result):
+    """Return the status of each stage of a result, by stage name."""
     return {name: stage.status for name, stage in result.stages.items()}
 
 
 def contents(directory):
+    """Return the bytes of every file under `directory`, by relative path."""
     return {
         str(path.relative_to(directory)): path.read_bytes()
         for path in directory.rglob("*")
@@ -103,4 +114,5 @@ def contents(directory):
 
 
 def steps_of(output_dir):
+    """Return the steps of the checkpoints in `output_dir`, in ascending order."""
     return sorted(int(path.stem.split("-")[1]) for path in Path(output_dir).glob("*.index"))

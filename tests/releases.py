@@ -1,4 +1,4 @@
-"""What each release stored, from the archives in `fixtures/format_*`."""
+"""Access to the runs that earlier releases wrote, archived in `fixtures/format_*`."""
 
 import json
 import tarfile
@@ -12,13 +12,18 @@ _PATH_OPTIONS = ("-data", "-targets", "-dir", "--init-from", "--pretrained")
 
 
 class Release:
+    """The archived runs of the release that wrote one version of the storage format."""
+
     def __init__(self, number):
         self._archive = FIXTURES / f"format_{number}" / "runs.tar.xz"
         # The records hold absolute paths. This is the root that the fixture's `make` used.
         self.root = Path(f"/tmp/t2tflow-format-{number}")
 
     def unpack(self, place, *, as_if_made_there=False):
-        """Unpack it. Unless its records are rewritten, it is a project that has been moved."""
+        """Unpack the archive into `place`, and return `place`.
+
+        The result looks like a moved project, unless `as_if_made_there` rewrites the stored paths.
+        """
         with tarfile.open(self._archive) as archive:
             archive.extractall(place, filter="data")
         for record in place.glob("**/t2tflow/**/*.json") if as_if_made_there else ():
@@ -27,7 +32,7 @@ class Release:
 
     @contextmanager
     def at_its_root(self, tmp_path):
-        """Make it appear, byte for byte, at the path where it was written."""
+        """Make the archive's files available, unchanged, at the path where they were written."""
         place = self.unpack(tmp_path / "runs")
         with filelock.FileLock(self.root.with_suffix(".lock"), timeout=500):
             if self.root.is_symlink():
@@ -37,13 +42,15 @@ class Release:
             self.root.unlink()
 
     def lines(self, name):
+        """Return the lines of an archived file."""
         return (self.root / name).read_text().splitlines()
 
     def printed(self, name):
+        """Return the JSON that the release printed when it created the run `name`."""
         return json.loads((self.root / f"{name}.json").read_text())
 
     def again(self, name, *more, **keywords):
-        """Repeat the command that made `name`, and return its JSON."""
+        """Repeat the command that created the run `name`, and return its JSON output."""
         words = []
         for word in (self.root / f"{name}.command").read_text().split():
             option, _, value = word.partition("=")
@@ -56,10 +63,12 @@ FORMAT_1, FORMAT_2 = Release(1), Release(2)
 
 
 def statuses(result):
+    """Return the status of each stage of a JSON result, by stage name."""
     return {name: stage["status"] for name, stage in result["stages"].items()}
 
 
 def edit(record, change):
+    """Apply `change` to the contents of a JSON file, in place."""
     stored = json.loads(record.read_text())
     change(stored)
     record.write_text(json.dumps(stored))

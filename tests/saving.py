@@ -1,4 +1,4 @@
-"""Writes examples as people's programs do, and reads them back as t2tflow does."""
+"""Write example files as common tools do, and read them back as t2tflow does."""
 
 import csv
 import io
@@ -11,32 +11,37 @@ from t2tflow.params import Params
 
 
 def settled(*files, **options):
+    """Return the resolved user data configuration for these training files."""
     return resolve_user_data(Params(train_data=list(files), **options), None, offline=False)
 
 
 def read_all(*files, **options):
-    """The examples as pairs, and the warnings."""
+    """Return the files' examples as (input, target) pairs, and the reader's warnings."""
     reading = ExampleReader(settled(*files, **options), training=True)
     return [example[:2] for example in reading], reading.tally.warnings()
 
 
 def read(*files, **options):
+    """Return the files' examples as (input, target) pairs."""
     return read_all(*files, **options)[0]
 
 
 def saved(path, content):
+    """Write text or bytes to `path`, creating its parent directories, and return `path`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return path
 
 
 def as_csv(rows, **dialect):
+    """Return `rows` as CSV text."""
     text = io.StringIO()
     csv.writer(text, **dialect).writerows(rows)
     return text.getvalue()
 
 
 def as_xlsx(**sheets):
+    """Return the bytes of an Excel workbook with one sheet for each keyword argument."""
     book, file = openpyxl.Workbook(), io.BytesIO()
     book.remove(book.active)
     for name, rows in sheets.items():

@@ -1,4 +1,4 @@
-"""A real Prefect server that can be restarted, and a model whose pace a test sets."""
+"""A real Prefect server that can be restarted, and a model whose training speed tests control."""
 
 import shutil
 import sys
@@ -14,7 +14,7 @@ from t2tflow._backends.local.backend import reserved_ports
 from t2tflow._backends.local.process import GuardedProcess
 
 PREFECT = (sys.executable, "-m", "prefect")
-# What the first release gave its scheduled deployments.
+# The concurrency settings that the first release gave its scheduled deployments.
 OLD_LIMIT = {"concurrency_limit": 1, "concurrency_options": {"collision_strategy": "CANCEL_NEW"}}
 _PACED = """
 
@@ -37,7 +37,7 @@ class PacedCopier(Copier):
 
 
 class Pace:
-    """Training crawls while the file `slow` exists, and stands still while `halt` does."""
+    """A model that trains slowly while the file `slow` exists, and pauses while `halt` exists."""
 
     def __init__(self, home):
         self.slow, self.halt, self.halted = (home / name for name in ("slow", "halt", "halted"))
@@ -48,7 +48,7 @@ class Pace:
 
 
 class _Patient(httpx.HTTPTransport):
-    """The server answers 503 while SQLite is locked. Prefect's own client tries again too."""
+    """Retry the 503 that the server returns while SQLite is locked, as Prefect's client does."""
 
     def handle_request(self, request):
         for _ in range(30):
@@ -60,6 +60,8 @@ class _Patient(httpx.HTTPTransport):
 
 
 class PrefectServer:
+    """A Prefect server process that keeps its port and database across restarts."""
+
     def __init__(self, home, port):
         self._home, self._port = home, port
         self.address = f"http://127.0.0.1:{port}/api"
@@ -94,6 +96,7 @@ class PrefectServer:
 
 @contextmanager
 def prefect_server(home):
+    """Yield a running Prefect server that stores its data in `home`."""
     with ExitStack() as stack:
         server = PrefectServer(home, *stack.enter_context(reserved_ports(1)))
         stack.enter_context(server.api)
@@ -103,16 +106,18 @@ def prefect_server(home):
 
 
 def deploy(address, *words, status=0):
-    """In this process, which has imported Prefect already."""
+    """Run `t2tflow deploy` against `address` in this process, where Prefect is already imported."""
     with temporary_settings({PREFECT_API_URL: str(address)}):
         return t2tflow("deploy", *words, status=status)
 
 
 def deployments(api):
+    """Return the server's deployments by name."""
     return {found["name"]: found for found in api.post("/deployments/filter").json()}
 
 
 def runs_of(api, deployment):
+    """Return the flow runs of a deployment, ordered by expected start time."""
     wanted = {
         "deployments": {"id": {"any_": [deployment["id"]]}},
         "sort": "EXPECTED_START_TIME_ASC",
@@ -121,7 +126,7 @@ def runs_of(api, deployment):
 
 
 def run_now(api, deployment, parameters):
-    """Schedule a run for this moment. Gives a function that reads its state."""
+    """Start a run of the deployment, and return a function that reads the run's state."""
     path = f"/deployments/{deployment['id']}/create_flow_run"
     run = api.post(path, json={"parameters": parameters})
     assert run.is_success, run.text
@@ -129,6 +134,6 @@ def run_now(api, deployment, parameters):
 
 
 def ending(state):
-    """The state, once it is a final one."""
+    """Wait until `state()` returns a final state, and return that state."""
     final = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
     return wait_for(lambda: (now := state())["type"] in final and now, pause=0.5)

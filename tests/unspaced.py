@@ -1,4 +1,7 @@
-"""Made-up sentences in scripts without spaces: an animal, a place, a manner and what it does."""
+"""Synthetic parallel sentences for scripts that are written without spaces.
+
+Each sentence consists of an animal, a place, an adverb and a verb.
+"""
 
 import functools
 import itertools
@@ -40,7 +43,7 @@ PARTS = {
 
 @functools.cache
 def sentences(language):
-    """900 of them, in the same order in each language."""
+    """Return 900 sentences, in the same order for every language."""
     gap, stop = {"English": (" ", "."), "Thai": ("", ""), "bases": ("", "")}.get(
         language, ("", "。")
     )

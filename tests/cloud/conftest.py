@@ -1,3 +1,5 @@
+"""Fixtures for the tests that use buckets and a Kubernetes control plane on loopback."""
+
 import json
 import uuid
 
@@ -13,12 +15,14 @@ from t2tflow._storage import BucketPath
 
 @pytest.fixture(scope="module")
 def plane(tmp_path_factory):
+    """Yield a running control plane with stand-ins for the kubelets and the TFJob operator."""
     with running_cluster(tmp_path_factory.mktemp("kubernetes")) as plane:
         yield plane
 
 
 @pytest.fixture
 def key_file(tmp_path):
+    """Return a fake service account key whose contents must never be printed."""
     path = tmp_path / "key.json"
     path.write_text(json.dumps({"type": "service_account", "private_key": "not-to-be-printed"}))
     return path
@@ -26,7 +30,7 @@ def key_file(tmp_path):
 
 @pytest.fixture
 def namespace(plane, key_file, monkeypatch):
-    """One that `setup` has prepared, used with just the permissions that it grants."""
+    """Yield a namespace prepared by `t2tflow setup`, with only the permissions that it grants."""
     made = Namespace(plane, f"team-{uuid.uuid4().hex[:6]}")
     admin = {"KUBECONFIG": plane.admin_config}
     t2tflow("setup", f"--namespace={made.name}", f"--key-file={key_file}", env=admin)
@@ -38,6 +42,7 @@ def namespace(plane, key_file, monkeypatch):
 
 @pytest.fixture(scope="session")
 def letters_in_bucket(gcs):
+    """Return a data directory on GCS with the shards of the `letters` problem."""
     place = str(BucketPath("test-bucket", "letters"))
     flows.datagen(**COPIER, data_dir=place)
     return place
@@ -45,7 +50,7 @@ def letters_in_bucket(gcs):
 
 @pytest.fixture
 def on_cluster(namespace, gcs, bucket, letters_in_bucket):
-    """A quick run's parameters, but for the back end."""
+    """Return the parameters of a quick run on the cluster, except for `backend`."""
     return COPIER | {
         "data_dir": letters_in_bucket,
         "output_dir": str(bucket / "out"),

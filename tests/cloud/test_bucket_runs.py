@@ -1,4 +1,4 @@
-"""The local back end with its files in a bucket, alike on GCS's emulator and on MinIO."""
+"""Tests of the local backend with its files in a bucket, on the GCS emulator and on MinIO."""
 
 import itertools
 import signal
@@ -82,7 +82,7 @@ def test_input_files_in_a_bucket_are_read_and_a_change_is_noticed(any_bucket):
     assert b"lane" in next(parse_location(second.data_dir).glob("vocab.*")).read_bytes()
 
 
-def test_a_run_of_the_original_stack_is_adopted_from_a_bucket(any_bucket):
+def test_a_tf1_run_in_a_bucket_is_evaluated(any_bucket):
     copy_tree(FIXTURES / "tf1_run", any_bucket)
     given = {"data_dir": str(any_bucket / "data"), "output_dir": str(any_bucket / "model")}
     loss = flows.evaluate(**given, t2t_usr_dir=str(FIXTURES / "usr_dir")).metrics["loss"]
@@ -92,18 +92,18 @@ def test_a_run_of_the_original_stack_is_adopted_from_a_bucket(any_bucket):
 @pytest.mark.parametrize(
     ("any_bucket", "racers"), [("bucket", 2), ("s3_bucket", 8)], indirect=["any_bucket"]
 )
-def test_of_runs_that_race_for_a_directory_exactly_one_writes(
+def test_exactly_one_of_several_racing_runs_gets_the_directory_lock(
     any_bucket, racers, front, letters_in_bucket
 ):
     given = COPIER | {"data_dir": letters_in_bucket, "output_dir": str(any_bucket)}
     words = ("train", *options(given), "--hparams=nap=0.05", "--train-steps=1000000")
-    line, writers = threading.Barrier(racers), itertools.count()
+    barrier, writers = threading.Barrier(racers), itertools.count()
 
     def start_together(request, usual):
-        """No write of the lock gets through until all have seen that it is free."""
+        """Hold back every write of the lock until all runs have seen that it is free."""
         is_claim = request.method in ("PUT", "POST") and "run.lock" in request.target
         if is_claim and next(writers) < racers:
-            line.wait(240)
+            barrier.wait(240)
         return usual(request)
 
     front.meddle = start_together

@@ -1,4 +1,4 @@
-"""What a real API server makes of the manifests, of pods that cannot start, and of set-up."""
+"""Tests of manifests, pods that cannot start and `t2tflow setup`, against a real API server."""
 
 import json
 import os
@@ -50,7 +50,7 @@ def test_every_manifest_passes_strict_validation(on_cluster, namespace, backend,
     plane.send("PATCH", f"/api/v1/namespaces/{namespace.name}", {"metadata": {"labels": level}})
     for manifest in manifests:
         plane.send("POST", Api(namespace.name).path(manifest["kind"]), manifest, **strictly)
-        # The TFJob schema checks little of a template, so each is also tried as a pod.
+        # The TFJob schema barely validates pod templates, so each is also submitted as a pod.
         for spec in manifest["spec"].get("tfReplicaSpecs", {"": manifest["spec"]}).values():
             if pod := spec.get("template"):
                 pod["metadata"]["name"] = "probe"
@@ -86,22 +86,22 @@ def test_a_stuck_pod_is_explained_at_once_and_fails_at_the_deadline(
     assert namespace.contents() == []
 
 
-def test_the_servers_manifests_pass_strict_validation(namespace):
+def test_the_model_servers_manifests_pass_strict_validation(namespace):
     options = (f"--namespace={namespace.name}", "--volume=models:/models", "--memory=1Gi")
     printed = t2tflow("serve", "gs://a-bucket/serving", "--dry-run", "--name=My_Model.", *options)
     groups = {"Deployment": "/apis/apps/v1", "Service": "/api/v1"}
     for (kind, group), manifest in zip(
         groups.items(), yaml.safe_load_all(printed.stdout), strict=True
     ):
-        answer = namespace.plane.admin.post(
+        response = namespace.plane.admin.post(
             f"{group}/namespaces/{namespace.name}/{kind.lower()}s",
             params={"dryRun": "All", "fieldValidation": "Strict"},
             json=manifest,
         )
-        assert answer.status_code == 201, answer.text
+        assert response.status_code == 201, response.text
 
 
-def test_a_tfjob_that_nothing_takes_up_points_to_the_other_back_end(on_cluster, plane, monkeypatch):
+def test_a_tfjob_without_an_operator_suggests_the_job_backend(on_cluster, plane, monkeypatch):
     monkeypatch.setattr(running, "_OPERATOR_SECONDS", 1)
     monkeypatch.setattr(plane.operator, "is_paused", True)
     with pytest.raises(RunFailedError, match="operator runs, or use --backend job"):
@@ -118,7 +118,7 @@ def test_an_image_of_another_version_is_caught_before_training(on_cluster, plane
         flows.train(**on_cluster | {"image": "registry.test/t2tflow:other"}, backend="job")
 
 
-def test_setup_does_nothing_twice_and_removes_only_its_own(plane, key_file):
+def test_setup_is_idempotent_and_removes_only_what_it_created(plane, key_file):
     def setup(*more):
         env = {"KUBECONFIG": plane.admin_config}
         done = t2tflow("setup", "--namespace=fresh", f"--key-file={key_file}", *more, env=env)
@@ -140,7 +140,7 @@ def test_setup_does_nothing_twice_and_removes_only_its_own(plane, key_file):
     assert setup("--remove").split() == ["removed", "Namespace", "fresh"]
 
 
-def test_the_role_gives_no_more_than_a_run_needs(namespace):
+def test_the_role_grants_only_the_permissions_that_a_run_needs(namespace):
     for kind in ("Secret", "Node"):
         with pytest.raises(InputError, match="forbidden"):
             Api(namespace.name, retry_seconds=0).find(kind)
@@ -192,7 +192,7 @@ def test_a_missing_namespace_or_permission_is_named(on_cluster):
         flows.train(**on_cluster | {"namespace": "elsewhere"}, backend="job")
 
 
-def test_a_cluster_without_the_tfjob_kind_points_to_the_other_back_end(on_cluster, plane):
+def test_a_cluster_without_the_tfjob_crd_suggests_the_job_backend(on_cluster, plane):
     plane.send("DELETE", f"{CRDS}/tfjobs.kubeflow.org")
     wait_for(lambda: plane.admin.get("/apis/kubeflow.org/v1").status_code == 404)
     try:
@@ -202,7 +202,7 @@ def test_a_cluster_without_the_tfjob_kind_points_to_the_other_back_end(on_cluste
         wait_for(lambda: plane.admin.post(CRDS, json=tfjob_definition()).is_success)
 
 
-def test_a_sweep_runs_its_trials_as_jobs_side_by_side_and_gates_the_winner(
+def test_a_sweep_runs_its_trials_as_parallel_jobs_and_gates_the_winner(
     on_cluster, namespace, bucket
 ):
     given = on_cluster | {"backend": "job", "grid": "learning_rate_constant=0.0001,0.05"}

@@ -1,4 +1,4 @@
-"""Real training on a cluster that takes pods and nodes away, with a flow watching and without."""
+"""Tests of real training through evictions and node loss, with and without a running flow."""
 
 import signal
 import time
@@ -21,7 +21,7 @@ def apart(on_cluster, tmp_path):
 
 
 def training(run, namespace, *earlier):
-    """The master's sandbox, once it has made a step of its own."""
+    """Wait for a master that is not among `earlier` to train a step, and return its sandbox."""
 
     def find():
         found = namespace.working("master-0")
@@ -31,7 +31,7 @@ def training(run, namespace, *earlier):
     return run.until(find, pause=0.2)
 
 
-def test_a_tfjob_rides_out_a_drain_and_a_lost_node_whose_pod_never_writes_again(apart, namespace):
+def test_a_tfjob_survives_a_drain_and_a_lost_node_whose_pod_cannot_write(apart, namespace):
     given = apart | ENDLESS | {"backend": "tfjob", "freeze_timeout": 20}
     with Background("train", *options(given)) as run:
         first = training(run, namespace)
@@ -44,12 +44,12 @@ def test_a_tfjob_rides_out_a_drain_and_a_lost_node_whose_pod_never_writes_again(
         namespace.lose_node_of(second)
         third = training(run, namespace, first, second)
         assert third.node is not second.node and "master-0 lost its node" in run.stderr
-        # The node was only cut off. Its pod wakes, and is told to save.
-        (ghost,) = second.containers
-        ghost.process.send_signal(signal.SIGTERM)
-        ghost.thaw()
-        wait_for(ghost.exit_code)
-        assert b"This pod has been replaced" in ghost.log("")
+        # The node was only partitioned. Its replaced pod wakes up and is told to save.
+        (stale_container,) = second.containers
+        stale_container.process.send_signal(signal.SIGTERM)
+        stale_container.thaw()
+        wait_for(stale_container.exit_code)
+        assert b"This pod has been replaced" in stale_container.log("")
         assert saved_step(given) == resumed_at(second)
         second.node.remove()
 
@@ -58,7 +58,7 @@ def test_a_tfjob_rides_out_a_drain_and_a_lost_node_whose_pod_never_writes_again(
     assert saved_step(given) > resumed_at(third) and namespace.contents() == []
 
 
-def test_plain_jobs_replace_a_worker_alone_and_go_on_after_a_preemption(apart, namespace):
+def test_plain_jobs_replace_only_an_evicted_worker_and_resume_after_preemption(apart, namespace):
     given = apart | CLUSTER | {"backend": "job", "train_steps": 10**6}
     with Background("train", *options(given)) as run:
         first, worker = training(run, namespace), run.until(lambda: namespace.working("worker-0"))
@@ -83,16 +83,18 @@ def test_with_no_flow_a_job_survives_an_eviction_and_obeys_its_timeout(on_cluste
     second = wait_for(lambda: (s := namespace.working("master-0")) and s is not first and s)
     wait_for(lambda: step_of(second) > resumed_at(second) > 0)
 
-    roster = directory_of(given).read(MembershipRecord)
-    assert began < roster.deadline - 3000 < time.time()
-    directory_of(given).write(roster.model_copy(update={"deadline": began}))
+    membership = directory_of(given).read(MembershipRecord)
+    assert began < membership.deadline - 3000 < time.time()
+    directory_of(given).write(membership.model_copy(update={"deadline": began}))
     wait_for(lambda: "PodFailurePolicy" in str(namespace.items("jobs")[0]["status"]))
     assert b"passed its --timeout" in second.containers[-1].log("")
     assert saved_step(given) > resumed_at(second)
 
 
 @pytest.mark.parametrize("backend", ["job", "tfjob"])
-def test_a_cancelled_job_saves_and_goes_though_its_flow_is_killed(on_cluster, namespace, backend):
+def test_a_cancelled_job_saves_and_is_deleted_even_if_its_flow_is_killed(
+    on_cluster, namespace, backend
+):
     given = on_cluster | ALONE | {"backend": backend}
     with Background("train", *options(given)) as run:
         master = training(run, namespace)

@@ -1,4 +1,4 @@
-"""Real training through a real API server, with faults."""
+"""Tests of real training through a real Kubernetes API server, with injected faults."""
 
 import json
 import signal
@@ -55,7 +55,7 @@ def assert_good_export(result, namespace):
     assert namespace.contents() == []
 
 
-def test_a_tfjob_survives_its_flow_the_api_server_and_its_master(on_cluster, namespace, bucket):
+def test_a_tfjob_survives_losing_its_flow_api_server_and_master(on_cluster, namespace, bucket):
     given = on_cluster | CLUSTER | {"backend": "tfjob", "train_steps": 700}
     given["data_dir"] = str(bucket / "data $(HOME) $$")
     with Background("run", "--json", *options(given)) as first:
@@ -90,7 +90,7 @@ def test_a_tfjob_survives_its_flow_the_api_server_and_its_master(on_cluster, nam
             return len(owners) == 3 and job["metadata"]["uid"] not in owners
 
         again.until(has_started_anew)
-        # The new master says where it resumes while nobody can hear it.
+        # The new master logs the step that it resumes from while the API server is down.
         namespace.plane.stop_api_server()
         reached = saved_step(given)
         again.until(lambda: saved_step(given) > reached, pause=0.5)
@@ -104,7 +104,7 @@ def test_a_tfjob_survives_its_flow_the_api_server_and_its_master(on_cluster, nam
     assert logs.count("train-master-0 | --- ") >= 2 and "train-ps-0 | --- " in logs
 
 
-def test_plain_jobs_survive_a_bad_bucket_and_a_lost_master(on_cluster, namespace, gcs):
+def test_plain_jobs_survive_a_flaky_bucket_and_a_lost_master(on_cluster, namespace, gcs):
     given = on_cluster | CLUSTER | {"backend": "job", "train_steps": 200}
     gcs.failure_rate, failures = 0.2, gcs.failures
     with Background("run", "--json", *options(given)) as run:
@@ -122,7 +122,7 @@ def test_a_cancel_saves_and_removes_the_job_and_nothing_else(on_cluster, namespa
     given = on_cluster | ENDLESS | {"backend": "job"}
     with Background("train", "--json", *options(given)) as run:
         reached = run.until(lambda: shown_step(given), pause=0.5)
-        # Logs that cannot be read are no sign that a pod has frozen.
+        # Unreadable logs must not be mistaken for a frozen pod.
         namespace.plane.kubelet.withholds_logs = True
         try:
             run.until(lambda: "Lost sight of the job" in run.stderr)
@@ -144,10 +144,10 @@ def test_a_cancel_saves_and_removes_the_job_and_nothing_else(on_cluster, namespa
     assert namespace.contents() == ["services/bystander"]
 
 
-def test_on_a_volume_a_server_is_restarted_and_the_last_checkpoint_is_scored(
+def test_on_a_volume_a_killed_ps_is_restarted_and_the_last_checkpoint_is_evaluated(
     on_cluster, namespace, tmp_path, monkeypatch
 ):
-    # These pods do their own imports.
+    # These pods import TensorFlow themselves, without the shared fork server.
     monkeypatch.setitem(namespace.plane.kubelet.images[IMAGE], "PYTHONPATH", str(ROOT / "src"))
     given = on_cluster | CLUSTER | {"backend": "tfjob", "train_steps": 60, "evaluator": True}
     given |= {"num_masters": 0, "volume": f"shared:{tmp_path}/volume", "eval_steps": 1}
@@ -167,7 +167,7 @@ def test_on_a_volume_a_server_is_restarted_and_the_last_checkpoint_is_scored(
     assert namespace.contents() == []
 
 
-def test_a_fault_that_will_repeat_ends_the_job_at_once(on_cluster, namespace):
+def test_a_non_retryable_failure_ends_the_job_without_restarts(on_cluster, namespace):
     with pytest.raises(RunFailedError, match=r"NaN or infinite at step 3[\s\S]*gs://.*\.log"):
         flows.train(**on_cluster, backend="tfjob", hparams="nan_at=3")
     result = directory_of(on_cluster).current_status()
@@ -175,7 +175,7 @@ def test_a_fault_that_will_repeat_ends_the_job_at_once(on_cluster, namespace):
     assert namespace.contents() == []
 
 
-def test_a_laptops_files_travel_through_s3_and_a_change_is_noticed(
+def test_local_files_are_uploaded_through_s3_and_changes_are_detected(
     namespace, s3, s3_bucket, tmp_path
 ):
     namespace.plane.send("DELETE", f"{namespace.path('secrets')}/gcp-credentials")
@@ -195,7 +195,7 @@ def test_a_laptops_files_travel_through_s3_and_a_change_is_noticed(
         flows.datagen(**given)
 
 
-def test_a_folder_of_pictures_travels_and_a_pattern_is_expanded_by_the_pod(
+def test_an_image_folder_is_uploaded_and_a_glob_is_expanded_by_the_pod(
     on_cluster, bucket, tmp_path
 ):
     for shade in range(0, 250, 10):
@@ -226,10 +226,10 @@ def test_pods_train_in_s3_with_the_keys_of_a_secret(namespace, s3, s3_bucket):
     assert s3.variables["AWS_SECRET_ACCESS_KEY"].encode() not in stored
 
 
-def test_pods_start_from_a_parent_that_only_this_machine_has(on_cluster, copier_here):
+def test_pods_fine_tune_from_a_parent_on_the_local_disk(on_cluster, copier_here):
     given = on_cluster | {"backend": "job", "init_from": copier_here, "train_steps": 1}
     result = as_json("run", *options(given), "--no-export", "--eval-steps=1")
-    # One step from random weights would copy nothing.
+    # After one step from random weights, the model could not copy its input.
     assert result["metrics"]["accuracy"] > 0.9
     assert result["parent"]["path"].startswith(copier_here)
 
@@ -242,7 +242,7 @@ def copier_here(tmp_path):
 
 
 @pytest.mark.parametrize("backend", ["job", "tfjob"])
-def test_pods_share_datagen_and_train_by_all_reduce_on_shards_of_their_own(
+def test_pods_share_datagen_and_train_by_all_reduce_on_disjoint_shards(
     on_cluster, namespace, bucket, gcs, tmp_path, monkeypatch, backend
 ):
     monkeypatch.setattr(datasets, "BYTES_PER_SHARD", 4000)

@@ -1,4 +1,4 @@
-"""Queues, new nodes, slow pulls and pod templates, with the real scheduler."""
+"""Tests of queues, autoscaling, slow image pulls and pod templates, with the real scheduler."""
 
 import signal
 from contextlib import closing
@@ -39,7 +39,7 @@ def kueue(plane, namespace):
 
 
 def waits_past_the_deadline(run, given, words):
-    """The start-up deadline is 5 s. The run has to outlast it, and to say why."""
+    """Check that the run waits past its 5 s startup timeout and says why, then cancel it."""
     run.until(lambda: f" is {words}" in run.stderr)
     with pytest.raises(TimeoutError):
         wait_for(lambda: run.process.poll() is not None, seconds=7)
@@ -56,7 +56,7 @@ def test_a_cluster_without_kueue_is_refused(on_cluster, plane):
         flows.train(**on_cluster, backend="job", queue="team")
 
 
-def test_a_job_that_would_wait_for_good_is_refused(on_cluster, namespace, kueue):
+def test_a_job_that_can_never_be_admitted_is_refused(on_cluster, namespace, kueue):
     with pytest.raises(InputError, match="has no LocalQueue taem"):
         flows.train(**on_cluster, backend="job", queue="taem")
     kueue[0].covered.remove("ephemeral-storage")
@@ -69,7 +69,7 @@ def test_a_job_that_would_wait_for_good_is_refused(on_cluster, namespace, kueue)
     assert namespace.contents() == []
 
 
-def test_waiting_in_a_queue_is_shown_and_is_no_slow_start(on_cluster, namespace, kueue):
+def test_time_in_a_queue_is_shown_and_exempt_from_the_startup_timeout(on_cluster, namespace, kueue):
     given = on_cluster | {"backend": "job", "queue": "team", "startup_timeout": 5}
     with Background("train", *options(given)) as run:
         waits_past_the_deadline(run, given, "waiting in the queue team")
@@ -97,12 +97,14 @@ def test_a_job_that_is_sent_back_to_the_queue_resumes(
 
 
 class Autoscaler(Controller):
+    """A stand-in for the cluster autoscaler, which announces a scale-up but never adds a node."""
+
     def reconcile(self):
         for pod in self.plane.items("/api/v1/pods", fieldSelector="spec.nodeName="):
             self.plane.tell(pod, "Normal", "TriggeredScaleUp", "pod triggered scale-up")
 
 
-def test_the_deadline_allows_for_a_new_node(on_cluster, plane):
+def test_waiting_for_a_new_node_is_exempt_from_the_startup_timeout(on_cluster, plane):
     given = on_cluster | {"backend": "job", "worker_gpu": 1, "image_gpu": IMAGE}
     with (
         closing(Autoscaler(plane)),
@@ -111,7 +113,7 @@ def test_the_deadline_allows_for_a_new_node(on_cluster, plane):
         waits_past_the_deadline(run, given, "waiting for a new node")
 
 
-def test_each_role_is_placed_apart_and_the_deadline_allows_for_a_pull(
+def test_pod_templates_place_each_role_and_image_pulls_are_exempt_from_the_startup_timeout(
     on_cluster, namespace, tmp_path
 ):
     kubelet, image = namespace.plane.kubelet, "registry.test/t2tflow:large"
@@ -137,7 +139,7 @@ def test_each_role_is_placed_apart_and_the_deadline_allows_for_a_pull(
         ("spec: {containers: [{name: tensorflow, resources: {limits: {cpu: a}}}]}", "quantities"),
     ],
 )
-def test_a_template_for_a_late_stage_is_tried_before_the_first(
+def test_a_pod_template_for_a_later_stage_is_validated_up_front(
     on_cluster, namespace, tmp_path, text, cause
 ):
     (tmp_path / "late.yaml").write_text(text)

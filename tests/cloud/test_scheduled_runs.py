@@ -1,4 +1,4 @@
-"""The worker that `setup` installs, and a deployed run while it or the server goes away."""
+"""Tests of the Prefect worker that `setup` installs, and of worker and server restarts."""
 
 import base64
 import json
@@ -21,7 +21,7 @@ from t2tflow._storage import parse_location
 URL = "http://prefect-server.prefect.svc:4200/api"
 WORKER = ("--worker", "--image=registry.test/t2tflow:1", f"--prefect-api-url={URL}")
 KEY = "pnu_not_to_be_printed"
-# Prefect renews a lease after 225 s, and tries a request for a minute. Here each takes a moment.
+# Prefect renews a lease after 225 s and retries a request for a minute. This shortens both.
 HASTE = """
 import os, sys
 if sys.orig_argv[-1] == "prefect.engine":
@@ -75,7 +75,7 @@ def test_setup_installs_updates_and_removes_a_worker_whose_key_is_in_a_secret(pl
     assert not pod.get("nodeSelector") and not pod.get("tolerations")
     assert container["envFrom"] == [{"secretRef": {"name": "prefect"}}]
     assert KEY not in json.dumps(found)
-    # The strictest policy admits its pod.
+    # The strictest pod security policy admits the worker's pod.
     strict = {"pod-security.kubernetes.io/enforce": "restricted"}
     plane.send("PATCH", home, {"metadata": {"labels": strict}})
     plane.send("POST", f"{home}/pods", {"metadata": {"name": "w"}, "spec": pod}, dryRun="All")
@@ -115,7 +115,7 @@ def test_the_worker_gets_the_key_for_gcs_and_leaves_a_users_deployment_alone(
         ((*WORKER, "--remove"), "not just the worker"),
     ],
 )
-def test_a_worker_that_could_not_work_is_refused_before_anything_is_made(
+def test_invalid_worker_options_are_refused_before_anything_is_created(
     plane, setup, words, message
 ):
     assert message in setup("refused", *words, status=2)
@@ -130,12 +130,12 @@ def server(tmp_path_factory):
 
 @pytest.fixture
 def start_worker(server, namespace, tmp_path):
-    """Runs the command of the worker's pod, with no more than the role's permissions."""
+    """Yield a function that runs the worker pod's command with only the role's permissions."""
     manifests = yaml.safe_load_all(t2tflow("setup", *WORKER, "--dry-run").stdout)
     (container,) = [*manifests][-1]["spec"]["template"]["spec"]["containers"]
     (tmp_path / "haste").mkdir()
     (tmp_path / "haste" / "sitecustomize.py").write_text(HASTE)
-    # A worker's runs have sessions of their own, which the shared fork server cannot join.
+    # A worker starts each run in a new session, which the shared fork server cannot join.
     _, *search_path = os.environ["PYTHONPATH"].split(os.pathsep)
     with reserved_ports(1) as (port,):
         env = {
@@ -200,7 +200,7 @@ def test_a_scheduled_run_keeps_its_job_through_restarts_of_the_server_and_the_wo
         server.start()
         until(worker, lambda: "The lease is lost." in worker.stderr)
         assert_trains_on(worker)
-        # As when its node is drained.
+        # The worker gets SIGTERM, as it does when its node is drained.
         worker.process.send_signal(signal.SIGTERM)
         assert worker.wait() == 0 and worker.leaves_nothing(), worker.stdout
     assert (state()["name"], job()) == ("AwaitingRetry", first_job)

@@ -1,3 +1,5 @@
+"""Fixtures for the end-to-end tests, which train real models."""
+
 import pytest
 from helpers import COPIER
 from releases import FORMAT_1, FORMAT_2
@@ -8,6 +10,7 @@ from t2tflow import flows
 
 @pytest.fixture(scope="session")
 def letters_data(tmp_path_factory):
+    """Return a data directory with the shards of the `letters` problem."""
     directory = tmp_path_factory.mktemp("letters")
     flows.datagen(**COPIER, data_dir=str(directory))
     return directory
@@ -15,17 +18,19 @@ def letters_data(tmp_path_factory):
 
 @pytest.fixture
 def out(tmp_path):
+    """Return the test's output directory, which does not exist yet."""
     return tmp_path / "out"
 
 
 @pytest.fixture
 def copier(letters_data, out):
-    """The parameters of a real run that is as quick as one can be."""
+    """Return the parameters of the fastest possible real run."""
     return {**COPIER, "data_dir": str(letters_data), "output_dir": str(out)}
 
 
 @pytest.fixture
 def format_1(tmp_path, monkeypatch):
+    """Make the archived runs of format 1 available at their original path."""
     monkeypatch.setenv("T2TFLOW_CACHE", str(tmp_path / "cache"))
     with FORMAT_1.at_its_root(tmp_path):
         yield
@@ -33,6 +38,7 @@ def format_1(tmp_path, monkeypatch):
 
 @pytest.fixture
 def format_2(tmp_path, monkeypatch):
+    """Make the archived runs of format 2 available at their original path."""
     monkeypatch.setenv("T2TFLOW_CACHE", str(tmp_path / "cache"))
     with FORMAT_2.at_its_root(tmp_path):
         yield
@@ -40,7 +46,7 @@ def format_2(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def api(tmp_path_factory):
-    """A real Prefect server."""
+    """Yield an HTTP client for a real Prefect server."""
     with prefect_server(tmp_path_factory.mktemp("server")) as server:
         yield server.api
 

@@ -1,4 +1,4 @@
-"""Real replicas on TensorFlow's gRPC runtime."""
+"""Tests of distributed training, with real replicas on TensorFlow's gRPC runtime."""
 
 import json
 import os
@@ -37,7 +37,7 @@ def trainers_steps(result):
 
 
 @pytest.mark.parametrize("mode", [["--train-steps=500"], ["--train-steps=60", "--sync"]])
-def test_three_trainers_share_the_work_on_loopback_and_learn_the_demo(tmp_path_factory, out, mode):
+def test_three_trainers_share_steps_on_loopback_and_learn_the_demo(tmp_path_factory, out, mode):
     data = tmp_path_factory.getbasetemp() / "dates"
     dates.write_pairs(dates.make_pairs(4000), data / "a", data / "b")
     given = {"train_data": data / "a", "train_targets": data / "b", "data_dir": data}
@@ -51,26 +51,26 @@ def test_three_trainers_share_the_work_on_loopback_and_learn_the_demo(tmp_path_f
     steps = trainers_steps(result)
     assert len(steps) == 3 and min(steps) >= 0.15 * sum(steps)
     assert sum(steps) == (180 if "--sync" in mode else 500)
-    # A synchronous step equals one of a single trainer, as the next test shows, so a start will do.
+    # A short sync run is enough: the next test shows that its steps match a single trainer's.
     assert result["metrics"]["accuracy"] >= 0.4
     assert "--sync" in mode or result["metrics"]["accuracy_per_sequence"] >= 0.95
     assert len(list(out.glob("logs/train-*.log"))) == 5
 
 
-def test_a_step_of_two_trainers_or_two_batches_equals_one_step_on_both(copier, tmp_path):
-    # Clipping and weight decay are on: they must act on the mean, and once.
+def test_sync_all_reduce_and_accumulation_match_one_large_batch(copier, tmp_path):
+    # Gradient clipping and weight decay must be applied once, to the mean gradient.
     sgd = "optimizer=sgd,learning_rate_constant=0.5,clip_grad_norm=0.1,weight_decay=0.01"
     given = copier | {"problem": "fixed_letters", "hparams": sgd, "train_steps": 2}
-    in_turn = {"problem": "alternating_letters", "accumulate": 2}
+    accumulating = {"problem": "alternating_letters", "accumulate": 2}
     modes = {
         "one": {},
         "sync": {"num_workers": 1, "sync": True},
         "all-reduce": {"num_workers": 1, "all_reduce": True},
-        "accumulate": in_turn,
-        "both": in_turn | {"num_workers": 1, "all_reduce": True},
-        "served": in_turn | {"num_ps": 1},
+        "accumulate": accumulating,
+        "both": accumulating | {"num_workers": 1, "all_reduce": True},
+        "served": accumulating | {"num_ps": 1},
     }
-    flows.datagen(**given), flows.datagen(**given | in_turn)
+    flows.datagen(**given), flows.datagen(**given | accumulating)
     weights = {}
     for name, mode in modes.items():
         flows.train(**given | mode | {"output_dir": str(tmp_path / name)})
@@ -84,7 +84,7 @@ def test_a_step_of_two_trainers_or_two_batches_equals_one_step_on_both(copier, t
             np.testing.assert_allclose(last[name], end[name], atol=1e-6, err_msg=f"{mode} {name}")
 
 
-def test_all_reduce_loses_no_step_with_a_worker_and_another_mode_goes_on(copier, out):
+def test_all_reduce_survives_killed_replicas_and_resumes_in_another_mode(copier, out):
     given = copier | {"hparams": "nap=0.05", "train_steps": 10**6, "checkpoint_steps": 30}
     cluster = ("--all-reduce", "--num-workers=2")
 
@@ -96,7 +96,7 @@ def test_all_reduce_loses_no_step_with_a_worker_and_another_mode_goes_on(copier,
             before = replica("worker-0")["steps"]
             run.until(lambda before=before: replica("worker-0")["steps"] > before + 35)
             assert listening_addresses(run) == ["127.0.0.1"] * 3
-            # A batch may have been under way.
+            # One batch may have been in progress.
             assert replica("master-0")["steps"] <= read_status(out)["global_step"] + 2
             os.kill(replica(name)["pid"], signal.SIGKILL)
             run.until(lambda name=name: replica(name)["restarts"])
@@ -112,7 +112,7 @@ def test_all_reduce_loses_no_step_with_a_worker_and_another_mode_goes_on(copier,
     assert (alone.global_step, alone.replicas[0].steps) == (end, 9)
 
 
-def test_all_reduce_goes_on_from_a_checkpoint_that_has_an_empty_variable(copier, out):
+def test_all_reduce_resumes_from_a_checkpoint_with_an_empty_variable(copier, out):
     # The embedding has 258 rows, so some of its shards have none.
     given = copier | {"hparams": "symbol_modality_num_shards=260", "max_restarts": 0}
     flows.train(**given, train_steps=1)
@@ -120,7 +120,7 @@ def test_all_reduce_goes_on_from_a_checkpoint_that_has_an_empty_variable(copier,
     assert [(replica.steps, replica.restarts) for replica in result.replicas] == [(2, 0)] * 2
 
 
-def test_a_crash_leaves_its_stack_in_the_log(copier, out):
+def test_a_segfault_writes_its_stack_trace_to_the_log(copier, out):
     given = copier | {"hparams": "nap=0.1", "train_steps": 10**6, "max_restarts": 0}
     with Background("train", *options(given)) as run:
         run.until(lambda: read_status(out)["global_step"])
@@ -130,7 +130,7 @@ def test_a_crash_leaves_its_stack_in_the_log(copier, out):
     assert "Fatal Python error: Segmentation fault" in log and "leader.py" in log
 
 
-def test_every_role_may_die_or_freeze(copier, out):
+def test_training_recovers_when_any_role_is_killed_or_a_worker_freezes(copier, out):
     given = copier | {"num_workers": 1, "num_ps": 2, "evaluator": True, "freeze_timeout": 20}
     given |= {"hparams": "nap=0.1", "train_steps": 10**6, "checkpoint_steps": 40}
 
@@ -170,11 +170,11 @@ def test_every_role_may_die_or_freeze(copier, out):
 def test_sync_survives_restarts_and_trainers_draw_different_batches(copier, out, tmp_path):
     given = copier | {"num_masters": 0, "num_workers": 2, "sync": True, "hparams": "nap=0.05"}
     given |= {"train_steps": 120, "checkpoint_steps": 20, "num_ps": 2}
-    # The proxy is a closed port, which the cluster must go around.
+    # The proxy address is a closed port, so the cluster has to bypass the proxy.
     trail = {"BATCH_TRAIL": str(tmp_path / "trail"), "grpc_proxy": "http://127.0.0.1:9"}
     with Background("train", "--json", *options(given), env=trail) as run:
         run.until(lambda: 20 in steps_of(out))
-        # The second dies while the leader only waits for the first, and computes nothing.
+        # The parameter server is killed while the leader is idle, waiting for the killed worker.
         for name in ("worker-1", "ps-1"):
             os.kill(replica_in(read_status(out), name)["pid"], signal.SIGKILL)
             run.until(lambda name=name: replica_in(read_status(out), name)["restarts"])
@@ -185,12 +185,12 @@ def test_sync_survives_restarts_and_trainers_draw_different_batches(copier, out,
     assert len(first) == 10 and not set(first) & set(second)
 
 
-def test_a_late_trainer_gets_a_warning(copier):
+def test_a_worker_that_joins_too_late_causes_a_warning(copier):
     result = flows.train(**copier, num_workers=1, stagger=20, train_steps=5)
     assert result.warnings == ["worker-0 joined too late to train: it computed no batch."]
 
 
-def test_nan_in_a_cluster_fails_at_once(copier, out):
+def test_nan_loss_in_a_cluster_fails_without_restarts(copier, out):
     with pytest.raises(RunFailedError, match="NaN"):
         flows.train(**copier, num_workers=1, hparams="nan_at=30", checkpoint_steps=10)
     last = variables(out / f"model.ckpt-{steps_of(out)[-1]}")
@@ -220,7 +220,7 @@ def test_early_stopping_keeps_and_exports_the_best_checkpoint_or_an_average(copi
     np.testing.assert_allclose(exported, mean, atol=1e-6)
 
 
-def test_replicas_find_their_roles_in_three_ways_and_all_end(copier, out):
+def test_replicas_read_their_role_from_flags_tf_config_or_env_variables(copier, out):
     given = options(copier | {"train_steps": 200, "hparams": "nap=0.02", "json": True})
     with reserved_ports(3) as ports, ExitStack() as stack:
         chief, worker, ps = (f"localhost:{port}" for port in ports)
@@ -238,14 +238,14 @@ def test_replicas_find_their_roles_in_three_ways_and_all_end(copier, out):
     assert min(steps[:2]) >= 30 and sum(steps) == steps_of(out)[-1] == 200
 
 
-def test_a_leader_whose_worker_never_comes_fails_and_names_it(copier, monkeypatch):
+def test_the_leader_times_out_and_names_a_worker_that_never_joins(copier, monkeypatch):
     monkeypatch.setattr("t2tflow._run.jobs._SLACK_SECONDS", -340)
     with reserved_ports(2) as ports, pytest.raises(RunFailedError, match="20 s for worker-1"):
         role = Role("worker", workers=tuple(f"127.0.0.1:{port}" for port in ports))
         train_as_cluster_member(make_plan(Params(**copier, train_steps=5), ["train"], role=role))
 
 
-def test_with_workers_only_worker_0_leads_and_the_last_may_evaluate(copier, out):
+def test_in_a_worker_only_cluster_worker_0_leads_and_the_last_evaluates(copier, out):
     given = copier | {"train_steps": 200, "hparams": "nap=0.02", "evaluator": True, "json": True}
     with reserved_ports(3) as ports, ExitStack() as stack:
         cluster = {"worker": [f"127.0.0.1:{port}" for port in ports]}
@@ -260,7 +260,7 @@ def test_with_workers_only_worker_0_leads_and_the_last_may_evaluate(copier, out)
     assert "200" in json.loads((out / "t2tflow" / "scores.json").read_text())["by_step"]
 
 
-def test_runs_on_bare_servers_use_every_worker_and_start_fresh(copier, tmp_path):
+def test_runs_on_standalone_servers_use_all_workers_and_reinitialize(copier, tmp_path):
     with reserved_ports(3) as ports, ExitStack() as stack:
         *workers, ps = (f"127.0.0.1:{port}" for port in ports)
         hosts = options({"worker_hosts": ",".join(workers), "ps_hosts": ps})

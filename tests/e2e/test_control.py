@@ -1,4 +1,4 @@
-"""Looking at a run from outside, and stopping it."""
+"""Tests of monitoring and stopping a run from outside its process."""
 
 import json
 import os
@@ -31,7 +31,7 @@ def assert_stopped_after_a_checkpoint(run, out, reached):
     assert run.leaves_nothing()
 
 
-def test_ctrl_c_and_sigterm_each_end_in_a_checkpoint(copier, out, no_server):
+def test_sigint_and_sigterm_save_a_checkpoint(copier, out, no_server):
     for number in (signal.SIGINT, signal.SIGTERM):
         with Background("run", "--json", *options(copier | ENDLESS)) as run:
             reached = wait_for_a_new_step(run, out)
@@ -56,7 +56,7 @@ def test_status_logs_and_cancel_work_on_a_cluster_from_another_terminal(copier, 
         assert_stopped_after_a_checkpoint(run, out, reached)
 
 
-def test_a_terminal_gets_a_bar(copier):
+def test_a_terminal_shows_a_progress_bar(copier):
     screen, terminal = pty.openpty()
     command = [*T2TFLOW, "train", *options(copier | ENDLESS)]
     shown, environment = b"", os.environ | {"TERM": "xterm", "COLUMNS": "120"}
@@ -79,7 +79,7 @@ def test_timeout_ends_a_stage_that_hangs_and_names_its_replica(copier, tmp_path)
         assert re.search(r"--timeout of 12 s \(\w+: (master-0|not started)", run.stderr)
 
 
-def test_tensorboard_lingers_after_the_result_and_ctrl_c_then_is_no_failure(copier):
+def test_ctrl_c_while_tensorboard_lingers_after_the_run_exits_with_0(copier):
     given = copier | {"train_steps": 20, "tensorboard": True, "tensorboard_linger": 600}
     with Background("train", "--json", *options(given)) as run:
         (address,) = run.until(lambda: re.findall(r"TensorBoard stays at (\S+)", run.stderr))
@@ -93,7 +93,7 @@ def newest_flow_run(api):
     return api.post("/flow_runs/filter", json={"sort": "START_TIME_DESC"}).json()[0]
 
 
-def test_a_server_shows_tasks_logs_progress_and_a_summary(api, copier):
+def test_the_prefect_server_shows_tasks_logs_progress_and_a_summary(api, copier):
     as_json("run", *options(copier), "--train-steps=50", env={"PREFECT_API_URL": str(api.base_url)})
     flow_run = newest_flow_run(api)
     assert (flow_run["state_type"], flow_run["parameters"]["train_steps"]) == ("COMPLETED", 50)
@@ -108,7 +108,7 @@ def test_a_server_shows_tasks_logs_progress_and_a_summary(api, copier):
     assert artifacts["progress"] == 100 and "| bleu |" in artifacts["markdown"]
 
 
-def test_a_cancel_in_prefect_ends_in_a_checkpoint(api, copier, out):
+def test_cancelling_in_prefect_saves_a_checkpoint(api, copier, out):
     environment = {"PREFECT_API_URL": str(api.base_url)}
     with Background("run", "--json", *options(copier | ENDLESS), env=environment) as run:
         reached = wait_for_a_new_step(run, out)
@@ -118,7 +118,7 @@ def test_a_cancel_in_prefect_ends_in_a_checkpoint(api, copier, out):
     assert newest_flow_run(api)["state_type"] == "CANCELLED"
 
 
-def test_a_server_that_does_not_answer_is_named(copier):
+def test_an_unreachable_prefect_server_is_reported(copier):
     with reserved_ports(1) as (port,):
         environment = {"PREFECT_API_URL": f"http://127.0.0.1:{port}/api"}
         done = t2tflow("run", *options(copier), env=environment, status=1)

@@ -1,4 +1,4 @@
-"""Datagen in pieces, and on several processes."""
+"""Tests of data generation in chunks and with several worker processes."""
 
 import os
 import signal
@@ -23,9 +23,7 @@ def shards(data_dir):
 
 
 @pytest.mark.parametrize("task", ["translate", "classify"])
-def test_a_corpus_gives_the_same_data_set_whole_and_in_pieces_for_any_workers(
-    tmp_path, monkeypatch, task
-):
+def test_the_dataset_is_independent_of_chunking_and_worker_count(tmp_path, monkeypatch, task):
     pairs = dates.make_pairs(1500)
     pairs = [(text, iso if task == "translate" else iso[:3]) for text, iso in pairs + pairs[:20]]
     for name, part in (("a", pairs[:300]), ("b", pairs[300:])):
@@ -47,7 +45,7 @@ def test_a_corpus_gives_the_same_data_set_whole_and_in_pieces_for_any_workers(
 
 
 @pytest.mark.parametrize("meanwhile", ["nothing", "a source changes", "a piece is damaged"])
-def test_tasks_that_were_finished_outlive_a_kill_unless_their_files_change(tmp_path, meanwhile):
+def test_finished_tasks_are_reused_after_a_kill_unless_files_change(tmp_path, meanwhile):
     for task in range(5):
         (tmp_path / f"count-{task}").write_text("10")
     given = options(COPIER | {"problem": "letters_in_tasks", "tmp_dir": tmp_path})

@@ -1,4 +1,4 @@
-"""The wheel, Prefect's own commands, and a real server with a worker."""
+"""Tests of the wheel and of deployments, with Prefect's CLI and a real server and worker."""
 
 import json
 import os
@@ -23,7 +23,7 @@ PACKAGES = ("src", "flows", "tasks", "deployments")
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    """The wheel, unpacked."""
+    """Build the wheel, and return the directory that it is unpacked in."""
     home = tmp_path_factory.mktemp("wheel")
     for name in PACKAGES:
         litter = shutil.ignore_patterns("__pycache__", "*.egg-info")
@@ -37,7 +37,7 @@ def site(tmp_path_factory):
     return home / "site"
 
 
-def test_the_wheel_holds_every_file_under_one_name(site):
+def test_the_wheel_contains_every_source_file_under_one_package(site):
     packed = {str(p.relative_to(site)) for p in site.glob("t2tflow/**/*.*") if p.suffix != ".pyc"}
     sources = (p for name in PACKAGES for p in (ROOT / name).rglob("*.*") if p.is_file())
     names = (
@@ -62,7 +62,7 @@ def as_params(values):
 
 @pytest.fixture(scope="module")
 def installed(api, site):
-    """The variables of a machine that has the wheel and no checkout."""
+    """Deploy the flows, and return the environment of a machine with the wheel but no checkout."""
     env = {"PREFECT_API_URL": str(api.base_url), "PYTHONPATH": str(site)}
     assert t2tflow("deploy", "--pool=t2tflow", env=env).stdout.count("created") == 7
     return env
@@ -76,7 +76,7 @@ def worker(installed, site):
         yield worker
 
 
-def test_deploying_again_changes_nothing_and_prefect_deploy_agrees(api, installed):
+def test_deploy_is_idempotent_and_matches_prefect_deploy(api, installed):
     before = deployments(api)
     assert [s["active"] for found in before.values() for s in found["schedules"]] == [False] * 4
     assert t2tflow("deploy", "--pool=t2tflow", env=installed).stdout.count("unchanged") == 7
@@ -84,7 +84,7 @@ def test_deploying_again_changes_nothing_and_prefect_deploy_agrees(api, installe
 
     def essence(found):
         names = ("id", "parameters", "entrypoint", "description")
-        # Prefect's own command makes its own titles, and spells out a default of None.
+        # `prefect deploy` generates its own titles, and writes a default of None explicitly.
         form = {
             name: {k: v for k, v in field.items() if k != "title" and v is not None}
             for name, field in found["parameter_openapi_schema"]["properties"].items()
@@ -97,7 +97,7 @@ def test_deploying_again_changes_nothing_and_prefect_deploy_agrees(api, installe
     assert [*map(essence, deployments(api).values())] == [*map(essence, before.values())]
 
 
-def test_an_upgrade_keeps_the_limit_and_the_queue_of_a_deployment(api, installed):
+def test_an_upgrade_keeps_a_deployments_concurrency_limit_and_queue(api, installed):
     weekly = deployments(api)["weekly"]
     older = {"entrypoint": "t2tflow.older", "work_pool_name": "t2tflow", "work_queue_name": "mine"}
     api.patch(f"/deployments/{weekly['id']}", json=OLD_LIMIT | older).raise_for_status()
@@ -108,7 +108,7 @@ def test_an_upgrade_keeps_the_limit_and_the_queue_of_a_deployment(api, installed
 
 
 class FreePlan(BaseHTTPRequestHandler):
-    """Prefect Cloud's refusal, in the words by which Prefect's client knows it."""
+    """Imitate Prefect Cloud's free plan, with the error text that Prefect's client recognizes."""
 
     def answer(self, status, body):
         self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -137,7 +137,7 @@ class FreePlan(BaseHTTPRequestHandler):
 @pytest.mark.parametrize(
     ("pool", "cause"), [("new", "plan has no process pools"), ("managed", "Prefect's machines")]
 )
-def test_on_the_free_plan_deploy_names_the_cause_and_the_way_out(pool, cause):
+def test_deploy_on_the_free_plan_reports_the_cause_and_an_alternative(pool, cause):
     with ThreadingHTTPServer(("127.0.0.1", 0), FreePlan) as cloud:
         threading.Thread(target=cloud.serve_forever, daemon=True).start()
         try:
@@ -147,7 +147,7 @@ def test_on_the_free_plan_deploy_names_the_cause_and_the_way_out(pool, cause):
     assert cause in done.stderr and "`t2tflow schedule`" in done.stderr
 
 
-def test_a_worker_with_only_the_wheel_ends_in_an_export(worker, installed, copier, out, site):
+def test_a_worker_with_only_the_wheel_runs_the_pipeline(worker, installed, copier, out, site):
     words = ("deployment", "run", "pipeline/on-demand", "--watch", "--watch-interval=1")
     prefect(*words, *as_params(copier | {"train_steps": 50}), cwd=site.parent, env=installed)
     result = read_status(out)
@@ -156,12 +156,12 @@ def test_a_worker_with_only_the_wheel_ends_in_an_export(worker, installed, copie
     )
 
 
-def test_a_relative_path_is_refused_where_the_worker_would_remove_it(api, worker, copier):
+def test_a_deployed_run_rejects_a_relative_output_path(api, worker, copier):
     state = run_now(api, deployments(api)["on-demand"], copier | {"output_dir": "out"})
     assert "Give an absolute path" in ending(state)["message"]
 
 
-def test_a_schedule_fires_one_run_at_a_time_and_a_cancelled_one_saves_after_the_worker_kills_it(
+def test_scheduled_runs_do_not_overlap_and_a_cancelled_run_saves_after_its_flow_is_killed(
     api, worker, copier, out, site, tmp_path
 ):
     nightly, pace = deployments(api)["nightly"], Pace(tmp_path)
@@ -192,7 +192,7 @@ def test_a_schedule_fires_one_run_at_a_time_and_a_cancelled_one_saves_after_the_
     (process,) = (found for found in worker.processes() if found.pid == trainer)
     assert process.environ()["PYTHONPATH"].endswith(str(site))
 
-    # The step under way outlasts the worker's patience, as a large checkpoint would.
+    # The current step outlasts the worker's grace period, as saving a large checkpoint would.
     pace.halt.touch()
     wait_for(pace.halted.exists)
     api.post(f"/flow_runs/{run['id']}/set_state", json={"state": {"type": "CANCELLING"}})
@@ -215,14 +215,14 @@ def test_prefect_run_runs_a_flow_in_the_checkout_with_no_server(copier, out, no_
     assert list(result["stages"]) == ["datagen", "train", "evaluate"] and steps_of(out) == [0, 5]
 
 
-def test_prefect_run_needs_one_setting_elsewhere_and_names_a_bad_parameter(tmp_path):
+def test_prefect_run_outside_the_checkout_needs_plugins_and_validates_params(tmp_path):
     words = ("run", "sweep", "--param", "max_parallel=many")
     assert "max_parallel" not in prefect(*words, cwd=tmp_path, status=1).stderr
     done = prefect(*words, cwd=tmp_path, env={"PREFECT_PLUGINS_ENABLED": "true"}, status=2)
     assert "max_parallel 'many': Input should be a valid integer" in done.stderr
 
 
-def test_a_prefect_whose_private_parts_have_changed_still_works(tmp_path):
+def test_the_prefect_cli_still_works_if_its_private_api_changes(tmp_path):
     (tmp_path / "prefect.py").write_text(
         "import sys; del sys.path[0]; import cyclopts\n"
         "real = cyclopts.App.command\n"

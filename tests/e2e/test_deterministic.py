@@ -1,4 +1,4 @@
-"""`--deterministic`, on a real Transformer with dropout and shuffled shards."""
+"""Tests of `--deterministic` on a real Transformer with dropout and shuffled shards."""
 
 import dates
 from helpers import as_json, t2tflow
@@ -6,12 +6,12 @@ from helpers import as_json, t2tflow
 SMALL = "hidden_size=16,filter_size=16,num_heads=2,num_hidden_layers=1,batch_size=256"
 
 
-def test_the_printed_settings_give_the_same_weights_from_new_shards_and_across_a_stop(tmp_path):
-    texts, answers, file = (tmp_path / name for name in ("texts", "answers", "settings.yaml"))
+def test_printed_config_reproduces_the_weights_with_new_shards_and_a_resume(tmp_path):
+    texts, targets, file = (tmp_path / name for name in ("texts", "answers", "settings.yaml"))
     first, second = tmp_path / "first", tmp_path / "second"
-    dates.write_pairs(dates.make_pairs(600), texts, answers)
+    dates.write_pairs(dates.make_pairs(600), texts, targets)
     as_json(
-        *("run", "--train-data", texts, "--train-targets", answers, "--vocab-size=64"),
+        *("run", "--train-data", texts, "--train-targets", targets, "--vocab-size=64"),
         *(f"--hparams={SMALL},symbol_modality_num_shards=1", "--train-steps=40", "--deterministic"),
         *("--data-dir", first / "data", "--output-dir", first, "--no-export", "--no-bleu"),
     )

@@ -1,4 +1,4 @@
-"""`score` and `clean`, on what the first release stored."""
+"""Tests of `t2tflow score` and `t2tflow clean` on the runs that the first release wrote."""
 
 import json
 import shutil
@@ -23,7 +23,7 @@ def lines(path, texts):
     return path
 
 
-def test_score_equals_sacrebleu_counts_what_was_trained_on_and_changes_no_run(tmp_path):
+def test_score_matches_sacrebleu_counts_training_overlap_and_changes_no_run(tmp_path):
     run, known = ROOT / "translator", (ROOT / "dates.txt").read_text().splitlines()
     pairs = [pair for pair in dates.make_pairs(3000)[-60:] if pair[0] not in known]
     pairs += zip(known[:40], (ROOT / "iso.txt").read_text().splitlines(), strict=False)
@@ -35,12 +35,12 @@ def test_score_equals_sacrebleu_counts_what_was_trained_on_and_changes_no_run(tm
 
     assert contents(ROOT) == before
     ours, copy = scoring["scores"]
-    # A twentieth of the training file was held out.
+    # Five percent of the training file was held out for evaluation.
     assert ours["examples"] == len(pairs) and 34 <= ours["trained_on"] <= 40
     assert copy["trained_on"] is None and "It is unknown whether" in scoring["warnings"][-1]
-    answers = lines(tmp_path / "answers", predict(run, [text for text, _ in pairs]))
+    predictions = lines(tmp_path / "answers", predict(run, [text for text, _ in pairs]))
     tokenizer = ours["signatures"]["bleu"].partition("tok:")[2].partition("|")[0]
-    words = [targets, "-i", answers, "-m", "bleu", "chrf", "-w", "6", "-tok", tokenizer]
+    words = [targets, "-i", predictions, "-m", "bleu", "chrf", "-w", "6", "-tok", tokenizer]
     theirs = json.loads(subprocess.check_output([sys.executable, "-m", "sacrebleu", *words]))
     for name, figure in zip(("bleu", "chrf"), theirs, strict=True):
         assert ours["metrics"][name] == pytest.approx(figure["score"], abs=1e-6)
@@ -49,7 +49,7 @@ def test_score_equals_sacrebleu_counts_what_was_trained_on_and_changes_no_run(tm
     assert (same["differing"], same["p_values"]) == (0, {"bleu": 1, "chrf": 1})
 
 
-def test_score_takes_the_columns_of_training_and_names_what_it_cannot_cover(tmp_path):
+def test_score_uses_the_training_columns_and_reports_what_it_cannot_score(tmp_path):
     rows = [f'x,{iso[:2]}00s,"{text}"' for text, iso in dates.make_pairs(3000)[-30:]]
     table = lines(tmp_path / "t.csv", ["note,label,text", *rows, "x,1800s,1 May 1850", "x,,May"])
     done = t2tflow("score", ROOT / "classifier", ROOT / "serving", "--eval-data", table)
@@ -76,17 +76,15 @@ def test_after_clean_every_run_predicts_resumes_and_rolls_back(tmp_path):
     assert listed["bytes"] == sum(len(before[name]) for name in before.keys() - contents(ROOT))
     assert notes.exists() and not as_json("clean", ROOT)["items"]
 
-    questions = (ROOT / "questions.txt").read_text().splitlines()
+    inputs = (ROOT / "questions.txt").read_text().splitlines()
     for name in (*KINDS, "serving"):
-        assert (
-            predict(ROOT / name, questions) == (ROOT / f"{name}.answers").read_text().splitlines()
-        )
+        assert predict(ROOT / name, inputs) == (ROOT / f"{name}.answers").read_text().splitlines()
     resumed = again("classifier", "--train-steps=62", "--no-export", "--no-bleu")
     assert statuses(resumed)["datagen"] == "reused" and resumed["replicas"][0]["steps"] == 2
     t2tflow("rollback", ROOT / "serving", "--to=2")
-    assert Predictor(ROOT / "serving").predict(questions[:1])[0].endswith("00s")
+    assert Predictor(ROOT / "serving").predict(inputs[:1])[0].endswith("00s")
 
-    # That run has now made itself known to the data directory, and the others have not.
+    # The resumed run is registered in the data directory, but the other runs are not.
     (mine := tmp_path / "mine").mkdir()
     (mine / "link").symlink_to(ROOT / "classifier")
     assert "is a link to" in as_json("clean", mine, "--yes")["left_alone"][0]

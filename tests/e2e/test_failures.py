@@ -1,4 +1,4 @@
-"""Runs that go wrong must say so, and lose nothing."""
+"""Tests that a failing run reports its error and loses no work."""
 
 import os
 import signal
@@ -38,7 +38,7 @@ def test_nan_fails_with_the_step_keeps_the_last_good_checkpoint_and_exports_noth
     assert steps_of(out) == [0, 10, 20] and not (out / "export").exists()
 
 
-def test_an_export_that_crashes_or_does_not_answer_is_not_published(copier, out, monkeypatch):
+def test_an_export_that_crashes_or_cannot_predict_is_not_published(copier, out, monkeypatch):
     flows.train(**copier, train_steps=2)
     for spoil, message in (("crash", "the exporter broke"), ("python", "pyfunc")):
         monkeypatch.setenv("SPOIL_EXPORT", spoil)
@@ -48,10 +48,10 @@ def test_an_export_that_crashes_or_does_not_answer_is_not_published(copier, out,
         assert as_json("status", out)["status"] == "failed"
 
 
-def test_a_checkpoint_that_is_damaged_or_was_cut_off_gives_way_to_the_one_before(copier, out):
+def test_a_corrupt_or_partial_checkpoint_falls_back_to_the_previous_one(copier, out):
     flows.train(**copier, train_steps=25, checkpoint_steps=10)
     os.truncate(next(out.glob("model.ckpt-20.data*")), 100)
-    # The index is published last, so this is what a node that went in mid-upload leaves.
+    # The index is uploaded last, so this is what losing a node during the upload leaves.
     (out / "model.ckpt-25.index").unlink()
     result = flows.train(**copier, train_steps=20)
     assert not list(out.glob("model.ckpt-25.*"))
@@ -59,19 +59,19 @@ def test_a_checkpoint_that_is_damaged_or_was_cut_off_gives_way_to_the_one_before
     assert "damaged" in result.warnings[0] and list(out.glob("previous/*/model.ckpt-20.index"))
 
 
-def test_kill_9_in_each_stage_then_the_same_command_ends_in_a_good_export(tmp_path, out):
+def test_rerunning_after_sigkill_in_each_stage_produces_a_working_export(tmp_path, out):
     given = COPIER | {"data_dir": tmp_path / "data", "output_dir": out, "hparams": "nap=0.02"}
     given = options(given | {"train_steps": 150, "checkpoint_steps": 20, "tmp_dir": tmp_path})
     (tmp_path / "stall").touch()
-    moments = {
+    kill_points = {
         "datagen": lambda: list(tmp_path.glob("data/t2tflow/new-data/**/*.incomplete")),
         "train": lambda: (out / "model.ckpt-40.index").exists(),
         "evaluate": lambda: (out / "eval").exists(),
         "export": lambda: list(out.glob("t2tflow/tmp/export/model/variables")),
     }
-    for stage, has_come in moments.items():
+    for stage, is_reached in kill_points.items():
         with Background("run", *given) as run:
-            run.until(has_come, pause=0.01)
+            run.until(is_reached, pause=0.01)
             run.process.send_signal(signal.SIGKILL)
             run.wait()
             assert run.leaves_nothing()

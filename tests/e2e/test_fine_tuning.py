@@ -1,4 +1,4 @@
-"""Real runs that start from a parent."""
+"""Tests of fine-tuning, with real runs that start from a parent model."""
 
 import csv
 import json
@@ -22,7 +22,7 @@ for prefix, target in zip(sys.argv[1::2], sys.argv[2::2]):
 
 
 def weights(tmp_path, *prefixes):
-    """Read by TensorFlow alone, without the optimizer's state."""
+    """Return each checkpoint's weights without optimizer state, read by plain TensorFlow."""
     files = [tmp_path / f"weights-{number}.npz" for number in range(len(prefixes))]
     words = [str(word) for pair in zip(prefixes, files, strict=True) for word in pair]
     subprocess.run([sys.executable, "-c", _READ, *words], check=True, capture_output=True)
@@ -40,14 +40,14 @@ def table(path, rows):
 
 @pytest.fixture
 def original(tmp_path):
-    """What T2T wrote on TensorFlow 1.15, beside its data and code."""
+    """Return a copy of a model that T2T wrote on TensorFlow 1.15, next to its data and code."""
     shutil.copytree(FIXTURES / "usr_dir", tmp_path / "usr_dir")
     return shutil.copytree(FIXTURES / "tf1_run", tmp_path / "original") / "model"
 
 
 @pytest.fixture
 def child(original, tmp_path, out):
-    """Dates with slashes, where the parent wrote dashes."""
+    """Return the parameters for fine-tuning on dates with slashes, where the parent used dashes."""
     pairs = [(written, iso.replace("-", "/")) for written, iso in dates.make_pairs(1700)[1100:]]
     return {
         "init_from": original,
@@ -61,7 +61,7 @@ def child(original, tmp_path, out):
     }
 
 
-def test_a_child_of_the_original_stack_starts_from_its_weights_and_outlives_it(
+def test_fine_tuning_starts_from_tf1_weights_and_resumes_after_the_parent_is_deleted(
     original, child, out, tmp_path
 ):
     before = contents(original.parent)
@@ -76,9 +76,9 @@ def test_a_child_of_the_original_stack_starts_from_its_weights_and_outlives_it(
     assert first.keys() == parent.keys()
     for name, value in parent.items():
         assert np.array_equal(first[name], value), name
-        # Older releases of T2T kept averages of the loss, which are no weights.
-        is_idle = "body/encoder" in name or name.startswith(("losses_avg", "train_stats"))
-        assert np.array_equal(last[name], value) == is_idle, name
+        # Older T2T releases stored moving averages of the loss, which are not trained weights.
+        is_unchanged = "body/encoder" in name or name.startswith(("losses_avg", "train_stats"))
+        assert np.array_equal(last[name], value) == is_unchanged, name
     vocabulary = next((original.parent / "data").glob("vocab.*")).read_bytes()
     assert next((tmp_path / "data").glob("vocab.*")).read_bytes() == vocabulary
     new, old = result["parent"]["new_data"], result["parent"]["parent_data"]
@@ -103,7 +103,7 @@ def test_a_child_of_the_original_stack_starts_from_its_weights_and_outlives_it(
         ({"freeze": "encodr"}, "--freeze encodr matches no variable"),
     ],
 )
-def test_a_parent_that_does_not_fit_is_refused_before_any_job(child, out, tmp_path, given, cause):
+def test_an_incompatible_parent_is_refused_before_any_job(child, out, tmp_path, given, cause):
     assert cause in t2tflow("run", *options(child | given), status=2).stderr
     assert not [*(tmp_path / "data").glob("*-train-*"), *out.glob("model.ckpt-*")]
 
@@ -119,19 +119,19 @@ def test_a_checkpoint_without_its_code_needs_only_its_vocabulary(original, child
     assert "is used as its vocabulary" in t2tflow("datagen", *options(named)).stderr
 
 
-def test_a_problem_gets_its_parents_vocabulary_for_new_data(original, out, tmp_path):
+def test_a_problem_reuses_the_parents_vocabulary_for_new_data(original, out, tmp_path):
     (tmp_path / "tmp").mkdir()
     pairs = dates.make_pairs(1200)[1100:]
     (tmp_path / "tmp" / "dates.tsv").write_text("".join(f"on {a}\t{b}\n" for a, b in pairs))
     given = {"init_from": original, "data_dir": tmp_path / "data", "tmp_dir": tmp_path / "tmp"}
-    # The code that the parent's flags name lies beside it, and may be a stranger's.
+    # The parent's flags name code next to it, which is untrusted and must not be imported.
     assert "--t2t-usr-dir" in t2tflow("datagen", *options(given), status=2).stderr
     t2tflow("datagen", *options(given), "--t2t-usr-dir", tmp_path / "usr_dir")
     name = "vocab.written_dates.128.subwords"
     assert (tmp_path / "data" / name).read_bytes() == (original.parent / "data" / name).read_bytes()
 
 
-def test_warm_turns_keep_the_labels_they_share_and_leave_out_what_ancestors_saw(tmp_path):
+def test_warm_retraining_keeps_shared_labels_and_excludes_ancestors_examples(tmp_path):
     def rows(first, last, words):
         return [(f"{word} {n} {word}s", word) for n in range(first, last) for word in words]
 
@@ -170,7 +170,7 @@ def test_warm_turns_keep_the_labels_they_share_and_leave_out_what_ancestors_saw(
     ):
         assert cause in t2tflow("run", *options(from_run), option, status=2).stderr
 
-    # Only the first model was trained on those 30, and it is neither of the two that meet.
+    # Only the first model was trained on those 30 examples. The gate compares the later two.
     table(data, rows(300, 360, ["ant", "bee", "cat", "dog"]))
     third = as_json("retrain", *options(series), "--train-steps=10", "--no-bleu")
     assert third["gate"]["left_out_because"] == {"served_model_trained_on": 30}

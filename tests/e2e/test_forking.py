@@ -1,4 +1,4 @@
-"""A forked runtime must be what a new process would have been."""
+"""Tests that a forked runtime behaves like a newly started process."""
 
 import json
 import os
@@ -84,7 +84,7 @@ def reporting_code(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_each_fork_has_its_own_variables_threads_and_random_numbers(monkeypatch):
+def test_each_fork_has_its_own_environment_threads_and_random_state(monkeypatch):
     monkeypatch.setenv("MARK", "first")
     with started(TF_NUM_INTRAOP_THREADS="1") as first:
         monkeypatch.delenv("MARK")
@@ -109,13 +109,13 @@ def test_signals_end_a_fork_with_the_usual_status(sent, status):
 @pytest.mark.parametrize(
     "unsafe", [{"tuned": False}, {"CUDA_VISIBLE_DEVICES": "0"}, {"TF_CPP_MIN_LOG_LEVEL": "1"}]
 )
-def test_where_a_fork_would_differ_a_plain_process_is_started(unsafe):
+def test_a_new_process_is_started_when_forking_is_unsafe(unsafe):
     forking.prewarm_fork_server()
     with started(**unsafe) as process:
         assert psutil.Process(process.pid).ppid() == os.getpid()
 
 
-def test_a_lost_server_takes_its_forks_along_and_an_unanswered_request_runs_plainly():
+def test_a_killed_fork_server_ends_its_forks_and_pending_requests_start_new_processes():
     with started() as forked:
         facts_of(forked)
         server = psutil.Process(forked.pid).parent()
@@ -128,7 +128,7 @@ def test_a_lost_server_takes_its_forks_along_and_an_unanswered_request_runs_plai
             assert psutil.Process(waiting.pid).ppid() == os.getpid()
 
 
-def test_nothing_outlives_a_killed_flow():
+def test_no_child_process_outlives_a_killed_flow():
     code = "import test_forking as t\nwith t.started() as p: t.facts_of(p); print(); input()"
     search_path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
     with subprocess.Popen(

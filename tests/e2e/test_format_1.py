@@ -1,4 +1,4 @@
-"""What the release of format 1 stored opens, answers as it did, is reused and trains on."""
+"""Tests that runs stored in format 1 still load, predict the same, are reused and resume."""
 
 import json
 from pathlib import Path
@@ -18,18 +18,18 @@ KINDS = ("translator", "classifier", "sweep", "series")
 
 
 @pytest.mark.parametrize("name", KINDS)
-def test_it_opens_with_every_key_and_the_same_command_reuses_every_stage(name):
+def test_status_keeps_every_key_and_the_same_command_reuses_every_stage(name):
     before = printed(name)
     assert before.items() <= as_json("status", ROOT / name).items()
     export = before.get("best", before)["export_dir"]
-    # The last model of the series has been rolled back.
+    # The last model of the retraining history was rolled back.
     expected = min(ROOT.glob("series/*/export/*")) if name == "series" else Path(export)
     assert resolve_model(ROOT / name) == expected
 
     after = again(name)
     assert before.keys() <= after.keys()
     for run in after.get("trials", [after]):
-        # The served model has been rolled back since, so the gate has something new to say.
+        # The served model was rolled back after this run, so the gate makes a new decision.
         assert {v for k, v in statuses(run).items() if k != "gate"} == {"reused"}
     for key in ("export_dir", "checkpoint", "metrics", "data", "samples"):
         assert after.get("best", after)[key] == before.get("best", before)[key]
@@ -38,7 +38,7 @@ def test_it_opens_with_every_key_and_the_same_command_reuses_every_stage(name):
 @pytest.mark.parametrize(
     ("name", "verb"), [("translator", "run"), ("sweep", "sweep"), ("series", "retrain")]
 )
-def test_its_printed_settings_reuse_every_stage(name, verb, tmp_path):
+def test_the_printed_config_reuses_every_stage(name, verb, tmp_path):
     (file := tmp_path / "settings.yaml").write_text(t2tflow("config", ROOT / name).stdout)
     before, after = printed(name), as_json(verb, "--config", file)
     assert len(after.get("trials", ())) == len(before.get("trials", ()))
@@ -48,32 +48,34 @@ def test_its_printed_settings_reuse_every_stage(name, verb, tmp_path):
 
 
 @pytest.mark.parametrize("name", [*KINDS, "serving"])
-def test_it_answers_as_it_did(name):
-    questions, answers = (
+def test_predictions_are_unchanged(name):
+    inputs, expected = (
         (ROOT / file).read_text().splitlines() for file in ("questions.txt", f"{name}.answers")
     )
-    ask = predict_by_command if name == "translator" else predict
-    assert ask(ROOT / name, questions) == answers
+    run_predict = predict_by_command if name == "translator" else predict
+    assert run_predict(ROOT / name, inputs) == expected
 
 
 def test_export_adds_the_fast_engine_and_leaves_the_old_export():
-    run, questions = ROOT / "translator", (ROOT / "questions.txt").read_text().splitlines()
+    run, inputs = ROOT / "translator", (ROOT / "questions.txt").read_text().splitlines()
     old = Predictor(run)
-    assert old.candidates(questions[:1], 1)[0][0].score < 0
+    assert old.candidates(inputs[:1], 1)[0][0].score < 0
     with pytest.raises(InputError, match=r"earlier t2tflow[\s\S]*t2tflow export"):
-        old.score(questions, questions)
+        old.score(inputs, inputs)
     assert "earlier t2tflow" in t2tflow("predict", run, "--engine=ctranslate2", status=2).stderr
     assert statuses(as_json("export", f"--output-dir={run}")) == {"export": "ran"}
     new = Predictor(run)
     assert (old.engine, new.engine) == ("tensorflow", "ctranslate2")
-    answers, slow = old.predict(questions), Predictor(run, "tensorflow")
-    assert slow.predict(questions) == answers
-    assert new.score(questions, answers) == pytest.approx(slow.score(questions, answers), abs=1e-3)
+    predictions, slow = old.predict(inputs), Predictor(run, "tensorflow")
+    assert slow.predict(inputs) == predictions
+    assert new.score(inputs, predictions) == pytest.approx(
+        slow.score(inputs, predictions), abs=1e-3
+    )
     assert len(list(run.glob("export/*/saved_model.pb"))) == 2
 
 
 @pytest.mark.parametrize("name", ["translator", "classifier"])
-def test_a_run_trains_on(name):
+def test_a_run_resumes_training(name):
     before = printed(name)
     after = again(name, f"--train-steps={before['global_step'] + 3}", "--no-export", "--no-bleu")
     assert statuses(after) == {"datagen": "reused", "train": "ran", "evaluate": "ran"}
@@ -81,7 +83,7 @@ def test_a_run_trains_on(name):
     assert after["metrics"]["accuracy"] == pytest.approx(before["metrics"]["accuracy"], abs=0.1)
 
 
-def test_evaluate_makes_the_shards_of_new_files_unless_the_training_data_has_changed():
+def test_evaluate_generates_shards_for_new_files_unless_the_training_data_changed():
     run, test = ROOT / "classifier", ROOT / "test.csv"
     lines = (ROOT / "centuries.csv").read_text().splitlines(keepends=True)
     test.write_text("".join(lines[:8]))
@@ -95,9 +97,9 @@ def test_evaluate_makes_the_shards_of_new_files_unless_the_training_data_has_cha
     assert "centuries.csv has changed since the run was trained" in refused.stderr
 
 
-def test_a_score_on_a_part_of_the_data_says_so_until_one_covers_all():
+def test_metrics_are_marked_partial_until_an_evaluation_covers_all_examples():
     run, test = ROOT / "classifier", ROOT / "test.csv"
-    # Batches of 4,096 tokens hold a few hundred of these.
+    # A batch of 4,096 tokens holds a few hundred of these examples.
     rows = (f'"{text}",{iso[:2]}00s\n' for text, iso in dates.make_pairs(5000))
     test.write_text("".join(["text,label\n", *rows]))
     words = ("evaluate", f"--output-dir={run}", f"--eval-data={test}")
@@ -110,7 +112,7 @@ def test_a_score_on_a_part_of_the_data_says_so_until_one_covers_all():
     assert "partial" not in as_json(*words, "--eval-steps=1000") | as_json("status", run)
 
 
-def test_a_setting_on_record_that_has_no_effect_is_named_and_stops_nothing():
+def test_a_stored_setting_that_is_ignored_only_causes_a_warning():
     file = ROOT / "classifier" / "t2tflow" / "settings.json"
     settings = json.loads(file.read_text())
     settings["recipe"] |= {"decode_hparams": "eos_penalty=2,alpha=1", "flags": {"gpu_order": "1"}}
@@ -120,14 +122,14 @@ def test_a_setting_on_record_that_has_no_effect_is_named_and_stops_nothing():
     assert [warning.split()[3] for warning in result["warnings"]] == ["eos_penalty=2", "alpha=1"]
 
 
-def test_a_sweep_trains_on_the_trial_that_it_had_stopped():
+def test_a_sweep_resumes_a_trial_that_was_stopped_early():
     trials = {trial["name"]: trial for trial in again("sweep", "--no-halving")["trials"]}
     winner, stopped = (trials[trial["name"]] for trial in printed("sweep")["trials"])
     assert (statuses(winner)["train"], statuses(stopped)["train"]) == ("reused", "ran")
     assert (stopped["global_step"], stopped["replicas"][0]["steps"]) == (40, 20)
 
 
-def test_a_series_keeps_its_rollback_and_promotes_the_next_model():
+def test_a_retraining_history_keeps_its_rollback_and_promotes_the_next_model():
     def decisions(text):
         return [json.loads(line) for line in text.splitlines()]
 

@@ -1,4 +1,4 @@
-"""What the release of format 2 stored opens, predicts as it did, is reused and trains on."""
+"""Tests that runs stored in format 2 still load, predict the same, are reused and resume."""
 
 import csv
 import json
@@ -34,7 +34,7 @@ def add_examples(count):
         csv.writer(file).writerows(labelled(count, start=80_000))
 
 
-def test_each_opens_with_every_key_and_predicts_as_it_did():
+def test_status_keeps_every_key_and_predictions_are_unchanged():
     for name in (*RUNS, "sweep", "series"):
         assert printed(name).items() <= as_json("status", ROOT / name).items()
     places = {name: ROOT / name for name in (*RUNS, "sweep", "serving")}
@@ -52,14 +52,14 @@ def test_the_same_command_reuses_every_stage(name):
     assert before.keys() <= after.keys()
     for run in after.get("trials", [after]):
         ran = [stage for stage, status in statuses(run).items() if status != "reused"]
-        # A folder of images is known by its files' times, which unpacking has changed.
+        # An image folder is fingerprinted by modification times, which unpacking changes.
         assert ran == (["datagen"] if name == "images_model" else [])
     for key in ("export_dir", "checkpoint", "metrics", "data", "samples", "gate", "parent"):
         assert after.get("best", after).get(key) == before.get("best", before).get(key)
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_run_trains_on(name):
+def test_a_run_resumes_training(name):
     before = printed(name)
     steps = f"--train-steps={before['global_step'] + 3}"
     after = again(name, steps, "--no-export", "--no-bleu")
@@ -70,25 +70,25 @@ def test_a_run_trains_on(name):
 
 
 @pytest.mark.parametrize("name", ["classifier", "sweep"])
-def test_it_gets_its_own_vocabulary_again_when_the_data_directory_is_gone(name):
+def test_a_deleted_data_directory_is_regenerated_with_the_same_vocabulary(name):
     shutil.rmtree(ROOT / "data")
     after = again(name)
     assert statuses(after.get("best", after))["train"] == "reused"
 
 
-def test_a_run_that_was_killed_before_it_had_a_lineage_keeps_its_data_set():
+def test_a_run_killed_before_writing_its_lineage_reuses_its_dataset():
     shutil.rmtree(ROOT / "classifier" / "t2tflow" / "history")
     assert set(statuses(again("classifier")).values()) == {"reused"}
 
 
-def test_a_sweep_trains_on_the_trial_that_it_had_stopped():
+def test_a_sweep_resumes_a_trial_that_was_stopped_early():
     trials = {trial["name"]: trial for trial in again("sweep", "--no-halving")["trials"]}
     winner, stopped = (trials[trial["name"]] for trial in printed("sweep")["trials"])
     assert (statuses(winner)["train"], statuses(stopped)["train"]) == ("reused", "ran")
     assert (stopped["global_step"], stopped["replicas"][0]["steps"]) == (40, 20)
 
 
-def test_a_warm_history_keeps_its_decisions_and_goes_on_from_the_served_model():
+def test_warm_retraining_keeps_its_decisions_and_starts_from_the_served_model():
     listed = t2tflow("rollback", ROOT / "serving", "--list", "--json").stdout.splitlines()
     assert list(map(json.loads, listed)) == list(map(json.loads, lines("decisions.jsonl")))
     add_examples(50)
@@ -98,14 +98,14 @@ def test_a_warm_history_keeps_its_decisions_and_goes_on_from_the_served_model():
     assert result["warnings"] == []
 
 
-def test_its_refused_and_rolled_back_models_are_passed_over(tmp_path):
+def test_refused_and_rolled_back_models_are_skipped(tmp_path):
     first = min((ROOT / "series").glob("2*")).name
     moved = FORMAT_2.unpack(tmp_path / "moved")
     for root in (ROOT, moved):
         assert Path(Predictor(root / "series").export_dir).parent.parent == root / "series" / first
 
 
-def test_the_next_gate_moves_its_examples_out_of_the_serving_directory():
+def test_the_next_gate_moves_stored_examples_out_of_the_serving_directory():
     def examples_in(directory):
         files = (file for file in (ROOT / directory / "t2tflow").rglob("*") if file.is_file())
         return sorted(file.read_bytes() for file in files if b"70950" in file.read_bytes())
@@ -115,7 +115,7 @@ def test_the_next_gate_moves_its_examples_out_of_the_serving_directory():
     assert kept and examples_in("serving") == [] and set(kept) <= set(examples_in("data"))
 
 
-def test_a_new_model_in_its_history_gets_a_vocabulary_without_rare_words():
+def test_a_model_retrained_from_scratch_gets_a_vocabulary_without_rare_words():
     def rare_words(export):
         return re.findall(r"70\d{3}_", Path(export, "assets.extra", "vocab.inputs").read_text())
 
@@ -125,11 +125,11 @@ def test_a_new_model_in_its_history_gets_a_vocabulary_without_rare_words():
     assert rare_words(again("cold")["export_dir"]) == []
 
 
-def test_the_code_in_an_export_runs_only_with_consent(tmp_path):
+def test_code_in_an_export_runs_only_with_trust_code(tmp_path):
     export = shutil.copytree(printed("own_encoder")["export_dir"], tmp_path / "serving" / "1")
     with (export / "assets.extra/code/usr_dir/__init__.py").open("a") as code:
         code.write(f"\nopen({str(tmp_path / 'ran')!r}, 'w').close()\n")
-    # To the gate, it is then another model than the run's own.
+    # This makes the gate treat the export as a different model from the run's own.
     edit(export / MANIFEST, lambda manifest: manifest.update(global_step=1))
     write_checksums(export)
     (tmp_path / "test.tsv").write_text("source\ttarget\na\tA!\nb\tB!\n")

@@ -1,4 +1,4 @@
-"""Classifiers from damaged data meet the gate, and their reports show what is wrong."""
+"""Tests of the promotion gate and the report, with classifiers trained on flawed data."""
 
 import csv
 import json
@@ -25,7 +25,7 @@ QUICK["hparams"] = (
 
 
 def rows(count, start):
-    """The first word tells the class."""
+    """Return labeled examples whose first word determines the class."""
     return [
         (f"={'xyz'[n % 24 % 3]}{n % 24}k n{n}", LABELS[n % 24]) for n in range(start, start + count)
     ]
@@ -57,7 +57,7 @@ def home(first, tmp_path):
     return tmp_path
 
 
-def test_a_lost_class_is_wrong_in_every_score_and_is_refused_until_it_is_allowed(first, home):
+def test_a_lost_class_counts_as_errors_and_blocks_promotion_unless_allowed(first, home):
     lacking, val = [row for row in TRAINING if row[1] != "007"], str(first / "val.csv")
     result = run(home, lacking, eval_data=val)
     gate, metrics = result.gate, result.metrics
@@ -78,10 +78,12 @@ def test_a_lost_class_is_wrong_in_every_score_and_is_refused_until_it_is_allowed
         assert page.locator("#pairs td").first.inner_text() == "007"
         file = Path(result.report).parent / page.get_attribute("#answers", "href")
     assert file == home / "output" / "answers.csv"
-    answers = list(csv.DictReader(file.read_text("utf-8-sig").splitlines()))
-    assert sorted(row["input"] for row in answers) == sorted(f"'{text}" for text, _ in EVALUATION)
-    assert [(row["label"], row["right"]) for row in answers[:4]] == [("'007", "no")] * 4
-    assert Counter(row["right"] for row in answers) == {"yes": 92, "no": 4}
+    predictions = list(csv.DictReader(file.read_text("utf-8-sig").splitlines()))
+    assert sorted(row["input"] for row in predictions) == sorted(
+        f"'{text}" for text, _ in EVALUATION
+    )
+    assert [(row["label"], row["right"]) for row in predictions[:4]] == [("'007", "no")] * 4
+    assert Counter(row["right"] for row in predictions) == {"yes": 92, "no": 4}
 
     allowed = run(home, lacking, eval_data=val, gate_allow_lost="007")
     assert (allowed.promoted, stages(allowed)["train"]) == (True, "reused")
@@ -90,7 +92,7 @@ def test_a_lost_class_is_wrong_in_every_score_and_is_refused_until_it_is_allowed
     assert decision["left_out_because"] == {"class_allowed_to_be_lost": 4}
 
 
-def test_training_files_can_neither_set_the_test_nor_shrink_it(home):
+def test_training_data_cannot_replace_or_shrink_the_gates_test_set(home):
     swap = {"topic a": "topic b", "topic b": "topic a"}
     swapped = [(text, swap.get(label, label)) for text, label in rows(960, 2400)]
     gate = run(home, swapped).gate
@@ -98,7 +100,7 @@ def test_training_files_can_neither_set_the_test_nor_shrink_it(home):
     assert (gate.earlier_test.examples, gate.earlier_test.served_score) == (96, 100)
     assert gate.lost_classes == ["topic a", "topic b"] and "--gate-new-test" in gate.reason
 
-    # It was trained on these, in another spelling, so its answers to them prove nothing.
+    # These are training examples with other case and punctuation, so their scores prove nothing.
     leaked = [(text.upper() + "!", label) for text, label in swapped if label == "topic c"][:10]
     others = [row for row in EVALUATION if row[1] not in swap]
     val = table(home / "val.csv", leaked + others)
@@ -108,7 +110,7 @@ def test_training_files_can_neither_set_the_test_nor_shrink_it(home):
     assert gate.examples + gate.left_out_because["new_model_trained_on"] == len(leaked + others)
 
 
-def test_pictures_of_an_unknown_class_are_wrong_too(tmp_path):
+def test_images_of_an_unknown_class_count_as_errors(tmp_path):
     draw = random.Random(0)
     for part, classes, count in (("train", 2, 20), ("val", 3, 2)):
         for channel, name in enumerate(("red", "green", "blue")[:classes]):

@@ -1,4 +1,4 @@
-"""Real servers without a GPU refuse a run that asks for one."""
+"""Tests that a run which requests GPUs fails on real servers that have none."""
 
 from contextlib import ExitStack
 
@@ -15,7 +15,7 @@ from t2tflow.params import Params
 from t2tflow.role import Role
 
 
-def test_servers_without_the_gpus_that_were_asked_for_are_refused(copier):
+def test_servers_without_the_requested_gpus_are_refused(copier):
     with reserved_ports(3) as ports, ExitStack() as stack:
         worker, ps, leader = (f"127.0.0.1:{port}" for port in ports)
         hosts = options({"worker_hosts": worker, "ps_hosts": ps})
@@ -30,7 +30,7 @@ def test_servers_without_the_gpus_that_were_asked_for_are_refused(copier):
         with pytest.raises(InputError, match=r"--ps-gpu is 2.* 0 GPUs on ps-0"):
             flows.train(**bare, ps_gpu=2)
 
-        # A replica that is started by hand, beside a parameter server that was given none.
+        # A manually started replica must also notice that its parameter server has no GPU.
         role = Role(master=leader, parameter_servers=(ps,))
         with pytest.raises(InputError, match=r"--ps-gpu is 1.* 0 GPUs on ps-0"):
             train_as_cluster_member(make_plan(Params(**given, ps_gpu=1), ["train"], role=role))

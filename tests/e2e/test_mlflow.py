@@ -1,4 +1,4 @@
-"""Against a real MLflow server. One run trains a real model, and the others are scripted."""
+"""Tests against a real MLflow server. One trains a real model, and the rest use a fake backend."""
 
 import json
 import shutil
@@ -42,7 +42,7 @@ def tracker(tmp_path_factory):
 
 @pytest.fixture
 def runs(tracker, request, monkeypatch):
-    """Those of this test."""
+    """Return a function that lists the MLflow runs of this test."""
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", request.node.name)
     return lambda: tracker.runs(request.node.name)
 
@@ -57,7 +57,7 @@ def given(tracker, runs, tmp_path, out, monkeypatch):
     return names | places | {"train_steps": 80, "mlflow": tracker.uri}
 
 
-def test_a_run_that_is_killed_during_an_outage_ends_as_one_with_its_whole_curve(
+def test_a_run_killed_during_an_outage_resumes_as_one_mlflow_run_with_its_full_loss_curve(
     tracker, runs, copier, out, tmp_path
 ):
     def logged():
@@ -109,7 +109,7 @@ def test_a_run_that_is_killed_during_an_outage_ends_as_one_with_its_whole_curve(
     assert json.loads(loaded.stdout) == [expected] * 4 and all(expected)
 
 
-def test_a_server_that_hangs_costs_a_warning_and_a_flow_of_your_own_fills_the_gap(
+def test_a_hanging_server_causes_a_warning_and_a_later_custom_flow_logs_the_missing_data(
     tracker, runs, given, out, monkeypatch
 ):
     @flow
@@ -125,7 +125,7 @@ def test_a_server_that_hangs_costs_a_warning_and_a_flow_of_your_own_fills_the_ga
     (warning,) = result.warnings
     assert f"MLflow at {tracker.uri} lacks part of this run" in warning
 
-    # As a request to make the run does, if it is carried out after its sender has given up.
+    # Simulate requests to create the run that the server handled after the client timed out.
     key = json.loads((out / "t2tflow/mlflow.json").read_text())
     experiment = tracker.post("experiments/create", name=key["experiment"])
     for _ in range(2):
@@ -146,7 +146,7 @@ def test_a_server_that_hangs_costs_a_warning_and_a_flow_of_your_own_fills_the_ga
     assert json.loads(dataset["dataset"]["source"]) == {"uri": result.data_dir}
 
 
-def test_a_failure_shows_and_other_settings_are_another_run(runs, given, bucket):
+def test_a_failure_is_logged_and_changed_settings_start_a_new_run(runs, given, bucket):
     given["output_dir"] = str(bucket / "out")
     with pytest.raises(RunFailedError, match="diverged"):
         flows.pipeline(**given, hparams="fails=1")
@@ -158,9 +158,7 @@ def test_a_failure_shows_and_other_settings_are_another_run(runs, given, bucket)
     assert "t2tflow.error" not in finished["tags"] and "t2tflow.complete" in finished["tags"]
 
 
-def test_trials_are_children_of_their_sweep_even_those_from_before_it_was_tracked(
-    tracker, runs, given
-):
+def test_trials_are_child_runs_even_if_they_ran_before_tracking(tracker, runs, given):
     flows.sweep(**given | {"mlflow": None}, grid="quality=0.2,0.9")
     result = flows.sweep(**given, grid="quality=0.2,0.9,0.1")
     parent, *children = runs()

@@ -1,4 +1,4 @@
-"""Users' T2T code, and directories that plain T2T wrote on TensorFlow 1.15."""
+"""Tests of users' T2T code, and of directories that plain T2T wrote on TensorFlow 1.15."""
 
 import json
 import re
@@ -30,14 +30,14 @@ def old_run(tmp_path, out, places):
     return places | {"t2t_usr_dir": USR_DIR}
 
 
-def test_a_run_of_the_original_stack_evaluates_exports_and_trains_on(old_run, out):
+def test_a_tf1_run_evaluates_exports_and_resumes_training(old_run, out):
     loss = flows.evaluate(**old_run).metrics["loss"]
     assert loss == pytest.approx(float((OLD / "loss.txt").read_text()), abs=1e-4)
 
-    questions, answers = (
+    inputs, expected = (
         (OLD / n).read_text().splitlines() for n in ("questions.txt", "answers.txt")
     )
-    assert predict(flows.export(output_dir=str(out)).export_dir, questions) == answers
+    assert predict(flows.export(output_dir=str(out)).export_dir, inputs) == expected
 
     assert {"evaluate", "export"} == set(read_status(out)["stages"])
 
@@ -61,7 +61,7 @@ def test_without_the_flag_files_the_overrides_come_from_the_hparams_file(old_run
     assert loss == pytest.approx(float((OLD / "loss.txt").read_text()), abs=1e-4)
 
 
-def test_a_problem_finds_its_neighbours_in_every_stage_and_for_every_data_set(tmp_path, out):
+def test_a_problem_can_read_files_next_to_its_data_dir_in_every_stage(tmp_path, out):
     raw, given = tmp_path / "corpus" / "raw", OWN_WAYS | {"problem": "neighbourly"}
     given |= {"data_dir": str(raw.with_name("shards"))}
     raw.mkdir(parents=True)
@@ -78,7 +78,7 @@ def test_a_problem_finds_its_neighbours_in_every_stage_and_for_every_data_set(tm
     assert sorted(path.name for path in raw.parent.iterdir()) == ["raw", "shards"]
 
 
-def test_a_vector_is_exported_and_not_decoded_and_flags_reach_tensorflow(places, out):
+def test_vector_outputs_are_exported_but_not_decoded_and_flags_reach_tensorflow(places, out):
     names = {"problem": "numerals", "model": "pooled", "hparams_set": "pooled_small"}
     flags = ["intra_op_parallelism_threads=300", "dbgprofile=true", "log_device_placement=true"]
     result = flows.pipeline(**places, **OWN_WAYS, **names, train_steps=13, t2t_flag=flags)
@@ -92,7 +92,7 @@ def test_a_vector_is_exported_and_not_decoded_and_flags_reach_tensorflow(places,
     assert list(out.glob("timeline-*.json"))
 
 
-def test_the_old_hparams_file_does_not_win_silently(old_run):
+def test_hparams_that_conflict_with_the_stored_hparams_file_are_refused(old_run):
     with pytest.raises(InputError, match="hparam filter_size: was 24, now 32"):
         flows.train(**old_run, hparams="filter_size=32")
 
@@ -108,7 +108,7 @@ def test_training_without_a_vocabulary_or_a_shard_is_refused(old_run, tmp_path, 
     assert not list(out.glob("logs/train-*"))
 
 
-def test_a_problems_changed_source_is_noticed_and_its_old_shards_stay(tmp_path):
+def test_a_problems_changed_source_is_regenerated_and_old_shards_are_kept(tmp_path):
     source = tmp_path / "tmp" / "dates.tsv"
     source.parent.mkdir()
     given = {"problem": "written_dates", "t2t_usr_dir": USR_DIR, "tmp_dir": str(source.parent)}
@@ -126,7 +126,7 @@ def test_a_problems_changed_source_is_noticed_and_its_old_shards_stay(tmp_path):
     assert "'two_'" in vocabulary.read_text() and "'one_'" not in vocabulary.read_text()
 
 
-def test_a_tensorflow_1_model_classifies_with_a_vocabulary_of_the_users(places, tmp_path):
+def test_a_tf1_style_model_classifies_with_a_user_vocabulary(places, tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data" / "digits.txt").write_text("\n".join(["<pad>", "<EOS>", *"?0123456"]))
     names = {"problem": "parity", "model": "bag_of_words", "hparams_set": "bag_small"}
@@ -139,7 +139,7 @@ def test_a_model_that_relies_on_autograph_trains(copier):
     assert flows.train(**copier | {"model": "branching_copier"}, train_steps=2).global_step == 2
 
 
-def test_an_encoder_of_the_users_own_travels_with_the_export(places, tmp_path):
+def test_a_custom_encoder_is_bundled_with_the_export(places, tmp_path):
     code = shutil.copytree(USR_DIR, tmp_path / "my_code")
     names = {
         "problem": "shouted_letters",
@@ -152,7 +152,7 @@ def test_an_encoder_of_the_users_own_travels_with_the_export(places, tmp_path):
     assert predict(result.export_dir, ["b", "a"], trust_code=True) == ["B!", "A!"]
 
 
-def test_an_image_model_answers_paths_with_labels(places, tmp_path):
+def test_an_image_model_predicts_labels_for_file_paths(places, tmp_path):
     names = {"problem": "stripes", "model": "basic_fc_relu", "hparams_set": "basic_fc_small"}
     result = flows.pipeline(
         **places,
@@ -171,7 +171,7 @@ def test_an_image_model_answers_paths_with_labels(places, tmp_path):
 
 
 @pytest.mark.parametrize("attention", ["bahdanau", "luong"])
-def test_an_old_lstm_with_attention_gives_its_loss(places, out, attention):
+def test_a_tf1_lstm_with_attention_reproduces_its_loss(places, out, attention):
     old = FIXTURES / "tf1_attention" / attention
     shutil.copytree(OLD / "data", places["data_dir"])
     shutil.copytree(old, out)

@@ -1,4 +1,4 @@
-"""The flow of a user's own that the docs show, with real training."""
+"""Tests of the custom flow that the docs show, with real training."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from helpers import ROOT, predict
 from benchmarks.harness import read_status
 
 
-def test_the_docs_show_the_example_as_it_is():
+def test_the_docs_match_the_example_source():
     source = (ROOT / "examples" / "best_of_two.py").read_text()
     shown = source[source.index("import csv") :]
     assert shown in (ROOT / "docs" / "own-flows.md").read_text()

@@ -1,4 +1,4 @@
-"""The demo's run, and what can be done with it afterwards."""
+"""Tests of the demo's run, and of the commands that use its output."""
 
 import json
 import shutil
@@ -31,7 +31,7 @@ def copy(demo, out):
     return {"output_dir": str(out)}
 
 
-def test_the_status_has_the_contracts_keys(demo):
+def test_status_reports_the_documented_keys(demo):
     status = as_json("status", demo / "model")
     assert (status["status"], status["global_step"]) == ("succeeded", 600)
     assert status["checkpoint"] == str(demo / "model" / "model.ckpt-600")
@@ -43,7 +43,7 @@ def test_the_status_has_the_contracts_keys(demo):
     assert status["steps_per_second"] > 0 and len(status["samples"]) == 5
 
 
-def test_a_pipe_gets_plain_lines_and_the_noise_goes_to_the_logs(demo):
+def test_piped_output_is_plain_progress_lines_and_tensorflow_output_goes_to_logs(demo):
     lines = (demo / "stderr").read_text().splitlines()
     assert all(line.startswith((*STAGES, "The model is", "The task is")) for line in lines), lines
     assert any("step 600/600, loss" in line for line in lines)
@@ -63,19 +63,17 @@ def test_the_lineage_is_recorded(demo):
 def test_predict_needs_only_the_export_and_agrees_with_the_checkpoint(demo, tmp_path):
     status = as_json("status", demo / "model")
     shutil.copytree(status["export_dir"], tmp_path / "alone")
-    questions, expected = zip(*((s["inputs"], s["answer"]) for s in status["samples"]), strict=True)
-    lines = ["", *questions, " ", "a\u2028b\tc", questions[0] + "\r"]
+    inputs, expected = zip(*((s["inputs"], s["answer"]) for s in status["samples"]), strict=True)
+    lines = ["", *inputs, " ", "a\u2028b\tc", inputs[0] + "\r"]
     hidden = demo.rename(tmp_path / "hidden")
     try:
-        answers = predict_by_command(tmp_path / "alone", lines)
+        predictions = predict_by_command(tmp_path / "alone", lines)
     finally:
         hidden.rename(demo)
-    refused = t2tflow(
-        "predict", tmp_path / "alone", stdin=f"{questions[0]}\n{'1 ' * 5000}", status=2
-    )
+    refused = t2tflow("predict", tmp_path / "alone", stdin=f"{inputs[0]}\n{'1 ' * 5000}", status=2)
     assert refused.stdout == f"{expected[0]}\n" and "Line 2 has" in refused.stderr
-    assert answers[:7] == ["", *expected, ""]
-    assert answers[8:] == [expected[0]]
+    assert predictions[:7] == ["", *expected, ""]
+    assert predictions[8:] == [expected[0]]
 
 
 def test_tensorflow_2_serves_the_export_without_the_bridge(demo):
@@ -99,7 +97,7 @@ def test_the_same_command_reuses_every_stage(demo, copy):
     assert [stage["status"] for stage in result["stages"].values()] == ["reused"] * 4
 
 
-def test_more_steps_continue_with_the_recorded_settings_and_export_anew(copy, out):
+def test_more_steps_resume_with_the_stored_settings_and_export_again(copy, out):
     result = flows.pipeline(**copy, train_steps=610, eval_steps=1)
     assert list(stages(result).values()) == ["reused", "ran", "ran", "ran"]
     assert (result.global_step, result.replicas[0].steps) == (610, 10)
@@ -108,7 +106,7 @@ def test_more_steps_continue_with_the_recorded_settings_and_export_anew(copy, ou
     assert result.export_dir == str(new) and (old / "saved_model.pb").is_file()
 
 
-def test_other_settings_are_refused_with_the_difference(copy, out):
+def test_changed_settings_are_refused_with_a_diff(copy, out):
     before = contents(out)
     refusal = t2tflow(
         "run", *options(copy), "--hparams_set=transformer_small", "--seed=2", status=2

@@ -1,4 +1,4 @@
-"""`--pretrained`, from a name on a hub to an export's answers."""
+"""Tests of `--pretrained`, from a model name on a hub to the export's predictions."""
 
 import json
 import math
@@ -35,10 +35,10 @@ def variables(prefix):
     return {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}
 
 
-def test_a_run_starts_from_the_encoder_goes_on_without_the_hub_and_is_served(
+def test_a_run_starts_from_a_pretrained_encoder_resumes_offline_and_is_served(
     given, hub, tmp_path, out
 ):
-    # Without smoothing, the last layer's start leaves nothing to learn from these examples.
+    # Without label smoothing, the initial output layer already fits these examples.
     given |= {"pretrained": "a/b", "train_steps": 2, "hparams": "label_smoothing=0.1"}
     t2tflow("datagen", *options(given))
     hub.push("a/b", published(tmp_path / "second", tensors(seed=1)))
@@ -58,7 +58,7 @@ def test_a_run_starts_from_the_encoder_goes_on_without_the_hub_and_is_served(
     done = t2tflow("run", "--json", *options(given | cluster))
     result = json.loads(done.stdout)
     assert hub.requests == [] and "no serving_text" in done.stderr
-    # So few steps teach nothing: this is the encoder's knowledge, and the last layer's start.
+    # So few steps learn nothing. The score comes from the encoder and the initial output layer.
     assert result["metrics"]["accuracy"] == 1 and result["gate"]["score"] == 100
     assert f"a/b@{hub.commit}" in Path(result["report"]).read_text()
 
@@ -79,7 +79,7 @@ def test_a_run_starts_from_the_encoder_goes_on_without_the_hub_and_is_served(
 
     shutil.rmtree(given["data_dir"])
     model = Predictor(tmp_path / "served")
-    # The encoder has no place for the birds.
+    # The bird words lie beyond the encoder's maximum length, so they are truncated.
     texts = ["WREN and owl", "", "plum " * POSITIONS + "owl " * 100_000, "saw [SEP] drill \ud800"]
     assert model.predict(texts) == ["bird", "", "fruit", "tool"]
     (labels,) = model.candidates(["\u200b"])

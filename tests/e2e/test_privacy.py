@@ -1,4 +1,4 @@
-"""The user's examples stay in the data and output directories."""
+"""Tests that the user's examples stay in the data and output directories."""
 
 import random
 import re
@@ -15,7 +15,7 @@ from stand_ins.tracker import PACKAGES, Tracker
 from t2tflow import flows
 from t2tflow._prefect.internals import drain_logs_and_events
 
-# Every planted string is a number of this form, and stands in one or two examples.
+# Every planted string is a number of this form, and occurs in one or two examples.
 PLANTED = re.compile(rb"4929\d{12}")
 TOPICS = ("billing", "delivery", "returns")
 QUICK = {"train_steps": 30, "seed": 1, "vocab_size": 4096}
@@ -58,7 +58,7 @@ def test_no_planted_string_leaves_the_data_and_output_directories(servers, tmp_p
 
     (tmp_path / "files").mkdir()
     draw = random.Random(0)
-    # Wrong labels put examples among the report's worst mistakes, and a title into a warning.
+    # Random labels put examples among the report's worst errors. The title row causes a warning.
     title = [(f"Export for card {card(-1)}",), ("text", "label")]
     tickets = [
         (f"card {card(n // 2)} has a {TOPICS[n % 3]} problem", draw.choice(TOPICS))
@@ -79,7 +79,7 @@ def test_no_planted_string_leaves_the_data_and_output_directories(servers, tmp_p
     one_label = [("text", "label"), *((text, card(-2)) for text, _ in tickets)]
     assert PLANTED.search(command("run", "refused", one_label, task="classify", status=2))
     with temporary_settings({PREFECT_API_URL: str(api.base_url)}):
-        # As a deployment is, this run is planned inside Prefect.
+        # This run is planned inside Prefect, as a deployed run is.
         places = {name: str(tmp_path / name[:-4]) for name in ("data_dir", "output_dir")}
         unplanned = {"train_data": str(tmp_path / "files" / "pairs.csv"), "input_column": "none"}
         state = flows.pipeline(**places, **unplanned, return_state=True)

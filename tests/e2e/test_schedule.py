@@ -1,4 +1,4 @@
-"""Retraining under `t2tflow schedule`, behind the gate."""
+"""Tests of retraining with `t2tflow schedule` and the promotion gate."""
 
 import json
 import random
@@ -55,7 +55,7 @@ def given(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def turns(given):
-    """The results of a schedule whose data gets better, and then gets shuffled."""
+    """Return the results of scheduled runs on initial, unchanged, better and shuffled data."""
     targets, right, found = Path(given["train_targets"]), translated(TRAINING, WORDS), {}
     with Background("schedule", "--interval=1", "--json", *options(given)) as schedule:
 
@@ -107,7 +107,7 @@ def test_better_data_is_promoted_and_shuffled_data_is_refused(turns, given):
     ]
 
 
-def test_a_browser_shows_the_refusal_and_shows_markup_as_text(turns):
+def test_the_report_shows_the_refusal_and_escapes_markup(turns):
     with opened(turns["shuffled"]["report"]) as page:
         assert "not promoted" in page.inner_text("h1")
         assert {"Training loss", "Seconds in each stage"} <= set(chart_titles(page))
@@ -118,14 +118,14 @@ def test_a_browser_shows_the_refusal_and_shows_markup_as_text(turns):
         assert "--train-targets=" in page.inner_text("pre")
 
 
-def test_rollback_restores_the_answers(turns, given, tmp_path):
-    serving, questions = shutil.copytree(given["serving_dir"], tmp_path / "serving"), SENTENCES[:5]
-    assert predict(serving, questions) == translated(questions, WORDS)
+def test_rollback_restores_the_earlier_predictions(turns, given, tmp_path):
+    serving, inputs = shutil.copytree(given["serving_dir"], tmp_path / "serving"), SENTENCES[:5]
+    assert predict(serving, inputs) == translated(inputs, WORDS)
     assert as_json("rollback", serving)["gate"]["version"] == 3
-    assert predict(serving, questions) == translated(questions, HALF_WRONG)
+    assert predict(serving, inputs) == translated(inputs, HALF_WRONG)
 
 
-def test_a_gate_with_nothing_unseen_to_score_on_refuses_before_training(given, out):
+def test_a_gate_without_unseen_examples_fails_before_training(given, out):
     same = {"eval_data": given["train_data"], "eval_targets": given["train_targets"]}
     places = {
         "output_dir": str(out),

@@ -1,4 +1,4 @@
-"""Text without spaces, and long answers, from a user's files to each way of asking."""
+"""Tests of unsegmented text and long outputs, from user data to every prediction API."""
 
 import json
 from pathlib import Path
@@ -26,7 +26,7 @@ def places(tmp_path, out):
     return {"data_dir": str(tmp_path / "data"), "output_dir": str(out)}
 
 
-def test_a_translator_learns_chinese_and_an_answer_far_longer_than_its_input(tmp_path, places, out):
+def test_a_translator_learns_chinese_and_outputs_far_longer_than_inputs(tmp_path, places, out):
     long = " ".join(f"w{n}" for n in range(110))
     pairs = list(zip(sentences("English"), sentences("Chinese"), strict=True))
     rows = [("source", "target"), *pairs[:850], *((f"count {n}", long) for n in range(40))]
@@ -36,13 +36,13 @@ def test_a_translator_learns_chinese_and_an_answer_far_longer_than_its_input(tmp
     assert result.metrics["bleu"] > 90 and "|tok:zh|" in result.signatures["bleu"]
     assert result.signatures["bleu"] in Path(result.report).read_text() and not result.warnings
     assert find_export(out)[1].decode_hparams["extra_length"] == 135
-    questions = ["count 7", *(english for english, _ in pairs[850:855])]
-    fast, slow = ([c[0] for c in Predictor(out, e).candidates(questions, 1)] for e in ENGINES)
+    inputs = ["count 7", *(english for english, _ in pairs[850:855])]
+    fast, slow = ([c[0] for c in Predictor(out, e).candidates(inputs, 1)] for e in ENGINES)
     texts = [found.text for found in fast]
     assert texts[0] == long and not any(found.cut for found in fast + slow)
-    assert from_serving_text(result.export_dir, questions) == [texts] == [[c.text for c in slow]]
+    assert from_serving_text(result.export_dir, inputs) == [texts] == [[c.text for c in slow]]
 
-    # As the first release left it.
+    # Rewrite the stored evaluation as the first release would have written it.
     record = out / "t2tflow" / "evaluate.json"
     stored = json.loads(record.read_text())
     stored["scores"] |= {"signatures": {}, "metrics": {"bleu": 0}}
@@ -56,7 +56,7 @@ def test_a_translator_learns_chinese_and_an_answer_far_longer_than_its_input(tmp
             flows.pipeline(**SMALL, **child, t2t_flag=[f"warm_start_from={parent}"])
 
 
-def test_a_language_model_goes_on_in_the_middle_of_a_japanese_clause(tmp_path, places, out):
+def test_a_language_model_continues_a_japanese_prompt_mid_clause(tmp_path, places, out):
     lines = [text for text in sentences("Japanese") if "ゆっくり歩" in text or "静かに眠" in text]
     file = str(saved(tmp_path / "a.txt", "\n".join(lines)))
     result = flows.pipeline(**places, **SMALL, train_data=file, train_steps=150)
@@ -67,7 +67,7 @@ def test_a_language_model_goes_on_in_the_middle_of_a_japanese_clause(tmp_path, p
     assert from_serving_text(result.export_dir, prompts) == [rests]
 
 
-def test_a_classifier_finds_what_tells_chinese_sentences_apart(tmp_path, places):
+def test_a_classifier_learns_from_unsegmented_chinese(tmp_path, places):
     labels = ("asleep" if "sleeps" in text else "awake" for text in sentences("English"))
     rows = [("text", "label"), *zip(sentences("Chinese"), labels, strict=True)]
     file = str(saved(tmp_path / "a.csv", as_csv(rows)))

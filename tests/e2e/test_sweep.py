@@ -1,4 +1,4 @@
-"""Sweeps of real trials."""
+"""Tests of hyperparameter sweeps with real trials."""
 
 import csv
 import json
@@ -19,7 +19,7 @@ SETS = ["copier_small", "copier_slow", "copier_slower", "copier_diverging"]
 
 
 def trainings(out):
-    """How often training was started in each trial."""
+    """Return how many times training was started in each trial."""
     logs = Path(out).glob("trials/*/logs/train-master-0.log")
     return {log.parents[1].name: log.read_text().count(" train, process ") for log in logs}
 
@@ -33,7 +33,7 @@ def given(letters_data, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def swept(given):
-    """Killed while the survivor trains to its second rung, and run again."""
+    """Kill a sweep while its best trial trains to the second rung, and then run it again."""
     words = ("sweep", "--json", f"--hparams-sets={','.join(SETS)}", *options(given))
     survivor = Path(given["output_dir"], "trials", "copier_small")
     with Background(*words) as first:
@@ -45,7 +45,7 @@ def swept(given):
     return json.loads(t2tflow(*words).stdout), before, reached
 
 
-def test_a_killed_sweep_ends_without_repeating_finished_work(swept, given):
+def test_a_killed_sweep_resumes_without_repeating_finished_work(swept, given):
     result, before, reached = swept
     assert [(t["hparams_set"], t["status"], t["global_step"]) for t in result["trials"]] == [
         ("copier_small", "succeeded", 80),
@@ -61,7 +61,7 @@ def test_a_killed_sweep_ends_without_repeating_finished_work(swept, given):
     assert predict(given["output_dir"], ["abcd"]) == ["abcd"]
 
 
-def test_a_browser_shows_the_leaderboard_and_leads_to_each_trial(swept):
+def test_the_report_shows_the_leaderboard_and_links_to_each_trial(swept):
     result = swept[0]
     with opened(result["report"]) as page:
         assert page.locator("#leaderboard a").all_inner_texts() == SETS
@@ -99,7 +99,7 @@ def test_every_name_is_checked_before_the_first_trial(given, out, tmp_path, tria
     assert not (out / "trials").exists() and not list(tmp_path.glob("data/letters*"))
 
 
-def test_draws_from_a_range_run_beside_tensorboard_and_stop_with_ctrl_c(copier, out):
+def test_a_random_search_shows_in_tensorboard_and_stops_on_ctrl_c(copier, out):
     trials = {"hparams_range": "copier_range", "samples": 3, "hparams": "nap=0.05"}
     given = copier | trials | {"train_steps": 10**6, "tensorboard": True}
     with Background("sweep", "--json", *options(given)) as sweep:

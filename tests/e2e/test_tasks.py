@@ -1,4 +1,4 @@
-"""The four tasks, from a user's files to an export's answers."""
+"""Tests of the four no-code tasks, from user data to the export's predictions."""
 
 import base64
 import datetime
@@ -24,7 +24,7 @@ from t2tflow.serving import Predictor
 
 MARKUP = "<b>Süd</b>"
 SEASONS = {"007": (1, 2, 3, 4), "None": (5, 6, 7, 8), MARKUP: (9, 10, 11, 12)}
-# Far more than attention could hold in memory, with a word that has no end.
+# This input is far too long for attention to fit in memory, and ends in one enormous word.
 ENDLESS = "May " * 100_000 + "x" * 200_000
 
 
@@ -41,7 +41,7 @@ def seasons(count):
     return [row for row in rows if any(map(str.isalpha, row[0]))]
 
 
-def test_a_workbook_alone_gives_a_classifier_its_report_and_a_gate(tmp_path, places, out):
+def test_an_excel_file_yields_a_classifier_a_report_and_a_gate_decision(tmp_path, places, out):
     *rows, unseen = seasons(1200)
     # Some labels are wrong, so that there are mistakes to show.
     rows[::15] = [(text, "007") for text, _ in rows[::15]]
@@ -54,7 +54,7 @@ def test_a_workbook_alone_gives_a_classifier_its_report_and_a_gate(tmp_path, pla
     assert (result["data"]["skipped"], result["data"]["overlap"]) == (1, 0)
     assert result["data"]["classes"].keys() == SEASONS.keys()
 
-    # One label in 22 is wrong, so no answer may be certain.
+    # One label in 22 is wrong, so a calibrated model is never certain.
     assert result["metrics"]["calibration_error"] < 0.1
 
     lines = f"{unseen[0].upper()}\n\n{ENDLESS}\n"
@@ -86,9 +86,9 @@ def test_a_workbook_alone_gives_a_classifier_its_report_and_a_gate(tmp_path, pla
     assert set(stages(flows.pipeline(output_dir=str(out))).values()) == {"reused"}
 
     trained_with = json.loads((out / "hparams.json").read_text())
-    on_record = json.loads(max((out / "t2tflow" / "history").iterdir()).read_text())["hparams"]
+    recorded = json.loads(max((out / "t2tflow" / "history").iterdir()).read_text())["hparams"]
     for name in ("batch_shuffle_size", "learning_rate_decay_steps"):
-        assert on_record[name] == trained_with[name]
+        assert recorded[name] == trained_with[name]
     assert trained_with["learning_rate_decay_steps"] == result["global_step"] // 2
 
     test_file = saved(tmp_path / "test.csv", as_csv([("Text", "Label"), unseen]))
@@ -112,15 +112,15 @@ def test_a_workbook_alone_gives_a_classifier_its_report_and_a_gate(tmp_path, pla
     assert not (tmp_path / "data").exists()
 
 
-def test_a_folder_of_pictures_is_swept_and_the_winner_names_them(tmp_path, places):
+def test_a_sweep_on_an_image_folder_yields_a_working_classifier(tmp_path, places):
     digits, draw = load_digits(n_class=3), random.Random(0)
     files = []
     for number, (pixels, digit) in enumerate(zip(digits.images, digits.target, strict=True)):
         folder = tmp_path / ("unseen" if number < 20 else "digits") / ("zero", "one", "two")[digit]
         folder.mkdir(parents=True, exist_ok=True)
         files.append(folder / f"{number}.{draw.choice(['png', 'jpg', 'bmp'])}")
-        picture = Image.fromarray(np.uint8(pixels * 255 / 16))
-        picture.resize([draw.randint(16, 60) for _ in range(2)]).save(files[-1])
+        image = Image.fromarray(np.uint8(pixels * 255 / 16))
+        image.resize([draw.randint(16, 60) for _ in range(2)]).save(files[-1])
     result = flows.sweep(
         **places,
         train_data=str(tmp_path / "digits"),
@@ -130,23 +130,23 @@ def test_a_folder_of_pictures_is_swept_and_the_winner_names_them(tmp_path, place
         train_steps=200,
     )
     assert result.best.hparams == "learning_rate_constant=0.005" and result.best.score > 0.9
-    answers = predict_by_command(result.best.export_dir, files[:20])
-    assert sum(a == file.parent.name for a, file in zip(answers, files, strict=False)) >= 19
+    predictions = predict_by_command(result.best.export_dir, files[:20])
+    assert sum(a == file.parent.name for a, file in zip(predictions, files, strict=False)) >= 19
     tests = ("--eval-data", tmp_path / "unseen", tmp_path / "digits")
     unseen, seen = as_json("score", places["output_dir"], *tests)["scores"]
     assert (unseen["examples"], unseen["trained_on"]) == (20, 0)
     assert unseen["metrics"]["accuracy"] >= 0.95
     assert seen["trained_on"] == result.best.data.examples["train"]
-    pictures = [{"b64": base64.b64encode(file.read_bytes()).decode()} for file in files[:3]]
+    images = [{"b64": base64.b64encode(file.read_bytes()).decode()} for file in files[:3]]
     with served(places["output_dir"]) as server:
-        assert server.predict(pictures).json() == {"predictions": answers[:3]}
+        assert server.predict(images).json() == {"predictions": predictions[:3]}
         for bad, cause in ((str(files[0]), "is text"), ({"b64": "AAAA"}, "is not an image")):
             assert f"instances[0] {cause}" in server.predict([bad]).json()["error"]
         with opened(server.url) as page:
             page.get_by_label("Picture").set_input_files(files[0])
             page.get_by_label("Answers").fill("3")
             page.get_by_role("button", name="Predict").click()
-            assert page.locator("td").first.inner_text() == answers[0]
+            assert page.locator("td").first.inner_text() == predictions[0]
             assert sum(map(float, page.locator("td + td").all_inner_texts())) == pytest.approx(
                 1, 0.01
             )
@@ -155,7 +155,7 @@ def test_a_folder_of_pictures_is_swept_and_the_winner_names_them(tmp_path, place
     assert 'id="confusion"' in Path(result.report).read_text()
 
 
-def test_a_language_model_continues_a_batch_of_prompts_as_it_does_each_alone(tmp_path, places):
+def test_a_language_model_gives_the_same_output_batched_and_unbatched(tmp_path, places):
     letters = "abcdefghijkl"
     lines = [f"{n} {' '.join(letters[n % 6 :])}" for n in range(600)]
     file = saved(tmp_path / "a.txt", "\n".join([*lines, "z " * 600]))
@@ -179,7 +179,7 @@ def test_a_language_model_continues_a_batch_of_prompts_as_it_does_each_alone(tmp
         assert ours[0] == (theirs[0].text, pytest.approx(theirs[0].score, abs=1e-3))
 
 
-def test_one_very_long_pair_is_reported_and_stops_no_stage(tmp_path, places):
+def test_one_very_long_pair_is_reported_and_fails_no_stage(tmp_path, places):
     rows = [("source", "target"), (ENDLESS, ENDLESS), *dates.make_pairs(50)]
     file = str(saved(tmp_path / "a.csv", as_csv(rows)))
     tiny = {"hparams": "hidden_size=8,filter_size=8,num_hidden_layers=1,batch_shuffle_size=2"}

@@ -1,4 +1,4 @@
-"""`t2tflow config` of runs, sweeps and series, and files of settings in flows and deployments."""
+"""Tests of `t2tflow config`, and of config files in flows and deployments."""
 
 import html
 import json
@@ -32,7 +32,7 @@ def printed(directory):
         ("retrain", {"keep_runs": 2, "deterministic": True}),
     ],
 )
-def test_the_printed_settings_reuse_the_old_directory_and_repeat_it_in_a_new_one(
+def test_the_printed_config_reuses_the_old_run_and_reproduces_it_in_a_new_directory(
     given, out, tmp_path, started, verb, more
 ):
     t2tflow(verb, *options(given | more), f"--serving-dir={tmp_path / 'serving'}", "--timeout=99")
@@ -50,7 +50,7 @@ def test_the_printed_settings_reuse_the_old_directory_and_repeat_it_in_a_new_one
     assert printed(new)[1] == settings | {"output_dir": str(new)}
 
 
-def test_a_sweep_of_a_series_is_repeated_as_a_sweep_of_its_own(given, out):
+def test_one_sweep_of_a_periodic_history_prints_a_standalone_config(given, out):
     own = {"grid": ["quality=0.9"], "rank_by": "accuracy", "max_parallel": 1, "no_export": True}
     member = Path(as_json("sweep", *options(given | own), "--periodic")["output_dir"])
     settings = printed(out)[1]
@@ -71,14 +71,14 @@ def test_later_commands_do_not_hide_how_the_run_was_trained(given, out):
     assert "no stored settings" in t2tflow("config", out / "export", status=2).stderr
 
 
-def test_the_reports_command_trains_anew(given, out):
+def test_the_command_in_the_report_trains_in_a_new_directory(given, out):
     t2tflow("run", *options(given))
     command = re.search("<pre>(.*)</pre>", (out / "report.html").read_text(), re.DOTALL)[1]
     again = as_json(*shlex.split(html.unescape(command).replace("\\\n", ""))[1:])
     assert (again["output_dir"], again["stages"]["train"]["status"]) == (f"{out}-again", "ran")
 
 
-def test_deterministic_stays_on_record_and_is_not_claimed_for_steps_without_it(given, out):
+def test_deterministic_is_stored_and_not_claimed_for_steps_trained_without_it(given, out):
     t2tflow("run", *options(given), "--deterministic", "--no-export")
     assert printed(out)[1]["seed"] == 0
     more = ("train", f"--output-dir={out}", "--train-steps=90")
@@ -89,7 +89,7 @@ def test_deterministic_stays_on_record_and_is_not_claimed_for_steps_without_it(g
     assert "deterministic: was False, now True" in refused.stderr
 
 
-def test_the_defaults_that_prefect_fills_in_do_not_overrule_a_file(given, tmp_path):
+def test_defaults_filled_in_by_prefect_do_not_override_a_config_file(given, tmp_path):
     (file := tmp_path / "a.json").write_text(json.dumps(given | {"no_export": True}))
 
     @flow

@@ -1,4 +1,4 @@
-"""No command deletes a user's file or reaches through a link, and retention frees the rest."""
+"""Tests that no command deletes user files or follows links, and that retention frees space."""
 
 import itertools
 import os
@@ -18,7 +18,7 @@ from t2tflow._records.run_files import RECORD_NAMES
 from t2tflow.errors import T2TFlowError
 
 EVENTS = "events.out.tfevents.1700000000.host"
-# Each is close to a name that t2tflow uses.
+# Each name resembles one that t2tflow uses.
 NAMES = (
     "MODEL_CARD.md",
     "notes.json",
@@ -94,7 +94,7 @@ class Project:
             lambda: self.run(flows.pipeline, "run", 0.4, restart=True),
             cleaning,
         ):
-            # A command may refuse what the user has done, as long as it destroys nothing.
+            # A command may reject the user's changes, as long as it destroys nothing.
             with suppress(T2TFlowError):
                 command()
 
@@ -172,7 +172,7 @@ def test_the_users_files_and_links_survive_every_command_that_deletes(project, t
 
         links_now, files_now = belongings(project.root)
         assert files_now == files and belongings(project.archive) == archived_files
-        # A record that the user has linked is still t2tflow's to replace, and its target stays.
+        # t2tflow may replace a record that the user turned into a link, but not its target.
         assert {link for link in links - links_now if not link[1].is_file()} == set()
         assert {
             link for link in links - links_now if link[0] not in {p.name for p in archived}
@@ -186,7 +186,7 @@ def test_the_users_files_and_links_survive_every_command_that_deletes(project, t
     check()
 
 
-def test_every_record_of_a_run_is_known_as_its_own():
+def test_every_run_record_is_listed_in_record_names():
     import record_shapes
 
     record_shapes.formats()
@@ -197,7 +197,7 @@ def test_the_disk_use_of_a_nightly_retraining_levels_off(project):
     def files_after(nights):
         for night in nights:
             project.retrain(night / 100, keep_runs=2, keep_versions=3)
-        # The serving directory keeps two small records of each decision for good.
+        # The serving directory permanently keeps two small records of each decision.
         logs = ("decisions", "evidence")
         return [p for p in entries_under(project.root) if p.parent.name not in logs]
 
@@ -206,7 +206,7 @@ def test_the_disk_use_of_a_nightly_retraining_levels_off(project):
     assert as_json("rollback", project.root / "serving")["gate"]["version"] == 10
 
 
-def test_the_shards_of_a_run_stay_when_it_is_moved_and_another_takes_its_place(project, tmp_path):
+def test_a_moved_runs_shards_are_kept_when_another_run_takes_its_path(project, tmp_path):
     project.run(flows.pipeline, "top", 0.1)
     shards = Path(project.run(flows.pipeline, "run", 0.2).data_dir)
     (project.root / "run").rename(tmp_path / "moved")
@@ -218,7 +218,7 @@ def test_the_shards_of_a_run_stay_when_it_is_moved_and_another_takes_its_place(p
     assert not shards.exists()
 
 
-def test_a_copy_of_an_export_under_another_number_is_the_users(project):
+def test_a_users_renumbered_copy_of_an_export_is_not_pruned(project):
     export = Path(project.retrain(0.1).export_dir)
     copied = contents(shutil.copytree(export, export.with_name("1")))
     project.retrain(0.2, keep_runs=1)

@@ -1,7 +1,7 @@
-"""Pins the digests by which stored work is found again.
+"""Pin the digests that identify stored work.
 
-Each value is what the release of format 2 computes. If one changes, users' data sets are generated
-again, their schedules retrain, or their sweeps are refused, and nothing else would fail.
+Each value is what the release of format 2 computes. If one changes, users' datasets are generated
+again, their schedules retrain, or their sweeps are refused, and no other test would fail.
 """
 
 import json
@@ -51,7 +51,7 @@ def digests_of_a_scheduled_run(given, tmp_path):
     return {name: digest[:12] for name, digest in digests.items()}
 
 
-def test_a_scheduled_run_with_the_defaults(given, tmp_path):
+def test_digests_of_a_scheduled_run_with_defaults_are_stable(given, tmp_path):
     assert digests_of_a_scheduled_run(given, tmp_path) == {
         "data set": "2839332b3cbc",
         "scheduled run": "40d7fb37396f",
@@ -61,7 +61,7 @@ def test_a_scheduled_run_with_the_defaults(given, tmp_path):
     }
 
 
-def test_a_scheduled_run_with_many_settings(given, tmp_path):
+def test_digests_of_a_scheduled_run_with_many_settings_are_stable(given, tmp_path):
     assert digests_of_a_scheduled_run(given | MANY_SETTINGS, tmp_path) == {
         "data set": "2839332b3cbc",
         "scheduled run": "155f1c0ac391",
@@ -71,7 +71,7 @@ def test_a_scheduled_run_with_many_settings(given, tmp_path):
     }
 
 
-def test_a_fine_tuned_scheduled_run(given, tmp_path):
+def test_digests_of_a_fine_tuned_scheduled_run_are_stable(given, tmp_path):
     parent = {"output_dir": str(tmp_path / "parent"), "data_dir": str(tmp_path / "its data")}
     flows.pipeline(**given | parent)
     child = given | {"init_from": parent["output_dir"], "freeze": ["encoder"], "train_steps": 90}
@@ -84,12 +84,12 @@ def test_a_fine_tuned_scheduled_run(given, tmp_path):
     }
 
 
-def test_a_warm_scheduled_run(given, out):
+def test_the_digest_of_a_warm_started_scheduled_run_is_stable(given, out):
     flows.retrain(**given, warm_start=True)
     assert stored(out, "series.json")["members"][0]["fingerprint"][:12] == "4aa22cc2257f"
 
 
-def test_a_periodic_sweep_and_the_names_of_its_trials(given, out):
+def test_digests_and_trial_names_of_a_periodic_sweep_are_stable(given, out):
     flows.sweep(**given, periodic=True, grid=["quality=0.5,0.9", "name=a/b"], no_export=True)
     (member,) = stored(out, "series.json")["members"]
     sweep = stored(out / member["name"], "sweep.json")
@@ -112,20 +112,20 @@ def images(tmp_path):
         link.unlink()
 
 
-def test_a_data_set_of_user_data(given, images):
+def test_the_digest_of_a_user_dataset_is_stable(given, images):
     places = {name: given[name] for name in ("data_dir", "tmp_dir")}
     flows.datagen(**places, train_data=images, image_size=16, max_skipped=5)
     assert stored(given["data_dir"], "datasets/*.json")["definition"][:12] == "eed5b9a1fb56"
 
 
 @pytest.mark.parametrize("release", [FORMAT_1, FORMAT_2])
-def test_the_models_in_a_serving_directory(release, tmp_path):
+def test_model_ids_in_a_serving_directory_are_stable(release, tmp_path):
     serving = ServingDir(release.unpack(tmp_path / "runs") / "serving")
     recorded = {d.gate.version: d.model for d in serving.decisions() if d.gate.version}
     assert {number: model_id(serving.export(number)) for number in (1, 2, 3)} == recorded
 
 
-def test_the_sources_of_a_problem(tmp_path):
+def test_digests_of_a_problems_sources_are_stable(tmp_path):
     (package := tmp_path / "package").mkdir()
     (package / "__init__.py").write_text("import problems\n")
     assert code_digest(package)[:12] == "421d26be3c86"
@@ -133,7 +133,7 @@ def test_the_sources_of_a_problem(tmp_path):
     assert variable_digest("CORPUS", {"CORPUS": "news"})[:12] == "d9e0dc906fd6"
 
 
-def test_the_identity_of_an_example():
+def test_example_hashes_and_the_holdout_limit_are_stable():
     text = " Ein  Hund, 犬!"
     example = make_example(text, "A dog.", text_identity(text))
     assert (example.exact_hash, example.loose_hash) == (4094270313185631628, 13237012680519930825)

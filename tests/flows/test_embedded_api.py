@@ -1,4 +1,4 @@
-"""The Prefect API that a run serves itself when there is no server."""
+"""Tests of the embedded Prefect API that a run starts when no server is configured."""
 
 import os
 import subprocess
@@ -22,7 +22,7 @@ from t2tflow._prefect.server import _start_server
         ("OPTIONS", "/flow_runs/filter"),
     ],
 )
-def test_it_refuses_whoever_lacks_its_password(method, path, password):
+def test_requests_without_the_correct_password_are_refused(method, path, password):
     from_a_page = {"Origin": "http://example.test", "Access-Control-Request-Method": "POST"}
     response = httpx.request(
         method,
@@ -35,12 +35,12 @@ def test_it_refuses_whoever_lacks_its_password(method, path, password):
 
 
 @pytest.mark.parametrize("path", ["/events/in", "/events/out", "/logs/out"])
-def test_it_refuses_a_websocket_without_its_password(path):
+def test_websockets_without_the_password_are_refused(path):
     with pytest.raises(InvalidStatus, match="401"):
         connect(_start_server().url.replace("http", "ws") + path, proxy=None)
 
 
-def test_a_flow_reaches_it_and_it_has_stopped_before_python_shuts_down(tmp_path, no_server):
+def test_a_flow_reaches_the_api_and_the_api_stops_before_python_exits(tmp_path, no_server):
     script = """
 import atexit, psutil, time
 def listening():

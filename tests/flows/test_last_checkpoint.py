@@ -1,4 +1,4 @@
-"""A leader whose flow was killed may still be saving when the next run starts."""
+"""Tests of a leader that is still saving its last checkpoint after its flow was killed."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +9,7 @@ from t2tflow._backends.local import process
 from t2tflow._records.run_dir import RunDir
 from t2tflow._run.reporter import PROGRESS_LOG
 
-# It spares a child that never ends for one second, and dies.
+# This script gives a child that never exits a grace period of one second, and kills itself.
 ABANDON = """
 import os, signal
 from t2tflow._backends.local.process import GuardedProcess
@@ -34,7 +34,7 @@ def test_the_next_run_waits_for_a_leader_that_is_still_saving(
         assert run.result(200).global_step == 90
 
 
-def test_a_leader_that_never_finishes_is_ended_all_the_same():
+def test_a_leader_that_never_finishes_saving_is_killed():
     with Background("-c", ABANDON, program=[sys.executable]) as flow:
         assert flow.wait() == -9, flow.stderr
         wait_for(lambda: not flow.processes())

@@ -1,4 +1,4 @@
-"""The public tasks, in flows that users write."""
+"""Tests of the public tasks in flows that users write."""
 
 import asyncio
 import itertools
@@ -52,7 +52,7 @@ def once_training(out, act):
     thread.join()
 
 
-def test_each_task_takes_what_the_one_before_returned_and_ours_reuse_their_work(given, out):
+def test_tasks_chain_their_results_and_the_pipeline_reuses_their_work(given, out):
     given["serving_dir"] = str(out.parent / "serving")
 
     def body():
@@ -70,7 +70,7 @@ def test_each_task_takes_what_the_one_before_returned_and_ours_reuse_their_work(
     assert stages(flows.pipeline(**given)) == dict.fromkeys(result.stages, "reused")
 
 
-def test_prefect_draws_the_graph_and_names_each_run_after_its_directory(given, client):
+def test_prefect_records_the_task_graph_and_names_runs_after_their_directory(given, client):
     def body():
         flows.pipeline(**given | {"output_dir": f"{given['output_dir']}-{{odd}}"})
         return flow_run.id
@@ -101,14 +101,14 @@ def test_a_run_is_planned_once(given, monkeypatch):
     assert len(made) == 2
 
 
-def test_a_plan_that_another_run_has_overtaken_is_made_again(given):
+def test_a_plan_made_stale_by_another_run_is_recomputed(given):
     early = plan.make_plan(Params(**given | {"hparams": "quality=0.1"}))
     flows.pipeline(**given)
     with pytest.raises(InputError, match="hparam quality: was None"):
         flows.pipeline.run_plan(early, {})
 
 
-def test_a_failure_that_the_flow_catches_fails_that_run_alone(given, out):
+def test_a_failure_that_the_flow_catches_fails_only_that_run(given, out):
     def body():
         with open_run(beside(given, "a", hparams="fails=1")) as a, open_run(Params(**given)) as b:
             dataset = datagen(a)
@@ -123,7 +123,7 @@ def test_a_failure_that_the_flow_catches_fails_that_run_alone(given, out):
     assert "diverged" in failed["error"] and read_status(out)["status"] == "succeeded"
 
 
-def test_an_error_of_the_users_stays_as_it_is_and_stops_the_task_at_work(given, out):
+def test_a_user_exception_propagates_unchanged_and_stops_the_running_task(given, out):
     def body():
         with open_run(Params(**given, hparams="endless=1")) as run:
             train.submit(run, datagen(run))
@@ -177,7 +177,7 @@ def test_a_cancel_saves_a_checkpoint_and_cancels_the_flow(given, out, client, ho
     assert client.read_flow_run(ids[0]).state.is_cancelled()
 
 
-def test_the_flow_may_go_on_after_one_of_its_runs_was_cancelled(given, out):
+def test_a_flow_can_continue_after_one_of_its_runs_is_cancelled(given, out):
     def body():
         endless = open_run(Params(**given, hparams="endless=1"))
         with suppress(RunCancelledError), endless as run:
@@ -190,7 +190,7 @@ def test_the_flow_may_go_on_after_one_of_its_runs_was_cancelled(given, out):
     assert read_status(out)["status"] == "cancelled"
 
 
-def test_what_belongs_to_another_run_is_refused(given, out, tmp_path):
+def test_results_from_another_run_are_refused(given, out, tmp_path):
     given["serving_dir"] = str(tmp_path / "serving")
 
     def body():
@@ -215,7 +215,7 @@ def test_what_belongs_to_another_run_is_refused(given, out, tmp_path):
     assert read_status(out)["status"] == "succeeded"
 
 
-def test_a_task_that_the_run_has_no_use_for_is_refused_and_loses_nothing(given, out):
+def test_invalid_task_calls_are_refused_and_leave_the_run_unchanged(given, out):
     before = flows.pipeline(**given)
 
     def body():
@@ -236,7 +236,7 @@ def test_a_task_that_the_run_has_no_use_for_is_refused_and_loses_nothing(given, 
     assert read_status(out) == before.model_dump(mode="json") and steps_of(out) == [80]
 
 
-def test_a_task_that_succeeds_on_its_retry_leaves_a_success(given, out, data):
+def test_a_run_succeeds_if_its_task_succeeds_on_a_retry(given, out, data):
     data.rename(late := data.with_name("late"))
     threading.Timer(1, late.rename, [data]).start()
 
@@ -259,7 +259,7 @@ def test_a_subflow_waits_for_the_task_that_makes_its_data(given, data):
     assert in_a_flow(lambda: flows.datagen(**given, wait_for=[fetch.submit()])).data
 
 
-def test_quantizing_makes_a_new_model_for_the_gate_and_holds_until_it_is_undone(given, tmp_path):
+def test_quantizing_creates_a_new_model_version_and_persists_until_undone(given, tmp_path):
     def run(**more):
         result = flows.pipeline(**given, serving_dir=str(tmp_path / "serving"), **more)
         return stages(result)["export"], result.gate.version
@@ -303,7 +303,7 @@ def test_a_timeout_in_prefect_saves_a_checkpoint(given, out):
     assert steps_of(out) == [7]
 
 
-def test_a_run_waits_for_what_was_submitted_and_fails_if_that_could_not_run(given, out):
+def test_a_run_waits_for_submitted_tasks_and_fails_if_one_could_not_run(given, out):
     def body():
         with open_run(Params(**given)) as a, open_run(beside(given, "b")) as b:
             trained = train.map([a, b], unmapped(datagen.submit(a)))
@@ -316,7 +316,7 @@ def test_a_run_waits_for_what_was_submitted_and_fails_if_that_could_not_run(give
     assert undone.status == "failed" and "export did not run" in undone.error
 
 
-def test_a_wrong_argument_is_named_and_spoils_no_run(given, out):
+def test_a_wrong_argument_type_is_reported_and_does_not_fail_the_run(given, out):
     def body():
         with open_run(Params(**given)) as run:
             dataset = datagen(run)
@@ -335,7 +335,7 @@ def test_a_wrong_argument_is_named_and_spoils_no_run(given, out):
     assert read_status(out)["status"] == "succeeded"
 
 
-def test_a_result_speaks_of_one_checkpoint_and_replaced_weights_are_refused(given, out):
+def test_a_result_describes_one_checkpoint_and_replaced_weights_are_refused(given, out):
     params = Params(**given, serving_dir=out.with_name("serving"))
 
     def body():
@@ -362,7 +362,7 @@ def test_datagen_alone_leaves_the_status_of_a_trained_run(given, out):
     assert read_status(out) == before.model_dump(mode="json")
 
 
-def test_an_async_flow_leaves_its_summary(given, out, client):
+def test_an_async_flow_creates_a_summary_artifact(given, out, client):
     @flow
     async def mine():
         called(given)

@@ -1,4 +1,4 @@
-"""Which model is a run's parent: in warm series, in sweeps, and when it moves or goes."""
+"""Tests of how a parent model is chosen in warm retraining and sweeps, and tracked if it moves."""
 
 import shutil
 from pathlib import Path
@@ -18,6 +18,8 @@ def serving(tmp_path):
 
 @pytest.fixture
 def turn(given, serving, data):
+    """Return a function that does one warm retraining run on data of the given quality."""
+
     def on_data_of(quality, **more):
         data.write_text(str(quality))
         return flows.retrain(**given | {"warm_start": True, "serving_dir": str(serving)} | more)
@@ -30,7 +32,7 @@ def parent(given, tmp_path):
     return flows.pipeline(**given | {"output_dir": str(tmp_path / "parent")}, hparams="quality=0.3")
 
 
-def test_a_turn_starts_from_the_served_model_and_only_for_new_data(turn, serving):
+def test_warm_retraining_starts_from_the_served_model_and_only_for_new_data(turn, serving):
     assert turn(0.5, freeze=["encoder"]).parent is None
     second = turn(0.6, freeze=["encoder"])
     assert (second.parent.path, second.gate.version) == (str(serving / "1"), 2)
@@ -42,7 +44,7 @@ def test_a_turn_starts_from_the_served_model_and_only_for_new_data(turn, serving
     assert turn(0.7, restart=True).parent is None
 
 
-def test_no_child_of_a_model_that_was_rolled_back_comes_to_be_served(turn, serving):
+def test_a_child_of_a_rolled_back_model_is_never_served(turn, serving):
     first, _ = turn(0.5), turn(0.9)
     refused = turn(0.7)
     t2tflow("rollback", serving)
@@ -62,14 +64,14 @@ def test_without_a_served_model_the_parent_is_the_last_good_run(turn):
     assert turn(0.8, serving_dir=None).output_dir == latest.output_dir
 
 
-def test_a_turn_that_its_parent_does_not_fit_starts_anew_and_says_so(turn):
+def test_retraining_with_an_incompatible_parent_starts_from_scratch_and_warns(turn):
     turn(0.5)
     result = turn(0.6, hparams="wider=1")
     assert result.parent is None and result.promoted
     assert any("starts anew. It does not fit." in text for text in result.warnings)
 
 
-def test_init_from_is_for_the_first_turn(turn, parent, serving):
+def test_init_from_applies_only_to_the_first_retraining_run(turn, parent, serving):
     assert turn(0.5, init_from=parent.output_dir).parent.path == parent.checkpoint
     shutil.rmtree(parent.output_dir)
     assert turn(0.6, init_from=parent.output_dir).parent.path == str(serving / "1")
@@ -77,7 +79,7 @@ def test_init_from_is_for_the_first_turn(turn, parent, serving):
         turn(0.6, init_from=str(serving), warm_start=False)
 
 
-def test_a_sweep_keeps_to_the_parent_that_it_began_with(given, parent):
+def test_a_sweep_keeps_its_original_parent(given, parent):
     sweep = given | {"init_from": parent.output_dir, "no_halving": True}
     before = contents(Path(parent.output_dir))
     first = flows.sweep(**sweep, grid=["quality=0.5,0.9"])
@@ -90,7 +92,7 @@ def test_a_sweep_keeps_to_the_parent_that_it_began_with(given, parent):
     assert {trial.parent.digest for trial in more.trials} == {first.best.parent.digest}
 
 
-def test_a_run_is_bound_to_its_parents_weights_and_not_to_their_place(given, parent, tmp_path):
+def test_a_parent_is_identified_by_its_weights_and_not_its_path(given, parent, tmp_path):
     flows.pipeline(**given, init_from=parent.output_dir)
     moved = str(shutil.move(parent.output_dir, tmp_path / "moved"))
     assert flows.pipeline(**given, init_from=moved).stages["train"].status == "reused"
@@ -99,7 +101,7 @@ def test_a_run_is_bound_to_its_parents_weights_and_not_to_their_place(given, par
         flows.pipeline(**given, init_from=other.output_dir)
 
 
-def test_what_is_no_parent_is_refused_at_once(given, parent, tmp_path, started):
+def test_an_invalid_parent_is_refused_before_any_job(given, parent, tmp_path, started):
     started.clear()
     inside = {"init_from": parent.output_dir, "output_dir": f"{parent.output_dir}/child"}
     for more, cause in (

@@ -1,4 +1,4 @@
-"""No directory stands for a model that was refused by the gate, or rolled back."""
+"""Tests that a directory never resolves to a model that was refused by the gate or rolled back."""
 
 import shutil
 from pathlib import Path
@@ -36,14 +36,14 @@ def retrain(given, serving, data):
 
 @pytest.fixture
 def follow(monkeypatch):
-    """Start the part of a server that follows a directory. Any export loads."""
+    """Return a function that starts a server's directory watcher, with model loading faked."""
     monkeypatch.setattr(versions, "load_model", lambda *_: echoing())
     return lambda place: versions.VersionWatcher(
         place, LoadOptions(), Metrics(), lambda *_, **__: None
     )
 
 
-def test_a_history_stands_for_its_last_model_that_was_not_rejected(retrain, serving, out, follow):
+def test_a_history_resolves_to_its_last_model_that_was_not_rejected(retrain, serving, out, follow):
     first, second = retrain(0.5), retrain(0.9)
     server = follow(out)
     refused = retrain(0.1)
@@ -71,7 +71,7 @@ def test_a_run_whose_only_model_was_refused_is_refused_everywhere(retrain, follo
         assert "was refused by the gate" in t2tflow(*words, run, status=2).stderr
 
 
-def test_exporting_a_refused_checkpoint_again_does_not_clear_it(retrain, out):
+def test_exporting_a_refused_checkpoint_again_does_not_lift_the_refusal(retrain, out):
     good, refused = retrain(0.9), retrain(0.1)
     again = flows.export(output_dir=str(refused.parent.parent), quantize="int8")
     assert Path(again.export_dir) != refused and resolve_model(out) == good
@@ -95,14 +95,14 @@ def test_a_serving_directory_does_not_fall_back_on_a_rolled_back_version(retrain
     assert resolve_model(serving) == serving / "1"
 
 
-def test_a_verdict_holds_when_the_serving_directory_is_out_of_reach(retrain, serving, out):
+def test_a_rollback_holds_when_the_serving_directory_is_unavailable(retrain, serving, out):
     first, _ = retrain(0.5), retrain(0.9)
     t2tflow("rollback", serving)
     shutil.rmtree(serving)
     assert resolve_model(out) == first
 
 
-def test_a_model_waits_for_a_gate_that_has_failed(given, serving, out, monkeypatch):
+def test_a_model_is_not_resolved_after_its_gate_crashed(given, serving, out, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(T2TFlowError, match="out of memory"):
         patch.setattr(backend, "_score_export", lambda _: Failure(cause="It ran out of memory."))
         flows.pipeline(**given)

@@ -1,4 +1,4 @@
-"""Retraining, the gate's decisions, rollbacks and pruning."""
+"""Tests of retraining, gate decisions, rollbacks and pruning."""
 
 import json
 from datetime import UTC, datetime, timedelta
@@ -35,7 +35,7 @@ def decisions(serving):
     return list(map(json.loads, lines))
 
 
-def test_a_refusal_is_a_state_of_its_own_in_prefect(retrain, given, out):
+def test_a_gate_refusal_has_its_own_prefect_state(retrain, given, out):
     retrain(0.9)
     state = retrain(0.1, return_state=True)
     assert (state.name, state.is_completed()) == ("NotPromoted", True)
@@ -47,7 +47,7 @@ def test_a_refusal_is_a_state_of_its_own_in_prefect(retrain, given, out):
 
 
 @pytest.mark.parametrize(("examples", "words"), [(29, "Too few usable"), (0, "nothing to score")])
-def test_too_few_examples_are_a_refusal_on_record(given, serving, monkeypatch, examples, words):
+def test_too_few_examples_are_recorded_as_a_refusal(given, serving, monkeypatch, examples, words):
     flows.pipeline(**given, hparams="quality=0.5")
     flows.pipeline(**given | {"serving_dir": None}, restart=True)
     left_out = {"new_model_trained_on": 7}
@@ -63,7 +63,7 @@ def test_too_few_examples_are_a_refusal_on_record(given, serving, monkeypatch, e
     assert words in gate["reason"] and "7 that this model was trained on" in gate["reason"]
 
 
-def test_shards_that_left_out_a_lost_class_are_made_again(given):
+def test_format_1_shards_that_skipped_an_unknown_label_are_regenerated(given):
     flows.pipeline(**given)
     (file,) = Path(given["data_dir"]).glob("t2tflow/datasets/*.json")
     record = json.loads(file.read_text())
@@ -76,7 +76,7 @@ def test_shards_that_left_out_a_lost_class_are_made_again(given):
         assert (stages["datagen"].status, stages["train"].status) == (status, "reused")
 
 
-def test_a_rollback_holds_and_pruning_spares_what_is_served(retrain, serving):
+def test_a_rollback_persists_and_pruning_keeps_the_served_model(retrain, serving):
     first, better, worse = map(retrain, (0.5, 0.9, 0.1))
     assert as_json("rollback", serving)["gate"]["version"] == 3
     notes = Path(worse.output_dir, "notes.txt")
@@ -96,7 +96,7 @@ def test_a_rollback_holds_and_pruning_spares_what_is_served(retrain, serving):
     assert f"gone from {worse.export_dir}" in t2tflow("rollback", serving, "--list").stdout
 
 
-def test_the_list_of_decisions_says_where_each_export_is_today(given, serving, out):
+def test_the_decision_list_shows_the_current_path_of_each_export(given, serving, out):
     for quality in (0.9, 0.1, 0.2):
         last = flows.pipeline(**given, hparams=f"quality={quality}", restart=True)
     moved = [str(export) for export in sorted(out.glob("previous/*/export/*"))]
@@ -105,7 +105,7 @@ def test_the_list_of_decisions_says_where_each_export_is_today(given, serving, o
     assert decisions(serving)[0]["source"] == str(serving / "1")
 
 
-def test_a_turn_that_fails_before_it_has_a_run_shows_in_the_status(retrain, given, data, out):
+def test_retraining_that_fails_before_creating_a_run_shows_in_the_status(retrain, given, data, out):
     retrain(0.5)
     with pytest.raises(InputError, match="no model named"):
         flows.retrain(**given | {"model": "transfromer"})
@@ -116,7 +116,7 @@ def test_a_turn_that_fails_before_it_has_a_run_shows_in_the_status(retrain, give
     assert "quality cannot be used" in as_json("status", out)["error"]
 
 
-def test_the_turns_that_a_cron_schedule_missed_become_one_run(given, out, monkeypatch):
+def test_missed_cron_runs_are_merged_into_one_run(given, out, monkeypatch):
     def ctrl_c_in_a_wait(due):
         if due > datetime.now(UTC):
             waits.append(due)

@@ -1,4 +1,4 @@
-"""What a sweep does when it is run again, and how it ranks."""
+"""Tests of rerunning a sweep, and of how a sweep ranks its trials."""
 
 import pytest
 from prefect import flow
@@ -18,7 +18,7 @@ def trained(started):
     return sorted(names)
 
 
-def test_an_added_trial_is_all_that_runs_and_other_terms_are_refused(given, started):
+def test_only_an_added_trial_runs_and_changed_settings_are_refused(given, started):
     first = flows.sweep(**given, grid="quality=0.2,0.9")
     assert trained(started) == ["quality=0.2", "quality=0.9", "quality=0.9"]
     result = flows.sweep(**given, grid="quality=0.2,0.9,0.1")
@@ -54,7 +54,7 @@ def test_a_periodic_sweep_gets_a_directory_for_each_change_and_prunes_on_request
     assert [str(member) for member in out.glob("2*")] == [second.output_dir] != [first.output_dir]
 
 
-def test_a_metric_of_the_users_own_ranks_in_the_direction_that_is_given(given):
+def test_a_custom_metric_ranks_in_the_given_direction(given):
     given |= {"grid": "quality=0.2,0.9", "no_export": True}
     with pytest.raises(InputError, match="max:wobble or min:wobble"):
         flows.sweep(**given, rank_by="wobble")

@@ -1,4 +1,4 @@
-"""Which model a classifier gets where no option names one."""
+"""Tests of the default model and hparams that a classifier gets when no option names a model."""
 
 import pytest
 
@@ -29,14 +29,12 @@ def test_an_hparam_that_the_default_classifier_ignores_is_refused(labelled, star
     assert not started
 
 
-def test_a_sweep_over_such_an_hparam_is_refused(labelled):
+def test_a_sweep_over_an_ignored_hparam_is_refused(labelled):
     with pytest.raises(InputError, match=REMEDY):
         flows.sweep(**labelled, grid=["num_filters=8,16"])
 
 
-def test_a_warm_history_takes_the_model_for_such_an_hparam_from_its_parent(
-    labelled, data, tmp_path
-):
+def test_warm_retraining_checks_hparams_against_the_parents_model(labelled, data, tmp_path):
     labelled |= {"hparams": "hidden_size=8", "warm_start": True}
     flows.retrain(**labelled, model="t2tflow_bag_of_words")
     data.write_text("0.6")
@@ -46,7 +44,7 @@ def test_a_warm_history_takes_the_model_for_such_an_hparam_from_its_parent(
     assert second.parent and model_of(second) == "t2tflow_bag_of_words"
 
 
-def test_other_defaults_and_rules_change_only_new_runs(labelled, tmp_path, monkeypatch, started):
+def test_changed_task_defaults_affect_only_new_runs(labelled, tmp_path, monkeypatch, started):
     def recipe_of(result):
         return RunDir(parse_location(result.output_dir)).read(Settings).recipe
 

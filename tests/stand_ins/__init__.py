@@ -1,4 +1,4 @@
-"""The cloud, on loopback: real servers where they can be had, and stand-ins for the rest."""
+"""Cloud services on loopback: real servers where available, and stand-ins for the rest."""
 
 import os
 
@@ -6,7 +6,7 @@ import pytest
 
 
 def require(found, what):
-    """A part that cannot be had skips its tests, except under CI."""
+    """Return `found`. If the dependency is missing, skip the test, or fail it under CI."""
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
     return found

@@ -1,7 +1,8 @@
-"""A back end that answers each request at once, with files of the right names and no TensorFlow.
+"""A backend that completes each request at once, with placeholder files and no TensorFlow.
 
-A model's score is its hparam `quality`, times the number in the file `quality` in tmp_dir, which
-is all of its data. The hparam `fails` ends training in a failure, and `endless` keeps it going.
+A model's score is its hparam `quality` times the number in the file `quality` in tmp_dir. That
+file is the whole dataset. The hparam `fails` makes training fail, and `endless` makes it run until
+it is stopped.
 """
 
 import json
@@ -31,6 +32,8 @@ _INTERFACE = Interface(
 
 
 class ScriptedBackend(LocalBackend):
+    """A local backend that records each job in `STARTED` and simulates its replicas."""
+
     @contextmanager
     def open(self, job):
         STARTED.append((job.replicas[0].request.action, self.directory.name))
@@ -38,6 +41,8 @@ class ScriptedBackend(LocalBackend):
 
 
 class _ScriptedJob:
+    """A job that handles a replica's request when the replica is observed."""
+
     def __init__(self, directory):
         self._directory, self._is_stopping = directory, False
 

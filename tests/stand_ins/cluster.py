@@ -1,4 +1,4 @@
-"""The control plane with its stand-ins, a namespace in it, and the weather that pods meet."""
+"""A test cluster: the control plane with its stand-ins, namespaces, and pod disruptions."""
 
 import json
 import re
@@ -31,6 +31,7 @@ spec:
 
 @contextmanager
 def running_cluster(home, nodes=4, **settings):
+    """Yield a running control plane with a stand-in TFJob operator and stand-in nodes."""
     with closing(ControlPlane(home, **settings)) as plane:
         plane.start()
         with (
@@ -42,6 +43,8 @@ def running_cluster(home, nodes=4, **settings):
 
 @dataclass
 class Namespace:
+    """A namespace of the test cluster, with methods to inspect and disrupt its pods."""
+
     plane: ControlPlane
     name: str
 
@@ -58,7 +61,7 @@ class Namespace:
         return self.plane.kubelet.find(self.name, part_of_name)
 
     def add_claim(self, name):
-        """The scheduler places no pod whose claim is not bound."""
+        """Create a volume and a claim for it, since a pod needs a bound claim to be scheduled."""
         size, modes = {"storage": "1Gi"}, {"accessModes": ["ReadWriteMany"]}
         volume = {"capacity": size, "hostPath": {"path": "/unused"}, **modes}
         metadata = {"name": f"{self.name}-{name}"}
@@ -67,7 +70,7 @@ class Namespace:
         self.plane.send("POST", self.path("persistentvolumeclaims"), claim)
 
     def working(self, replica):
-        """The sandbox of this replica of the training job, if it is past its start and staying."""
+        """Return the replica's sandbox if it has started up and is not terminating, else None."""
         for sandbox in self.sandboxes(f"-{replica}"):
             is_going = "deletionTimestamp" in sandbox.pod["metadata"] or sandbox.node.off_at
             is_live = not is_going and sandbox.pod["status"]["phase"] == "Running"
@@ -90,6 +93,7 @@ class Namespace:
 
 
 def heartbeat_of(sandbox):
+    """Return the last heartbeat in the pod's log, or an empty dict."""
     start = f'{EVENT_PREFIX}{{"event":"heartbeat"'.encode()
     lines = (line for c in reversed(sandbox.containers) for _, line in reversed(c.lines))
     last = next((line for line in lines if line.startswith(start) and line.endswith(b"\n")), b"{}")
@@ -97,9 +101,11 @@ def heartbeat_of(sandbox):
 
 
 def step_of(sandbox):
+    """Return the global step of the pod's last heartbeat, or 0."""
     return heartbeat_of(sandbox).get("step") or 0
 
 
 def resumed_at(sandbox):
+    """Return the step of the first checkpoint that the pod resumed from, or 0."""
     log = b"".join(container.log("") for container in sandbox.containers)
     return min(map(int, re.findall(rb"from the checkpoint at step (\d+)", log)), default=0)

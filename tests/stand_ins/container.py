@@ -1,4 +1,4 @@
-"""A container as a process: its real command, only its own environment, and a disk of its own."""
+"""Run a container's real command as a process, with its own environment and directory."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from t2tflow._backends.local.process import GuardedProcess
 
 
 def expand(text, variables):
-    """As Kubernetes does with `$$` and `$(NAME)`."""
+    """Expand `$$` and `$(NAME)` in `text`, as Kubernetes does."""
 
     def value(match):
         return "$" if match[0] == "$$" else variables.get(match[1], match[0])
@@ -23,15 +23,19 @@ def expand(text, variables):
 
 
 def now():
+    """Return the current time in the format of Kubernetes log timestamps."""
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%f000Z")
 
 
 def group_of(process):
+    """Return the id of the process's group, or None if the process has exited."""
     with suppress(ProcessLookupError):
         return os.getpgid(process.pid)
 
 
 class Container:
+    """A process that stands in for a container, and keeps its output with timestamps."""
+
     def __init__(self, command, variables, directory):
         self.lines, self.started, self._frozen = [], now(), set()
         settings = (f"{name}={value}" for name, value in variables.items())
@@ -50,7 +54,7 @@ class Container:
                 self.lines.append((now(), line))
 
     def groups(self):
-        """Those of its first process and of all that it has started."""
+        """Return the process groups of the container's main process and its children."""
         with suppress(psutil.NoSuchProcess):
             first = psutil.Process(self.process.pid)
             return set(map(group_of, (first, *first.children()))) - {None}

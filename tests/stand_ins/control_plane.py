@@ -30,7 +30,7 @@ _BESIDE = Path(__file__).parents[3] / "shared" / "kubernetes" / "kubeflow.org_tf
 
 
 def tfjob_definition():
-    """Kubeflow's own, if TFJOB_CRD names it or it lies beside the checkout. Else a minimal one."""
+    """Return Kubeflow's TFJob CRD from TFJOB_CRD or next to the checkout, else a minimal one."""
     real = Path(os.environ.get("TFJOB_CRD", _BESIDE))
     if real.is_file():
         return yaml.load(real.read_text(), yaml.CSafeLoader)
@@ -38,6 +38,7 @@ def tfjob_definition():
 
 
 def definition(group, version_name, kind):
+    """Return a CustomResourceDefinition for `kind` that accepts any fields."""
     anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     version = {"name": version_name, "served": True, "storage": True}
     version["subresources"] = {"status": {}}
@@ -62,8 +63,10 @@ def _program(name):
 
 
 class ControlPlane:
+    """The processes of a Kubernetes control plane on loopback, with an admin client."""
+
     def __init__(self, home, node_grace=20):
-        """A node counts as lost after `node_grace` seconds of silence. By default it is 50."""
+        """A node counts as lost after `node_grace` seconds of silence. Kubernetes uses 50."""
         self._node_grace = node_grace
         self.home, self._stack, self._token = home, ExitStack(), secrets.token_hex()
         self._etcd, self._peer, self.port = self._stack.enter_context(reserved_ports(3))
@@ -89,7 +92,7 @@ class ControlPlane:
         self.start_api_server()
         self.admin = self._stack.enter_context(self._client())
         self.admin_config = self.kubeconfig("admin", self._token)
-        # Installed first, or the collector would not know the kind for most of a minute.
+        # Install the CRD first, or the garbage collector takes most of a minute to discover it.
         self.send("POST", CRDS, tfjob_definition())
         wait_for(lambda: self.admin.get("/apis/kubeflow.org/v1/tfjobs").is_success)
         alone = (f"--kubeconfig={self.admin_config}", "--secure-port=0", "--leader-elect=false")
@@ -167,6 +170,7 @@ class ControlPlane:
         return self.kubeconfig(namespace, self.send("POST", path, {"spec": {}})["status"]["token"])
 
     def send(self, method, path, body=None, *, strategic=False, **query):
+        """Send a request as the admin and return the JSON response. Raise on an error status."""
         patch = f"application/{'strategic-' * strategic}merge-patch+json"
         kind = patch if method == "PATCH" else "application/json"
         response = self.admin.request(
@@ -180,6 +184,7 @@ class ControlPlane:
         return self.send("GET", path, **query)["items"]
 
     def tell(self, about, kind, reason, message):
+        """Create a Kubernetes event about an object."""
         metadata = about["metadata"]
         event = {
             "metadata": {"name": f"{metadata['uid']}.{reason.lower()}"},

@@ -1,3 +1,5 @@
+"""The base class of the stand-in Kubernetes controllers."""
+
 import threading
 import traceback
 
@@ -5,7 +7,7 @@ import httpx
 
 
 class Controller:
-    """Calls `reconcile` again and again, through outages of the API server."""
+    """Call `reconcile` repeatedly in a thread, and keep going through API server outages."""
 
     pause = 0.25
 

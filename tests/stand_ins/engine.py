@@ -1,4 +1,4 @@
-"""A model that needs no training, for tests of what surrounds an engine."""
+"""A model that needs no training, for testing the code around an inference engine."""
 
 from t2tflow._inference.codec import Codec
 from t2tflow._inference.encoders import ByteEncoder
@@ -8,7 +8,7 @@ from t2tflow._records.exports import Interface
 
 
 class Echo:
-    """Gives its input back. It rejects a batch with a `!` in it, and crashes on a `?`."""
+    """An engine that returns its input. It rejects a batch with a `!`, and crashes on a `?`."""
 
     name = "echo"
 
@@ -27,6 +27,7 @@ class Echo:
 
 
 def echoing():
+    """Return a byte-level text model that runs on the `Echo` engine."""
     interface = Interface(
         takes="text",
         feature="inputs",

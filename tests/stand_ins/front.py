@@ -1,4 +1,4 @@
-"""An HTTP server on loopback that stands before a bucket's, and gives it bad days."""
+"""An HTTP proxy on loopback that injects faults in front of a bucket's server."""
 
 import http.client
 import random
@@ -9,6 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 @dataclass
 class Request:
+    """An HTTP request that the proxy has received."""
+
     method: str
     target: str
     headers: http.client.HTTPMessage
@@ -23,12 +25,16 @@ class _Server(ThreadingHTTPServer):
 
 
 class Front:
-    """An answer is a status, headers and a body. None drops the connection."""
+    """A proxy that records requests, and fails the fraction `failure_rate` of them.
+
+    Subclasses implement `answer`, which returns a (status, headers, body) response, or None to
+    drop the connection.
+    """
 
     def __init__(self):
         self.failure_rate, self.failures, self.requests = 0, 0, []
         self.meddle = None
-        """A test's own way to answer. It gets the request, and the usual way."""
+        """An optional hook that returns the response, given the request and the usual handler."""
         self._dice = random.Random(1)
         self._front = _Server(("127.0.0.1", 0), self._handler())
         self.address = f"http://127.0.0.1:{self._front.server_port}"
@@ -39,7 +45,7 @@ class Front:
         self._front.server_close()
 
     def calm_down(self):
-        """The next bad day is then the same, whichever tests came before."""
+        """Turn faults off and reseed them, so that they do not depend on the order of tests."""
         self.failure_rate, self.meddle, self._dice = 0, None, random.Random(1)
 
     def answer(self, request):
@@ -50,14 +56,14 @@ class Front:
 
     def _serve(self, request):
         self.requests.append((request.method, request.target))
-        is_unlucky = self.failure_rate and self._dice.random() < self.failure_rate
-        fault = is_unlucky and self._dice.choice([503, 429, "drop"])
+        should_fail = self.failure_rate and self._dice.random() < self.failure_rate
+        fault = should_fail and self._dice.choice([503, 429, "drop"])
         self.failures += bool(fault)
         if fault in (503, 429):
             return self.error(fault, "try again")
-        answer = meddle(request, self.answer) if (meddle := self.meddle) else self.answer(request)
-        # The request has taken effect, and the client does not learn of it.
-        return None if fault else answer
+        response = meddle(request, self.answer) if (meddle := self.meddle) else self.answer(request)
+        # On a dropped connection the request has taken effect, but the client gets no response.
+        return None if fault else response
 
     def _handler(self):
         serve = self._serve
@@ -67,11 +73,11 @@ class Front:
 
             def handle_any(self):
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-                answer = serve(Request(self.command, self.path, self.headers, body))
-                if answer is None:
+                response = serve(Request(self.command, self.path, self.headers, body))
+                if response is None:
                     self.close_connection = True
                     return
-                status, headers, body = answer
+                status, headers, body = response
                 is_head = self.command == "HEAD"
                 length = headers.get("Content-Length", 0) if is_head else len(body)
                 self.send_response(status)
@@ -90,6 +96,7 @@ class Front:
 
 
 def forward(port, method, target, headers=(), body=None):
+    """Send a request to a loopback port, and return the status, headers and body."""
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
     try:
         connection.request(method, target, body or None, dict(headers))

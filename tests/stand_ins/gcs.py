@@ -1,4 +1,4 @@
-"""The GCS emulator, behind a front that adds what real GCS has: preconditions, and bad days."""
+"""The GCS emulator, behind a proxy that adds the preconditions and faults of real GCS."""
 
 import json
 import threading
@@ -15,6 +15,8 @@ FORBIDDEN = "forbidden-bucket"
 
 
 class Gcs(Front):
+    """An in-memory GCS with one bucket, `test-bucket`. Access to `forbidden-bucket` is denied."""
+
     def __init__(self):
         self._lock, self._chunks = threading.Lock(), {}
         with reserved_ports(1) as (self._port,):
@@ -59,7 +61,7 @@ class Gcs(Front):
                 return self.error(status, "not that generation")
         if method != "PUT":
             return forward(self._port, method, target, headers, body)
-        # GCS takes a chunk that it already has calmly.
+        # Real GCS accepts a repeated upload of the same chunk without an error.
         chunk = target, headers["Content-Range"]
         if chunk not in self._chunks:
             self._chunks[chunk] = forward(self._port, method, target, headers, body)

@@ -1,8 +1,9 @@
-"""A stand-in for the kubelets of several nodes. It runs a pod's main container, and no sidecar.
+"""A stand-in for the kubelets of several nodes. It runs a pod's main container, but no sidecars.
 
-Pods share this machine's network, so each host name in `TF_CONFIG` becomes a port on loopback,
-where the runtime confines its server as it does in a local cluster. A mount becomes a directory,
-in the values of the variables that name it. A claim is this machine's directory of the same path.
+Pods share this machine's network, so each host name in `TF_CONFIG` is replaced by a loopback port,
+and the runtime binds its server to loopback as it does in a local cluster. Each mount is a local
+directory, whose path is substituted in the environment variables that name the mount. A persistent
+volume claim is the directory with the same path on this machine.
 """
 
 import base64
@@ -33,6 +34,8 @@ _DISRUPTED = {"type": "DisruptionTarget", "status": "True", "reason": "Terminati
 
 @dataclass
 class Sandbox:
+    """The state of one pod on its node: its disk, and a container for each attempt."""
+
     pod: dict
     disk: Path
     node: Node
@@ -51,6 +54,8 @@ class Sandbox:
 
 
 class _Heart(Controller):
+    """Send a heartbeat for every node that is neither lost nor removed."""
+
     pause = 2
 
     def reconcile(self):
@@ -61,10 +66,12 @@ class _Heart(Controller):
 
 
 class Kubelet(Controller):
+    """Run the pods that are scheduled on the stand-in nodes, and report their status."""
+
     def __init__(self, plane, home, nodes=4):
         self.home, self.sandboxes, self._ports, self._stack = home, {}, {}, ExitStack()
         self.nodes, self._numbers, self.withholds_logs = {}, itertools.count(), False
-        # An image is the variables that it starts a container with.
+        # An image is modeled as the environment variables that its containers start with.
         path = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin"}
         self.images = {IMAGE: path | {"PYTHONPATH": os.environ.get("PYTHONPATH", "")}}
         self.being_pulled = set()
@@ -124,7 +131,7 @@ class Kubelet(Controller):
             return self._report(sandbox, "Running", running, sandbox.containers[:-1])
         if code == 0 or must_go or pod["spec"]["restartPolicy"] == "Never":
             state = {"terminated": {"exitCode": code}}
-            # The container's end is told first, and the pod's once it has been cleared away.
+            # The container's exit is reported first, and the pod's phase only after cleanup.
             self._report(sandbox, "Running", state, sandbox.containers[:-1])
             sandbox.ended_at = sandbox.ended_at or time.monotonic()
             if sandbox.node.off_at and time.monotonic() < sandbox.ended_at + 1.5:
@@ -169,7 +176,7 @@ class Kubelet(Controller):
         }
         conditions = [{"type": t, "status": str(is_ready)} for t in ("Ready", "ContainersReady")]
         report = {"phase": phase, "containerStatuses": [status], "conditions": conditions}
-        # A shutdown is not told of until the pod has ended.
+        # A node shutdown is not reported until the pod has ended.
         if phase == "Failed" and sandbox.node.off_at:
             report |= _SHUT_DOWN | {"conditions": [*conditions, _DISRUPTED]}
         if not _holds(pod["status"], report):
@@ -218,7 +225,7 @@ class Kubelet(Controller):
         return None
 
     def _resolve(self, address, pod):
-        """The pods of a job that is submitted again have new addresses."""
+        """Map a pod's DNS name to a loopback address. A resubmitted job gets new addresses."""
         *host, namespace, _ = address.split(".")
         owner = pod["metadata"]["ownerReferences"][0]
         if len(host) == 2:
@@ -256,6 +263,7 @@ class Kubelet(Controller):
 
 
 def _holds(whole, part):
+    """Return True if `whole` contains everything in `part`, recursively."""
     if isinstance(part, dict):
         return all(_holds((whole or {}).get(key), value) for key, value in part.items())
     if isinstance(part, list):

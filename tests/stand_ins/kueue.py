@@ -1,4 +1,4 @@
-"""A stand-in for Kueue, whose one queue has room for all jobs or for none."""
+"""A stand-in for Kueue, with one queue that admits either all jobs or none."""
 
 import base64
 import json
@@ -14,6 +14,8 @@ _WORKLOADS = {"jobs": "/apis/batch/v1", "tfjobs": "/apis/kubeflow.org/v1"}
 
 
 class _PodWebhook(QuietHandler):
+    """An admission webhook that adds Kueue's label, finalizer and scheduling gate to a pod."""
+
     def do_POST(self):  # noqa: N802
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["request"]
         metadata = request["object"]["metadata"]
@@ -30,6 +32,8 @@ class _PodWebhook(QuietHandler):
 
 
 class Kueue(Controller):
+    """Admit queued workloads while `has_room` is True, and suspend or evict them otherwise."""
+
     def __init__(self, plane):
         self.has_room, self._server = False, serve_tls(plane, _PodWebhook)
         self.covered = {"cpu", "memory", "nvidia.com/gpu", "ephemeral-storage"}

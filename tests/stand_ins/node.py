@@ -1,4 +1,4 @@
-"""A stand-in node: what it tells the control plane of itself, and the ways in which it goes."""
+"""A stand-in Kubernetes node, which reports its status and can be lost, preempted or removed."""
 
 import ssl
 import threading
@@ -12,6 +12,7 @@ _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 
 
 def serve_tls(plane, handler):
+    """Start an HTTPS server on loopback with the control plane's certificate, and return it."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
     server.handle_error = lambda *_: None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -22,6 +23,8 @@ def serve_tls(plane, handler):
 
 
 class QuietHandler(BaseHTTPRequestHandler):
+    """A request handler that sends JSON responses and logs nothing."""
+
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
     def answer(self, status, body):
@@ -36,6 +39,8 @@ class QuietHandler(BaseHTTPRequestHandler):
 
 
 class Node:
+    """A node that registers with the control plane and serves its pods' logs."""
+
     def __init__(self, kubelet, name, labels, gpus):
         self.name, self.path, self._kubelet = name, f"/api/v1/nodes/{name}", kubelet
         self.is_lost, self.is_removed, self.off_at = False, False, None
@@ -66,14 +71,14 @@ class Node:
             self._plane.send("PATCH", f"{self.path}/status", {"status": {"conditions": [ready]}})
 
     def lose(self):
-        """It answers nobody, and nor do its pods. Their connections stay open."""
+        """Make the node and its pods unresponsive, while their connections stay open."""
         self.is_lost = True
         for sandbox in self.sandboxes:
             for container in sandbox.containers[-1:]:
                 container.freeze()
 
     def preempt(self, seconds=15):
-        """As for a spot machine: its pods get this long, and then it is gone."""
+        """Preempt the node like a spot VM: its pods get `seconds` to exit before it disappears."""
         self.off_at = time.monotonic() + seconds
 
     def remove(self):
@@ -101,9 +106,9 @@ class Node:
                 query = parse_qs(urlsplit(self.path).query)
                 back = 2 if query.get("previous") == ["true"] else 1
                 found = [s for s in node.sandboxes if s.is_named(namespace, name)]
-                lives = found[-1].containers if found else []
-                if len(lives) < back:
+                attempts = found[-1].containers if found else []
+                if len(attempts) < back:
                     return self.answer(400, b"no such container")
-                return self.answer(200, lives[-back].log(query.get("sinceTime", [""])[0]))
+                return self.answer(200, attempts[-back].log(query.get("sinceTime", [""])[0]))
 
         return serve_tls(self._plane, Handler)

@@ -1,4 +1,4 @@
-"""Tiny encoders with random weights, stored as publishers store theirs, and a hub on loopback."""
+"""Tiny BERT encoders with random weights in Hugging Face's format, and a hub on loopback."""
 
 import hashlib
 import json
@@ -38,7 +38,7 @@ CONFIG = {
 _AS_IT_IS = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
 TOKENIZER = {
     "version": "1.0",
-    # Publishers leave such settings in the file.
+    # Published tokenizers often have such settings left in the file.
     "truncation": {"direction": "Right", "max_length": 4, "strategy": "LongestFirst", "stride": 0},
     "padding": None,
     "added_tokens": [
@@ -60,7 +60,7 @@ TOKENIZER = {
 
 
 def tensors(seed=0):
-    """It "knows" which words belong together."""
+    """Return random encoder weights in which words of one topic have similar embeddings."""
     draw = np.random.default_rng(seed)
     tables = {"word": len(TOKENS), "position": POSITIONS, "token_type": 2}
     found = {
@@ -82,6 +82,7 @@ def tensors(seed=0):
 
 
 def published(folder, weights=None, tokenizer=TOKENIZER, **config):
+    """Write an encoder's config, tokenizer and weights to `folder`, and return `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(CONFIG | config))
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
@@ -90,12 +91,14 @@ def published(folder, weights=None, tokenizer=TOKENIZER, **config):
 
 
 class Hub(ThreadingHTTPServer):
+    """A stand-in for the Hugging Face Hub, which records the requests that it receives."""
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.models, self.requests, self.is_down = {}, [], False
 
     def push(self, name, folder):
-        """Returns the commit, which becomes the main branch."""
+        """Publish `folder` as the main branch of the model `name`, and return the commit hash."""
         files = {file.name: file.read_bytes() for file in sorted(folder.iterdir())}
         commit = hashlib.sha1(b"".join(files.values())).hexdigest()
         self.models.setdefault(name, {}).update(dict.fromkeys(("main", commit), (commit, files)))
@@ -139,7 +142,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def running_hub(cache):
-    """For this process alone, so a job that asked the hub would not find these models."""
+    """Yield a hub that only this process uses, so that a job cannot download its models."""
     with Hub() as hub:
         address = f"http://127.0.0.1:{hub.server_port}"
         template = address + "/{repo_id}/resolve/{revision}/{filename}"
@@ -158,7 +161,7 @@ def running_hub(cache):
 
 
 def labelled(count, start=0):
-    """Rows of a text and its topic. Each text is another."""
+    """Return `count` rows of a text and its topic. All texts are distinct."""
     draw = np.random.default_rng(start)
     topics = [list(TOPICS)[number % len(TOPICS)] for number in range(count)]
     return [

@@ -1,4 +1,4 @@
-"""A real MinIO with real credentials, behind a front that adds bad days."""
+"""A real MinIO server with real credentials, behind a proxy that injects faults."""
 
 import os
 import secrets
@@ -20,13 +20,14 @@ from t2tflow._backends.local.process import GuardedProcess
 
 
 def find_minio():
+    """Return the path of the `minio` program, or None if it is not installed."""
     return shutil.which(
         "minio", path=f"{sys.prefix}/kubernetes/bin{os.pathsep}{os.environ['PATH']}"
     )
 
 
 class S3(Front):
-    """It has one bucket, `test-bucket`. `variables` is all that a client needs."""
+    """An S3 server with one bucket, `test-bucket`. `variables` is a client's environment."""
 
     def __init__(self):
         if not (program := find_minio()):
@@ -51,7 +52,7 @@ class S3(Front):
                 aws_secret_access_key=password,
                 config=botocore.config.Config(retries={"total_max_attempts": 1}),
             )
-            """A client that goes past the front."""
+            """A client that bypasses the proxy."""
             wait_for(self._create_bucket, seconds=60)
             self._stack = stack.pop_all()
         super().__init__()
@@ -81,6 +82,6 @@ class S3(Front):
     def answer(self, request):
         if request.target.startswith(f"/{FORBIDDEN}"):
             return self.error(403, "access denied")
-        # The signature covers the front's address, so the header Host goes along unchanged.
+        # The signature covers the proxy's address, so the Host header is forwarded unchanged.
         del request.headers["Expect"]
         return forward(self._port, request.method, request.target, request.headers, request.body)

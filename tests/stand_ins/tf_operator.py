@@ -1,4 +1,4 @@
-"""A stand-in for Kubeflow's training operator v1.9, as far as TFJobs go."""
+"""A stand-in for the TFJob support of Kubeflow's training operator v1.9."""
 
 import copy
 import json
@@ -14,7 +14,11 @@ _JOB = "/apis/kubeflow.org/v1/namespaces/{namespace}/tfjobs/{name}"
 
 
 class Operator(Controller):
-    """The real one looks at `activeDeadlineSeconds` only if something else wakes it. This never."""
+    """Create the pods of each TFJob and update its status.
+
+    This stand-in ignores `activeDeadlineSeconds`. The real operator checks it only when another
+    event triggers a reconciliation.
+    """
 
     def reconcile(self):
         for job in self.plane.items("/apis/kubeflow.org/v1/tfjobs"):

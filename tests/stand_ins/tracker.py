@@ -12,17 +12,19 @@ import httpx
 
 from benchmarks.harness import wait_for
 
-# What the server needs beyond the client. `make test` installs it.
+# `make test` installs here the packages that the server needs in addition to the client's.
 PACKAGES = Path(sys.prefix, "mlflow-server")
 
 
 def with_full_mlflow():
-    """The environment of a process that has all of MLflow, as one that loads a model has."""
+    """Return the environment for a process that needs all of MLflow, such as to load a model."""
     path = os.pathsep.join(filter(None, (str(PACKAGES), os.environ.get("PYTHONPATH"))))
     return os.environ | {"PYTHONPATH": path}
 
 
 class Tracker:
+    """An MLflow server process, with methods to query it and to simulate outages."""
+
     def __init__(self, home):
         self._home = home
         with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -32,7 +34,7 @@ class Tracker:
         self.start()
 
     def start(self):
-        """As `mlflow server` starts its worker, without the process that would wait beside it."""
+        """Start the worker process of `mlflow server` directly, without its supervising process."""
         store = f"sqlite:///{self._home}/mlflow.db"
         settings = {
             "_MLFLOW_SERVER_FILE_STORE": store,
@@ -64,6 +66,7 @@ class Tracker:
 
     @contextmanager
     def down(self):
+        """Stop the server for the duration of the block."""
         self.close()
         try:
             yield
@@ -72,7 +75,7 @@ class Tracker:
 
     @contextmanager
     def hanging(self):
-        """It accepts requests, and carries them out when the block has ended."""
+        """Suspend the server, so that it accepts requests but handles them only after the block."""
         self._process.send_signal(signal.SIGSTOP)
         try:
             yield
@@ -86,7 +89,7 @@ class Tracker:
         return self._http.post(f"/api/2.0/mlflow/{path}", json=body).raise_for_status().json()
 
     def runs(self, experiment):
-        """Oldest first, each as one flat record."""
+        """Return the experiment's runs as flat dicts, oldest first."""
         known = self.post("experiments/search", max_results=1000)["experiments"]
         ids = [found["experiment_id"] for found in known if found["name"] == experiment]
         found = self.post("runs/search", experiment_ids=ids, order_by=["start_time ASC"])
@@ -101,19 +104,20 @@ class Tracker:
         ]
 
     def points(self, run, name):
+        """Return the (step, value) pairs of a run's metric, ordered by step."""
         found = self.get(
             "metrics/get-history", run_id=run["run_id"], metric_key=name, max_results=25000
         )
         return sorted((point["step"], point["value"]) for point in found.get("metrics", ()))
 
     def files(self, run):
-        """Those of a run, by their paths."""
+        """Return the contents of a run's artifacts, by relative path."""
         root = self._home / "artifacts" / run["experiment_id"] / run["run_id"] / "artifacts"
         files = (file for file in root.rglob("*") if file.is_file())
         return {str(file.relative_to(root)): file.read_bytes() for file in files}
 
     def versions(self, name):
-        """From each version of a registered model to its run, and the one that is served."""
+        """Return the run id of each version of a registered model, and the served version."""
         found = self.get("model-versions/search", filter=f"name = '{name}'")["model_versions"]
         served = self.get("registered-models/alias", name=name, alias="served")["model_version"]
         return {int(v["version"]): v.get("run_id") for v in found}, int(served["version"])

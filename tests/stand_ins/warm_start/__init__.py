@@ -1,7 +1,8 @@
-"""One real fork server for all commands and pods of a test process.
+"""One real fork server that all commands and pods of a test process share.
 
-Importing TensorFlow in each would take a third of the suite's time. The runtime that they get is
-the real one, in their own process group. Tests of how it starts set PYTHONPATH anew.
+Importing TensorFlow in each of them would take a third of the suite's time. They still get the real
+runtime, in their own process group. Tests of how the runtime starts opt out by resetting
+PYTHONPATH.
 """
 
 import ctypes
@@ -26,7 +27,7 @@ _NO_TAG = "0" * 32
 
 @contextmanager
 def shared_fork_server():
-    """Gives the directory that, on PYTHONPATH, sends each runtime to the server."""
+    """Start the server, and yield a directory that redirects runtimes to it via PYTHONPATH."""
     with (
         tempfile.TemporaryDirectory() as home,
         socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as requests,
@@ -55,6 +56,7 @@ def shared_fork_server():
 
 
 def serve(descriptor):
+    """Run the fork server on the socket with this file descriptor."""
     from t2tflow._runtime import fork_server
 
     getenv, take_environment = ctypes.CDLL(None).getenv, fork_server._take_environment
@@ -62,7 +64,7 @@ def serve(descriptor):
     tag_in_proc = getenv(TAG.encode())
 
     def take_tag_too(environment):
-        """The harness finds a command's processes by what /proc shows of their variables."""
+        """Also overwrite the tag in /proc, by which the harness finds a command's processes."""
         ctypes.memmove(tag_in_proc, environment.get(TAG, _NO_TAG).encode(), len(_NO_TAG))
         take_environment(environment)
 

@@ -1,4 +1,4 @@
-"""Turns a fork server or a runtime that is starting into a relay to the shared server."""
+"""Turn a starting fork server or runtime into a relay to the shared fork server."""
 
 import os
 import sys
