@@ -1,4 +1,4 @@
-"""These tests load TensorFlow and the bridge into the test process."""
+"""These tests load TensorFlow and the compatibility layer into the test process."""
 
 from t2tflow._runtime import compat
 

@@ -1,3 +1,5 @@
+"""Tests for the compatibility layer that runs T2T and user code on TensorFlow 2."""
+
 import inspect
 import sys
 
@@ -29,7 +31,7 @@ def test_t2ts_catalogue_is_registered():
     assert len(registry.list_base_problems()) >= 709
 
 
-def test_removed_names_are_back():
+def test_removed_numpy_and_inspect_names_are_restored():
     assert (np.int, np.float, np.object) == (int, float, object)
     assert inspect.getargspec(lambda a, b=1: None) == (["a", "b"], None, None, (1,))
 
@@ -41,7 +43,7 @@ def test_slim_and_t2t_can_normalize_batches():
         assert tf.layers.batch_normalization(batch).shape == [2, 3]
 
 
-def test_a_stand_in_fails_on_any_real_use_and_names_the_piece():
+def test_missing_dependency_placeholder_raises_with_its_name_when_used():
     stand_in = Missing("package").part
 
     class Derived(stand_in):
@@ -54,7 +56,7 @@ def test_a_stand_in_fails_on_any_real_use_and_names_the_piece():
         contrib.seq2seq().BeamSearchDecoder()
 
 
-def test_stand_ins_are_seen_by_t2t_alone():
+def test_placeholders_are_visible_only_to_t2t():
     from tensor2tensor.layers import common_attention
 
     assert isinstance(common_attention.tfp, Missing)
@@ -68,7 +70,7 @@ def test_autograph_is_off():
     assert api.tf_convert(describe, ag_ctx.control_status_ctx()) is describe
 
 
-def test_lazy_adam_moves_the_gradients_rows_as_adam_does_and_no_others():
+def test_lazy_adam_matches_adam_and_updates_only_rows_with_gradients():
     def two_steps(optimizer):
         with tf.Graph().as_default(), tf.Session() as session:
             table, row = tf.Variable(tf.ones([2, 1])), tf.placeholder(tf.int32, [1])
@@ -111,12 +113,12 @@ def test_t2ts_optimizers_train(name):
         ({"model": "next_frame_sv2p"}, "needs tf.contrib.rnn.ConvLSTMCell"),
     ],
 )
-def test_a_bad_name_gets_the_nearest_real_ones_or_the_missing_piece(tmp_path, changes, message):
+def test_bad_recipe_error_suggests_a_name_or_a_missing_dependency(tmp_path, changes, message):
     with pytest.raises(InputError, match=message):
         describe(tmp_path, **changes)
 
 
-def test_users_code_gets_tensorflow_1_and_nobody_else_does(tmp_path):
+def test_only_user_code_gets_the_tensorflow_1_api(tmp_path):
     import tensorflow
 
     described = describe(tmp_path, problem="parity_rev", usr_dir=FIXTURES / "usr_dir")

@@ -1,3 +1,5 @@
+"""Tests for the shipped list of T2T's problem, model and hparams set names."""
+
 import json
 import subprocess
 import sys
@@ -18,7 +20,7 @@ def check(**changes):
     check_built_in_names(Recipe(**NAMES | changes, data_dir="data", tmp_dir="tmp"))
 
 
-def test_the_shipped_list_is_that_of_the_registries():
+def test_shipped_name_list_matches_the_registries():
     lookups = {
         "problems": registry.base_problem,
         "models": registry.model,
@@ -42,13 +44,13 @@ def test_the_shipped_list_is_that_of_the_registries():
         ({"hparams_set": "transformer_tinny"}, "transformer_tiny"),
     ],
 )
-def test_a_misspelt_name_is_refused_unless_it_may_be_the_users(change, meant):
+def test_misspelt_name_is_rejected_unless_a_usr_dir_is_given(change, meant):
     with pytest.raises(InputError, match=f"Did you mean {meant}"):
         check(**change)
     check(**change, usr_dir="code")
 
 
-def test_names_that_the_runtime_has_to_judge_pass_and_nothing_heavy_is_imported():
+def test_names_resolved_at_runtime_pass_without_heavy_imports():
     check(problem="translate_ende_wmt32k_rev_copy")
     check(
         problem="t2tflow_classify", own_data=UserData(train_data=[]), model=None, hparams_set=None
@@ -62,12 +64,12 @@ def test_names_that_the_runtime_has_to_judge_pass_and_nothing_heavy_is_imported(
     ("change", "piece"),
     [({"model": "mtf_transformer"}, "mesh_t"), ({"problem": "gym_pong-v0_random"}, "gym")],
 )
-def test_what_is_not_bridged_is_refused_with_what_it_lacks(change, piece):
+def test_unsupported_name_is_rejected_with_its_missing_dependency(change, piece):
     with pytest.raises(InputError, match=f"needs {piece}"):
         check(**change)
 
 
-def test_every_metric_of_t2ts_has_its_direction():
+def test_every_t2t_metric_has_a_direction():
     from tensor2tensor.utils import metrics
 
     names = {value for name, value in vars(metrics.Metrics).items() if name.isupper()}

@@ -1,4 +1,4 @@
-"""The parts of `tf.contrib` that the bridge rebuilds, and the models that need them."""
+"""Tests for the reimplemented parts of `tf.contrib` and the models that need them."""
 
 import numpy as np
 import pytest
@@ -27,7 +27,7 @@ def test_adam_w_shrinks_the_weights_that_have_a_gradient_before_adams_step(run):
     np.testing.assert_allclose([*after, *rows[:, 0]], [1.4, 1.4, 2], rtol=1e-5)
 
 
-def test_pearsons_correlation_runs_over_batches(run):
+def test_pearson_correlation_accumulates_over_batches(run):
     x, y = np.random.default_rng(0).random((2, 2, 5), np.float32)
     batches = tf.data.make_one_shot_iterator(tf.data.Dataset.from_tensor_slices((x, y)))
     value, update = contrib.metrics().streaming_pearson_correlation(*batches.get_next())
@@ -49,7 +49,7 @@ def test_the_normalized_lstm_keeps_its_variables_names(run):
     assert {f"rnn/layer_norm_basic_lstm_cell/{n}" for n in ("kernel", "state/gamma")} <= names
 
 
-def test_a_recomputed_gradient_is_the_plain_one(run):
+def test_recomputed_gradient_matches_the_ordinary_gradient(run):
     def layer(x):
         return tf.tanh(x * tf.get_variable("weight", initializer=2.0))
 
@@ -65,7 +65,7 @@ def test_glows_distributions_work(run):
     assert run([density])[0] == pytest.approx((2 * np.pi) ** -0.5)
 
 
-def test_an_image_transformers_summaries_do_not_end_its_step(run):
+def test_image_transformer_step_succeeds_with_summaries(run):
     problem = registry.problem("image_cifar10_plain_gen_rev")
     hparams = registry.hparams("imagetransformer_tiny").parse("num_decoder_layers=1")
     hparams.add_hparam("data_dir", "")
@@ -76,7 +76,7 @@ def test_an_image_transformers_summaries_do_not_end_its_step(run):
     assert np.isfinite(run([losses["training"], tf.summary.merge_all()])[0])
 
 
-def test_what_tensorflow_1_allowed_still_works(run):
+def test_calls_that_only_tensorflow_1_allowed_still_work(run):
     wide = tf.nn.softmax(tf.zeros([1, 1, 1, 1, 1, 4]))
     first = tf.get_variable("first", [4 / 2], None, tf.ones_initializer(), use_resource=True)
     second = tf.get_variable("second", initializer=first.initialized_value() * 3)
@@ -85,7 +85,7 @@ def test_what_tensorflow_1_allowed_still_works(run):
     assert [values.tolist() for values in found] == [[0.25] * 4, [3, 3], [0, 1]]
 
 
-def test_a_model_sees_the_hparams_that_its_set_forgot_to_declare(run):
+def test_model_gets_hparams_that_its_hparams_set_does_not_declare(run):
     hparams = registry.hparams("sliced_gan").parse("batch_size=1,hidden_size=4,num_sliced_vecs=4")
     hparams.add_hparam("data_dir", "")
     hparams.add_hparam("warm_start_from", None)

@@ -53,16 +53,16 @@ def experiment_with(changes, sizes=None, decode="extra_length=4"):
 
 
 def both_models(experiment, directory, spoil=lambda values: values):
-    """With random weights, even in the layer norms."""
+    """Build the T2T and CTranslate2 models with random weights, including the layer norms."""
     interface = find_interface(experiment)
     assert why_not_convertible(experiment, "transformer", interface) is None
-    stored, draw = (
+    stored, rng = (
         scoring_graph._build_meta_graph(experiment, transformer.Transformer),
         np.random.default_rng(1),
     )
     (directory / "graph").write_bytes(stored.SerializeToString())
     values = {
-        node.name: draw.normal(0, 0.5, tf.TensorShape(node.attr["shape"].shape).as_list()).astype(
+        node.name: rng.normal(0, 0.5, tf.TensorShape(node.attr["shape"].shape).as_list()).astype(
             tf.as_dtype(node.attr["dtype"].type).as_numpy_dtype
         )
         for node in stored.graph_def.node
@@ -100,7 +100,7 @@ def both_models(experiment, directory, spoil=lambda values: values):
     ],
     ids=["norm last and learnt positions", "relative attention", "language model"],
 )
-def test_probabilities_and_answers_are_t2ts(tmp_path, changes, sizes):
+def test_log_probabilities_and_predictions_match_t2t(tmp_path, changes, sizes):
     original, fast = both_models(experiment_with(changes, sizes), tmp_path)
     expected = original.engine.log_probabilities(INPUTS, TARGETS)
     assert fast.log_probabilities(INPUTS, TARGETS) == pytest.approx(expected, abs=1e-3)
@@ -110,14 +110,12 @@ def test_probabilities_and_answers_are_t2ts(tmp_path, changes, sizes):
         ):
             assert ours == (theirs.ids, pytest.approx(theirs.score, abs=1e-3), theirs.truncated)
     assert all(-1e3 < h.score < 0 for h in fast.search(INPUTS, 40, 40)[0])
-    # These models seldom stop by themselves, so a longer neighbour's limit would show.
+    # These models rarely emit EOS, so using a longer batch neighbour's limit would show.
     for together, given in zip(fast.search(INPUTS, 3, 3), INPUTS, strict=True):
         assert [h.ids for h in together] == [h.ids for h in fast.search([given], 3, 3)[0]]
 
 
-def test_a_conversion_that_computes_something_else_is_caught_and_a_sampler_samples(
-    tmp_path, monkeypatch
-):
+def test_incorrect_conversion_is_detected_and_sampling_gives_varied_outputs(tmp_path, monkeypatch):
     name = "transformer/body/decoder/layer_0/ffn/conv2/kernel"
     experiment = experiment_with("sampling_method=random,sampling_temp=5.0", {"targets": 11})
     original, fast = both_models(experiment, tmp_path, lambda v: v | {name: v[name] * 1.5})
@@ -141,6 +139,6 @@ def test_a_conversion_that_computes_something_else_is_caught_and_a_sampler_sampl
         ("lstm_seq2seq", "", "", "only transformer converts"),
     ],
 )
-def test_what_cannot_be_expressed_is_named(model, changes, decode, reason):
+def test_unconvertible_model_is_reported_with_the_reason(model, changes, decode, reason):
     experiment = experiment_with(changes, decode=decode)
     assert reason in why_not_convertible(experiment, model, find_interface(experiment))

@@ -1,4 +1,4 @@
-"""The fast vocabulary builder and tokenizer against T2T's own."""
+"""The fast vocabulary builder and tokenizer give the same results as T2T's."""
 
 import sys
 from collections import Counter
@@ -11,9 +11,9 @@ from tensor2tensor.data_generators import text_encoder, tokenizer
 from t2tflow._runtime.speedups import data, subwords
 
 Encoder = text_encoder.SubwordTextEncoder
-# Few pieces, so that substrings repeat, and among them all that T2T treats specially.
-PIECES = ["a", "b", "ab", "é", "語", "7", " ", " ", "_", "\\", "u", ";", "\n", "<pad>", "<EOS>"]
-TEXT = st.text(st.characters(), max_size=20) | st.lists(st.sampled_from(PIECES)).map("".join)
+# The list is short so that substrings repeat, and has everything that T2T treats specially.
+FRAGMENTS = ["a", "b", "ab", "é", "語", "7", " ", " ", "_", "\\", "u", ";", "\n", "<pad>", "<EOS>"]
+TEXT = st.text(st.characters(), max_size=20) | st.lists(st.sampled_from(FRAGMENTS)).map("".join)
 
 
 def fast():
@@ -24,16 +24,16 @@ def fast():
 
 
 @given(TEXT)
-def test_the_tokenizer_agrees(text):
+def test_tokenizer_matches_t2t(text):
     assert subwords.tokenize(text) == subwords.t2t_tokenize(text)
 
 
-def test_the_tokenizer_agrees_on_every_character():
+def test_tokenizer_matches_t2t_on_every_character():
     text = "a".join(map(chr, range(sys.maxunicode + 1)))
     assert subwords.tokenize(text) == subwords.t2t_tokenize(text)
 
 
-def test_the_tokenizer_follows_a_problem_that_adds_letters():
+def test_tokenizer_respects_a_modified_alphanumeric_set():
     with patch.object(tokenizer, "_ALPHANUMERIC_CHAR_SET", set("ab-")):
         assert subwords.tokenize("a-b a") == ["a-b", "a"]
 
@@ -47,7 +47,7 @@ def test_the_tokenizer_follows_a_problem_that_adds_letters():
     longest=st.none() | st.integers(0, 6),
 )
 @example({"x<pad>": 1, "pad>": 2, "y<pad>": 1, "d>": 2}, 3, 4, None, None)
-def test_the_builder_agrees(counts, min_count, rounds, reserved, longest):
+def test_vocabulary_builder_matches_t2t(counts, min_count, rounds, reserved, longest):
     ours, theirs = Encoder(), Encoder()
     subwords.build_from_token_counts(ours, counts, min_count, rounds, reserved, longest)
     subwords.t2t_build(theirs, Counter(counts), min_count, rounds, reserved, longest)
@@ -56,7 +56,7 @@ def test_the_builder_agrees(counts, min_count, rounds, reserved, longest):
 
 @settings(max_examples=8)
 @given(st.lists(TEXT, min_size=10, max_size=40), st.integers(20, 120), TEXT)
-def test_a_vocabulary_of_a_given_size_and_its_encodings_agree(corpus, size, unseen):
+def test_vocabulary_of_a_target_size_and_its_encodings_match_t2t(corpus, size, unseen):
     def built():
         encoder = Encoder.build_from_generator(corpus * 3, size)
         return encoder.all_subtoken_strings, [encoder.encode(text) for text in [*corpus, unseen]]
@@ -71,5 +71,5 @@ IDS = st.lists(st.integers(-(2**63), 2**63 - 1), min_size=1)
 
 
 @given(st.dictionaries(st.sampled_from(["inputs", "targets", "x"]), IDS | st.just(["text"])))
-def test_examples_agree(features):
+def test_to_example_matches_t2t(features):
     assert data.to_example(features) == data.t2t_to_example(features)

@@ -1,4 +1,4 @@
-"""Which examples the gate draws, and how it marks them."""
+"""Tests for how the gate selects and scores its test examples."""
 
 import pytest
 from hypothesis import given
@@ -19,15 +19,15 @@ def example(number, reference=None):
 
 
 @given(st.lists(_numbers), st.sets(_numbers), st.sets(_numbers), st.integers(1, 30), st.randoms())
-def test_new_training_data_cannot_change_what_is_drawn(numbers, served, new, limit, random):
-    def drawn(seen):
+def test_new_training_data_does_not_change_the_selection(numbers, served, new, limit, random):
+    def selected(seen):
         shuffled = map(example, random.sample(numbers, len(numbers)))
         return select_test_examples(
             shuffled, set(map(example, served)), set(map(example, seen)), {"c"}, limit
         )
 
-    unseen, leaked, selection = drawn(new)
-    assert sorted(unseen + leaked, key=lambda e: e.exact_hash) == drawn(set()).unseen
+    unseen, leaked, selection = selected(new)
+    assert sorted(unseen + leaked, key=lambda e: e.exact_hash) == selected(set()).unseen
     assert (
         not {e.exact_hash for e in unseen} & (served | new)
         and {e.exact_hash for e in leaked} <= new
@@ -46,13 +46,13 @@ def test_new_training_data_cannot_change_what_is_drawn(numbers, served, new, lim
         (("काल", "x"), ("कुल", "x"), False),
     ],
 )
-def test_a_copy_is_found_in_another_spelling(one, other, is_copy):
+def test_duplicates_are_detected_across_case_spacing_and_punctuation(one, other, is_copy):
     first, second = (make_example(*pair, text_identity(pair[0])) for pair in (one, other))
     assert first.exact_hash != second.exact_hash
     assert (first.loose_hash == second.loose_hash) is is_copy
 
 
-def test_no_answer_is_wrong_and_repeats_are_no_more_evidence():
+def test_blank_prediction_is_wrong_and_duplicates_are_resampled_together():
     examples = [example(0)] * 6 + [example(1), example(2)]
     scores = gate_scores(
         Scored(examples, [Candidate("a", 0)] * 7 + [BLANK_CANDIDATE], has_labels=True)
@@ -63,12 +63,12 @@ def test_no_answer_is_wrong_and_repeats_are_no_more_evidence():
 
 
 @pytest.mark.parametrize("text", ["A brown dog runs home.", "一只棕色的狗跑回家。"])
-def test_right_answers_get_full_marks_in_any_script(text):
-    marks = gate_scores(Scored([example(0, text)], [Candidate(text, 0)], has_labels=False))
-    assert (marks.score, marks.bleu) == pytest.approx((100, 100))
+def test_exact_predictions_score_100_in_any_script(text):
+    scores = gate_scores(Scored([example(0, text)], [Candidate(text, 0)], has_labels=False))
+    assert (scores.score, scores.bleu) == pytest.approx((100, 100))
 
 
-def test_a_picture_comes_back_from_the_record(tmp_path):
-    picture = EvalExample(bytes(range(256)), "a", exact_hash=2**64 - 1, loose_hash=0)
-    StoredExamples.from_examples([picture], has_labels=True).write(tmp_path / "test.json")
-    assert StoredExamples.load(tmp_path / "test.json") == [picture]
+def test_stored_image_example_round_trips(tmp_path):
+    image = EvalExample(bytes(range(256)), "a", exact_hash=2**64 - 1, loose_hash=0)
+    StoredExamples.from_examples([image], has_labels=True).write(tmp_path / "test.json")
+    assert StoredExamples.load(tmp_path / "test.json") == [image]

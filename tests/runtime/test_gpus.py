@@ -1,4 +1,4 @@
-"""A GPU that was asked for is used, or the run says why not. No test here needs one."""
+"""A requested GPU is used, or the run explains why not. No test here needs a GPU."""
 
 from types import SimpleNamespace
 
@@ -25,7 +25,7 @@ class Notes(list):
 
 @pytest.fixture
 def link(monkeypatch):
-    """Makes a leader's link to two parameter servers, with no server behind it."""
+    """Return a factory for a leader's link to two parameter servers, with no real servers."""
     module = "t2tflow._runtime.distributed.link"
     monkeypatch.setattr(f"{module}.start_server", lambda *_, **__: SimpleNamespace(target=""))
     monkeypatch.setattr(f"{module}._is_listening", lambda _: True)
@@ -64,7 +64,7 @@ def test_a_missing_gpu_is_explained(monkeypatch, found, is_built, has_driver, re
     ("cudnn", "capability", "warns"),
     [("9.11.0.98", (7, 0), True), ("9.10.2.21", (7, 0), False), ("9.29.0.40", (7, 5), False)],
 )
-def test_a_gpu_that_the_installed_cudnn_has_dropped_is_named(monkeypatch, cudnn, capability, warns):
+def test_gpu_unsupported_by_cudnn_triggers_a_warning(monkeypatch, cudnn, capability, warns):
     details, notes = {"compute_capability": capability, "device_name": "Tesla"}, Notes()
     monkeypatch.setattr(tf.config, "list_physical_devices", lambda _: ["GPU"])
     monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda _: details)
@@ -85,7 +85,7 @@ def test_variables_go_to_every_gpu_of_every_parameter_server(link, count, kinds)
 
 
 @pytest.mark.parametrize(("asked", "warns"), [(1, True), (2, False)])
-def test_gpus_of_a_parameter_server_that_trainers_were_not_told_of_are_named(link, asked, warns):
+def test_unrequested_parameter_server_gpus_trigger_one_warning(link, asked, warns):
     notes = Notes()
     leader = link(asked, notes)
     leader._list_devices = lambda _: [
@@ -103,7 +103,7 @@ def test_gpus_of_a_parameter_server_that_trainers_were_not_told_of_are_named(lin
     ("given", "warns"),
     [({}, False), ({"no_data_parallelism": True}, True), ({"gpu_order": "0 5"}, True)],
 )
-def test_a_model_that_leaves_a_trainers_gpu_idle_says_so(link, given, warns):
+def test_model_that_leaves_a_gpu_unused_triggers_a_warning(link, given, warns):
     notes = Notes()
     with tf.Graph().as_default() as graph, tf.device(link(2).device_function()):
         weights = [tf.get_variable(f"v{number}", [8]) for number in range(4)]
@@ -113,7 +113,7 @@ def test_a_model_that_leaves_a_trainers_gpu_idle_says_so(link, given, warns):
 
 
 @pytest.mark.parametrize(("count", "says"), [(0, False), (1, True)])
-def test_a_run_on_bare_servers_says_that_evaluation_gets_none_of_their_gpus(count, says):
+def test_gpu_run_on_bare_servers_notes_that_evaluation_uses_the_cpu(count, says):
     notes = Notes()
     request = Train.model_construct(gpus=count, bare_servers=BareServers(container="c", num_ps=1))
     trainer._report_unused_gpus(request, notes)

@@ -1,4 +1,4 @@
-"""Each search says when the limit on the length has decided its answer."""
+"""Each beam search reports when the length limit has determined its prediction."""
 
 import numpy as np
 import pytest
@@ -13,13 +13,15 @@ LENGTHS, LIMIT = [3, 6, 7, 20], 6
 
 
 def log_probabilities(step, length):
-    """The right answer has `length` tokens with its end. To end early is always second best."""
-    chances = [0.001, 0.99, 0.005, 0.004] if step + 1 >= length else [0.001, 0.005, 0.99, 0.004]
-    return np.log(chances, dtype=np.float32)
+    """Favour an output of `length` tokens, including EOS. An early EOS is always second best."""
+    probabilities = (
+        [0.001, 0.99, 0.005, 0.004] if step + 1 >= length else [0.001, 0.005, 0.99, 0.004]
+    )
+    return np.log(probabilities, dtype=np.float32)
 
 
 @pytest.mark.parametrize("search", [beams.t2t_search, beams.beam_search], ids=["T2T's", "ours"])
-def test_a_graph_marks_the_stump_that_wins_because_the_right_answer_cannot_end(search, monkeypatch):
+def test_graph_beam_search_flags_predictions_truncated_by_the_limit(search, monkeypatch):
     table = [[log_probabilities(step, length) for length in range(21)] for step in range(LIMIT)]
 
     def next_logits(_ids, step, cache):
@@ -33,12 +35,12 @@ def test_a_graph_marks_the_stump_that_wins_because_the_right_answer_cannot_end(s
             how = {"states": cache, "eos_id": 1, "stop_early": True}
             ids, _, _ = t2t.beam_search(next_logits, first, 2, LIMIT, 4, 0.6, **how)
         beams._can_drop_rows.reset(token)
-        best, cut = session.run([ids[:, 0], noted["cut"]])
-    assert (best == 1).any(1).all() and cut.tolist() == [False, False, True, True]
+        best, truncated = session.run([ids[:, 0], noted["cut"]])
+    assert (best == 1).any(1).all() and truncated.tolist() == [False, False, True, True]
 
 
 @pytest.mark.parametrize("length", LENGTHS)
-def test_the_search_in_python_marks_it_too(length):
+def test_python_beam_search_flags_predictions_truncated_by_the_limit(length):
     def next_tokens(beams, _count):
         return [list(enumerate(log_probabilities(len(ids), length))) for ids in beams]
 

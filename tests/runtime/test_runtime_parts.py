@@ -1,3 +1,5 @@
+"""Tests for checkpoint files, file tracing, cluster servers and input feeding in the runtime."""
+
 import gzip
 import os
 import socket
@@ -19,7 +21,7 @@ from t2tflow.errors import InputError
 from t2tflow.role import Role
 
 
-def test_checkpoints_pass_both_ways_between_us_and_tensorflows_saver(tmp_path):
+def test_checkpoints_are_interchangeable_with_tensorflows_saver(tmp_path):
     with tf.Graph().as_default(), tf.Session() as session:
         split = tf.get_variable("split", [5, 2], partitioner=tf.fixed_size_partitioner(2))
         variables, saver = files.Variables(), tf.train.Saver()
@@ -39,7 +41,7 @@ def test_checkpoints_pass_both_ways_between_us_and_tensorflows_saver(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["index", "data-00000-of-00001"])
-def test_a_checkpoint_that_was_cut_short_is_not_read(tmp_path, suffix):
+def test_truncated_checkpoint_is_rejected(tmp_path, suffix):
     files.write_values(tmp_path / "model", {"weights": np.ones(100)})
     os.truncate(tmp_path / f"model.{suffix}", 40)
     with pytest.raises(files.DamagedCheckpointError):
@@ -63,7 +65,7 @@ def test_tracing_sees_what_is_read_and_not_what_is_written(tmp_path):
     assert (trace.listings, trace.variables) == ({tmp_path}, {"CORPUS"})
 
 
-def test_a_server_that_cannot_be_confined_needs_an_opt_in(monkeypatch):
+def test_server_that_would_listen_on_all_interfaces_needs_an_opt_in(monkeypatch):
     monkeypatch.setenv("GRPC_POLL_STRATEGY", "epoll1")
     monkeypatch.setattr(tf.train, "Server", lambda *_: "open to all")
     warnings = []
@@ -95,7 +97,7 @@ def lan(monkeypatch):
 @pytest.mark.parametrize("host", ["127.0.0.2", "me"])
 def test_a_replica_on_a_network_listens_on_its_own_address_alone(lan, monkeypatch, host):
     def make_server(*_):
-        """Like TensorFlow's, it opens a socket of its own at once."""
+        """Open a socket immediately, as TensorFlow's server does."""
         return SimpleNamespace(socket=socket.create_server(("127.0.0.3", 0)), start=lambda: None)
 
     monkeypatch.setattr(tf.train, "Server", make_server)
@@ -117,7 +119,7 @@ def test_a_replica_on_a_network_listens_on_its_own_address_alone(lan, monkeypatc
         ("debian", "means 127.0.1.1, which the other machines cannot reach"),
     ],
 )
-def test_an_address_that_cannot_be_listened_on_alone_is_refused(lan, host, cause):
+def test_foreign_wildcard_or_unreachable_listen_address_is_rejected(lan, host, cause):
     role = Role(master=f"{host}:2222", workers=("other:2223",))
     with pytest.raises(InputError, match=cause):
         start_server(role, None, None, allow_open_ports=False)
@@ -128,13 +130,13 @@ def test_a_pod_listens_on_the_address_that_kubernetes_gave_it(lan, monkeypatch):
     assert server._own_ip(Role(master="job-master-0.team.svc:2222"), 0) == "10.1.2.3"
 
 
-def test_gpus_that_tensorflow_cannot_see_are_not_replaced_by_the_cpu():
+def test_missing_gpus_raise_instead_of_falling_back_to_the_cpu():
     with pytest.raises(InputError, match="given 64 GPUs"):
         require_gpus(64)
 
 
 @pytest.mark.parametrize("follows", [True, False])
-def test_a_trainers_own_reader_follows_the_global_step_if_the_data_does(follows):
+def test_fed_inputs_see_the_global_step_if_the_input_fn_uses_it(follows):
     def input_fn(*_):
         step = tf.train.get_global_step() if follows else tf.constant(0, tf.int64)
         return {"step": step + 0}, tf.constant(0)

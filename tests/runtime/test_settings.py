@@ -23,13 +23,13 @@ T2T = Path(tensor2tensor.__file__).parent
 UNUSED = {
     name: value for group in ignored.UNUSED_DECODE_HPARAMS for name, value in group.defaults.items()
 }
-OWN = {"usr_dir": FIXTURES / "own_ways", "problem": "numerals", "hparams_set": "pooled_small"}
+USER_CODE = {"usr_dir": FIXTURES / "own_ways", "problem": "numerals", "hparams_set": "pooled_small"}
 CLASSIFIER = {"problem": "sentiment_imdb", "model": "transformer_encoder"}
 
 
 @pytest.fixture
 def describe(tmp_path):
-    def ask(decode="", *, on_record=False, **changes):
+    def describe_with(decode="", *, on_record=False, **changes):
         names = {"problem": "translate_ende_wmt8k", "model": "transformer"}
         names |= {"hparams_set": "transformer_tiny", "decode_hparams": decode}
         recipe, notes = Recipe(**names | changes, data_dir=tmp_path, tmp_dir=tmp_path), []
@@ -39,7 +39,7 @@ def describe(tmp_path):
         )
         return notes
 
-    return ask
+    return describe_with
 
 
 def read_by_models():
@@ -48,7 +48,7 @@ def read_by_models():
     return {name for file in files for name in re.findall(pattern, file.read_text())}
 
 
-def test_every_decode_hparam_is_in_one_class():
+def test_every_decode_hparam_is_in_exactly_one_category():
     classified = [
         *ignored.SUPPORTED_DECODE_HPARAMS,
         *ignored.MODEL_SPECIFIC_DECODE_HPARAMS,
@@ -58,7 +58,7 @@ def test_every_decode_hparam_is_in_one_class():
     assert UNUSED.items() <= decoding.decode_hparams().values().items()
 
 
-def test_the_classes_agree_with_what_t2ts_models_read():
+def test_decode_hparam_categories_match_what_t2t_models_read():
     assert not read_by_models() & UNUSED.keys()
     assert read_by_models() >= ignored.MODEL_SPECIFIC_DECODE_HPARAMS == MODELS_THAT_READ.keys()
 
@@ -82,12 +82,12 @@ def test_every_trainer_flag_is_passed_on_or_has_an_option_or_advice():
 
 
 @pytest.mark.parametrize("name", UNUSED)
-def test_an_unused_one_is_refused_unless_it_has_its_default(name):
-    usual = UNUSED[name]
-    other = {bool: not usual, str: "x"}.get(type(usual), 77)
-    (idle,) = ignored.find_ignored_decode_hparams(f"beam_size=2,{name}={other}")
-    assert str(idle).startswith(f"The decode hparam {name}={other} has no effect: ")
-    assert usual == "\n" or not ignored.find_ignored_decode_hparams(f"{name}={usual}")
+def test_unused_decode_hparam_is_reported_unless_it_has_its_default(name):
+    default = UNUSED[name]
+    other = {bool: not default, str: "x"}.get(type(default), 77)
+    (ignored_hparam,) = ignored.find_ignored_decode_hparams(f"beam_size=2,{name}={other}")
+    assert str(ignored_hparam).startswith(f"The decode hparam {name}={other} has no effect: ")
+    assert default == "\n" or not ignored.find_ignored_decode_hparams(f"{name}={default}")
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_an_unused_one_is_refused_unless_it_has_its_default(name):
         ("force_decode_length=True", {}, "only with beam_size=1"),
         ("force_decode_length=True,beam_size=1", {"model": "lstm_seq2seq"}, "does not read it"),
         ("alpha=1", {"model": "transformer_nat"}, "has its own decoding method"),
-        ("min_length_ratio=1", OWN | {"hparams_set": "transformer_tiny"}, "never reads it"),
+        ("min_length_ratio=1", USER_CODE | {"hparams_set": "transformer_tiny"}, "never reads it"),
         ("beam_size=8", CLASSIFIER, "one label"),
         ("return_beams=True", CLASSIFIER, "one label"),
         ("max_input_size=9", {"problem": "image_mnist"}, "the input is an image"),
@@ -105,9 +105,7 @@ def test_an_unused_one_is_refused_unless_it_has_its_default(name):
         ("", {"flags": {"parsing_path": "x"}}, "and not to translate_ende_wmt8k"),
     ],
 )
-def test_what_this_model_would_pass_over_is_refused_unless_it_is_on_record(
-    describe, decode, changes, reason
-):
+def test_ignored_setting_is_rejected_unless_it_is_already_stored(describe, decode, changes, reason):
     with pytest.raises(InputError, match=f"has no effect: .*{reason}"):
         describe(decode, **changes)
     (note,) = describe(decode, on_record=True, **changes)
@@ -121,11 +119,11 @@ def test_what_this_model_would_pass_over_is_refused_unless_it_is_on_record(
         ("force_decode_length=True,beam_size=1,max_input_size=9,batch_size=2", {}),
         ("block_size=2,batch_size=1", {"model": "transformer_block_parallel"}),
         ("beam_size=1,alpha=0.6,max_input_size=9", CLASSIFIER),
-        ("beam_size=2,eos_penalty=1", OWN | {"model": "penalizing"}),
+        ("beam_size=2,eos_penalty=1", USER_CODE | {"model": "penalizing"}),
         ("", {"problem": "wsj_parsing", "flags": {"parsing_path": "x"}}),
     ],
 )
-def test_what_takes_effect_passes_without_a_word(describe, decode, changes):
+def test_effective_settings_pass_without_a_warning(describe, decode, changes):
     assert describe(decode, **changes) == []
 
 
@@ -135,7 +133,7 @@ def test_a_value_that_cannot_work_is_refused(describe, decode):
         describe(decode)
 
 
-def test_an_extra_output_that_the_model_lacks_is_named_with_those_that_it_has():
+def test_missing_extra_output_error_lists_the_available_outputs():
     from tensor2tensor.utils.t2t_model import T2TModel
 
     model = SimpleNamespace(
@@ -148,9 +146,7 @@ def test_an_extra_output_that_the_model_lacks_is_named_with_those_that_it_has():
     assert "no output named 'cache'" in failure.cause and "outputs, scores" in failure.remedy
 
 
-def test_files_under_the_users_directory_get_tensorflow_1_and_flags_by_any_name(
-    describe, tmp_path, monkeypatch
-):
+def test_only_files_under_usr_dir_get_tensorflow_1(describe, tmp_path, monkeypatch):
     project, old = tmp_path / "any_name", "import tensorflow as tf\n"
     files = {
         "__init__.py": "import by_top_name, installed_inside, lies_outside\n"

@@ -20,8 +20,8 @@ def session():
         yield opened
 
 
-def drawn(*shape):
-    """Random values whose first dimension is not known until the graph runs."""
+def random_tensor(*shape):
+    """Return a random tensor whose first dimension is not known until the graph runs."""
     values = np.random.default_rng(shape).normal(size=shape).astype(np.float32)
     return tf.placeholder_with_default(values, [None, *shape[1:]])
 
@@ -35,7 +35,7 @@ def hparams_with(**values):
 
 def assert_same(session, ours, theirs, inputs):
     def with_gradients(output):
-        # Unequal weights, so that errors in the gradient cannot cancel out.
+        # The weights are unequal so that errors in the gradient cannot cancel out.
         weights = tf.reshape(tf.cos(tf.to_float(tf.range(tf.size(output)))), tf.shape(output))
         return [output, *map(tf.convert_to_tensor, tf.gradients(output * weights, inputs))]
 
@@ -54,8 +54,8 @@ def operations():
     ("smoothing", "label_length", "reduce_sum", "spread"),
     [(0.1, 5, True, 1), (0.0, 5, False, 1), (0.3, 7, False, 1), (0.1, 3, False, 60)],
 )
-def test_the_loss(session, smoothing, label_length, reduce_sum, spread):
-    states = drawn(3, 5, 1, 8)
+def test_cross_entropy_matches_t2t(session, smoothing, label_length, reduce_sum, spread):
+    states = random_tensor(3, 5, 1, 8)
     logits = modalities.symbol_top(states * spread, None, hparams_with(mode="train"), 37)
     ids = np.random.default_rng(0).integers(0, 37, [3, label_length, 1, 1])
     ids[0, -1], ids[1, 0] = 0, 40
@@ -67,28 +67,28 @@ def test_the_loss(session, smoothing, label_length, reduce_sum, spread):
     np.testing.assert_array_equal(*session.run([our_weights, their_weights]))
 
 
-def test_other_logits_get_t2ts_own_loss():
-    loss.padded_cross_entropy(drawn(3, 5, 1, 1, 9), tf.ones([3, 5, 1, 1], tf.int32), 0.1)
+def test_unsupported_logits_fall_back_to_the_t2t_loss():
+    loss.padded_cross_entropy(random_tensor(3, 5, 1, 1, 9), tf.ones([3, 5, 1, 1], tf.int32), 0.1)
     assert "OneHot" in operations()
 
 
-def test_layer_normalization(session):
-    inputs = [drawn(3, 5, 8), tf.range(8.0) - 2, tf.ones([8])]
+def test_layer_normalization_matches_t2t(session):
+    inputs = [random_tensor(3, 5, 8), tf.range(8.0) - 2, tf.ones([8])]
     given = (inputs[0], 1e-3, *inputs[1:])
     ours = layers.layer_norm(*given)
     assert "SquaredDifference" not in operations()
     assert_same(session, ours, layers.t2t_layer_norm(*given), inputs)
 
 
-def test_the_dense_product(session):
-    inputs = [drawn(3, 5, 1, 8), tf.ensure_shape(drawn(8, 6), [8, 6])]
+def test_tensordot_matches_tensorflow(session):
+    inputs = [random_tensor(3, 5, 1, 8), tf.ensure_shape(random_tensor(8, 6), [8, 6])]
     ours = layers.tensordot(*inputs, [[3], [0]])
     assert ours.shape.as_list() == [None, 5, 1, 6] and "Prod" not in operations()
     assert_same(session, ours, layers.tf_tensordot(*inputs, [[3], [0]]), inputs)
 
 
-def test_dropout_is_t2ts_on_the_values_that_it_keeps(session):
-    x = drawn(7, 11, 13)
+def test_dropout_matches_t2t_on_kept_values(session):
+    x = random_tensor(7, 11, 13)
     ours, theirs = layers.dropout(x, 0.9), layers.t2t_dropout(x, 0.9)
     both = tf.to_float(tf.not_equal(ours * theirs, 0))
     assert_same(session, ours * both, theirs * both, [x])
@@ -97,7 +97,7 @@ def test_dropout_is_t2ts_on_the_values_that_it_keeps(session):
 
 
 @pytest.mark.parametrize("keep", [0.9, 0.5, 0.99])
-def test_dropout_keeps_each_value_with_the_chance_that_was_asked_for(session, keep):
+def test_dropout_keeps_values_with_the_requested_probability(session, keep):
     kept = tf.not_equal(layers.dropout(tf.ones([200, 101]), keep), 0)
     masks = np.array([session.run(kept) for _ in range(400)])
     # Rounding 0.9 to whole 256ths would be off by 0.0016 or more.
@@ -105,7 +105,7 @@ def test_dropout_keeps_each_value_with_the_chance_that_was_asked_for(session, ke
     assert (masks[..., 1:] & masks[..., :-1]).mean() == pytest.approx(keep**2, abs=0.001)
 
 
-def test_embeddings_are_joined_outside_a_loop(session):
+def test_embedding_shards_are_concatenated_outside_the_loop(session):
     def total(get_weights):
         def body(step, value):
             with tf.variable_scope("shared", reuse=tf.AUTO_REUSE):
@@ -168,17 +168,17 @@ def test_loss_scaling_keeps_the_gradients_and_skips_those_that_overflow(session)
 
 
 @pytest.mark.parametrize(("size", "width", "steps"), [(9, 2, 12), (1200, 4, 12), (1280, 3, 2)])
-def test_beam_search_gives_the_same_answers_and_scores(session, size, width, steps):
-    table, output = drawn(size, 8), drawn(8, size)
+def test_beam_search_matches_t2t_predictions_and_scores(session, size, width, steps):
+    table, output = random_tensor(size, 8), random_tensor(8, size)
     eagerness = tf.one_hot(1, size) * np.log(size) / 4
 
     def next_logits(ids, step, cache):
         state = tf.tanh(cache["state"] + tf.gather(table, ids[:, -1]))
-        # Rounded, so that some tokens tie.
+        # The logits are rounded so that some tokens tie.
         logits = tf.round(tf.matmul(state, output) * 4) / 4 + eagerness * tf.to_float(step)
         return logits, {"state": state}
 
-    first, cache = tf.zeros([40], tf.int32), {"state": drawn(40, 8)}
+    first, cache = tf.zeros([40], tf.int32), {"state": random_tensor(40, 8)}
     ours = beams.BeamSearch(next_logits, width, steps, size, 0.6, 1).run(first, cache)
     ids, scores, _ = beams.t2t_search(next_logits, first, width, steps, size, 0.6, cache)
     found, expected = session.run([ours, (ids[:, 0], scores[:, 0])])
@@ -188,7 +188,7 @@ def test_beam_search_gives_the_same_answers_and_scores(session, size, width, ste
 
 
 def test_xla_compiles_the_graph_and_keeps_its_values(session):
-    x = drawn(4, 8)
+    x = random_tensor(4, 8)
     y = tf.reduce_sum(common_layers.saturating_sigmoid(tf.tanh(x) * x + 1) * x, 1)
     config = precision.configure_session(tf.ConfigProto(), Speed(xla=True, mixed_precision=True))
     assert config.graph_options.rewrite_options.auto_mixed_precision

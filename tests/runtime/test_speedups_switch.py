@@ -1,4 +1,4 @@
-"""A whole Transformer, with all of the speedups and with none."""
+"""A whole Transformer gives the same results with all speedups on and with all off."""
 
 import os
 import platform
@@ -79,16 +79,16 @@ def test_onednn_is_asked_for_on_every_x86_processor(monkeypatch, machine, given,
 
 
 def computed(decode_hparams):
-    """The loss and its gradients, or else the answers and their scores."""
+    """Return the loss and gradients, or with decode hparams the predictions and their scores."""
     hparams = transformer.transformer_tiny()
     hparams.parse("hidden_size=16,filter_size=16,num_hidden_layers=1,symbol_modality_num_shards=2")
     hparams.parse("layer_prepostprocess_dropout=0,attention_dropout=0,relu_dropout=0")
-    draw = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     with tf.Graph().as_default(), tf.Session() as session:
         shape = hparams.problem_hparams = problem_hparams.test_problem_hparams(20, 20, hparams)
         inputs, targets = (
             tf.placeholder_with_default(ids, [None, None, 1, 1])
-            for ids in draw.integers(2, 20, (2, 3, 4, 1, 1), np.int32)
+            for ids in rng.integers(2, 20, (2, 3, 4, 1, 1), np.int32)
         )
         if decode_hparams is None:
             model = transformer.Transformer(hparams, "train", shape)
@@ -110,7 +110,7 @@ def computed(decode_hparams):
             )
             fetches = [found["outputs"], found["scores"]]
         for variable in tf.trainable_variables():
-            variable.load(draw.normal(0, 0.4, variable.shape.as_list()), session)
+            variable.load(rng.normal(0, 0.4, variable.shape.as_list()), session)
         return session.run(fetches)
 
 
@@ -118,7 +118,7 @@ def computed(decode_hparams):
     "decode_hparams",
     [None, "extra_length=5", "extra_length=-4", "extra_length=2,return_beams=True"],
 )
-def test_a_transformer_learns_and_answers_the_same(decode_hparams):
+def test_speedups_do_not_change_gradients_or_predictions(decode_hparams):
     expected = computed(decode_hparams)
     install(Evaluate if decode_hparams else Train, tuned=True)
     for found, wanted in zip(computed(decode_hparams), expected, strict=True):

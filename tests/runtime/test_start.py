@@ -1,4 +1,4 @@
-"""Mixtures, the learning rate of fine-tuning, and vocabularies that a parent hands down."""
+"""Tests for corpus mixtures, the fine-tuning learning rate and inherited vocabularies."""
 
 import itertools
 from collections import Counter
@@ -31,8 +31,10 @@ def datagen(tmp_path):
         files = [tmp_path / f"{directory.name}-{n}.csv" for n in range(len(corpora))]
         for file, rows in zip(files, corpora, strict=True):
             file.write_text("source,target\n" + "".join(f"{a},{b}\n" for a, b in rows))
-        own = UserData(train_data=files, train_weights=weights, task="translate", vocab_size=40)
-        recipe = Recipe(problem="t2tflow_translate", own_data=own, data_dir=".", tmp_dir=".")
+        user_data = UserData(
+            train_data=files, train_weights=weights, task="translate", vocab_size=40
+        )
+        recipe = Recipe(problem="t2tflow_translate", own_data=user_data, data_dir=".", tmp_dir=".")
         apart = [([file], []) for file in files if weights]
         request = Generate(
             recipe=recipe, directory=directory, corpora=apart, work_units_dir=tmp_path, **more
@@ -42,7 +44,7 @@ def datagen(tmp_path):
     return run
 
 
-def drawn(directory, count):
+def sample_examples(directory, count):
     problem = registry.problem("t2tflow_translate")
     with tf.Graph().as_default(), tf.Session() as session:
         tf.set_random_seed(0)
@@ -53,12 +55,12 @@ def drawn(directory, count):
     return problem, list(zip(*sides, strict=True))
 
 
-def test_corpora_are_drawn_by_their_weights_whatever_their_size(datagen):
+def test_corpora_are_sampled_by_weight_regardless_of_size(datagen):
     small, large = (
         [(f"{name} {n}", name) for n in range(size)] for name, size in (("a", 20), ("b", 600))
     )
     directory, statistics = datagen(small, large, weights=[3, 1])
-    examples = drawn(directory, 4000)[1]
+    examples = sample_examples(directory, 4000)[1]
     assert Counter(target for _, target in examples)["a"] == pytest.approx(3000, abs=100)
     assert len(set(examples)) == sum(statistics.profile.corpora) == statistics.examples["train"]
     assert datagen(large, small, weights=[3, 1])[1].train_digest != statistics.train_digest
@@ -72,13 +74,13 @@ def parent_with(directory, inputs, targets, **more):
     return ParentDir(directory).path
 
 
-def test_each_side_keeps_its_parents_encoder_and_target_space(datagen, tmp_path):
+def test_inputs_and_targets_keep_the_parents_encoders_and_target_space(datagen, tmp_path):
     words = text_encoder.TokenTextEncoder(None, vocab_list=["one", "two"])
     parent = parent_with(
         tmp_path / "parent", text_encoder.ByteTextEncoder(), words, spaces={"target_space_id": 8}
     )
     directory, statistics = datagen([(f"é{n}", "two one") for n in range(30)], parent_dir=parent)
-    problem, examples = drawn(directory, 10)
+    problem, examples = sample_examples(directory, 10)
     assert all(inputs[0] == "é" and targets.startswith("two one") for inputs, targets in examples)
     hparams = problem.get_hparams()
     assert (hparams.target_space_id, hparams.vocab_size) == (8, {"inputs": 258, "targets": 4})
@@ -102,14 +104,16 @@ def rates(hparams_set, parent_step, changes=""):
         return [s.run(rate, {tf.train.get_global_step(): step}) for step in (0, 9, 40, 70, 100)]
 
 
-def test_the_rate_rises_to_where_the_parents_stood_and_falls_to_zero():
-    stood = 2 / 512**0.5 / 250_000**0.5
+def test_learning_rate_warms_up_to_the_parents_last_rate_and_decays_to_zero():
+    parent_rate = 2 / 512**0.5 / 250_000**0.5
     shape = [0.1, 1, 1, 0.5, 0]
-    assert rates("transformer_base", 250_000) == pytest.approx([stood * x for x in shape], rel=1e-5)
-    assert rates("transformer_base", 250_000, "learning_rate_constant=1")[1] == pytest.approx(
-        stood / 2
+    assert rates("transformer_base", 250_000) == pytest.approx(
+        [parent_rate * x for x in shape], rel=1e-5
     )
-    # A schedule that had ended at 0.
+    assert rates("transformer_base", 250_000, "learning_rate_constant=1")[1] == pytest.approx(
+        parent_rate / 2
+    )
+    # This parent's schedule had decayed to 0.
     assert rates("t2tflow_classify_images", 5000)[1] == pytest.approx(0.002)
-    own = "learning_rate_schedule=constant,learning_rate_constant=0.01"
-    assert rates("transformer_base", 250_000, own) == pytest.approx([0.01] * 5)
+    user_schedule = "learning_rate_schedule=constant,learning_rate_constant=0.01"
+    assert rates("transformer_base", 250_000, user_schedule) == pytest.approx([0.01] * 5)

@@ -1,4 +1,4 @@
-"""Random operations whose numbers follow from the step."""
+"""Tests for random operations that are seeded by the global step."""
 
 import numpy as np
 import pytest
@@ -26,7 +26,7 @@ def step(monkeypatch):
 
 
 @pytest.mark.parametrize("draw", DRAWS.values(), ids=DRAWS)
-def test_each_operation_step_and_turn_of_a_loop_has_numbers_of_its_own(step, draw):
+def test_random_values_are_repeatable_and_differ_by_op_step_and_loop_iteration(step, draw):
     def inner(_):
         return tf.map_fn(lambda _: tf.cast(draw(), tf.float32), tf.zeros(2))
 
@@ -41,7 +41,7 @@ def test_each_operation_step_and_turn_of_a_loop_has_numbers_of_its_own(step, dra
     assert deterministic.stateful_random_op_types(step.graph) == []
 
 
-def test_what_keeps_a_state_is_named(step):
+def test_stateful_random_ops_are_reported(step):
     tf.random_shuffle(tf.range(3))
     tf.while_loop(lambda x: x < 1, lambda x: x + tf.random_uniform([]), [0.0])
     assert deterministic.stateful_random_op_types(step.graph) == ["RandomShuffle", "RandomUniform"]

@@ -1,4 +1,4 @@
-"""Our encoders, in Python and as TensorFlow operations, against T2T's."""
+"""Our text encoders match T2T's, both in Python and as TensorFlow operations."""
 
 import functools
 import re
@@ -47,11 +47,11 @@ KINDS = {
 
 
 def strings(texts):
-    """NumPy's own strings would lose a closing NUL."""
+    """Return an object array of bytes, since NumPy's own strings would lose a trailing NUL."""
     return np.array([text.encode() for text in texts], object)
 
 
-class Three:
+class EncoderVariants:
     def __init__(self, kind, directory):
         self.theirs, self.texts = KINDS[kind][0](), KINDS[kind][1]
         self.ours = load_encoder(store_encoder(self.theirs, directory / "vocab"), directory)
@@ -86,28 +86,28 @@ class Three:
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
-    return functools.cache(lambda kind: Three(kind, tmp_path_factory.mktemp(kind)))
+    return functools.cache(lambda kind: EncoderVariants(kind, tmp_path_factory.mktemp(kind)))
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @given(st.data())
 def test_any_text_is_encoded_as_t2t_does_it(made, kind, data):
-    three = made(kind)
-    texts = data.draw(st.lists(three.texts, max_size=4))
-    expected = [three.theirs.encode(text) for text in texts]
-    assert [three.ours.encode(text) for text in texts] == expected
-    assert three.encode_in_graph(texts) == expected
+    variants = made(kind)
+    texts = data.draw(st.lists(variants.texts, max_size=4))
+    expected = [variants.theirs.encode(text) for text in texts]
+    assert [variants.ours.encode(text) for text in texts] == expected
+    assert variants.encode_in_graph(texts) == expected
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @given(st.data())
 def test_any_ids_are_decoded_as_t2t_does_it(made, kind, data):
-    three = made(kind)
-    ids = st.lists(st.integers(0, three.size - 1)) | three.texts.map(three.theirs.encode)
+    variants = made(kind)
+    ids = st.lists(st.integers(0, variants.size - 1)) | variants.texts.map(variants.theirs.encode)
     batch = data.draw(st.lists(ids, max_size=4))
-    expected = [three.theirs.decode(ids) for ids in batch]
-    assert [three.ours.decode(ids) for ids in batch] == expected
-    assert three.decode_in_graph(batch) == [
+    expected = [variants.theirs.decode(ids) for ids in batch]
+    assert [variants.ours.decode(ids) for ids in batch] == expected
+    assert variants.decode_in_graph(batch) == [
         text.encode(errors="replace").decode() for text in expected
     ]
 
@@ -115,12 +115,12 @@ def test_any_ids_are_decoded_as_t2t_does_it(made, kind, data):
 @settings(max_examples=200)
 @given(st.lists(st.sampled_from([*"\\\\\\_u;;019a", "55296", "1114111", "1114112"])).map("".join))
 @example("\\" + "0" * 40 + "65;_\\" + "9" * 40 + ";_\\55296;_\\65535;\\0;")
-def test_escapes_that_a_model_makes_up_are_decoded_as_t2t_does_it(made, spelt):
-    three = made("subwords")
-    ids = [three.ours.ids[character] for character in spelt]
-    assert three.ours.decode(ids) == three.theirs.decode(ids)
-    assert three.decode_in_graph([ids]) == [
-        three.ours.decode(ids).encode(errors="replace").decode()
+def test_malformed_escape_sequences_are_decoded_as_t2t_does(made, spelt):
+    variants = made("subwords")
+    ids = [variants.ours.ids[character] for character in spelt]
+    assert variants.ours.decode(ids) == variants.theirs.decode(ids)
+    assert variants.decode_in_graph([ids]) == [
+        variants.ours.decode(ids).encode(errors="replace").decode()
     ]
 
 
@@ -132,7 +132,7 @@ def test_letters_and_spaces_are_the_same_for_all_code_points():
     assert re.findall(space, everything) == list(filter(str.isspace, everything))
 
 
-def test_a_word_that_a_vocabulary_lacks_is_an_error_both_ways():
+def test_out_of_vocabulary_word_raises_in_python_and_in_the_graph():
     ours = to_inference_encoder(text_encoder.TokenTextEncoder(None, vocab_list=["a"]))
     with pytest.raises(KeyError):
         ours.encode("a z")
@@ -143,8 +143,8 @@ def test_a_word_that_a_vocabulary_lacks_is_an_error_both_ways():
             session.run(ids)
 
 
-def test_the_signature_answers_each_text_as_if_it_were_alone(made):
-    """The model here gives back what it is given, and would show any padding."""
+def test_text_signature_predictions_are_independent_of_the_batch(made):
+    """The model here echoes its input, so any padding would show in the output."""
     ours = made("subwords").ours
     interface = Interface(
         takes="text",
@@ -163,10 +163,10 @@ def test_the_signature_answers_each_text_as_if_it_were_alone(made):
 
     with tf.Graph().as_default():
         texts = tf.placeholder(tf.string, [None])
-        answers = text_signature._predict_texts(
+        predictions = text_signature._predict_texts(
             texts, interface, {"inputs": ours, "targets": ours}, echo
         )
-        answer = tf.Session().make_callable(answers, [texts])
+        predict = tf.Session().make_callable(predictions, [texts])
 
     def alone(text):
         ids = ours.encode(normalize_text(text.removeprefix("\ufeff").strip(), "lower"))[:8]
@@ -174,6 +174,6 @@ def test_the_signature_answers_each_text_as_if_it_were_alone(made):
 
     @given(st.lists(AWKWARD, max_size=8))
     def check(batch):
-        assert [text.decode() for text in answer(strings(batch))] == list(map(alone, batch))
+        assert [text.decode() for text in predict(strings(batch))] == list(map(alone, batch))
 
     check()

@@ -1,4 +1,4 @@
-"""The vocabulary of a user's text, in any script, and where a prompt in it ends."""
+"""Tests for vocabularies built from user text in any script, and for tokenizing prompts."""
 
 import functools
 import re
@@ -33,9 +33,9 @@ MIXED = st.lists(st.sampled_from([*"猫在河边はパแม้ว_\\;。 ab", "
 
 def built(texts, problem=Translate, size=8192):
     words = vocabulary.WordCounts([text] for text in texts)
-    runs = words.find_unsegmented(problem.subword_limits)
+    unsegmented = words.find_unsegmented(problem.subword_limits)
     return vocabulary.build_vocabulary(
-        words, runs, problem.subword_limits, size, drops_rare_words=True
+        words, unsegmented, problem.subword_limits, size, drops_rare_words=True
     )
 
 
@@ -49,16 +49,16 @@ def test_no_subword_comes_from_only_one_or_two_examples(repeated):
 
 
 @pytest.mark.parametrize("examples", [1, 2, 3])
-def test_a_word_stays_whole_from_its_third_example_on(examples):
+def test_word_becomes_a_subword_once_it_occurs_in_three_examples(examples):
     texts = [f"pay with {'4929173650 ' * 5}on day {n}" for n in range(examples)]
     subwords = built(texts + sentences("English")).all_subtoken_strings
     assert ("4929173650_" in subwords) == any("4929" in s for s in subwords) == (examples == 3)
 
 
 @given(st.lists(st.lists(st.text("abc ", max_size=5), min_size=1, max_size=2)), st.integers(0, 9))
-def test_words_that_are_counted_in_parts_have_the_same_examples(examples, cut):
-    whole, parts = vocabulary.WordCounts(examples), vocabulary.WordCounts(examples[:cut])
-    parts.merge(vocabulary.WordCounts(examples[cut:]).state())
+def test_merged_word_counts_match_counting_all_at_once(examples, split_at):
+    whole, parts = vocabulary.WordCounts(examples), vocabulary.WordCounts(examples[:split_at])
+    parts.merge(vocabulary.WordCounts(examples[split_at:]).state())
     words = sorted(whole.counts)
     assert parts.counts == whole.counts
     assert list(map(set, parts.example_ids(words))) == list(map(set, whole.example_ids(words)))
@@ -66,7 +66,7 @@ def test_words_that_are_counted_in_parts_have_the_same_examples(examples, cut):
 
 @pytest.mark.parametrize("problem", [Translate, Classify, LanguageModel])
 @pytest.mark.parametrize("language", UNSPACED)
-def test_no_sentence_stays_whole_however_often_it_comes(language, problem):
+def test_frequent_unsegmented_sentences_are_still_split_into_subwords(language, problem):
     known, unseen = sentences(language)[:800], sentences(language)[800:]
     encoder = built(known + known[:20] * 200, problem)
     assert min(len(encoder.encode(text)) for text in known) >= 2 + (problem is not Classify)
@@ -75,7 +75,7 @@ def test_no_sentence_stays_whole_however_often_it_comes(language, problem):
     assert sum(set(encoder.encode(text)) <= used for text in unseen) >= 98
 
 
-def test_frequent_words_of_a_run_are_subwords_and_spaced_words_stay_whole():
+def test_frequent_words_become_subwords_in_unsegmented_and_spaced_text():
     encoder = built(sentences("Chinese") + sentences("English"))
     assert {"安静地", "rabbit_"} <= set(encoder.all_subtoken_strings)
 
@@ -91,7 +91,7 @@ def test_text_with_spaces_and_no_rare_word_gets_t2ts_own_vocabulary(texts, size)
 
 @settings(max_examples=25)
 @given(st.lists(MIXED, max_size=12), MIXED, st.sampled_from([Classify, LanguageModel]))
-def test_any_text_is_spelt_back_whatever_the_order_of_the_examples(texts, unseen, problem):
+def test_any_text_round_trips_and_the_vocabulary_ignores_example_order(texts, unseen, problem):
     encoder = built(texts, problem, 60)
     assert encoder.all_subtoken_strings == built(texts[::-1], problem, 60).all_subtoken_strings
     ours = to_inference_encoder(encoder)
@@ -99,7 +99,7 @@ def test_any_text_is_spelt_back_whatever_the_order_of_the_examples(texts, unseen
         assert ours.encode(text) == encoder.encode(text) and ours.decode(ours.encode(text)) == text
 
 
-def test_a_long_text_without_spaces_gives_its_characters():
+def test_long_unsegmented_text_adds_all_its_characters_to_the_vocabulary():
     text = "".join(sentences("Chinese"))
     assert set(text) - {"。"} <= set(built([text.replace("。", "")]).all_subtoken_strings)
 
@@ -110,18 +110,18 @@ def test_a_large_corpus_is_sampled_and_keeps_every_character(monkeypatch):
     assert {*"鲸鱼海游泳", "安静地"} <= subwords
 
 
-def test_a_run_that_was_trained_on_the_whole_text_gets_unsplit_clauses_again(tmp_path, monkeypatch):
+def test_each_vocabulary_rule_reproduces_its_releases_data(tmp_path, monkeypatch):
     monkeypatch.setattr(registries, "load_recipe", lambda recipe: None)
     pairs = zip(sentences("English")[:40], sentences("Chinese"), strict=False)
     (tmp_path / "a.tsv").write_text("source\ttarget\n" + "".join(f"{a}\t{b}\n" for a, b in pairs))
-    own = UserData(train_data=[tmp_path / "a.tsv"], task="translate")
-    monkeypatch.setattr(NoCodeProblem, "source", own, raising=False)
+    user_data = UserData(train_data=[tmp_path / "a.tsv"], task="translate")
+    monkeypatch.setattr(NoCodeProblem, "source", user_data, raising=False)
 
     def made(rule):
         (tmp_path / rule).mkdir()
         recipe = Recipe(
             problem="t2tflow_translate",
-            own_data=own,
+            own_data=user_data,
             data_dir="d",
             tmp_dir="t",
             vocabulary_rule=rule,
@@ -136,18 +136,16 @@ def test_a_run_that_was_trained_on_the_whole_text_gets_unsplit_clauses_again(tmp
     assert made("sampled") == ("ffb814c13492", True, False)
 
 
-def test_a_large_corpus_takes_its_subwords_from_a_sample_unless_a_run_had_them_all(
-    tmp_path, monkeypatch
-):
+def test_large_corpus_vocabulary_uses_a_sample_unless_the_rule_is_whole_text(tmp_path, monkeypatch):
     monkeypatch.setattr(registries, "load_recipe", lambda recipe: None)
     rows = [f"word{n}x and so on\tw{n}y und so weiter\n" for n in range(300)]
-    own = UserData(train_data=[tmp_path / "a.tsv"], task="translate", vocab_size=2000)
-    monkeypatch.setattr(NoCodeProblem, "source", own, raising=False)
+    user_data = UserData(train_data=[tmp_path / "a.tsv"], task="translate", vocab_size=2000)
+    monkeypatch.setattr(NoCodeProblem, "source", user_data, raising=False)
 
     def made(name, rows, rule="sampled", **request):
         recipe = Recipe(
             problem="t2tflow_translate",
-            own_data=own,
+            own_data=user_data,
             data_dir="d",
             tmp_dir="t",
             vocabulary_rule=rule,
@@ -197,24 +195,24 @@ def test_a_prompt_and_its_continuation_are_the_tokens_of_the_whole_text(language
             assert prompt + rest == codec.encode_target(text)
 
 
-def test_the_signature_leaves_the_same_prompts_open():
+def test_text_signature_tokenizes_prompts_like_the_codec():
     codec = language_model("Chinese", "Thai", "English")
     encoder = codec.encoders["targets"]
 
     def count(examples):
-        """Answers with a letter for each token."""
+        """Output one letter for each input token."""
         ids = tf.parse_example(examples, {"targets": tf.VarLenFeature(tf.int64)})["targets"]
         return 0 * tf.sparse.to_dense(ids) + encoder.ids["a"]
 
     with tf.Graph().as_default():
         texts = tf.placeholder(tf.string, [None])
-        answers = text_signature._predict_texts(texts, codec.interface, codec.encoders, count)
-        answer = tf.Session().make_callable(answers, [texts])
+        predictions = text_signature._predict_texts(texts, codec.interface, codec.encoders, count)
+        predict = tf.Session().make_callable(predictions, [texts])
 
     @settings(max_examples=40)
     @given(st.lists(MIXED, max_size=5))
     def check(batch):
-        assert list(map(len, answer(batch))) == [len(codec.encode(text)) for text in batch]
+        assert list(map(len, predict(batch))) == [len(codec.encode(text)) for text in batch]
 
     check()
 
@@ -229,5 +227,5 @@ def test_the_signature_leaves_the_same_prompts_open():
         ("", ("", "")),
     ],
 )
-def test_a_language_model_is_asked_half_of_a_text_in_any_script(text, expected):
+def test_text_in_any_script_is_split_in_half_for_prompting(text, expected):
     assert split_in_half(text) == expected

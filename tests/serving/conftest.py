@@ -1,4 +1,4 @@
-"""One real model for all these tests: a checkpoint of the original stack, exported once."""
+"""These tests share one real model: a TensorFlow 1.15 checkpoint that is exported once."""
 
 import json
 import shutil
@@ -20,10 +20,10 @@ class Exported(NamedTuple):
     export: Path
     questions: list[str]
     answers: list[str]
-    """As `t2t-decoder` gave them on TensorFlow 1.15."""
+    """These are the predictions that `t2t-decoder` gave on TensorFlow 1.15."""
 
     def copy(self, target, **decoding):
-        """With other decode hparams it is another model to the fast engine, and to the gate."""
+        """Copy the export. New decode hparams make it a new model to CTranslate2 and the gate."""
         shutil.copytree(self.export, target)
         manifest = json.loads((target / MANIFEST).read_text())
         manifest["decode_hparams"] |= decoding

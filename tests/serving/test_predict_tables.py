@@ -1,4 +1,4 @@
-"""`predict` on tables, with a real model. `tests/unit/test_writers.py` has the formats' details."""
+"""Tests for `predict` on tables with a real model. See `tests/unit/test_writers.py` for formats."""
 
 import csv
 import gzip
@@ -20,7 +20,7 @@ from t2tflow.serving import Predictor
 @pytest.fixture
 def predict(exported, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    # The command sets it for its process.
+    # The command sets this variable in its process, so have pytest restore it.
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
     def run(*words, status=0):
@@ -43,13 +43,15 @@ def rows_of(file, **dialect):
     return list(csv.reader(io.StringIO(file.read_bytes().decode("utf-8-sig")), **dialect))
 
 
-def test_a_table_comes_back_with_the_answers_in_each_format(exported, predict, table, tmp_path):
+def test_table_is_written_with_predictions_in_each_format(exported, predict, table, tmp_path):
     for name in ("out.csv", "out.xlsx", "out.parquet", "out.jsonl.gz", "out.txt"):
         predict("--input", table, "--output", name)
     pairs = enumerate(zip(exported.questions, exported.answers, strict=True))
-    wanted = [{"id": f"00{n}", "text": text, "answer": answer} for n, (text, answer) in pairs]
+    wanted = [
+        {"id": f"00{n}", "text": text, "answer": prediction} for n, (text, prediction) in pairs
+    ]
     header, *rows = rows_of(tmp_path / "out.csv", delimiter=";")
-    # These answers are dates, which a spreadsheet would write in its own way.
+    # These predictions are dates, which are escaped so that a spreadsheet does not reformat them.
     assert rows == [[row["id"], row["text"], f"'{row['answer']}"] for row in wanted]
     cells = openpyxl.load_workbook(tmp_path / "out.xlsx").active.values
     assert [list(row) for row in cells] == [header, *(list(row.values()) for row in wanted)]
@@ -61,7 +63,7 @@ def test_a_table_comes_back_with_the_answers_in_each_format(exported, predict, t
     assert [json.loads(line)["answer"] for line in printed] == exported.answers
 
 
-def test_new_columns_take_no_name_that_is_there(exported, predict, table, tmp_path):
+def test_prediction_columns_do_not_overwrite_existing_columns(exported, predict, table, tmp_path):
     predict("--input", table, "--output", "once.jsonl")
     predict("--input", "once.jsonl", "--output", "twice.jsonl", "--n-best=2")
     first = json.loads((tmp_path / "twice.jsonl").read_text().splitlines()[0])
@@ -72,23 +74,23 @@ def test_new_columns_take_no_name_that_is_there(exported, predict, table, tmp_pa
     assert "has a column 'ID' already" in refused.stderr
 
 
-def test_a_row_without_an_answer_keeps_its_place_and_is_named(exported, predict, tmp_path):
-    text, answer = exported.questions[0], exported.answers[0]
+def test_row_without_a_prediction_is_kept_and_reported(exported, predict, tmp_path):
+    text, prediction = exported.questions[0], exported.answers[0]
     good = [f'{n},"{text}"' for n in range(9)]
     lines = ["id,text", *good[:4], "a,", "b,x,y", "c," + "z " * 5000, *good[4:]]
     (tmp_path / "in.csv").write_text("\n".join(lines))
-    said = predict("--input=in.csv", "--output=out.csv").stderr
-    answers = [row[2] for row in rows_of(tmp_path / "out.csv")[1:]]
-    assert answers == [f"'{answer}"] * 4 + [""] * 3 + [f"'{answer}"] * 5
-    assert "without an input: line 6" in said and "line 7 of in.csv has more cells" in said
-    assert "line 8 of in.csv has more tokens" in said and "Wrote 9 predictions" in said
+    stderr = predict("--input=in.csv", "--output=out.csv").stderr
+    predictions = [row[2] for row in rows_of(tmp_path / "out.csv")[1:]]
+    assert predictions == [f"'{prediction}"] * 4 + [""] * 3 + [f"'{prediction}"] * 5
+    assert "without an input: line 6" in stderr and "line 7 of in.csv has more cells" in stderr
+    assert "line 8 of in.csv has more tokens" in stderr and "Wrote 9 predictions" in stderr
     before = (tmp_path / "out.csv").read_bytes()
-    # It allows for the fault in the file, and not for the model's refusal too.
+    # The limit allows for the malformed row, but not also for the input that the model rejects.
     predict("--input=in.csv", "--output=out.csv", "--max-skipped=10", status=2)
     assert (tmp_path / "out.csv").read_bytes() == before and len(list(tmp_path.iterdir())) == 2
 
 
-def test_the_untranslated_messages_of_a_catalogue_are_answered(exported, predict, tmp_path):
+def test_untranslated_gettext_messages_are_translated(exported, predict, tmp_path):
     entries = (f'msgid "{text}"\nmsgstr ""\n' for text in exported.questions[:3])
     (tmp_path / "de.po").write_text("\n".join(entries))
     assert predict("--input=de.po").stdout.splitlines() == exported.answers[:3]
@@ -114,7 +116,7 @@ def test_both_files_may_be_in_a_bucket(exported, predict, table, bucket):
     predict("--input", bucket / "in.csv", "--output", bucket / "in.csv", status=2)
 
 
-def test_piped_lines_become_a_table_and_a_terminal_shows_a_bar(exported, tmp_path):
+def test_piped_lines_are_written_as_a_table_with_a_progress_bar(exported, tmp_path):
     screen, terminal = pty.openpty()
     subprocess.run(
         [*T2TFLOW, "predict", exported.run, f"--output={tmp_path / 'out.tsv'}"],

@@ -1,4 +1,4 @@
-"""`Predictor` and `predict`, on both engines."""
+"""Tests for `Predictor` and `t2tflow predict` on both inference engines."""
 
 import json
 import shutil
@@ -15,7 +15,14 @@ from t2tflow._storage.files import copy_tree
 from t2tflow.errors import InputError
 from t2tflow.serving import CutAnswerWarning, Predictor
 
-ODD = ["a_b \\u \\95; __", "1 Mai 🙂 1999", "東京 ٣ مارس", " \t", "x\ny\x00", "3 May 2001 " * 9]
+UNUSUAL_TEXTS = [
+    "a_b \\u \\95; __",
+    "1 Mai 🙂 1999",
+    "東京 ٣ مارس",
+    " \t",
+    "x\ny\x00",
+    "3 May 2001 " * 9,
+]
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +35,7 @@ def slow(exported):
     return Predictor(exported.export, engine="tensorflow")
 
 
-def test_both_engines_give_the_original_stacks_answers(exported, fast, slow):
+def test_both_engines_match_the_tensorflow_1_predictions(exported, fast, slow):
     assert (fast.engine, fast.export_dir) == ("ctranslate2", str(exported.export))
     assert fast.predict(exported.questions) == exported.answers == slow.predict(exported.questions)
     assert fast.predict(iter(["", exported.questions[0], " "])) == ["", exported.answers[0], ""]
@@ -36,50 +43,52 @@ def test_both_engines_give_the_original_stacks_answers(exported, fast, slow):
 
 
 def test_candidates_are_ranked_and_scored_alike_by_both_engines(exported, fast, slow):
-    questions, answers = exported.questions[:3], exported.answers[:3]
-    ours, theirs = (model.candidates(questions, n_best=3) for model in (fast, slow))
-    by_t2t = slow.candidates(questions, n_best=1)
-    for found, other, (best,), answer in zip(ours, theirs, by_t2t, answers, strict=True):
+    inputs, predictions = exported.questions[:3], exported.answers[:3]
+    ours, theirs = (model.candidates(inputs, n_best=3) for model in (fast, slow))
+    by_t2t = slow.candidates(inputs, n_best=1)
+    for found, other, (best,), prediction in zip(ours, theirs, by_t2t, predictions, strict=True):
         assert [each.text for each in found] == [each.text for each in other]
         scores = [each.score for each in found]
         assert scores == sorted(scores, reverse=True) and len(scores) == 3
         assert scores == pytest.approx([each.score for each in other], abs=1e-3)
-        assert found[0] == (answer, pytest.approx(best.score, abs=1e-3))
-    assert [len(fast.candidates(questions, n)[0]) for n in (None, 6)] == [4, 6]
+        assert found[0] == (prediction, pytest.approx(best.score, abs=1e-3))
+    assert [len(fast.candidates(inputs, n)[0]) for n in (None, 6)] == [4, 6]
 
 
-def test_a_pairs_score_is_the_log_probability_that_greedy_decoding_finds(exported, fast, slow):
-    questions = exported.questions[:5]
-    found = [best for (best,) in Predictor(exported.run, beam_size=1).candidates(questions)]
+def test_pair_score_matches_the_greedy_decoding_log_probability(exported, fast, slow):
+    inputs = exported.questions[:5]
+    found = [best for (best,) in Predictor(exported.run, beam_size=1).candidates(inputs)]
     for model in (fast, slow):
-        scores = model.score(questions, [best.text for best in found])
+        scores = model.score(inputs, [best.text for best in found])
         assert scores == pytest.approx([best.score for best in found], abs=1e-3)
-        assert model.score(questions[:1], ["1234-56-78"])[0] < scores[0] - 5
+        assert model.score(inputs[:1], ["1234-56-78"])[0] < scores[0] - 5
 
 
-def test_an_answer_that_the_limit_cuts_is_reported(exported, fast, slow, tmp_path):
-    questions = exported.questions[:7]
-    assert not any(c.cut for model in (fast, slow) for (c,) in model.candidates(questions, 1))
+def test_prediction_truncated_by_the_length_limit_is_reported(exported, fast, slow, tmp_path):
+    inputs = exported.questions[:7]
+    assert not any(c.cut for model in (fast, slow) for (c,) in model.candidates(inputs, 1))
     short = exported.copy(tmp_path / "short", extra_length=-3)
     # TensorFlow's own graph keeps the limit that it was exported with.
     for engine, beam in (("ctranslate2", 4), ("ctranslate2", 1), ("tensorflow", 2)):
         model = Predictor(short, engine, beam_size=beam)
-        found = [best for (best,) in model.candidates(questions, 1)]
+        found = [best for (best,) in model.candidates(inputs, 1)]
         assert all(c.cut or c.text == a for c, a in zip(found, exported.answers, strict=False))
         with pytest.warns(CutAnswerWarning, match="Prediction 2 reached the output length limit"):
-            model.predict(["", next(q for q, c in zip(questions, found, strict=True) if c.cut)])
+            model.predict(["", next(q for q, c in zip(inputs, found, strict=True) if c.cut)])
     shortest = exported.copy(tmp_path / "shortest", extra_length=-99)
-    done = t2tflow("predict", shortest, "--json", stdin="\n".join(["", *questions]))
+    done = t2tflow("predict", shortest, "--json", stdin="\n".join(["", *inputs]))
     assert [json.loads(line).get("cut") for line in done.stdout.splitlines()] == [None, *[True] * 7]
     assert "The prediction for line 2 reached" in done.stderr and "In all, 7 of 8" in done.stderr
 
 
-def test_threads_share_a_predictor(exported, fast, slow):
-    def ask(number):
+def test_predictor_is_thread_safe(exported, fast, slow):
+    def predict_slice(number):
         return (fast, slow)[number % 2].predict(exported.questions[number % 20 :][:3])
 
     with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(ask, range(40))) == [exported.answers[n % 20 :][:3] for n in range(40)]
+        assert list(pool.map(predict_slice, range(40))) == [
+            exported.answers[n % 20 :][:3] for n in range(40)
+        ]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +106,7 @@ def test_threads_share_a_predictor(exported, fast, slow):
         (lambda model: Predictor(Path(model.export_dir, "variables")), "no export in"),
     ],
 )
-def test_bad_input_is_named(fast, ask, message):
+def test_invalid_input_raises_a_descriptive_error(fast, ask, message):
     with pytest.raises(InputError, match=message):
         ask(fast)
 
@@ -120,21 +129,21 @@ def test_an_altered_manifest_is_refused(exported, tmp_path):
         Predictor(tmp_path / "export")
 
 
-def test_write_beam_scores_puts_each_answers_score_after_it(exported, fast, tmp_path):
+def test_write_beam_scores_prints_a_score_after_each_prediction(exported, fast, tmp_path):
     export = exported.copy(tmp_path / "export", return_beams=True, write_beam_scores=True)
     (found,) = fast.candidates(exported.questions[:1], 2)
     done = t2tflow("predict", export, "--n-best=2", stdin=f"{exported.questions[0]}\n\n")
     assert done.stdout == "\t".join(f"{text}\t{score:.2f}" for text, score in found) + "\n\n"
 
 
-def test_a_model_in_a_bucket_answers(exported, any_bucket):
+def test_predictor_loads_a_model_from_a_bucket(exported, any_bucket):
     copy_tree(exported.export, any_bucket / "serving" / "3")
     model = Predictor(str(any_bucket / "serving"))
     assert model.predict(exported.questions) == exported.answers
     assert model.export_dir == str(any_bucket / "serving" / "3")
 
 
-def test_the_host_program_is_left_as_it_was(exported):
+def test_predictor_does_not_change_global_process_state(exported):
     script = """
 import logging, os, signal, sys, warnings
 def state():
@@ -158,8 +167,8 @@ print(tf.executing_eagerly(), tf.compat.v1.resource_variables_enabled(), int(tf.
     assert done.stdout == "True True 3\n", done.stderr
 
 
-def test_tensorflow_alone_gets_the_same_answers_from_raw_text(exported, slow):
-    texts = [*exported.questions, *ODD]
+def test_serving_text_signature_matches_the_predictor(exported, slow):
+    texts = [*exported.questions, *UNUSUAL_TEXTS]
     assert from_serving_text(exported.export, texts, []) == [slow.predict(texts), []]
 
 
@@ -178,10 +187,10 @@ def test_predict_reads_and_writes_files_and_gives_candidates(exported, fast, tmp
     assert first["candidates"][1] == {"text": found[1].text, "score": pytest.approx(found[1].score)}
     assert "would be lost" in predict(f"--output={source}", status=2).stderr
     assert "gives labels" in predict("--probability", f"--output={target}", status=2).stderr
-    answers = target.read_text()
+    predictions = target.read_text()
     source.write_bytes(b"1 May\ncaf\xe9\n")
     assert "Line 2" in predict(f"--output={target}", status=2).stderr
-    assert answers == target.read_text() != "" and len(list(tmp_path.iterdir())) == 2
+    assert predictions == target.read_text() != "" and len(list(tmp_path.iterdir())) == 2
     assert "Did you mean --beam-size" in predict("--beam=2", status=2).stderr
 
 
@@ -194,12 +203,12 @@ def test_int8_is_smaller_and_the_run_reports_its_cost(exported, tmp_path):
     assert result.metrics["int8_bleu_change"] == cost["after"] - cost["before"] > -10
     exact, small = (f.stat().st_size for f in sorted(run.glob("export/*/*/ctranslate2/model.bin")))
     assert small < exact
-    answers = Predictor(run).predict(exported.questions)
-    assert sum(map(str.__eq__, answers, exported.answers)) >= 15
+    predictions = Predictor(run).predict(exported.questions)
+    assert sum(map(str.__eq__, predictions, exported.answers)) >= 15
 
 
 @pytest.mark.parametrize("inputs", [{"text": "1 May"}, {"1 May"}, [Path("one.txt")]])
-def test_what_would_be_answered_in_the_place_of_the_texts_is_refused(fast, inputs):
+def test_dicts_sets_paths_and_a_string_n_best_are_rejected(fast, inputs):
     with pytest.raises(InputError, match="inputs"):
         fast.predict(inputs)
     with pytest.raises(InputError, match="n_best is '3'"):

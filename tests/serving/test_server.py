@@ -1,4 +1,4 @@
-"""`t2tflow serve`, as a process of its own with a real model."""
+"""Tests for `t2tflow serve`, run as a separate process with a real model."""
 
 import base64
 import http.client
@@ -40,8 +40,8 @@ def guarded(exported):
         yield running
 
 
-def begun(server, length, headers=()):
-    """A request whose body has yet to be sent."""
+def start_request(server, length, headers=()):
+    """Send a request's headers, and return the connection with the body still unsent."""
     connection = http.client.HTTPConnection(server.url.removeprefix("http://"), timeout=60)
     connection.putrequest("POST", PREDICT)
     for name, value in {"Content-Length": length, **dict(headers)}.items():
@@ -50,27 +50,29 @@ def begun(server, length, headers=()):
     return closing(connection)
 
 
-def test_it_speaks_tf_servings_rest_api(exported, server):
-    question, answer, version = exported.questions[0], exported.answers[0], exported.export.name
-    binary = {"b64": base64.b64encode(question.encode()).decode()}
+def test_server_implements_the_tf_serving_rest_api(exported, server):
+    text, prediction, version = exported.questions[0], exported.answers[0], exported.export.name
+    binary = {"b64": base64.b64encode(text.encode()).decode()}
     for body, expected in [
         ({"instances": exported.questions}, {"predictions": exported.answers}),
-        ({"instances": [{"text": question}, ""]}, {"predictions": [answer, ""]}),
-        ({"instances": [binary], "signature_name": "serving_text"}, {"predictions": [answer]}),
+        ({"instances": [{"text": text}, ""]}, {"predictions": [prediction, ""]}),
+        ({"instances": [binary], "signature_name": "serving_text"}, {"predictions": [prediction]}),
         ({"instances": []}, {"predictions": []}),
-        ({"inputs": [question]}, {"outputs": [answer]}),
-        ({"inputs": {"text": [question]}}, {"outputs": [answer]}),
+        ({"inputs": [text]}, {"outputs": [prediction]}),
+        ({"inputs": {"text": [text]}}, {"outputs": [prediction]}),
     ]:
-        # As `curl -d` sends it.
+        # This is the content type that `curl -d` sends.
         form = {"Content-Type": "application/x-www-form-urlencoded"}
         assert (
             server.client.post(PREDICT, content=json.dumps(body), headers=form).json() == expected
         )
-    (candidates,) = server.predict([question], n_best=2).json()["candidates"]
-    assert candidates[0]["text"] == answer and 0 > candidates[0]["score"] > candidates[1]["score"]
+    (candidates,) = server.predict([text], n_best=2).json()["candidates"]
+    assert (
+        candidates[0]["text"] == prediction and 0 > candidates[0]["score"] > candidates[1]["score"]
+    )
 
     pinned = f"/v1/models/model/versions/{version}"
-    assert server.client.post(f"{pinned}:predict", json={"instances": [question]}).is_success
+    assert server.client.post(f"{pinned}:predict", json={"instances": [text]}).is_success
     status = server.client.get(pinned).json()
     outcome = {"error_code": "OK", "error_message": ""}
     assert status["model_version_status"] == [
@@ -109,13 +111,13 @@ def test_it_speaks_tf_servings_rest_api(exported, server):
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_bad_input_is_named(server, body, status, cause):
-    answer = server.client.post(PREDICT, content=body if isinstance(body, bytes) else iter(body))
-    assert answer.status_code == status and cause in answer.json()["error"]
+def test_invalid_request_gets_an_error_status_and_its_cause(server, body, status, cause):
+    response = server.client.post(PREDICT, content=body if isinstance(body, bytes) else iter(body))
+    assert response.status_code == status and cause in response.json()["error"]
 
 
 def test_a_large_request_is_refused_before_it_is_read(server):
-    with begun(server, 10**9) as connection:
+    with start_request(server, 10**9) as connection:
         assert connection.getresponse().status == 413
 
 
@@ -128,14 +130,14 @@ def test_a_connection_that_never_finishes_its_headers_is_closed(guarded, sent):
         if sent.endswith(b"\r\n\r\n"):
             assert connection.recv(1000).startswith(b"HTTP/1.1 200")
             connection.sendall(b"GET /")
-        # It would raise TimeoutError if the connection stayed open.
+        # The read would raise TimeoutError if the connection stayed open.
         assert b"HTTP" not in connection.makefile("rb").read()
 
 
-def test_bodies_that_never_come_lock_nobody_out(server):
+def test_stalled_request_bodies_do_not_block_other_clients(server):
     with ExitStack() as stack:
         for _ in range(40):
-            stack.enter_context(begun(server, 20_000))
+            stack.enter_context(start_request(server, 20_000))
         padded = b'{"instances": ["a"]}'.ljust(19_000)
         assert server.client.post(PREDICT, content=padded).is_success
 
@@ -149,13 +151,13 @@ def test_idle_connections_make_room_for_new_ones(exported):
         assert idle[0].recv(1) == b""
 
 
-def test_a_slow_search_neither_holds_up_small_requests_nor_outlives_its_client(exported):
+def test_slow_search_does_not_block_small_requests_and_stops_on_disconnect(exported):
     def queued():
         return server.metric("t2tflow_queued_inputs")
 
     with served(exported.run, "--engine=tensorflow", "--threads=1", "--timeout=500") as server:
         body = json.dumps({"instances": ["1 May " * 8] * 500, "n_best": 64}).encode()
-        with begun(server, len(body)) as first, begun(server, len(body)) as second:
+        with start_request(server, len(body)) as first, start_request(server, len(body)) as second:
             first.send(body)
             second.send(body)
             wait_for(lambda: queued() > 500, 60)
@@ -164,18 +166,18 @@ def test_a_slow_search_neither_holds_up_small_requests_nor_outlives_its_client(e
         wait_for(lambda: not queued(), 60)
 
 
-def test_concurrent_requests_are_batched_and_a_bad_one_spoils_no_other(exported, server):
-    def ask(number):
-        answer = server.predict(
+def test_concurrent_requests_are_batched_and_fail_independently(exported, server):
+    def send(number):
+        response = server.predict(
             ["1 " * 5000 if number % 10 == 0 else exported.questions[number % 20]]
         )
-        return answer.json().get("predictions", answer.status_code)
+        return response.json().get("predictions", response.status_code)
 
     names = ("batch_size_sum", "batch_size_count", 'requests_total{code="400"}')
     before = [server.metric(f"t2tflow_{name}") for name in names]
     with ThreadPoolExecutor(32) as pool:
-        answers = list(pool.map(ask, range(200)))
-    assert answers == [[exported.answers[n % 20]] if n % 10 else 400 for n in range(200)]
+        responses = list(pool.map(send, range(200)))
+    assert responses == [[exported.answers[n % 20]] if n % 10 else 400 for n in range(200)]
     inputs, batches, refused = (
         server.metric(f"t2tflow_{n}") - b for n, b in zip(names, before, strict=True)
     )
@@ -184,14 +186,14 @@ def test_concurrent_requests_are_batched_and_a_bad_one_spoils_no_other(exported,
 
 def test_a_full_queue_gets_429_and_the_server_recovers(exported, server):
     with ThreadPoolExecutor(24) as pool:
-        answers = list(pool.map(lambda _: server.predict(["1 May " * 20] * 40), range(24)))
-    assert {answer.status_code for answer in answers} == {200, 429}
-    assert all(a.headers["Retry-After"] == "1" for a in answers if a.status_code == 429)
+        responses = list(pool.map(lambda _: server.predict(["1 May " * 20] * 40), range(24)))
+    assert {response.status_code for response in responses} == {200, 429}
+    assert all(a.headers["Retry-After"] == "1" for a in responses if a.status_code == 429)
     assert server.predict(exported.questions).json() == {"predictions": exported.answers}
 
 
-def test_a_token_guards_all_that_concerns_the_model(exported, guarded):
-    right = {"Authorization": f"Bearer {TOKEN}"}
+def test_token_is_required_except_for_health_checks(exported, guarded):
+    authorized = {"Authorization": f"Bearer {TOKEN}"}
     for path, status in {
         "/healthz": 200,
         "/readyz": 200,
@@ -199,15 +201,18 @@ def test_a_token_guards_all_that_concerns_the_model(exported, guarded):
         "/v1/models": 401,
     }.items():
         assert guarded.client.get(path).status_code == status
-    for headers, status in (({}, 401), ({"Authorization": "Bearer wrong"}, 401), (right, 200)):
-        answer = guarded.client.post(PREDICT, json={"instances": ["a"]}, headers=headers)
-        assert answer.status_code == status
-    with begun(guarded, 10, right) as connection:
+    for headers, status in (({}, 401), ({"Authorization": "Bearer wrong"}, 401), (authorized, 200)):
+        response = guarded.client.post(PREDICT, json={"instances": ["a"]}, headers=headers)
+        assert response.status_code == status
+    with start_request(guarded, 10, authorized) as connection:
         assert connection.getresponse().status == 408
-    assert TOKEN not in guarded.command.stderr + guarded.client.get("/metrics", headers=right).text
+    assert (
+        TOKEN
+        not in guarded.command.stderr + guarded.client.get("/metrics", headers=authorized).text
+    )
 
 
-def test_without_a_token_it_keeps_to_loopback(exported, server):
+def test_server_without_a_token_is_restricted_to_loopback(exported, server):
     assert server.url.startswith("http://127.0.0.1:")
     assert server.client.get("/v1/models", headers={"Host": "example.test"}).status_code == 403
     refused = t2tflow("serve", exported.run, "--host=0.0.0.0", status=2)
@@ -245,52 +250,52 @@ def test_schemathesis_finds_no_500(server, tmp_path):
     assert server.metric('t2tflow_requests_total{code="200"}') > before
 
 
-def test_it_follows_promotions_and_rollbacks_under_load_and_ends_gently(exported, tmp_path):
-    serving, question = ServingDir(tmp_path / "serving"), exported.questions[0]
-    # The second model runs out of steps on any input, and so answers something else.
+def test_server_follows_promotions_and_rollbacks_and_shuts_down_gracefully(exported, tmp_path):
+    serving, text = ServingDir(tmp_path / "serving"), exported.questions[0]
+    # The second model hits the length limit on any input, so its predictions differ.
     models = [exported.copy(tmp_path / "a"), exported.copy(tmp_path / "b", extra_length=-99)]
 
     def promote(export):
         facts = {"model": model_id(export), "source": str(export), "served_model": None}
         serving.add_version(export, Decision(kind="promoted", gate=GateResult(reason=""), **facts))
 
-    def answer_of(version):
+    def prediction_of(version):
         wait_for(lambda: server.version() == version, 60)
-        return server.predict([question]).json()["predictions"][0]
+        return server.predict([text]).json()["predictions"][0]
 
-    def keep_asking():
+    def send_requests():
         while not stop.wait(0.01):
-            statuses.append(server.predict([question]).status_code)
+            statuses.append(server.predict([text]).status_code)
 
     promote(models[0])
     stop, statuses = threading.Event(), []
     with served(serving.path) as server:
         with ThreadPoolExecutor(3) as pool:
-            clients = [pool.submit(keep_asking) for _ in range(3)]
+            clients = [pool.submit(send_requests) for _ in range(3)]
             try:
                 promote(models[1])
-                assert answer_of(2) != exported.answers[0]
-                assert server.predict(["", question]).json()["cut"] == [1]
+                assert prediction_of(2) != exported.answers[0]
+                assert server.predict(["", text]).json()["cut"] == [1]
                 assert server.metric("t2tflow_cut_answers_total") >= 2
                 serving.roll_back()
-                assert answer_of(3) == exported.answers[0]
+                assert prediction_of(3) == exported.answers[0]
 
                 weights = serving.path / "9" / "assets.extra/ctranslate2/model.bin"
                 copy_tree(models[1], tmp_path / "half")
                 (tmp_path / "half" / weights.relative_to(serving.path / "9")).write_bytes(b"half")
                 (tmp_path / "half").rename(serving.path / "9")
                 server.command.until(lambda: "9 is skipped" in server.command.stderr)
-                assert answer_of(3) == exported.answers[0]
+                assert prediction_of(3) == exported.answers[0]
                 copy_tree(models[1], serving.path / "9")
-                assert answer_of(9) != exported.answers[0]
+                assert prediction_of(9) != exported.answers[0]
                 (serving.path / "9").rename(tmp_path / "withdrawn")
-                assert answer_of(3) == exported.answers[0]
+                assert prediction_of(3) == exported.answers[0]
             finally:
                 stop.set()
         assert [client.result() for client in clients] and set(statuses) == {200}
 
-        body = json.dumps({"instances": [question]}).encode()
-        with begun(server, len(body)) as connection:
+        body = json.dumps({"instances": [text]}).encode()
+        with start_request(server, len(body)) as connection:
             assert server.client.get("/readyz").is_success
             server.command.process.send_signal(signal.SIGTERM)
             wait_for(lambda: is_closed(server.url), 60)

@@ -1,4 +1,4 @@
-"""The small distribution's wheel, in an environment that holds only what its lock names."""
+"""Tests for the serving-only wheel, in an environment with only the packages in its lock file."""
 
 import shutil
 import subprocess
@@ -23,7 +23,7 @@ LOCK = (ROOT / "requirements-serving.lock").read_text().splitlines()
 
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
-    """The libraries are links to this environment's, so that nothing is downloaded."""
+    """Install the wheel in a venv that symlinks its dependencies, so nothing is downloaded."""
     home = tmp_path_factory.mktemp("small")
     venv.create(home / "env", symlinks=True)
     site = Path(sysconfig.get_path("purelib", vars={"base": home / "env"}))
@@ -48,7 +48,7 @@ def run(*command, stdin=""):
     return done
 
 
-def test_its_lock_and_version_agree_with_the_full_ones():
+def test_serving_lock_file_and_version_match_the_full_package():
     def pins(lines):
         return {line.partition(" ")[0] for line in lines}
 
@@ -63,7 +63,7 @@ def test_its_lock_and_version_agree_with_the_full_ones():
     }
 
 
-def test_it_predicts_and_serves_without_the_three(exported, small, any_bucket):
+def test_inference_works_without_tensorflow_t2t_or_prefect(exported, small, any_bucket):
     script = """
 from importlib.util import find_spec
 from t2tflow.serving import Predictor
@@ -78,7 +78,7 @@ print([name for name in ("tensorflow", "tensor2tensor", "prefect") if find_spec(
         assert server.version() == 7 and "<form" in server.client.get("/").text
 
 
-def test_what_needs_the_full_install_says_so(exported, small, tmp_path):
+def test_features_that_need_the_full_install_say_so(exported, small, tmp_path):
     old = exported.copy(tmp_path / "old")
     for record in (Conversion, Checksums):
         (old / record.file_name).unlink()

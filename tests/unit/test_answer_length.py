@@ -1,4 +1,4 @@
-"""The limit on an answer's length follows the data."""
+"""The output length limit is derived from the lengths in the training data."""
 
 import pytest
 from hypothesis import given
@@ -11,25 +11,25 @@ from t2tflow._run.planning.defaults import min_decode_extra_length
 PAIRS = st.lists(st.tuples(st.integers(1, 400), st.integers(1, 400)), min_size=1)
 
 
-def room(pairs, problem="p", *, max_length=256, **hparams):
+def extra_length_for(pairs, problem="p", *, max_length=256, **hparams):
     growth = {}
     for inputs, targets in pairs:
         growth[max(inputs, targets)] = max(targets - inputs, growth.get(max(inputs, targets), 0))
     lengths = {"inputs": {}, "targets": {}, "longer": dict.fromkeys(growth, 1)}
     profile = Profile(lengths=lengths, growth=growth)
-    about = {"problem_is_users": True, "shard_patterns": {}, "hparams": hparams}
-    description = Description(base_problem="p", max_length=max_length, **about)
+    fields = {"problem_is_users": True, "shard_patterns": {}, "hparams": hparams}
+    description = Description(base_problem="p", max_length=max_length, **fields)
     return min_decode_extra_length(
         Recipe(problem=problem, data_dir="d", tmp_dir="t"), description, profile
     )
 
 
 @given(PAIRS)
-def test_every_answer_that_training_sees_has_room_in_both_directions(pairs):
-    forth, back = (room(pairs, name) for name in ("p", "p_rev"))
+def test_length_limit_fits_every_training_target_in_both_directions(pairs):
+    forward, reverse = (extra_length_for(pairs, name) for name in ("p", "p_rev"))
     for inputs, targets in pairs:
         if max(inputs, targets) <= 256:
-            assert targets <= inputs + forth and inputs <= targets + back
+            assert targets <= inputs + forward and inputs <= targets + reverse
 
 
 @pytest.mark.parametrize(
@@ -40,5 +40,5 @@ def test_every_answer_that_training_sees_has_room_in_both_directions(pairs):
         ([(3, 90_000)], {"max_length": None}, 5120),
     ],
 )
-def test_what_training_drops_or_cuts_gives_no_room(pairs, settings, expected):
-    assert room(pairs, **settings) == expected
+def test_dropped_or_truncated_examples_do_not_raise_the_length_limit(pairs, settings, expected):
+    assert extra_length_for(pairs, **settings) == expected

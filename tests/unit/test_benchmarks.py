@@ -1,4 +1,4 @@
-"""The benchmarks' command line, and the commands that the docs show for it."""
+"""Tests for the benchmarks' command line and the commands that the docs show for it."""
 
 import re
 import shlex

@@ -1,4 +1,4 @@
-"""All that the command decides before it starts a flow."""
+"""Tests for the parsing, validation and dry runs that the CLI does before it starts a flow."""
 
 import json
 import shlex
@@ -10,9 +10,9 @@ import pytest
 
 from t2tflow import _cli
 
-SHARED = "--problem image_mnist --model transformer --data-dir data --output-dir out"
-WHAT = f"{SHARED} --hparams-set transformer_tiny"
-OWN = "--data-dir data --output-dir out --train-data a --train-targets a"
+COMMON_OPTIONS = "--problem image_mnist --model transformer --data-dir data --output-dir out"
+MODEL_OPTIONS = f"{COMMON_OPTIONS} --hparams-set transformer_tiny"
+USER_DATA_OPTIONS = "--data-dir data --output-dir out --train-data a --train-targets a"
 
 
 @pytest.fixture
@@ -32,70 +32,82 @@ def command(tmp_path, monkeypatch, capsys):
     ("line", "message"),
     [
         ("trian", "Did you mean train"),
-        (f"run {WHAT} --model transfromer", "Did you mean transformer"),
-        (f"run {WHAT} --gate-floor 5", "Give --serving-dir"),
-        (f"run {WHAT} --serving-dir out/export", "a directory of its own"),
-        (f"run {WHAT} --grid a=1,2", "Use `t2tflow sweep`"),
-        (f"sweep {WHAT}", "nothing to sweep"),
-        (f"sweep {SHARED} --hparams-sets transformer_tiny,transformer_bse", "transformer_base"),
-        (f"sweep {WHAT} --grid a=1,b=2", "give it again for another hparam"),
-        (f"sweep {WHAT} --grid a=1,2 --rank-by loss", "depends on batch_size"),
-        (f"schedule {WHAT}", "--cron --interval is required"),
-        (f"schedule {WHAT} --cron '0 3 31 2 *'", "names no time"),
-        (f"schedule {WHAT} --cron '0 3 * * *' --timezone Mars/Tharsis", "no time zone"),
-        (f"schedule {WHAT} --interval nan", "out of range"),
-        ("rollback nowhere", "holds no version"),
-        (f"run {WHAT} --train-stesp 5", "Did you mean --train-steps"),
-        (f"run {WHAT} --train-steps many", "--train-steps 'many'"),
-        (f"run {WHAT} --train-steps 0", "greater than or equal to 1"),
-        (f"run {WHAT} --timeout nan", "--timeout"),
-        (f"run {WHAT} --schedule=train", "Use `t2tflow run`"),
-        (f"run {WHAT} --worker_replicas=2", "Use --num-workers"),
-        (f"run {WHAT} --random_seed=2", "Use --seed"),
-        (f"run {WHAT} --keep_checkpoint_max=2", "Use --t2t-flag keep_checkpoint_max="),
-        (f"run {WHAT} --t2t-flag use_tpu=true", "not on TPUs"),
-        (f"run {WHAT} --t2t-flag train_steps=5", "Use --train-steps"),
-        (f"run {WHAT} --decode-hparams eos_penalty=2", "T2T defines it and never reads it"),
-        (f"run {WHAT} --decode-hparams alpha=1,decode_to_file=x", "`t2tflow predict --input"),
-        (f"run {WHAT} --decode-hparams write_beam_scores=True", "add return_beams=True"),
-        (f"sweep {SHARED} --hparams-sets transformer_tiny --decode-hparams shards=2", "no effect"),
-        (f"run {WHAT} --t2t-flag xla_jit_level=1", "only for GPUs"),
-        (f"run {WHAT} --t2t-flag gpu_order=0", "this run has none"),
-        (f"run {WHAT} --t2t-flag gpu_automatic_mixed_precision=true", "this run has none"),
-        (f"run {WHAT} --worker-gpu 2 --t2t-flag gpu_order=1,0", "each number from 0 to 1"),
-        (f"run {WHAT} --t2t-flag oops", "NAME=VALUE"),
-        (f"run {WHAT} --train-data a --train-targets a", "--problem brings its own data"),
-        (f"run {WHAT} --t2t-usr-dir nowhere", "__init__.py"),
-        (f"run {WHAT} --output-dir a/b", "is a file"),
-        (f"run {WHAT} --output-dir ''", "it is empty"),
-        (f"run {WHAT} --data-dir 'd[1]'", "takes for a pattern"),
-        (f"run {WHAT} --num-masters 0", "There is no trainer"),
-        (f"run {WHAT} --num-workers 1 --worker-gpu 1", "ask for 2 GPUs in all"),
-        (f"run {WHAT} --deterministic --num-workers 1 --sync", "with several trainers"),
+        (f"run {MODEL_OPTIONS} --model transfromer", "Did you mean transformer"),
+        (f"run {MODEL_OPTIONS} --gate-floor 5", "Give --serving-dir"),
+        (f"run {MODEL_OPTIONS} --serving-dir out/export", "a directory of its own"),
+        (f"run {MODEL_OPTIONS} --grid a=1,2", "Use `t2tflow sweep`"),
+        (f"sweep {MODEL_OPTIONS}", "nothing to sweep"),
         (
-            f"run {WHAT} --deterministic --evaluator --early-stopping-patience 2",
+            f"sweep {COMMON_OPTIONS} --hparams-sets transformer_tiny,transformer_bse",
+            "transformer_base",
+        ),
+        (f"sweep {MODEL_OPTIONS} --grid a=1,b=2", "give it again for another hparam"),
+        (f"sweep {MODEL_OPTIONS} --grid a=1,2 --rank-by loss", "depends on batch_size"),
+        (f"schedule {MODEL_OPTIONS}", "--cron --interval is required"),
+        (f"schedule {MODEL_OPTIONS} --cron '0 3 31 2 *'", "names no time"),
+        (f"schedule {MODEL_OPTIONS} --cron '0 3 * * *' --timezone Mars/Tharsis", "no time zone"),
+        (f"schedule {MODEL_OPTIONS} --interval nan", "out of range"),
+        ("rollback nowhere", "holds no version"),
+        (f"run {MODEL_OPTIONS} --train-stesp 5", "Did you mean --train-steps"),
+        (f"run {MODEL_OPTIONS} --train-steps many", "--train-steps 'many'"),
+        (f"run {MODEL_OPTIONS} --train-steps 0", "greater than or equal to 1"),
+        (f"run {MODEL_OPTIONS} --timeout nan", "--timeout"),
+        (f"run {MODEL_OPTIONS} --schedule=train", "Use `t2tflow run`"),
+        (f"run {MODEL_OPTIONS} --worker_replicas=2", "Use --num-workers"),
+        (f"run {MODEL_OPTIONS} --random_seed=2", "Use --seed"),
+        (f"run {MODEL_OPTIONS} --keep_checkpoint_max=2", "Use --t2t-flag keep_checkpoint_max="),
+        (f"run {MODEL_OPTIONS} --t2t-flag use_tpu=true", "not on TPUs"),
+        (f"run {MODEL_OPTIONS} --t2t-flag train_steps=5", "Use --train-steps"),
+        (
+            f"run {MODEL_OPTIONS} --decode-hparams eos_penalty=2",
+            "T2T defines it and never reads it",
+        ),
+        (
+            f"run {MODEL_OPTIONS} --decode-hparams alpha=1,decode_to_file=x",
+            "`t2tflow predict --input",
+        ),
+        (f"run {MODEL_OPTIONS} --decode-hparams write_beam_scores=True", "add return_beams=True"),
+        (
+            f"sweep {COMMON_OPTIONS} --hparams-sets transformer_tiny --decode-hparams shards=2",
+            "no effect",
+        ),
+        (f"run {MODEL_OPTIONS} --t2t-flag xla_jit_level=1", "only for GPUs"),
+        (f"run {MODEL_OPTIONS} --t2t-flag gpu_order=0", "this run has none"),
+        (f"run {MODEL_OPTIONS} --t2t-flag gpu_automatic_mixed_precision=true", "this run has none"),
+        (f"run {MODEL_OPTIONS} --worker-gpu 2 --t2t-flag gpu_order=1,0", "each number from 0 to 1"),
+        (f"run {MODEL_OPTIONS} --t2t-flag oops", "NAME=VALUE"),
+        (f"run {MODEL_OPTIONS} --train-data a --train-targets a", "--problem brings its own data"),
+        (f"run {MODEL_OPTIONS} --t2t-usr-dir nowhere", "__init__.py"),
+        (f"run {MODEL_OPTIONS} --output-dir a/b", "is a file"),
+        (f"run {MODEL_OPTIONS} --output-dir ''", "it is empty"),
+        (f"run {MODEL_OPTIONS} --data-dir 'd[1]'", "takes for a pattern"),
+        (f"run {MODEL_OPTIONS} --num-masters 0", "There is no trainer"),
+        (f"run {MODEL_OPTIONS} --num-workers 1 --worker-gpu 1", "ask for 2 GPUs in all"),
+        (f"run {MODEL_OPTIONS} --deterministic --num-workers 1 --sync", "with several trainers"),
+        (
+            f"run {MODEL_OPTIONS} --deterministic --evaluator --early-stopping-patience 2",
             "cannot be guaranteed",
         ),
-        (f"run {WHAT} --deterministic --backend job --image i", "land on any machine"),
-        (f"run {WHAT} --ps-gpu 1", "no parameter server"),
-        (f"run {WHAT} --early-stopping-patience 2", "Add --evaluator"),
-        (f"run {WHAT} --export-checkpoint best", "Add --evaluator"),
-        (f"run {WHAT} --servers grpc://a:1", "needs --num-ps"),
-        (f"run {WHAT} --servers http://a --num-ps 1", "--servers holds"),
-        (f"evaluate {WHAT}", "no trained checkpoint"),
-        (f"export {WHAT} --restart", "--restart does not apply"),
-        (f"run {OWN} --model transfomer", "Did you mean transformer"),
+        (f"run {MODEL_OPTIONS} --deterministic --backend job --image i", "land on any machine"),
+        (f"run {MODEL_OPTIONS} --ps-gpu 1", "no parameter server"),
+        (f"run {MODEL_OPTIONS} --early-stopping-patience 2", "Add --evaluator"),
+        (f"run {MODEL_OPTIONS} --export-checkpoint best", "Add --evaluator"),
+        (f"run {MODEL_OPTIONS} --servers grpc://a:1", "needs --num-ps"),
+        (f"run {MODEL_OPTIONS} --servers http://a --num-ps 1", "--servers holds"),
+        (f"evaluate {MODEL_OPTIONS}", "no trained checkpoint"),
+        (f"export {MODEL_OPTIONS} --restart", "--restart does not apply"),
+        (f"run {USER_DATA_OPTIONS} --model transfomer", "Did you mean transformer"),
         ("run --train-data . --task classify-images --data-dir d --output-dir o", "read as data"),
-        (f"run {OWN} --eval-data a", "--eval-targets"),
-        (f"run {OWN} --train-data missing", "does not exist"),
+        (f"run {USER_DATA_OPTIONS} --eval-data a", "--eval-targets"),
+        (f"run {USER_DATA_OPTIONS} --train-data missing", "does not exist"),
         ("run --problem p --data-dir data --output-dir out", "--model is missing"),
         ("run --data-dir data --output-dir out", "no data to learn from"),
         ("run --problem p", "--output-dir is missing"),
         ("replica --job_name=boss", "--job_name is 'boss'"),
         ("replica --num-workers 2", "applies to a whole run"),
         ("server", "Give --job-name"),
-        (f"export {WHAT} --no-export", "nothing to do"),
-        (f"run {WHAT} --output-dir {'x' * 300}", "name too long"),
+        (f"export {MODEL_OPTIONS} --no-export", "nothing to do"),
+        (f"run {MODEL_OPTIONS} --output-dir {'x' * 300}", "name too long"),
         ("predict .", "no export"),
         ("status out", "no stored run"),
         ("cancel out", "no stored run"),
@@ -110,15 +122,17 @@ def test_bad_input_exits_with_2_says_why_and_writes_nothing(command, tmp_path, l
 
 
 @pytest.mark.parametrize("name", ["checkpoint", "hparams.json"])
-def test_a_file_of_the_users_that_training_would_take_is_refused(command, tmp_path, name):
+def test_run_refuses_to_overwrite_a_user_file_in_the_output_dir(command, tmp_path, name):
     (tmp_path / name).write_text("mine")
-    status, _, err = command(f"run {WHAT} --output-dir . --restart")
+    status, _, err = command(f"run {MODEL_OPTIONS} --output-dir . --restart")
     assert (status, (tmp_path / name).read_text()) == (2, "mine")
     assert f"{name} belongs to no run" in err
 
 
-@pytest.mark.parametrize("line", [f"run {WHAT} --header-colour x", f"run {WHAT} -x", "test"])
-def test_nothing_is_suggested_where_nothing_is_close(command, line):
+@pytest.mark.parametrize(
+    "line", [f"run {MODEL_OPTIONS} --header-colour x", f"run {MODEL_OPTIONS} -x", "test"]
+)
+def test_no_suggestion_is_made_without_a_similar_name(command, line):
     status, _, err = command(line)
     assert status == 2 and "There is no" in err and "Did you mean" not in err
 
@@ -129,7 +143,7 @@ def test_json_is_printed_for_bad_input_too(command):
 
 
 def commands_in(dry_run):
-    """From each replica's name to its environment and its request."""
+    """Parse dry run output into a map from replica name to (environment, request)."""
     lines, found = dry_run.splitlines(), {}
     for title, line in zip(lines[::2], lines[1::2], strict=True):
         words = shlex.split(line)
@@ -138,10 +152,10 @@ def commands_in(dry_run):
     return found
 
 
-def test_a_dry_run_prints_each_stage_and_keeps_text_as_text(command, tmp_path):
+def test_dry_run_prints_each_stage_and_quotes_shell_characters(command, tmp_path):
     hostile = "a='; touch b; $(c)"
     status, out, _ = command(
-        f"run {WHAT} --dry_run --train_steps=7 --hparams={shlex.quote(hostile)}"
+        f"run {MODEL_OPTIONS} --dry_run --train_steps=7 --hparams={shlex.quote(hostile)}"
     )
     found = commands_in(out)
     assert status == 0
@@ -151,16 +165,16 @@ def test_a_dry_run_prints_each_stage_and_keeps_text_as_text(command, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["a"]
 
 
-def test_repeated_hparams_add_up_and_switches_take_t2ts_spelling(command):
+def test_repeated_hparams_are_merged_and_boolean_flags_accept_t2t_syntax(command):
     hparams = "--hparams a=1,b=1 --hparams b=2"
-    line = f"train {WHAT} --dry-run {hparams} --sync=True --evaluator=false"
+    line = f"train {MODEL_OPTIONS} --dry-run {hparams} --sync=True --evaluator=false"
     ((_, request),) = commands_in(command(line)[1]).values()
     assert (request["recipe"]["hparams"], request["sync"]) == ("a=1,b=2", True)
 
 
 def test_each_replica_gets_its_own_role_and_gpus(command):
     cluster = "--num-masters 0 --num-workers 2 --worker-gpu 2 --ps-gpu 1 --evaluator"
-    found = commands_in(command(f"train {WHAT} {cluster} --dry-run")[1])
+    found = commands_in(command(f"train {MODEL_OPTIONS} {cluster} --dry-run")[1])
     assert {name: env["CUDA_VISIBLE_DEVICES"] for name, (env, _) in found.items()} == {
         "train: worker-0": "0,1",
         "train: worker-1": "2,3",
@@ -181,13 +195,15 @@ def test_the_parameters_page_is_up_to_date():
 @pytest.mark.parametrize(
     "line", ["run", "sweep --grid a=1,2", "retrain", "schedule --interval 60", "train --sync"]
 )
-def test_a_dry_run_gives_as_json_the_commands_that_it_prints(command, line):
-    text, as_json = (command(f"{line} {WHAT} --dry-run {more}")[1] for more in ("", "--json"))
+def test_dry_run_json_has_the_same_commands_as_the_text_output(command, line):
+    text, as_json = (
+        command(f"{line} {MODEL_OPTIONS} --dry-run {more}")[1] for more in ("", "--json")
+    )
     replicas = [replica for job in json.loads(as_json)["jobs"] for replica in job["replicas"]]
     printed = [shlex.split(line)[-1] for line in text.splitlines() if not line.startswith("#")]
     assert [replica["command"][-1] for replica in replicas] == printed != []
 
 
-def test_json_is_chosen_by_the_option_and_not_by_a_value_that_looks_like_it(command):
+def test_json_output_is_not_enabled_by_a_positional_argument(command):
     assert command("status -- --json")[:2] == (2, "")
     assert json.loads(command("run --json --trian-steps 1")[1])["status"] == "failed"

@@ -1,4 +1,4 @@
-"""An export or an output that is damaged is refused."""
+"""Corrupted exports and invalid model outputs are rejected."""
 
 import shutil
 
@@ -13,7 +13,7 @@ from t2tflow.serving import Predictor
 
 
 @pytest.mark.parametrize("release", [FORMAT_1, FORMAT_2])
-def test_a_sound_export_passes_wherever_it_lies(release, tmp_path):
+def test_intact_export_passes_verification_in_any_location(release, tmp_path):
     exports = [file.parent for file in release.unpack(tmp_path / "all").rglob("saved_model.pb")]
     exports.append(shutil.copytree(exports[0], tmp_path / "copy"))
     assert len(exports) > 5 and set(map(find_damage, exports)) == {None}
@@ -29,7 +29,7 @@ def test_a_vocabulary_with_two_entries_swapped_is_refused(release, tmp_path):
         Predictor(run)
 
 
-def test_an_export_that_has_lost_its_checksums_is_refused(tmp_path):
+def test_export_without_its_checksums_file_is_rejected(tmp_path):
     export = find_export(FORMAT_2.unpack(tmp_path) / "classifier")[0]
     (export / Checksums.file_name).unlink()
     assert find_damage(export) == "assets.extra/checksums.json is missing."
@@ -46,7 +46,7 @@ def test_an_export_that_has_lost_its_checksums_is_refused(tmp_path):
         (True, [-1]),
     ],
 )
-def test_an_output_that_is_no_id_is_not_decoded(labels, output):
+def test_decoding_rejects_output_that_is_not_valid_ids(labels, output):
     fixed = {"fillers": {}, "max_input_size": -1, "batch_size": 1, "returns_beams": False}
     interface = Interface(
         takes="text", feature="inputs", gives_labels=labels, stops_at_eos=not labels, **fixed

@@ -1,4 +1,4 @@
-"""Which way a metric runs, which names are close, and what an error of the system is taken for."""
+"""Tests for metric directions, "Did you mean" suggestions and explanations of OS errors."""
 
 import errno
 import os
@@ -41,7 +41,7 @@ def test_the_best_checkpoint_follows_the_metrics_direction(metric, best):
     assert CheckpointScores(by_step={1: {name: 1}, 2: {name: 2}}).best_step(metric) == best
 
 
-def test_the_direction_of_an_unknown_metric_is_asked_for():
+def test_unknown_metric_requires_an_explicit_direction():
     assert [*map(metric_direction, ("wobble", "neg_loss", "neg_accuracy", "lossless"))] == [
         None
     ] * 4
@@ -63,18 +63,18 @@ def test_the_direction_of_an_unknown_metric_is_asked_for():
         (errno.EADDRINUSE, None, "Address already in use"),
     ],
 )
-def test_only_the_disk_is_blamed_for_what_the_disk_did(number, file, words):
+def test_os_errors_are_explained_and_only_disk_errors_mention_the_disk(number, file, words):
     explained = explain_os_error(OSError(number, os.strerror(number), file))
     assert words in explained.cause and explained.remedy
     assert ("disk" in str(explained)) == ("disk" in words)
 
 
 @given(st.sampled_from([option for option in OPTIONS if len(option) > 5]), st.data())
-def test_one_slip_of_any_kind_finds_the_option(option, data):
+def test_option_is_suggested_after_any_single_typo(option, data):
     at = data.draw(st.integers(2, len(option) - 2))
     start, (first, second), end = option[:at], option[at : at + 2], option[at + 2 :]
-    slip = data.draw(st.sampled_from([second, second + first, f"q{second}", f"{first}q{second}"]))
-    typed = start + slip + end
+    typo = data.draw(st.sampled_from([second, second + first, f"q{second}", f"{first}q{second}"]))
+    typed = start + typo + end
     assert option in similar_names(typed, [option])
     assert similar_names(typed, OPTIONS)
 
@@ -96,13 +96,13 @@ def test_one_slip_of_any_kind_finds_the_option(option, data):
         ("--usr-dir", ["--t2t-usr-dir"]),
     ],
 )
-def test_only_what_is_close_is_suggested(typed, close):
+def test_only_similar_names_are_suggested(typed, close):
     known = ["header-line", "train-steps", "train-data", "eval-data", "vocab-size", "t2t-usr-dir"]
     known += ["name", "image-size", "servers", "seed", "h"]
     assert similar_names(typed, [f"--{name}" for name in known]) == close
 
 
-def test_a_limit_on_the_size_of_files_is_named_with_the_file_that_it_stops(tmp_path, no_server):
+def test_file_size_limit_error_names_the_limit_and_the_file(tmp_path, no_server):
     script = """
 import resource
 from t2tflow._prefect.server import prefect_api
@@ -124,7 +124,7 @@ except RunFailedError as error:
     assert "50,000 bytes" in done.stdout and "ulimit -f" in done.stdout
 
 
-def test_only_a_failure_of_the_embedded_server_is_blamed_on_its_database():
+def test_only_http_500_from_the_embedded_server_is_reported_as_a_database_error():
     import httpx
     from prefect.exceptions import PrefectHTTPStatusError
 

@@ -1,4 +1,4 @@
-"""The files of translation tools, shared tasks and chat data sets."""
+"""Tests for reading the file formats of translation tools, shared tasks and chat datasets."""
 
 import gzip
 import json
@@ -17,7 +17,7 @@ from t2tflow.errors import InputError
 PAIRS = [("Open the door", "Mach die Tür auf"), ("Salt & pepper", "Salz & Pfeffer")]
 XLIFF_1 = '<xliff xmlns="urn:oasis:names:tc:xliff:document:1.2" version="1.2">{}</xliff>'
 FILE = '<file source-language="en" target-language="de"><body>{}</body></file>'
-# Each is the document, and one unit of it.
+# Each value holds a template for the document and a template for one translation unit.
 XML = {
     "tmx": (
         '<!DOCTYPE tmx SYSTEM "tmx14.dtd"><tmx><header srclang="EN"/><body>{}</body></tmx>',
@@ -91,15 +91,15 @@ def test_translation_files_round_trip(tmp_path_factory, kind, pairs, encoding, b
 
 
 @pytest.mark.parametrize("kind", XML)
-def test_each_is_read_across_chunks_and_in_either_direction(tmp_path, kind):
+def test_xml_formats_are_read_across_chunks_and_in_either_direction(tmp_path, kind):
     pairs = [(f"door {n} " * 9, f"Tür {n}") for n in range(600)]
-    # An editor has saved it as UTF-8, and left the declaration.
+    # The file is UTF-8 but still declares UTF-16, as after saving it in an editor.
     file = saved(tmp_path / "a.xml", "\n" + document(kind, pairs, "UTF-16", ""))
     assert settled(file).task == "translate"
     assert read(file, input_column="DE") == [(b, a.strip()) for a, b in pairs]
 
 
-def test_files_of_several_tools_make_one_data_set(tmp_path):
+def test_files_in_different_formats_combine_into_one_dataset(tmp_path):
     catalogue = 'msgid ""\nmsgstr "Language: de\\n"\nmsgid "{}"\nmsgstr "{}"'.format(*PAIRS[0])
     files = [saved(tmp_path / kind, document(kind, PAIRS[:1])) for kind in XML]
     files.append(saved(tmp_path / "de.po", catalogue))
@@ -117,7 +117,7 @@ def test_options_choose_among_more_than_two_languages(tmp_path):
     assert examples == [("pintu", "porte")] and "--target-column): line 3 " in warning
 
 
-def test_a_language_is_found_however_late_and_regions_are_kept_apart(tmp_path):
+def test_language_is_found_late_in_a_file_and_regional_variants_stay_distinct(tmp_path):
     early = [{"en": "tea", "zh-CN": "茶"}] * 1100
     file = saved(tmp_path / "a.tmx", tmx(*early, {"en": "door", "ZH_tw": "門"}))
     assert read(file, target_column="zh-TW") == [("door", "門")]
@@ -126,7 +126,7 @@ def test_a_language_is_found_however_late_and_regions_are_kept_apart(tmp_path):
         read(saved(file, tmx({"en": "door", "zh-CN": "门", "zh-TW": "門"})), target_column="zh")
 
 
-def test_formatting_codes_are_left_out_and_part_no_words(tmp_path):
+def test_inline_formatting_tags_are_removed_without_joining_or_splitting_words(tmp_path):
     marked = (
         "<bpt>&lt;b></bpt>Open<ept>&lt;/b></ept> <hi>the</hi><ph>&lt;br></ph>door<ph/>. "
         "<ph/> <![CDATA[<Now>]]>&#33;"
@@ -135,7 +135,7 @@ def test_formatting_codes_are_left_out_and_part_no_words(tmp_path):
     assert read(file) == [("Open the door. <Now>!", "开门")]
 
 
-def test_xliff_gives_sentences_and_names_what_is_not_finished(tmp_path):
+def test_xliff_is_split_into_segments_and_warns_about_untranslated_units(tmp_path):
     first, second = '<mrk mtype="seg" mid="1">{}</mrk>', '<mrk mtype="seg" mid="2">{}</mrk>'
     units = (
         f"<trans-unit><source>One. Two.</source><seg-source><g>{first.format('One.')}</g> "
@@ -157,7 +157,7 @@ def test_xliff_gives_sentences_and_names_what_is_not_finished(tmp_path):
     ]
 
 
-def test_a_second_reference_is_not_lost_in_silence(tmp_path):
+def test_second_reference_translation_triggers_a_warning(tmp_path):
     second = '<ref lang="de"><seg id="1">Tür auf!</seg></ref></doc>'
     file = saved(tmp_path / "a.xml", document("wmt", PAIRS[:1]).replace("</doc>", second))
     examples, (warning,) = read_all(file)
@@ -196,7 +196,7 @@ def test_damaged_xml_is_refused_with_its_cause(tmp_path, content, message):
         read(saved(tmp_path / "a.tmx", content))
 
 
-def test_the_sets_of_shared_tasks_pair_their_segments(tmp_path):
+def test_shared_task_source_and_reference_segments_are_paired(tmp_path):
     source = saved(
         tmp_path / "src.sgm",
         '<srcset setid="t" srclang="any">\n<DOC docid="a">\n<p>\n<seg id=1>Open the door</seg>\n'
@@ -214,14 +214,14 @@ def test_the_sets_of_shared_tasks_pair_their_segments(tmp_path):
         read(saved(source, source.read_text().replace("the door", "the\ndoor")))
 
 
-def test_the_metadata_of_talks_is_no_example(tmp_path):
+def test_talk_metadata_lines_are_skipped(tmp_path):
     about = "<url>u</url>\n<talkid>1</talkid>\n"
     en, de = (saved(tmp_path / f"{n}", about + "\n".join(p[n] for p in PAIRS)) for n in (0, 1))
     examples, (warning,) = read_all(en, train_targets=de)
     assert examples == PAIRS and "2 rows of a talk's metadata: line 1 " in warning
 
 
-def test_triple_bars_part_a_source_from_its_target(tmp_path):
+def test_triple_bars_separate_source_from_target(tmp_path):
     file = saved(tmp_path / "corpus.en-de", "\n".join(map(" ||| ".join, PAIRS)))
     assert read_all(file) == (PAIRS, [])
 
@@ -229,7 +229,7 @@ def test_triple_bars_part_a_source_from_its_target(tmp_path):
 @pytest.mark.parametrize(
     "line", ["__label__{1} {0}", "__label__{1}\t{0}", "{0} __label__{1}", "__label__{1} , {0}"]
 )
-def test_fasttext_labels_may_stand_anywhere_but_only_one_in_a_line(tmp_path, line):
+def test_fasttext_lines_need_exactly_one_label_in_any_position(tmp_path, line):
     rows = [(f"charged twice, on day {n}", ("billing", "log-in")[n % 2]) for n in range(12)]
     lines = [*(line.format(*row) for row in rows), "__label__a __label__b both", "none"]
     file = saved(tmp_path / "a.train", "\n".join(lines))
@@ -238,28 +238,33 @@ def test_fasttext_labels_may_stand_anywhere_but_only_one_in_a_line(tmp_path, lin
     assert "line 13 of a.train has 2 labels" in warning and "line 14 of a.train has no" in warning
 
 
-def said(*turns, keys=("role", "content")):
+def chat_messages(*turns, keys=("role", "content")):
     return [dict(zip(keys, turn, strict=True)) for turn in turns]
 
 
 @pytest.mark.parametrize(
     "record",
     [
-        lambda a, b: {"id": "x", "messages": said(("user", a), ("assistant", b))},
-        lambda a, b: {"conversations": said(("human", a), ("gpt", b), keys=("from", "value"))},
+        lambda a, b: {"id": "x", "messages": chat_messages(("user", a), ("assistant", b))},
         lambda a, b: {
-            "contents": said(
+            "conversations": chat_messages(("human", a), ("gpt", b), keys=("from", "value"))
+        },
+        lambda a, b: {
+            "contents": chat_messages(
                 ("user", [{"text": a}]), ("model", [{"text": b}]), keys=("role", "parts")
             )
         },
-        lambda a, b: {"completion": said(("assistant", b)), "prompt": said(("user", a))},
+        lambda a, b: {
+            "completion": chat_messages(("assistant", b)),
+            "prompt": chat_messages(("user", a)),
+        },
         lambda a, b: {
             "prompt": a,
-            "rejected": said(("assistant", "no")),
-            "chosen": said(("assistant", b)),
+            "rejected": chat_messages(("assistant", "no")),
+            "chosen": chat_messages(("assistant", b)),
         },
         lambda a, b: {"instruction": a.split()[0], "input": a.partition(" ")[2], "output": b},
-        lambda a, b: said(("user", a), ("assistant", b)),
+        lambda a, b: chat_messages(("user", a), ("assistant", b)),
     ],
     ids=["OpenAI", "ShareGPT", "Gemini", "TRL", "preference", "Alpaca", "bare"],
 )
@@ -274,13 +279,18 @@ def test_chats_give_prompts_and_replies(tmp_path, record):
         assert read(tmp_path / "a.parquet") == PAIRS
 
 
-def test_a_long_chat_gives_each_reply_and_says_what_its_input_lacks(tmp_path):
+def test_multi_turn_chat_yields_each_reply_and_warns_about_lost_context(tmp_path):
     (first, reply), (second, last) = PAIRS
-    turns = said(("system", "Translate"), ("user", first), ("assistant", None), ("tool", "{}"))
-    turns += said(("assistant", reply), ("user", "Bad"))
+    turns = chat_messages(
+        ("system", "Translate"), ("user", first), ("assistant", None), ("tool", "{}")
+    )
+    turns += chat_messages(("assistant", reply), ("user", "Bad"))
     turns += [{"role": "assistant", "content": "worse", "weight": 0}]
-    turns += said(("user", second), ("assistant", last))
-    records = [{"messages": chat, "a": "x", "b": "y"} for chat in (turns, said(("user", "Hello?")))]
+    turns += chat_messages(("user", second), ("assistant", last))
+    records = [
+        {"messages": chat, "a": "x", "b": "y"}
+        for chat in (turns, chat_messages(("user", "Hello?")))
+    ]
     file = saved(tmp_path / "a.jsonl", "\n".join(map(json.dumps, records)))
     examples, (context, skipped) = read_all(file)
     assert examples == PAIRS
@@ -288,7 +298,7 @@ def test_a_long_chat_gives_each_reply_and_says_what_its_input_lacks(tmp_path):
     assert read(file, input_column="a", target_column="b", task="translate") == [("x", "y")] * 2
 
 
-def test_a_language_names_an_inner_field_and_columns_can_be_joined(tmp_path):
+def test_column_options_select_nested_fields_and_concatenate_columns(tmp_path):
     record = {"translation": {"en": "door", "fr": "porte", "de": "Tür"}}
     file = saved(tmp_path / "a.jsonl", json.dumps(record))
     assert read(file, input_column="de", target_column="fr") == [("Tür", "porte")]
@@ -310,11 +320,11 @@ def as_parquet(path, records):
     return path
 
 
-def test_in_json_a_number_has_one_spelling_and_all_its_digits(tmp_path):
-    spelt = {"1.0": "1", "1": "1", "10e-1": "1", "-0.0": "0", "0.0": "0", '"1.0"': "1.0"}
-    spelt |= {n: n for n in ("1e2", "2.50", "0.10000000000000000001", "0.1", "1e99999")}
-    examples, warnings = read_all(labelled(tmp_path / "a.jsonl", spelt))
-    assert [label for _, label in examples] == list(spelt.values())
+def test_json_number_labels_are_normalized_without_losing_digits(tmp_path):
+    written_as = {"1.0": "1", "1": "1", "10e-1": "1", "-0.0": "0", "0.0": "0", '"1.0"': "1.0"}
+    written_as |= {n: n for n in ("1e2", "2.50", "0.10000000000000000001", "0.1", "1e99999")}
+    examples, warnings = read_all(labelled(tmp_path / "a.jsonl", written_as))
+    assert [label for _, label in examples] == list(written_as.values())
     assert {type(label) for _, label in examples} == {str}
     assert "'1' and '1.0'" in warnings[-1] and "Labels are text" in warnings[-2]
 
@@ -327,16 +337,18 @@ def test_in_json_a_number_has_one_spelling_and_all_its_digits(tmp_path):
         ([["0.0", "1.0"], ["0", "1"]], {"0", "1"}),
     ],
 )
-def test_the_training_files_settle_the_spelling_of_a_number(tmp_path, files, labels):
-    training = [labelled(tmp_path / f"{n}.jsonl", spelt) for n, spelt in enumerate(files)]
-    own = settled(*training, eval_data=labelled(tmp_path / "e.jsonl", ["0", "1e0", "1.0"]))
+def test_training_files_determine_the_format_of_numeric_labels(tmp_path, files, labels):
+    training = [labelled(tmp_path / f"{n}.jsonl", written_as) for n, written_as in enumerate(files)]
+    user_data = settled(*training, eval_data=labelled(tmp_path / "e.jsonl", ["0", "1e0", "1.0"]))
     for is_training in (True, False):
-        assert {example.targets for example in ExampleReader(own, training=is_training)} == labels
+        assert {
+            example.targets for example in ExampleReader(user_data, training=is_training)
+        } == labels
 
 
 @pytest.mark.parametrize("save", [as_lines, as_parquet])
-def test_a_chat_beside_an_input_and_its_label_is_left_out(tmp_path, save):
-    chat = said(("user", "Hi"), ("assistant", "Hello"))
+def test_chat_column_is_ignored_when_text_and_label_columns_exist(tmp_path, save):
+    chat = chat_messages(("user", "Hi"), ("assistant", "Hello"))
     records = [{"text": f"card {n}", "label": n % 2, "history": chat} for n in range(8)]
     file = save(tmp_path / "a", records)
     examples, (warning,) = read_all(file)
@@ -350,10 +362,12 @@ def test_a_chat_beside_an_input_and_its_label_is_left_out(tmp_path, save):
 
 @pytest.mark.parametrize("save", [as_lines, as_parquet])
 @pytest.mark.parametrize("chats", [(), ("completion",), ("prompt", "completion")])
-def test_replies_that_are_marked_bad_are_passed_over(tmp_path, save, chats):
+def test_replies_labelled_as_bad_are_skipped(tmp_path, save, chats):
     def record(prompt, completion, label):
         turns = {"prompt": ("user", prompt), "completion": ("assistant", completion)}
-        return {k: said(t) if k in chats else t[1] for k, t in turns.items()} | {"label": label}
+        return {k: chat_messages(t) if k in chats else t[1] for k, t in turns.items()} | {
+            "label": label
+        }
 
     records = [record("Help", "Go away", False), *(record(*pair, True) for pair in PAIRS)]
     examples, (warning,) = read_all(save(tmp_path / "a", records), task="translate")
@@ -379,7 +393,7 @@ def test_different_talks_are_not_paired(tmp_path):
 
 
 @pytest.mark.parametrize("shape", ['{"name": "Cafe N"}', '[{"at": N}]', '{"at": N, bare}'])
-def test_json_may_be_one_side_of_a_pair(tmp_path, shape):
+def test_json_text_can_be_the_input_or_target_of_a_pair(tmp_path, shape):
     pairs = [(shape.replace("N", str(n)), f"Cafe {n} serves Thai food.") for n in range(40)]
     assert read(saved(tmp_path / "a.tsv", "\n".join(map("\t".join, pairs)))) == pairs
     data, text = (saved(tmp_path / f"{n}", "\n".join(p[n] for p in pairs)) for n in (0, 1))
@@ -387,29 +401,29 @@ def test_json_may_be_one_side_of_a_pair(tmp_path, shape):
     assert examples == [pair[::-1] for pair in pairs] and "looks like JSON" in warning
 
 
-def test_a_json_document_is_no_side_of_aligned_text(tmp_path):
+def test_multiline_json_document_is_rejected_as_aligned_text(tmp_path):
     targets = saved(tmp_path / "b", '{\n"a": 1\n}')
     with pytest.raises(InputError, match="holds JSON"):
         read(saved(tmp_path / "a", "x\ny\nz"), train_targets=targets)
 
 
 @pytest.mark.parametrize("second", ["target,source", "Target, Source,note", ",source,target"])
-def test_a_second_header_with_its_columns_elsewhere_is_refused(tmp_path, second):
+def test_second_header_with_reordered_columns_is_rejected(tmp_path, second):
     rows = "".join(f"This is door {n}.,Das ist Tür {n}.\n" for n in range(40))
     with pytest.raises(InputError, match=r"Line 42 .* second header.* line 1"):
         read(saved(tmp_path / "a.csv", f"source,target\n{rows}{second}\n{rows}"))
 
 
-def test_a_late_language_joins_its_column_or_is_counted_as_another(tmp_path):
+def test_late_language_variant_is_merged_and_other_language_pairs_are_skipped(tmp_path):
     early = [{"en": f"door {n}", "de-DE": f"Tür {n}"} for n in range(1000)]
     late = [{"en": "gate", "de": "Tor"}, {"en": "a", "de": "no", "de-DE": "b"}]
     others = [{"en": "gate", "fr": "porte"}, {"it": "porta", "fr": "porte"}]
     file = saved(tmp_path / "a.tmx", tmx(*early, *late, *others))
-    examples, (joined, passed) = read_all(file)
+    examples, (joined, skipped) = read_all(file)
     assert examples[1000:] == [("gate", "Tor"), ("a", "b")]
     assert "line 1,002 of a.tmx, the language de is read as de-DE" in joined
-    assert "2 rows in another pair of languages" in passed
-    assert "line 1,004 of a.tmx; line 1,005" in passed
+    assert "2 rows in another pair of languages" in skipped
+    assert "line 1,004 of a.tmx; line 1,005" in skipped
     assert read(file, target_column="fr") == [("gate", "porte")]
 
 
@@ -422,7 +436,7 @@ def test_a_missing_plural_form_is_untranslated(tmp_path, rest):
     assert examples == [("file", "файл")] and "without a translation: line 3 " in warning
 
 
-def test_json_lines_name_a_list_of_labels_and_a_bad_line_even_after_a_long_one(tmp_path):
+def test_jsonl_warning_reports_multiple_labels_and_bad_lines_after_a_long_line(tmp_path):
     records = [{"text": "long " * 20_000, "labels": ["a"]}, {"text": "b", "labels": ["a", "b"]}]
     file = saved(tmp_path / "a.jsonl", "\n".join([*map(json.dumps, records), "bad"]))
     _, (warning,) = read_all(file, max_skipped=100)
@@ -443,7 +457,7 @@ values = st.recursive(
     indent=st.sampled_from([None, 1]),
     is_wrapped=st.booleans(),
 )
-def test_a_json_document_may_be_cut_anywhere(tmp_path_factory, inner, size, indent, is_wrapped):
+def test_json_parsing_works_for_any_chunk_size(tmp_path_factory, inner, size, indent, is_wrapped):
     records = [{"value": value} for value in inner]
     whole = {"version": 12.5e30, "data": records, "tags": ["a"]} if is_wrapped else records
     path = saved(tmp_path_factory.getbasetemp() / "cut.json", json.dumps(whole, indent=indent))
@@ -482,7 +496,7 @@ def test_damaged_json_is_refused_with_its_line(tmp_path, content, message):
     ],
     ids=range(8),
 )
-def test_structured_text_is_refused_until_it_is_asked_for_as_lines(tmp_path, text):
+def test_structured_text_is_rejected_unless_plain_lines_are_requested(tmp_path, text):
     file = saved(tmp_path / "data.txt", text)
     with pytest.raises(InputError, match=r"cannot be read as examples(?s:.*)--separator none"):
         read(file)

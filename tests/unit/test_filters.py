@@ -1,4 +1,4 @@
-"""`--drop`."""
+"""Tests for the training data filters that `--drop` selects."""
 
 import pytest
 from hypothesis import given
@@ -17,7 +17,7 @@ def filtered(names, pairs, evaluation=()):
     return [example[:2] for example in training if filters.keeps(example)], filters.dropped
 
 
-def test_each_filter_drops_and_counts_its_own():
+def test_each_filter_drops_and_counts_the_examples_it_matches():
     good = [("a dog runs", "ein Hund rennt"), ("a dog runs", "ein Hund läuft"), ("Yes", "Jawohl!")]
     good.append(("The meeting has been moved to Tuesday.", "会议改到星期二了。"))
     bad = [("A dog  runs", "Ein Hund rennt"), ("Home", "HOME"), ("the cat", "die Katze")]
@@ -31,7 +31,7 @@ def test_each_filter_drops_and_counts_its_own():
     st.lists(st.tuples(*[st.text("ab", min_size=1, max_size=2)] * 2)),
     st.sets(st.sampled_from(list(FILTERS))),
 )
-def test_every_example_is_kept_or_counted_and_the_first_of_its_kind_stays(pairs, names):
+def test_every_example_is_kept_or_counted_and_the_first_duplicate_is_kept(pairs, names):
     kept, counts = filtered(list(names), pairs, [("a", "b")])
     assert len(kept) + counts.total() == len(pairs) and counts.keys() == names
     others = filtered(list(names - {"duplicates"}), pairs, [("a", "b")])[0]
@@ -43,12 +43,12 @@ def test_a_ratio_is_not_rounded():
     assert Params(train_data=["a"], drop=ratio).drop == ratio
 
 
-def test_any_spelling_names_the_same_data_set():
-    spelt = Params(drop=["Length_Ratio, duplicates"]).drop
-    assert spelt == Params(drop=["duplicates", "length-ratio=2.0"]).drop
+def test_equivalent_filter_lists_normalize_to_the_same_value():
+    normalized = Params(drop=["Length_Ratio, duplicates"]).drop
+    assert normalized == Params(drop=["duplicates", "length-ratio=2.0"]).drop
 
 
 @pytest.mark.parametrize("text", ["dupes", "copies=2", "length-ratio=0.5", "length-ratio=nan"])
-def test_a_filter_that_is_none_is_named(text):
+def test_invalid_filter_is_named_in_the_error(text):
     with pytest.raises(InputError, match=text):
         Params(drop=text)

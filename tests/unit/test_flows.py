@@ -1,3 +1,5 @@
+"""Tests for the Prefect flows' parameters, validation, summaries and deployments."""
+
 import inspect
 import json
 import pickle
@@ -18,7 +20,7 @@ from t2tflow.results import RunResult, Sample
 
 
 @pytest.mark.parametrize("name", flows.__all__)
-def test_each_flow_shows_prefect_every_parameter_with_its_description(name):
+def test_each_flow_exposes_every_parameter_to_prefect_with_a_description(name):
     flow = getattr(flows, name)
     assert flow.name == name
     assert set(inspect.signature(flow.fn).parameters) == set(
@@ -31,7 +33,7 @@ def test_each_flow_shows_prefect_every_parameter_with_its_description(name):
 
 
 @pytest.mark.parametrize("flow", [flows.pipeline, flows.pipeline.with_options(name="mine")])
-def test_the_form_leads_with_the_main_parameters_and_names_the_topic_of_the_rest(flow):
+def test_prefect_form_lists_main_parameters_first_and_labels_the_rest_by_topic(flow):
     fields = sorted(flow.parameters.properties.values(), key=lambda field: field["position"])
     titles = [field["title"] for field in fields]
     assert titles[0] == "train_data" and "output_dir" in titles[:12]
@@ -43,23 +45,23 @@ def test_a_misspelt_parameter_gets_the_nearest_name():
         flows.pipeline(train_step=5)
 
 
-def test_a_parameter_without_its_name_is_refused():
+def test_positional_flow_arguments_are_rejected():
     with pytest.raises(InputError, match="by name"):
         flows.pipeline("out")
 
 
-def test_a_flow_with_other_options_still_checks_before_it_starts_a_server():
+def test_flow_from_with_options_validates_before_starting_a_server():
     flow = flows.sweep.with_options(name="mine", retries=2)
     assert (type(flow), flow.name, flow.retries) == (type(flows.sweep), "mine", 2)
     with pytest.raises(InputError, match="--output-dir is missing"):
         flow(grid="a=1,2")
 
 
-def test_a_path_may_be_given_as_a_path(tmp_path):
+def test_path_parameters_accept_pathlib_paths(tmp_path):
     assert Params(output_dir=tmp_path).output_dir == str(tmp_path)
 
 
-def test_the_summary_shows_markup_as_text():
+def test_summary_escapes_html_and_markdown():
     sample = Sample(inputs="<img src=x> | **a**", answer="[a](http://b)\n# c", reference="`d`")
     markdown = summary_markdown(RunResult(status="succeeded", samples=[sample]))
     page = MarkdownIt("commonmark").enable("table").render(markdown)
@@ -98,7 +100,7 @@ def test_prefect_run_converts_its_parameters(pairs, expected):
         lambda values: SweepParams.model_validate_json(json.dumps(values)),
     ],
 )
-def test_a_bad_value_is_an_error_of_both_kinds_and_shows_no_secret(make):
+def test_bad_value_raises_an_input_and_validation_error_without_leaking_secrets(make):
     with pytest.raises(InputError, match="--train-steps 0: Input should be greater") as caught:
         make({"train_steps": 0, "env": {"API_KEY": "hunter2"}, "volume": "nowhere"})
     error = caught.value
@@ -108,7 +110,7 @@ def test_a_bad_value_is_an_error_of_both_kinds_and_shows_no_secret(make):
     assert str(pickle.loads(pickle.dumps(error))) == str(error)
 
 
-def test_a_copy_with_changes_is_checked():
+def test_model_copy_validates_its_updates():
     params = Params(output_dir="out", volume="claim:/data")
     assert params.model_copy(update={"restart": "false"}) == Params(**dict(params))
     with pytest.raises(InputError, match="Did you mean train_steps"):

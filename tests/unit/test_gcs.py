@@ -1,4 +1,4 @@
-"""What only GCS has: its ways to sign in, its resumable uploads, and the release's records."""
+"""Tests for GCS-specific behaviour: authentication, resumable uploads and stored fingerprints."""
 
 import base64
 import gzip
@@ -31,14 +31,14 @@ from t2tflow.errors import InputError, RunFailedError
 
 
 class MetadataServer(Front):
-    """Drops each request for which `is_down` holds, as one that is not ready does."""
+    """A fake metadata server that drops each request for which `is_down` returns True."""
 
     is_down = staticmethod(lambda _target: False)
 
     def answer(self, request):
         if self.is_down(request.target):
             return None
-        # A token that is about to end is renewed for each request.
+        # A token that is about to expire is refreshed for each request.
         token = {"access_token": "granted", "expires_in": 1}
         account = {"email": "project.svc.id.goog", "scopes": []}
         body = json.dumps(token if "/token" in request.target else account).encode()
@@ -48,7 +48,7 @@ class MetadataServer(Front):
         return sum(part(target) for _, target in self.requests)
 
 
-def is_knock(target):
+def is_ping(target):
     return target == "/"
 
 
@@ -58,7 +58,7 @@ def is_for_a_token(target):
 
 @pytest.fixture
 def metadata(bucket, gcs, tmp_path, monkeypatch):
-    """Google's libraries as on a machine with no key, with both of their hosts on loopback."""
+    """Simulate a machine with no key file, with the metadata server and GCS on loopback."""
     from google.auth import _exponential_backoff
     from google.auth.compute_engine import _metadata
 
@@ -70,7 +70,7 @@ def metadata(bucket, gcs, tmp_path, monkeypatch):
             pytest.fail(f"it would have asked {host}")
         return look_up(host, *arguments, **options)
 
-    def want_token(request, usual):
+    def require_token(request, usual):
         is_signed_in = request.headers["Authorization"] == "Bearer granted"
         return usual(request) if is_signed_in else gcs.error(401, "Anonymous caller")
 
@@ -88,14 +88,14 @@ def metadata(bucket, gcs, tmp_path, monkeypatch):
         monkeypatch.setattr(_metadata, "detect_gce_residency_linux", lambda: False)
         monkeypatch.setattr(_exponential_backoff, "time", SimpleNamespace(sleep=lambda _: None))
         monkeypatch.setenv("API_ENDPOINT_OVERRIDE", gcs.address)
-        gcs.meddle = want_token
+        gcs.meddle = require_token
         gcs_client._cached_client.cache_clear()
         yield server
         gcs_client._cached_client.cache_clear()
 
 
 def test_a_pod_waits_for_a_metadata_server_that_is_not_ready(bucket, metadata):
-    metadata.is_down = lambda _target: metadata.count(is_knock) <= 3
+    metadata.is_down = lambda _target: metadata.count(is_ping) <= 3
     assert (bucket / "file").read_bytes() == b"there"
 
 
@@ -106,7 +106,7 @@ def test_a_pod_that_never_gets_credentials_is_denied_at_a_deadline(bucket, metad
         (bucket / "file").read_bytes()
 
 
-def test_a_laptop_without_credentials_knocks_once_and_is_denied(bucket, metadata, monkeypatch):
+def test_laptop_without_credentials_pings_metadata_once(bucket, metadata, monkeypatch):
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST")
     metadata.is_down = lambda _target: True
     with pytest.raises(InputError, match="gcloud auth application-default login"):
@@ -114,9 +114,9 @@ def test_a_laptop_without_credentials_knocks_once_and_is_denied(bucket, metadata
     assert len(metadata.requests) == 1
 
 
-def test_a_refresh_that_the_metadata_server_fails_is_tried_again(bucket, metadata):
+def test_failed_token_refresh_is_retried(bucket, metadata):
     assert (bucket / "file").read_bytes() == b"there"
-    # More than the five attempts of Google's library.
+    # The outage outlasts the five attempts that Google's library makes.
     until = metadata.count(is_for_a_token) + 12
     metadata.is_down = lambda target: (
         is_for_a_token(target) and metadata.count(is_for_a_token) < until
@@ -125,14 +125,14 @@ def test_a_refresh_that_the_metadata_server_fails_is_tried_again(bucket, metadat
     assert metadata.count(is_for_a_token) >= until
 
 
-def test_a_refresh_that_keeps_failing_is_named_at_a_deadline(bucket, metadata, monkeypatch):
+def test_token_refresh_fails_after_the_retry_deadline(bucket, metadata, monkeypatch):
     monkeypatch.setattr(store, "RETRY_SECONDS", 0.2)
     metadata.is_down = is_for_a_token
     with pytest.raises(RunFailedError, match=r"for 0\.2 s: no token could be had"):
         (bucket / "file").read_bytes()
 
 
-STARTS_OVER = """
+RESTART_SCRIPT = """
 import ctypes, os
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.stage_files import staged_files
@@ -151,17 +151,17 @@ os._exit(0)
 """
 
 
-def test_a_replica_that_starts_over_still_signs_in(metadata):
+def test_restarted_replica_still_authenticates(metadata):
     variables = os.environ | {"GCE_METADATA_HOST": os.environ["GCE_METADATA_IP"]}
     done = subprocess.run(
-        [sys.executable, "-c", STARTS_OVER],
+        [sys.executable, "-c", RESTART_SCRIPT],
         env=variables,
         capture_output=True,
         text=True,
         timeout=100,
         check=False,
     )
-    assert "signed in: True" in done.stderr and metadata.count(is_knock) == 1, done.stderr
+    assert "signed in: True" in done.stderr and metadata.count(is_ping) == 1, done.stderr
 
 
 @pytest.fixture
@@ -172,7 +172,7 @@ def upload(bucket, tmp_path, monkeypatch):
 
 
 def drop_uploads(gcs, status, how_many):
-    """Each at its second chunk. Gives the ids of all uploads."""
+    """Fail the first `how_many` uploads at their second chunk, and return each PUT's upload id."""
     ids, dropped = [], set()
 
     def drop(request, usual):
@@ -183,7 +183,7 @@ def drop_uploads(gcs, status, how_many):
             dropped.add(upload_id)
         if upload_id not in dropped:
             return usual(request)
-        # The body of a real 410 names another status, and one that is worth a retry.
+        # The body of a real 410 response names a different, retryable status.
         return status, {}, gcs.error(503, f"Backend Error at {request.target}")[2]
 
     gcs.meddle = drop
@@ -191,7 +191,7 @@ def drop_uploads(gcs, status, how_many):
 
 
 @pytest.mark.parametrize("status", [404, 410])
-def test_an_upload_that_gcs_drops_starts_again(gcs, upload, status, monkeypatch):
+def test_dropped_upload_session_is_restarted(gcs, upload, status, monkeypatch):
     monkeypatch.setattr(store, "RETRY_SECONDS", 1)
     ids = drop_uploads(gcs, status, 2)
     transfer.copy_file(*upload)
@@ -202,9 +202,7 @@ def test_an_upload_that_gcs_drops_starts_again(gcs, upload, status, monkeypatch)
     ("status", "message"),
     [(404, "dropped the upload of gs://"), (403, "denied"), (400, "refused"), (503, "responded")],
 )
-def test_no_message_or_log_holds_an_uploads_address(
-    gcs, upload, status, message, caplog, monkeypatch
-):
+def test_upload_id_is_not_in_errors_or_logs(gcs, upload, status, message, caplog, monkeypatch):
     monkeypatch.setattr(store, "RETRY_SECONDS", 0.1)
     caplog.set_level(logging.DEBUG, "urllib3.connectionpool")
     ids = []
@@ -218,11 +216,13 @@ def test_no_message_or_log_holds_an_uploads_address(
     gcs.meddle = fail
     with pytest.raises((InputError, RunFailedError), match=message) as raised:
         transfer.copy_file(*upload)
-    told = "".join(traceback.format_exception(raised.value)) + caplog.text
-    assert ids and "PUT" in told and "upload_id" not in told and not any(i in told for i in ids)
+    logged = "".join(traceback.format_exception(raised.value)) + caplog.text
+    assert (
+        ids and "PUT" in logged and "upload_id" not in logged and not any(i in logged for i in ids)
+    )
 
 
-def test_stamps_inventories_and_the_cache_are_as_the_first_release_made_them(bucket, gcs, tmp_path):
+def test_fingerprints_digests_and_cache_paths_match_the_first_release(bucket, gcs, tmp_path):
     (file := bucket / "file").write_bytes(b"content")
     storage = gcs_client.shared_client().storage
     generation = storage.bucket(file.bucket).get_blob(file.key).generation
@@ -236,7 +236,7 @@ def test_stamps_inventories_and_the_cache_are_as_the_first_release_made_them(buc
     assert stage_file(file).stat().st_mtime_ns == generation
 
 
-def test_a_token_that_fails_to_renew_is_tried_again_unless_it_is_revoked(bucket, monkeypatch):
+def test_token_refresh_is_retried_unless_credentials_are_revoked(bucket, monkeypatch):
     faults = [
         TransportError("no route"),
         RefreshError("busy", retryable=True),
@@ -257,9 +257,9 @@ def test_a_token_that_fails_to_renew_is_tried_again_unless_it_is_revoked(bucket,
 
 
 def test_a_token_that_gcs_rejects_is_renewed(bucket, gcs, metadata):
-    want_token = gcs.meddle
+    require_token = gcs.meddle
     rejections = [gcs.error(401, "Invalid Credentials")]
-    gcs.meddle = lambda *arguments: rejections.pop() if rejections else want_token(*arguments)
+    gcs.meddle = lambda *arguments: rejections.pop() if rejections else require_token(*arguments)
     assert (bucket / "file").read_bytes() == b"there"
     assert rejections == []
 
@@ -338,7 +338,7 @@ def test_an_objects_age_is_measured_by_the_servers_clock(bucket, gcs, monkeypatc
     assert age == pytest.approx(3600, abs=30)
 
 
-def test_a_gzip_encoded_object_arrives_unpacked(bucket, gcs):
+def test_gzip_encoded_object_is_decompressed(bucket, gcs):
     (bucket / "file").write_bytes(gzip.compress(b"text"))
 
     def mark_as_gzip(request, usual):
@@ -351,7 +351,7 @@ def test_a_gzip_encoded_object_arrives_unpacked(bucket, gcs):
     assert list(transfer.read_chunks((bucket / "file").blob())) == [b"text"]
 
 
-def test_the_library_sends_no_requests_of_its_own(bucket, gcs):
+def test_client_library_sends_no_extra_requests(bucket, gcs):
     gcs_client._cached_client.cache_clear()
     gcs.requests.clear()
     (bucket / "file").write_bytes(b"there")

@@ -1,4 +1,4 @@
-"""gettext's catalogues, as source and compiled."""
+"""Tests for reading gettext catalogues, both source (.po) and compiled (.mo)."""
 
 import gzip
 import io
@@ -49,7 +49,7 @@ def test_catalogues_round_trip(tmp_path_factory, pairs, packs):
         assert sorted(read(file)) == sorted(pairs.items())
 
 
-def test_what_is_not_translated_is_passed_over_however_much_it_is(tmp_path):
+def test_untranslated_and_fuzzy_entries_are_skipped_without_a_limit(tmp_path):
     body = (
         f'#, fuzzy\n#~| msgid "Older"\n#~ msgid "Old"\n#~ msgstr "Alt"\n\n{entry(*DOOR)}'
         f'#, c-format, fuzzy\n#| msgid "Shut"\n{entry("Close", "Zu")}'
@@ -70,7 +70,7 @@ def test_what_is_not_translated_is_passed_over_however_much_it_is(tmp_path):
         ("nplurals=INTEGER; plural=EXPRESSION;", "AB", "AB"),
     ],
 )
-def test_a_plural_gives_the_forms_for_one_and_for_several(tmp_path, rule, forms, expected):
+def test_plural_entry_yields_singular_and_plural_examples(tmp_path, rule, forms, expected):
     body = 'msgid "file"\nmsgid_plural "files"\n'
     body += "".join(f'msgstr[{n}] "{form}"\n' for n, form in enumerate(forms))
     file = saved(tmp_path / "a.po", po(body, plurals=rule))
@@ -103,7 +103,7 @@ def test_the_column_options_take_languages(tmp_path):
         read(file, target_column="fr")
 
 
-def test_a_folder_may_hold_templates_but_mixed_languages_are_pointed_out(tmp_path):
+def test_folder_with_templates_or_mixed_languages_is_read_with_warnings(tmp_path):
     saved(tmp_path / "a.pot", po(entry("Open the door", "")))
     saved(tmp_path / "de.mo", written(mofile.write_mo, [DOOR]))
     saved(tmp_path / "fr.po", po(entry("Door", "Porte"), "fr"))
@@ -129,6 +129,6 @@ def test_a_folder_may_hold_templates_but_mixed_languages_are_pointed_out(tmp_pat
     ],
     ids=range(7),
 )
-def test_a_damaged_catalogue_is_refused_at_its_place(tmp_path, content, message):
+def test_damaged_catalogue_error_gives_the_location(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         read(saved(tmp_path / "de.po", content))

@@ -1,4 +1,4 @@
-"""The short help, the way to the rest, and completion in a real shell."""
+"""Tests for the short help, the help topics, and tab completion in a real shell."""
 
 import re
 import subprocess
@@ -16,9 +16,9 @@ def helped(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "100")
 
     def text_and_options(line):
-        with pytest.raises(SystemExit) as ended:
+        with pytest.raises(SystemExit) as exit_info:
             parse(line.split())
-        assert ended.value.code == 0
+        assert exit_info.value.code == 0
         text = capsys.readouterr().out
         return text, set(re.findall(r"^  (--[\w-]+)", text, re.MULTILINE))
 
@@ -29,20 +29,20 @@ def helped(capsys, monkeypatch):
     ("verb", "own"),
     [("run", "--json"), ("sweep", "--grid"), ("schedule", "--cron"), ("replica", "--job-name")],
 )
-def test_the_help_is_short_and_has_what_the_command_is_about(helped, verb, own):
+def test_short_help_lists_the_commands_main_options(helped, verb, own):
     text, options = helped(f"{verb} --help")
     assert {"--train-data", "--output-dir", "--config", own} <= options and len(options) <= 20
     assert len(text.splitlines()) <= 50 and helped(f"{verb} -h")[0] == text
 
 
-def test_the_topics_that_the_help_names_hold_every_option(helped):
+def test_help_topics_cover_every_option(helped):
     every = set(map(option_for, Params.model_fields))
     topics = " ".join(helped("run --help")[0].split()).rpartition("topic: ")[2][:-1].split(", ")
     found = [helped(f"run --help {topic.replace(' ', '-')}")[1] for topic in topics]
     assert set().union(*found) == every <= helped("run --help-all")[1]
 
 
-def test_a_word_finds_its_options_and_a_misspelt_topic_a_suggestion(helped):
+def test_help_searches_by_keyword_and_suggests_a_misspelt_topic(helped):
     assert helped("run --help gpu")[1] == {"--worker-gpu", "--ps-gpu", "--image-gpu"}
     assert "Did you mean Kubernetes" in t2tflow("run", "--help", "kubernets", status=2).stderr
 

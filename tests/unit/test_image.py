@@ -1,4 +1,4 @@
-"""`t2tflow image`, with builders that only write down what they are given, and the locks."""
+"""Tests for `t2tflow image`, with fake builders that record their calls, and for the lock files."""
 
 import json
 import os
@@ -44,7 +44,7 @@ class Machine:
             (self.folder / name).chmod(0o755)
 
     def image(self, options=""):
-        """The exit status and all that was printed."""
+        """Run `t2tflow image`, and return its exit status and combined output."""
         words = ["image", "--image=registry.test/t:1", *shlex.split(options)]
         return _cli.run_command(_cli.parse, words), "".join(self._capfd.readouterr())
 
@@ -91,7 +91,7 @@ def test_a_base_image_is_passed_on_and_never_pulled_by_force(machine):
     assert starts - stages == {"scratch", "${BASE_IMAGE}"}
 
 
-def test_a_tensorflow_wheel_comes_alone_or_by_its_address(machine):
+def test_tensorflow_wheel_can_be_a_local_file_or_a_url(machine):
     machine.install("podman")
     wheel = machine.folder / "tensorflow-2.22.0-cp311-none-any.whl"
     wheel.touch()
@@ -102,7 +102,7 @@ def test_a_tensorflow_wheel_comes_alone_or_by_its_address(machine):
     assert "--build-arg=TENSORFLOW_WHEEL_URL=https://host.test/t.whl" in second
 
 
-def test_pips_settings_reach_the_build_as_secrets_alone(machine, monkeypatch):
+def test_pip_settings_are_passed_to_the_build_only_as_secrets(machine, monkeypatch):
     machine.install("buildah")
     (machine.folder / "ca.pem").write_text("certificates")
     monkeypatch.setenv("PIP_INDEX_URL", "https://me:hunter2@index.test/simple")
@@ -134,7 +134,7 @@ def test_pips_settings_reach_the_build_as_secrets_alone(machine, monkeypatch):
         ("docker", "--source .", "is not one"),
     ],
 )
-def test_what_cannot_be_built_is_refused_before_a_build(machine, installed, options, message):
+def test_invalid_options_are_rejected_before_building(machine, installed, options, message):
     machine.install(*installed.split())
     status, printed = machine.image(options)
     assert status == 2 and message in printed and "hunter2" not in printed
@@ -164,7 +164,7 @@ def names(requirements):
     return {canonicalize_name(Requirement(text).name) for text in requirements}
 
 
-def test_the_images_lock_has_the_tested_versions_and_no_tool_for_development():
+def test_image_lock_file_pins_tested_versions_and_excludes_dev_tools():
     image, everything = (
         {p.split()[0] for p in pins(f"requirements{n}.lock")} for n in ("-image", "")
     )
@@ -172,18 +172,18 @@ def test_the_images_lock_has_the_tested_versions_and_no_tool_for_development():
     extras = PROJECT["project"]["optional-dependencies"]
     needed = PROJECT["project"]["dependencies"] + extras["s3"] + extras["mlflow"]
     assert names(needed) <= names(image)
-    # TensorFlow itself needs setuptools, and Prefect jsonschema.
+    # TensorFlow depends on setuptools, and Prefect depends on jsonschema.
     assert names(PROJECT["dependency-groups"]["dev"]) & names(image) == {"setuptools", "jsonschema"}
     assert "botocore" in versions("requirements-serving.lock")
     assert not {"mlflow", "pandas"} & names(everything)
     assert "requirements-image.lock" in DOCKERFILE and "requirements.lock" not in DOCKERFILE
 
 
-def test_the_images_lock_lacks_nothing_that_its_packages_require():
-    """It is installed with --no-deps, so pip would not notice."""
+def test_image_lock_file_includes_all_transitive_dependencies():
+    """The lock file is installed with --no-deps, so pip would not notice a missing package."""
     locked = [Requirement(line) for line in pins("requirements-image.lock")]
     here = {pin.name for pin in locked if not pin.marker or pin.marker.evaluate()}
-    # T2T's own list is replaced in pyproject.toml.
+    # T2T's own dependency list is overridden in pyproject.toml.
     for name in here - {"tensor2tensor"}:
         wanted = map(Requirement, metadata.requires(name) or ())
         needed = (str(r) for r in wanted if not r.marker or r.marker.evaluate({"extra": ""}))
@@ -191,13 +191,13 @@ def test_the_images_lock_lacks_nothing_that_its_packages_require():
 
 
 def test_the_pinned_cudnn_covers_the_gpus_that_tensorflow_is_built_for():
-    # `tf.sysconfig.get_build_info` no longer has them.
+    # `tf.sysconfig.get_build_info` does not list the compute capabilities.
     tensorflow = metadata.distribution("tensorflow")
     header = tensorflow.locate_file("tensorflow/include/third_party/gpus/cuda/cuda_config.h")
     listed = re.search(r"TF_CUDA_COMPUTE_CAPABILITIES (.+)", header.read_text())[1]
     built_for = [int(number) for number in listed.split(",")]
     locked = versions("requirements-cuda.lock")
-    # NVIDIA's support matrix: up to 9.10 it starts at compute capability 5.0, and then at 7.5.
+    # NVIDIA's support matrix: cuDNN needs compute capability 5.0 up to 9.10, and 7.5 after that.
     assert min(built_for) >= (50 if Version(locked["nvidia-cudnn-cu12"]) < Version("9.11") else 75)
     for wanted in map(Requirement, tensorflow.requires):
         if wanted.name.startswith("nvidia-"):

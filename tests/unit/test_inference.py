@@ -1,4 +1,4 @@
-"""The parts of inference that need no model."""
+"""Tests for the parts of inference that need no trained model."""
 
 import itertools
 import json
@@ -24,26 +24,28 @@ from t2tflow.errors import InputError
 
 
 @given(st.lists(st.text("ab é!\n\ud800", max_size=4), max_size=30))
-def test_each_question_gets_its_own_outcome_in_order(questions):
-    outcomes = echoing().predict(questions)
+def test_each_input_gets_its_own_prediction_or_error_in_order(inputs):
+    outcomes = echoing().predict(inputs)
     texts = [None if isinstance(found, InvalidInputError) else found[0].text for found in outcomes]
-    one_line = [" ".join(filter(None, question.strip().split("\n"))) for question in questions]
+    one_line = [" ".join(filter(None, item.strip().split("\n"))) for item in inputs]
     assert texts == [None if {"!", "\ud800"} & set(text) else text for text in one_line]
 
 
 @given(st.integers(0, 10**6), st.floats(0, 2))
-def test_a_beam_that_is_wide_enough_finds_the_best_of_all_answers(seed, alpha):
-    def following(ids):
+def test_wide_enough_beam_matches_exhaustive_search(seed, alpha):
+    def next_log_probs(ids):
         weights = [random.Random(f"{seed} {ids} {token}").random() for token in (1, 2, 3)]
         return {token: math.log(w / sum(weights)) for token, w in enumerate(weights, 1)}
 
     def total(ids):
-        return sum(following(ids[:place])[token] for place, token in enumerate(ids))
+        return sum(next_log_probs(ids[:place])[token] for place, token in enumerate(ids))
 
     score = DecodingOptions(8, alpha, 0).beam_score
     ended = [[*ids, 1] for n in range(4) for ids in itertools.product((2, 3), repeat=n)]
     best = sorted(ended, key=lambda ids: -score(total(ids), len(ids)))[:3]
-    found = beam_search(lambda beams, _: [following(b).items() for b in beams], 4, 12, 3, score)
+    found = beam_search(
+        lambda beams, _: [next_log_probs(b).items() for b in beams], 4, 12, 3, score
+    )
     assert [hypothesis.ids for hypothesis in found] == best
 
 
@@ -57,26 +59,24 @@ JSON = st.recursive(
 
 
 @given(st.dictionaries(st.sampled_from(["instances", "inputs"]), JSON), st.booleans())
-def test_any_request_gives_questions_or_names_its_fault_and_no_text_passes_for_a_path(
-    body, pictures
-):
+def test_any_request_decodes_to_the_expected_input_type_or_raises_input_error(body, images):
     try:
         request = PredictRequest.parse(json.dumps(body).encode(), 100)
-        questions = [request.decode_input(n, images=pictures) for n in range(len(request.values))]
+        inputs = [request.decode_input(n, images=images) for n in range(len(request.values))]
     except InputError as error:
         assert "inputs" in error.cause or "instances" in error.cause
     else:
-        assert all(isinstance(question, bytes if pictures else str) for question in questions)
+        assert all(isinstance(item, bytes if images else str) for item in inputs)
 
 
-def test_a_byte_order_mark_is_no_part_of_a_text():
+def test_byte_order_mark_is_stripped_from_inputs():
     assert [found[0].text for found in echoing().predict(["\ufeffa", "\ufeff"])] == ["a", ""]
 
 
 @pytest.mark.parametrize(
     "saved", [b"a b\rc\r", b"\xef\xbb\xbfa b\r\nc", "a b\nc".encode("utf-16-le")]
 )
-def test_lines_are_read_as_they_were_meant_or_refused(tmp_path, saved):
+def test_input_lines_accept_any_line_ending_and_reject_utf16(tmp_path, saved):
     (tmp_path / "in").write_bytes(saved)
     with (tmp_path / "in").open() as file:
         lines = (line.strip() for window in read_line_batches(file.fileno()) for line in window)
@@ -92,7 +92,7 @@ def command(capsys, *words):
         return run_command(parse, words), *capsys.readouterr()
 
 
-def test_the_deployments_command_parses_and_its_token_stays_out(capsys, monkeypatch):
+def test_serve_dry_run_prints_a_valid_deployment_without_the_token(capsys, monkeypatch):
     monkeypatch.setenv("T2TFLOW_TOKEN", "not-to-be-printed")
     words = ("/models/$(HOME)", "--volume=mine:/models", "--image=a/b:1", "--beam-size=2")
     status, printed, warnings = command(capsys, "serve", *words, "--dry-run")
@@ -119,7 +119,7 @@ def test_the_deployments_command_parses_and_its_token_stays_out(capsys, monkeypa
         (("serve", "/no/such/place", "--port=0"), "There is no export"),
     ],
 )
-def test_a_slip_is_named(capsys, words, message):
+def test_serve_usage_errors_are_explained(capsys, words, message):
     status, _, errors = command(capsys, *words)
     assert status == 2 and message in errors
 

@@ -1,4 +1,4 @@
-"""Which answers of the API server are retried, and what the others become."""
+"""Tests for which Kubernetes API responses are retried and how the others are handled."""
 
 import json
 
@@ -12,7 +12,7 @@ POD = {"kind": "Pod", "metadata": {"name": "a", "uid": "1"}}
 
 @pytest.fixture
 def answering(monkeypatch):
-    """A client whose server gives these statuses, and then the last one forever."""
+    """Return a factory for clients that get the given statuses, with the last one repeating."""
     monkeypatch.setattr(api, "_connect", lambda _context: None)
     monkeypatch.setattr(api, "_RETRY_PAUSE_SECONDS", 0.01)
     monkeypatch.setattr(api, "_AUTH_RETRY_SECONDS", 0.2)
@@ -26,7 +26,7 @@ def answering(monkeypatch):
     return make
 
 
-def test_transient_errors_and_an_early_refusal_are_retried(answering):
+def test_transient_errors_and_an_initial_403_are_retried(answering):
     assert answering(403, 0, 429, 503, 200).get("Pod", "a") == {"message": "said"}
 
 
@@ -39,7 +39,7 @@ def test_retries_end_at_their_deadlines(answering):
         answering(403).get("Pod", "a")
 
 
-def test_only_the_expected_refusals_are_no_errors(answering):
+def test_only_expected_404_and_409_responses_are_tolerated(answering):
     assert answering(404).get("Pod", "a") is answering(409).create(POD) is None
     assert not answering(404).serves_tfjobs()
     answering(409).delete(POD)

@@ -1,4 +1,4 @@
-"""Locks and leases, on a disk and on both stores."""
+"""Tests for locks and leases on a local disk, GCS and S3."""
 
 import os
 import threading
@@ -20,7 +20,7 @@ def place(request):
 
 
 @pytest.mark.parametrize("was_held", [False, True])
-def test_of_many_that_saw_a_free_lease_one_gets_it(place, was_held):
+def test_exactly_one_concurrent_caller_acquires_a_free_lease(place, was_held):
     if was_held:
         lease.acquire(place, USURPER)
         lease.release(place, USURPER.token)
@@ -36,7 +36,7 @@ def test_of_many_that_saw_a_free_lease_one_gets_it(place, was_held):
     assert won.count(True) == 1 and lease.read(place).holder.token == str(won.index(True))
 
 
-def test_one_that_wakes_late_neither_frees_nor_takes_the_next_holders_lease(place):
+def test_stale_holder_cannot_release_or_take_the_next_holders_lease(place):
     lease.acquire(place, sleeper := lease.Holder(token="sleeper", who="one that stalls"))
     seen = lease.read(place)
     assert lease.replace(place, seen, USURPER)
@@ -45,7 +45,7 @@ def test_one_that_wakes_late_neither_frees_nor_takes_the_next_holders_lease(plac
     assert lease.read(place).holder == USURPER
 
 
-def test_a_renewal_is_a_change_and_does_not_bring_a_released_lease_back(any_bucket):
+def test_renewal_invalidates_earlier_reads_and_a_released_lease_stays_released(any_bucket):
     lease.acquire(path := any_bucket / "x.lock", USURPER)
     before = lease.read(path)
     assert lease.renew(path, USURPER.token) and not lease.replace(path, before, None)
@@ -75,7 +75,7 @@ def test_a_holder_learns_that_its_lock_was_taken(any_bucket, monkeypatch):
     assert lease.read(any_bucket / "lock").holder.token == "usurper"
 
 
-def test_a_deputy_renews_a_lease_only_once_it_has_aged(tmp_path):
+def test_renewal_with_min_age_skips_a_recent_lease(tmp_path):
     lease.acquire(path := tmp_path / "job.lock", lease.Holder(token="job", who="a job"))
     os.utime(path, (then := time.time() - 10, then))
     assert lease.renew(path, "job", min_age=20) and lease.read(path).age > 9
@@ -102,9 +102,9 @@ def test_a_waiter_gets_the_lock_once_it_is_free(place):
 
 
 @pytest.mark.parametrize("publishes", [True, False])
-def test_a_lock_that_was_taken_is_an_error_before_publishing_and_on_leaving(any_bucket, publishes):
-    turn = lock.wait_for_lock(any_bucket / "lock", 1)
-    with pytest.raises(RunFailedError, match="lost its lock"), turn as confirm:
+def test_stolen_lock_raises_on_confirmation_and_on_exit(any_bucket, publishes):
+    waiting_lock = lock.wait_for_lock(any_bucket / "lock", 1)
+    with pytest.raises(RunFailedError, match="lost its lock"), waiting_lock as confirm:
         confirm()
         USURPER.write(any_bucket / "lock")
         if publishes:
@@ -119,7 +119,7 @@ def test_a_lost_lock_does_not_hide_the_blocks_own_error(any_bucket):
         raise KeyError
 
 
-def test_an_outage_alone_loses_no_lock(any_bucket, front, monkeypatch):
+def test_storage_outage_alone_does_not_lose_the_lock(any_bucket, front, monkeypatch):
     monkeypatch.setattr(lease, "RENEWAL_SECONDS", 0.1)
     monkeypatch.setattr(lease, "EXPIRY_SECONDS", 0.3)
     with lock.hold(any_bucket / "lock", wait=0) as lost:
@@ -130,7 +130,7 @@ def test_an_outage_alone_loses_no_lock(any_bucket, front, monkeypatch):
 
 
 @pytest.mark.parametrize("action", ["acquire", "renew", "release"])
-def test_a_write_that_always_loses_pauses_and_ends(tmp_path, monkeypatch, action):
+def test_always_conflicting_lease_write_backs_off_and_times_out(tmp_path, monkeypatch, action):
     lease.acquire(path := tmp_path / "x.lock", USURPER)
     writes = []
     monkeypatch.setattr(lease, "replace", lambda *arguments: writes.append(arguments))

@@ -1,4 +1,4 @@
-"""The manifests, and what is made of a pod's status and log. No cluster is needed."""
+"""Tests for Kubernetes manifests and for parsing pod statuses and logs. No cluster is needed."""
 
 import json
 import re
@@ -46,7 +46,7 @@ def containers(job):
     return {role: spec["template"]["spec"]["containers"][0] for role, spec in specs.items()}
 
 
-def test_a_tfjob_keeps_what_users_of_kubeflows_example_have():
+def test_tfjob_manifest_follows_the_kubeflow_example():
     policy, job = manifests(num_workers=2, worker_gpu=4, image_gpu="gpu:1")
     specs, found = job["spec"]["tfReplicaSpecs"], containers(job)
     assert {role: spec["replicas"] for role, spec in specs.items()} == {
@@ -130,14 +130,14 @@ def test_each_plain_job_finds_its_own_role():
         ({"env": "API_TOKEN=hunter2"}, "give --env-secret"),
     ],
 )
-def test_what_the_schema_would_let_through_is_refused(given, message):
+def test_invalid_kubernetes_options_are_rejected_at_planning(given, message):
     with pytest.raises(InputError, match=message) as refusal:
         plan(**given)
     assert "hunter2" not in str(refusal.value)
 
 
 @given(st.lists(st.integers(0, 2_500), max_size=30), st.lists(st.integers(0, 2000), max_size=8))
-def test_a_log_that_is_cut_and_resent_loses_and_repeats_no_line(milliseconds, cuts):
+def test_interrupted_log_stream_resumes_without_lost_or_repeated_lines(milliseconds, cuts):
     stamps = [f"2026-01-01T00:00:0{t // 1000}.{t % 1000 // 300}Z" for t in sorted(milliseconds)]
     lines, cursor, read = [f"{stamp} line {n}\n" for n, stamp in enumerate(stamps)], LogCursor(), []
     for cut in [*cuts, None]:
@@ -155,13 +155,13 @@ def test_a_log_that_is_cut_and_resent_loses_and_repeats_no_line(milliseconds, cu
         ({}, {"exitCode": 1}, ["No module named t2tflow"], "No module named", False),
     ],
 )
-def test_a_containers_end_is_explained(status, terminated, words, cause, retryable):
+def test_container_exit_is_diagnosed(status, terminated, words, cause, retryable):
     fault = diagnosis.diagnose_exit({"status": status}, terminated, words)
     assert cause in fault.description and fault.retryable == retryable
     assert diagnosis.diagnose_exit({}, {"exitCode": 137, "reason": "Error"}, []) is None
 
 
-def test_the_image_commands(tmp_path):
+def test_image_build_commands_include_the_given_options(tmp_path):
     wheel = tmp_path / "tensorflow-2.22.0-cp311-none-any.whl"
     wheel.touch()
     options = {"gpu": True, "no_cache": True, "push": True, "tensorflow_wheel": str(wheel)}

@@ -1,4 +1,4 @@
-"""Every record that a release stored is read whole, and gets the values of its time."""
+"""Records stored by earlier releases load without loss and keep those releases' defaults."""
 
 import json
 import shutil
@@ -31,7 +31,7 @@ def stored_records(tmp_path_factory):
         (kind, file, json.loads(file.read_text()))
         for root in roots
         for name, kind in KINDS.items()
-        # At the top lie the results that the commands printed.
+        # The top level holds the results that the commands printed, which are not records.
         for file in root.glob(f"*/**/{name}")
     ]
 
@@ -87,7 +87,7 @@ def test_a_migrated_record_is_the_same_after_it_is_written(stored_records, tmp_p
         assert kind.read(tmp_path / "record.json") == record, file
 
 
-def test_a_damaged_record_of_an_earlier_format_is_named(format_2):
+def test_damaged_record_of_an_earlier_format_is_named_in_the_error(format_2):
     edit(format_2 / "classifier/t2tflow/settings.json", lambda stored: stored.update(recipe=[]))
     with pytest.raises(InputError, match=r"settings\.json is damaged"):
         recipe_of(format_2 / "classifier")
@@ -163,9 +163,7 @@ def test_a_run_and_its_data_set_keep_their_vocabulary_rule(format_2, statistics,
 
 
 @pytest.mark.parametrize("damage", ["{", "[]", '{"data": {}}'])
-def test_without_a_lineage_the_data_set_or_else_the_release_tells_the_rule(
-    format_1, format_2, damage
-):
+def test_vocabulary_rule_falls_back_to_the_dataset_and_then_the_release(format_1, format_2, damage):
     for root, rule_of_release in ((format_1, "whole_text"), (format_2, "sampled")):
         for file in RunDir(root / "translator").history_files():
             file.write_text(damage)
@@ -192,7 +190,7 @@ def test_a_data_set_that_may_have_skipped_unknown_labels_is_outdated(
     assert outdated == ({"t2tflow_classify"} if is_outdated else set())
 
 
-def test_a_data_set_of_format_1_gives_room_for_any_target_and_is_never_taken_for_unused(format_1):
+def test_format_1_dataset_allows_any_target_length_and_never_counts_as_unused(format_1):
     records = DataDir(format_1 / "data").records()
     (translation,) = (record for record in records if record.problem == "t2tflow_translate")
     profile = translation.statistics.profile
@@ -200,7 +198,7 @@ def test_a_data_set_of_format_1_gives_room_for_any_target_and_is_never_taken_for
     assert not any(record.lists_its_uses for record in records)
 
 
-def test_a_problem_does_not_depend_on_the_file_that_format_2_listed_by_mistake(format_2):
+def test_migration_drops_fork_server_from_format_2_source_files(format_2):
     (file,) = format_2.glob("data/t2tflow/datasets/shouted_letters-*.json")
     stamp = {"sha256": "0", "size": 1, "changed_ns": 1}
     listed = dict.fromkeys(["/env/t2tflow/_runtime/fork_server.py", "/corpus.txt"], stamp)
@@ -230,18 +228,18 @@ def test_a_bleu_score_of_format_1_is_computed_again_for_text_without_spaces(form
     assert not run.read(EvaluateDone).fingerprint
 
 
-def test_a_typed_serving_directory_becomes_absolute(format_1):
+def test_user_given_serving_dir_becomes_absolute(format_1):
     for run in format_1.glob("series/2*"):
         assert RunDir(run).history()[-1].parameters["serving_dir"] == str(format_1 / "serving")
 
 
-def test_what_was_inferred_from_the_data_stays_automatic(stored_records):
+def test_inferred_settings_stay_marked_as_inferred(stored_records):
     for kind, file, stored in stored_records:
         if kind is Settings:
             assert sorted(kind.read(file).recipe.inferred) == stored["recipe"]["chosen"], file
 
 
-def test_a_migrated_child_knows_what_it_has_from_its_parent(format_2):
+def test_migrated_child_run_records_which_settings_came_from_its_parent(format_2):
     (child,) = (
         settings
         for run in format_2.iterdir()

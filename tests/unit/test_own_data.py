@@ -1,4 +1,4 @@
-"""What a run makes of a user's files when it is told no more."""
+"""Tests for what a run infers from user data files when no other option is given."""
 
 import json
 
@@ -59,9 +59,9 @@ def table(tmp_path, **columns):
         ({"text": "words"}, ("language-model", None, None)),
     ],
 )
-def test_plain_columns_are_chosen(tmp_path, columns, expected):
-    own = settled(file := table(tmp_path, **columns))
-    assert (own.task, own.input_column, own.target_column) == expected
+def test_task_and_columns_are_inferred_when_unambiguous(tmp_path, columns, expected):
+    user_data = settled(file := table(tmp_path, **columns))
+    assert (user_data.task, user_data.input_column, user_data.target_column) == expected
     assert len(read(file)) == 60
 
 
@@ -78,14 +78,14 @@ def test_plain_columns_are_chosen(tmp_path, columns, expected):
         ({"text": "words", "label": "kind"}, {"target_column": "lable"}, "one of those names"),
     ],
 )
-def test_otherwise_the_columns_and_the_option_are_listed(tmp_path, columns, options, remedy):
+def test_ambiguous_table_error_lists_the_columns_and_a_remedy(tmp_path, columns, options, remedy):
     with pytest.raises(InputError) as caught:
         settled(table(tmp_path, **columns), **options)
     assert remedy in caught.value.remedy
     assert all(f"{n}. {name}" in caught.value.cause for n, name in enumerate(columns, 1))
 
 
-def test_sentences_with_commas_are_no_table(tmp_path):
+def test_sentences_with_commas_are_not_parsed_as_csv(tmp_path):
     lines = [f"Well, that was line {number}." for number in range(20)]
     assert read(saved(tmp_path / "a.txt", "\n".join(lines))) == [("", line) for line in lines]
 
@@ -110,14 +110,14 @@ def test_sentences_with_commas_are_no_table(tmp_path):
         ),
     ],
 )
-def test_the_model_and_its_hparams_set_follow_each_other(tmp_path, options, model, hparams_set):
+def test_model_and_hparams_set_are_inferred_from_each_other(tmp_path, options, model, hparams_set):
     places = {"data_dir": tmp_path / "data", "output_dir": tmp_path / "out"}
     file = table(tmp_path, text="words", label="kind")
     recipe = make_plan(Params(train_data=file, **places, **options)).recipe
     assert (recipe.model, recipe.hparams_set) == (model, hparams_set)
 
 
-def test_what_was_only_chosen_is_chosen_again_until_it_is_trained(tmp_path):
+def test_inferred_settings_are_inferred_again_until_the_run_has_trained(tmp_path):
     file = table(tmp_path, text="words", label="kind")
     first = make_plan(Params(train_data=file, data_dir=tmp_path, seed=3), ["datagen"]).recipe
     first = first.model_copy(update={"train_steps": 300, "fits_steps_to_data": False})
@@ -134,14 +134,14 @@ def test_what_was_only_chosen_is_chosen_again_until_it_is_trained(tmp_path):
         next_recipe(False, hparams_set="slicenet_1")
 
 
-def test_a_column_that_was_named_outlasts_a_move_of_the_file(tmp_path):
+def test_explicit_target_column_is_kept_when_the_file_moves(tmp_path):
     file = table(tmp_path, text="words", summary="more", score="stars")
     params = Params(train_data=file, data_dir=tmp_path, target_column="score")
     first = make_plan(params, ["datagen"]).recipe
     moved = Params(train_data=file.rename(tmp_path / "b.csv"))
     inherited = inherit_from_stored_recipe(first, moved, has_trained=True)
-    own = make_recipe(moved, inherited, needs_model=True, offline=False).own_data
-    assert (own.task, own.target_column) == ("classify", "score")
+    user_data = make_recipe(moved, inherited, needs_model=True, offline=False).own_data
+    assert (user_data.task, user_data.target_column) == ("classify", "score")
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def test_a_model_that_cannot_do_the_task_is_refused_at_once(tmp_path, model, cau
         make_plan(Params(train_data=file, data_dir=tmp_path, model=model), ["datagen"])
 
 
-def test_preview_prints_json_lines_and_keeps_the_rest_apart(tmp_path):
+def test_preview_prints_json_lines_to_stdout_and_notes_to_stderr(tmp_path):
     file = table(tmp_path, text="words", label="kind")
     done = t2tflow("preview", "--train-data", file, file, "--limit=0")
     lines = list(map(json.loads, done.stdout.splitlines()))
@@ -163,7 +163,7 @@ def test_preview_prints_json_lines_and_keeps_the_rest_apart(tmp_path):
     assert json.loads(done.stdout) == {"targets": CELLS["words"](0)}
 
 
-def test_a_new_match_of_a_pattern_is_a_change_and_litter_is_not(tmp_path):
+def test_new_glob_match_counts_as_a_data_change_but_an_office_lock_file_does_not(tmp_path):
     table(tmp_path, text="words", label="kind")
     params = Params(train_data=tmp_path / "*.csv", data_dir=tmp_path / "data")
     recipe = make_plan(params, ["datagen"]).recipe
@@ -199,8 +199,8 @@ def test_class_scores_follow_their_definitions(pairs):
     scores = class_scores(counts)
     assert [score.label for score in scores] == sorted({label for pair in pairs for label in pair})
     for score in scores:
-        hits = [true == score.label for true, answer in pairs if answer == score.label]
-        found = [answer == score.label for true, answer in pairs if true == score.label]
+        hits = [true == score.label for true, predicted in pairs if predicted == score.label]
+        found = [predicted == score.label for true, predicted in pairs if true == score.label]
         assert score.precision == (sum(hits) / len(hits) if hits else None)
         assert score.recall == (sum(found) / len(found) if found else None)
         harmonic = 2 / (1 / score.precision + 1 / score.recall) if score.right else 0
@@ -212,7 +212,7 @@ def test_class_scores_follow_their_definitions(pairs):
     ("names", "hints"),
     [(["t.en.gz", "t.de.gz"], True), (["a.txt", "b.txt"], False), (["t.1", "t.2"], False)],
 )
-def test_aligned_files_that_were_taken_for_one_text_get_a_hint(names, hints):
-    own = UserData(train_data=names, task="language-model")
-    assert bool(aligned_files_hint(own, Params())) is hints
-    assert aligned_files_hint(own, Params(task="language-model")) is None
+def test_aligned_files_read_as_language_model_data_get_a_hint(names, hints):
+    user_data = UserData(train_data=names, task="language-model")
+    assert bool(aligned_files_hint(user_data, Params())) is hints
+    assert aligned_files_hint(user_data, Params(task="language-model")) is None

@@ -1,3 +1,5 @@
+"""Tests for matching a parent checkpoint's variables to a model for fine-tuning."""
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -15,7 +17,7 @@ def head(labels):
 
 
 @given(label_lists, label_lists)
-def test_each_shared_label_keeps_its_weights_and_no_other_gets_any(old_labels, labels):
+def test_only_labels_shared_with_the_parent_keep_their_weights(old_labels, labels):
     old = np.array([[ord(label) for label in old_labels]] * 8, np.float32)
     fresh = np.full((8, len(labels)), -1, np.float32)
     matched = match_variables(
@@ -28,7 +30,7 @@ def test_each_shared_label_keeps_its_weights_and_no_other_gets_any(old_labels, l
     assert count == (value != -1).sum()
 
 
-def test_the_optimizers_state_is_neither_loaded_nor_missed():
+def test_optimizer_state_is_ignored_when_matching_variables():
     state = {"global_step": (), "training/m/body/dense/kernel/Adam": (8, 8)}
     matched = match_variables(
         BODY | state | {"m/body/more": (2,)}, BODY | state | {"m/body/less": (2,)}
@@ -49,6 +51,6 @@ def test_the_optimizers_state_is_neither_loaded_nor_missed():
         (BODY | {"m/body/huge": (100, 100)}, "only this model has m/body/huge"),
     ],
 )
-def test_a_misfit_is_refused_with_the_difference(child, cause):
+def test_incompatible_parent_is_rejected_with_the_difference(child, cause):
     with pytest.raises(InputError, match=cause):
         match_variables(child, BODY)

@@ -1,4 +1,4 @@
-"""What goes into a pod: the user's templates, its disk, its secrets and its place in a queue."""
+"""Tests for pod specs: user templates, disk requests, secrets and queueing."""
 
 import json
 
@@ -41,7 +41,7 @@ def pods(job):
     return {role: spec["template"] for role, spec in job["spec"]["tfReplicaSpecs"].items()}
 
 
-def test_a_template_adds_to_the_pod_and_keeps_the_rest(template):
+def test_template_is_merged_into_the_generated_pod(template):
     (before,), (after,) = manifests(), manifests(pod_template=template(TEMPLATE))
     plain, pod = pods(before)["Master"], pods(after)["Master"]
     (container,), (original,) = pod["spec"]["containers"], plain["spec"]["containers"]
@@ -66,7 +66,7 @@ def test_a_template_adds_to_the_pod_and_keeps_the_rest(template):
         (f"---\napiVersion: v1\nkind: Pod\n{TEMPLATE}---\n", "utf-8"),
     ],
 )
-def test_a_template_is_the_same_however_it_is_saved(template, text, encoding):
+def test_template_parses_the_same_in_any_encoding_or_wrapper(template, text, encoding):
     clean = manifests(pod_template=template(TEMPLATE))
     assert manifests(pod_template=template(text, encoding)) == clean
 
@@ -81,7 +81,7 @@ def test_a_template_is_the_same_however_it_is_saved(template, text, encoding):
         ("gpu", ["train Master", "train Worker", "evaluate Master"]),
     ],
 )
-def test_a_template_goes_to_just_the_pods_that_it_names(template, target, placed):
+def test_template_applies_only_to_the_targeted_pods(template, target, placed):
     file = template("spec: {nodeSelector: {pool: a}}")
     shape = {"num_workers": 1, "worker_gpu": 1, "image_gpu": "gpu:1"}
     assert placed == [
@@ -133,10 +133,10 @@ def main(fields):
         ),
     ],
 )
-def test_a_template_cannot_undo_what_the_job_needs(template, text, message):
-    with pytest.raises(InputError, match=rf"(?s)--pod-template \S+pod\.yaml .*{message}") as end:
+def test_invalid_or_conflicting_template_is_rejected(template, text, message):
+    with pytest.raises(InputError, match=rf"(?s)--pod-template \S+pod\.yaml .*{message}") as raised:
         plan(pod_template=template(text))
-    assert "hunter2" not in str(end.value)
+    assert "hunter2" not in str(raised.value)
 
 
 @pytest.mark.parametrize("target", ["worker", "ps", "evaluator", "gpu"])
@@ -145,7 +145,7 @@ def test_a_template_for_a_role_that_the_run_lacks_is_refused(template, target):
         plan(pod_template=f"{target}={template(TEMPLATE)}")
 
 
-def test_a_template_can_take_away_the_disk_request_and_name_a_tokens_file(template):
+def test_template_can_remove_the_disk_request_and_set_a_token_file_variable(template):
     text = main(
         "resources: {requests: {ephemeral-storage: null}}, env: [{name: TOKEN_FILE, value: /a}]"
     )
@@ -163,7 +163,7 @@ VARIABLES = st.dictionaries(NAMES, st.integers(0, 3))
 
 
 @given(TREES, TREES)
-def test_merging_twice_changes_nothing_more_and_leaves_both_sides_alone(ours, theirs):
+def test_manifest_merge_is_idempotent_and_does_not_mutate_its_inputs(ours, theirs):
     before = json.dumps([ours, theirs])
     once = merge_manifests(ours, theirs)
     assert merge_manifests(once, theirs) == once and json.dumps([ours, theirs]) == before
@@ -178,13 +178,13 @@ def test_lists_with_keys_merge_as_mappings_do(ours, theirs):
 
 
 @pytest.mark.parametrize("backend", ["tfjob", "job"])
-def test_each_object_of_a_dry_run_has_a_name_of_its_own(backend):
+def test_dry_run_manifests_have_unique_names(backend):
     found = manifests("pipeline", backend=backend, num_workers=2, serving_dir="gs://bucket/serving")
     names = [manifest["metadata"]["name"] for manifest in found]
     assert len(set(names)) == len(names) > 6
 
 
-def test_a_pod_can_write_to_a_new_volume_and_leaves_a_read_only_one_as_it_is():
+def test_pod_sets_fs_group_and_keeps_read_only_volumes_read_only():
     (job,) = manifests(run_as_user=1234, volume=["new:/data", "team:/team:ro"])
     spec = pods(job)["Master"]["spec"]
     assert spec["securityContext"]["fsGroup"] == 1234
@@ -194,7 +194,7 @@ def test_a_pod_can_write_to_a_new_volume_and_leaves_a_read_only_one_as_it_is():
     ]
 
 
-def test_a_stuck_sidecar_is_named_and_a_pull_that_is_over_excuses_nothing():
+def test_stuck_sidecar_is_reported_and_only_an_active_pull_counts_as_a_delay():
     pod = {"metadata": {"uid": "1"}, "spec": {"nodeName": "a"}, "status": {}}
     pulling, pulled = (
         {"involvedObject": {"uid": "1", "fieldPath": "proxy"}, "reason": reason}
@@ -234,9 +234,11 @@ def test_all_pods_of_a_queued_job_are_admitted_together():
     _, _, *jobs = manifests(queue="team", num_workers=1, backend="job")
     groups = set()
     for job in jobs:
-        labels, notes = (job["spec"]["template"]["metadata"][k] for k in ("labels", "annotations"))
+        labels, annotations = (
+            job["spec"]["template"]["metadata"][k] for k in ("labels", "annotations")
+        )
         assert queue not in job["metadata"]["labels"] and labels[queue] == "team"
-        assert notes["kueue.x-k8s.io/pod-group-total-count"] == str(len(jobs)) == "3"
+        assert annotations["kueue.x-k8s.io/pod-group-total-count"] == str(len(jobs)) == "3"
         groups.add(labels["kueue.x-k8s.io/pod-group-name"])
     assert len(groups) == 1
 
@@ -249,11 +251,11 @@ def test_all_pods_of_a_queued_job_are_admitted_together():
         ({"phase": "Running", "target": "PreemptionByScheduler"}, True, "higher priority"),
         ({"phase": "Running", "target": "DeletionByTaintManager"}, True, "lost its node"),
         ({"phase": "Failed", "reason": "OutOfcpu"}, False, "turned away by its node"),
-        # For the memory or the disk that it used, which counts as a crash.
+        # An eviction for using too much memory or disk counts as a crash.
         ({"phase": "Failed", "reason": "Evicted", "target": "TerminationByKubelet"}, False, None),
     ],
 )
-def test_a_disruption_is_told_from_a_crash(status, is_deleted, words):
+def test_disruption_is_distinguished_from_a_crash(status, is_deleted, words):
     target = {"type": "DisruptionTarget", "status": "True", "reason": status.get("target")}
     pod = {"metadata": {"deletionTimestamp": "now"} if is_deleted else {}}
     pod["status"] = status | {"conditions": [target] if "target" in status else []}
@@ -261,7 +263,7 @@ def test_a_disruption_is_told_from_a_crash(status, is_deleted, words):
     assert (words in fault.description and fault.is_disruption) if words else fault is None
 
 
-def test_the_disk_that_is_requested_follows_the_shards_and_the_checkpoints(bucket, monkeypatch):
+def test_disk_request_grows_with_shard_and_checkpoint_sizes(bucket, monkeypatch):
     made = plan(data_dir=str(bucket / "data"), output_dir=str(bucket / "out"), num_workers=1)
     (job,), directory = dry_run_jobs(made), RunDir(bucket / "out")
     assert disk.estimate_disk_gib(job, directory) == {"master": 1, "worker": 1, "ps": 1}
@@ -274,6 +276,6 @@ def test_the_disk_that_is_requested_follows_the_shards_and_the_checkpoints(bucke
     assert disk.estimate_disk_gib(job, directory) == {"master": 51, "worker": 21, "ps": 1}
 
 
-def test_before_a_checkpoint_the_weights_are_not_underestimated():
+def test_weight_count_estimate_is_an_upper_bound_for_transformer_base():
     base = {"hidden_size": 512, "filter_size": 2048, "num_hidden_layers": 6}
     assert 65e6 < disk.estimate_weight_count(base) < 130e6

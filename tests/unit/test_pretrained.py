@@ -1,4 +1,4 @@
-"""What `--pretrained` accepts, pins and refuses, before any job starts."""
+"""Tests for what `--pretrained` accepts, pins and rejects before any job starts."""
 
 import json
 import shlex
@@ -70,7 +70,7 @@ def resumed(recipe, files, **more):
     return make_recipe(params, inherited, needs_model=True, offline=False)
 
 
-def test_a_folder_settles_the_task_and_the_model(files, folder, monkeypatch):
+def test_local_encoder_folder_determines_the_task_and_model(files, folder, monkeypatch):
     monkeypatch.chdir(folder.parent)
     recipe = recipe_of(files, pretrained=folder.name)
     assert (recipe.own_data.task, recipe.own_data.pretrained) == ("classify", str(folder))
@@ -83,7 +83,7 @@ def test_a_folder_settles_the_task_and_the_model(files, folder, monkeypatch):
     assert resumed(recipe, files).own_data == recipe.own_data
 
 
-def test_a_name_stays_on_its_commit_until_another_is_asked_for(files, folder, hub):
+def test_hub_model_stays_pinned_until_another_revision_is_requested(files, folder, hub):
     first = f"a/b@{hub.push('a/b', folder)}"
     recipe = recipe_of(files, pretrained="a/b")
     assert recipe.own_data.pretrained == first
@@ -103,7 +103,7 @@ def test_a_name_stays_on_its_commit_until_another_is_asked_for(files, folder, hu
 
 
 @pytest.mark.parametrize("kind", [SweepParams, RetrainParams])
-def test_a_sweep_or_a_series_stays_on_one_commit(files, folder, hub, kind):
+def test_sweep_or_retraining_history_stays_on_one_commit(files, folder, hub, kind):
     def commit(**options):
         plan = plan_group(kind(**files, **{"pretrained": "a/b"} | options, **more))
         assert plan.shared_data.recipe.own_data.pretrained == plan.params.pretrained
@@ -126,7 +126,7 @@ def test_a_sweep_or_a_series_stays_on_one_commit(files, folder, hub, kind):
     ]
 
 
-def test_without_the_hub_its_cache_serves_or_the_error_says_what_to_do(files, folder, hub):
+def test_hub_outage_uses_the_cache_or_explains_the_remedy(files, folder, hub):
     source = f"a/b@{hub.push('a/b', folder)}"
     hub.is_down = True
     with pytest.raises(InputError, match=r"could not be fetched(?s:.*)into a folder"):
@@ -151,13 +151,13 @@ def test_a_pickle_is_never_fetched(files, folder, hub):
     assert not any(".bin" in path for path in hub.requests)
 
 
-def test_a_dry_run_does_not_ask_the_hub(files, hub):
+def test_dry_run_does_not_contact_the_hub(files, hub):
     words = [f"--{name}={value}" for name, value in files.items()]
     assert "t2tflow_bert" in t2tflow("run", *words, "--pretrained=a/b", "--dry-run").stdout
     assert hub.requests == []
 
 
-def test_without_the_option_no_library_for_it_is_loaded(files):
+def test_hugging_face_libraries_are_not_imported_without_pretrained(files):
     script = f"""
 import sys
 from t2tflow._run.planning.plan import make_plan
@@ -210,7 +210,7 @@ def test_options_that_cannot_work_are_refused(files, folder, hub, options, cause
         ),
     ],
 )
-def test_an_encoder_that_would_compute_something_else_is_refused(tmp_path, changes, cause):
+def test_unsupported_or_inconsistent_encoder_is_rejected(tmp_path, changes, cause):
     with pytest.raises(InputError, match=cause):
         read_vocabulary(published(tmp_path, **changes), "it")
 
@@ -256,7 +256,7 @@ def renamed(weights, prefix, changes):
     return {prefix + name: value for name, value in weights.items()}
 
 
-def test_each_family_s_layout_gives_the_same_weights(tmp_path, folder):
+def test_bert_roberta_and_distilbert_layouts_load_the_same_weights(tmp_path, folder):
     bert, positions = tensors(), "embeddings.position_embeddings.weight"
     early = renamed(bert, "bert.", {"Norm.weight": "Norm.gamma", "Norm.bias": "Norm.beta"})
     roberta = renamed(bert | {positions: np.pad(bert[positions], [[2, 0], [0, 0]])}, "roberta.", {})
@@ -285,7 +285,7 @@ def test_each_family_s_layout_gives_the_same_weights(tmp_path, folder):
 
 
 @pytest.mark.parametrize("kind", [np.float16, ml_dtypes.bfloat16])
-def test_half_precision_is_widened(tmp_path, kind):
+def test_half_precision_weights_are_converted_to_float32(tmp_path, kind):
     halved = {name: value.astype(kind) for name, value in tensors().items()}
     found = weights_in(published(tmp_path, halved))["embeddings/words"]
     assert found.dtype == np.float32 and (found == halved[WORDS].astype(np.float32)).all()
@@ -299,7 +299,7 @@ def encoder(tmp_path_factory):
 
 
 @given(st.lists(st.text(st.characters()) | st.sampled_from(["[SEP]", "[CLS]", "[PAD]", "\ud800"])))
-def test_no_text_gives_a_token_that_pads_or_ends_it(encoder, parts):
+def test_text_never_encodes_to_special_tokens(encoder, parts):
     ids = encoder.encode(" ".join([*parts, *["owl"] * 9]))
     assert all(2 <= number < encoder.vocab_size for number in ids)
     assert {publisher.TOKENS[number - 2] for number in ids}.isdisjoint(["[PAD]", "[CLS]", "[SEP]"])
@@ -307,7 +307,7 @@ def test_no_text_gives_a_token_that_pads_or_ends_it(encoder, parts):
 
 
 @given(st.integers(1, 10**7), st.integers(1, 5000))
-def test_the_default_length_is_three_passes_within_its_limits(examples, length):
+def test_default_training_length_is_three_epochs_within_limits(examples, length):
     profile = Profile(lengths={"inputs": {length: examples}})
     statistics = DatasetStatistics(
         train_digest="",
@@ -332,36 +332,42 @@ def test_the_default_length_is_three_passes_within_its_limits(examples, length):
     assert steps * batch >= min(3 * examples * min(length, 256), 1_200_000)
 
 
-def clouds(draw, means, count, spread):
+def clouds(rng, means, count, spread):
     labels = np.arange(count) % len(means)
-    return means[labels] + draw.normal(0, spread, [count, means.shape[1]]), labels
+    return means[labels] + rng.normal(0, spread, [count, means.shape[1]]), labels
 
 
-def answers_of(head, vectors):
+def predict_with(head, vectors):
     odds = np.exp(vectors @ head[0] + head[1])
     return odds.argmax(1), (odds.max(1) / odds.sum(1)).mean()
 
 
-def test_ten_examples_a_class_give_a_last_layer_that_is_as_sure_as_it_is_right():
-    draw = np.random.default_rng(0)
-    means = 3 + draw.normal(0, 0.35, [12, 64])
-    (known, labels), (asked, truth) = (clouds(draw, means, count, 1) for count in (120, 3000))
-    answers, sureness = answers_of(fit_head(known, labels, [10] * 12), asked)
-    nearest = [known[labels == label].mean(0) for label in range(12)]
-    by_means = np.linalg.norm(asked[:, None] - nearest, axis=2).argmin(1)
-    accuracy = (answers == truth).mean()
-    assert accuracy > (by_means == truth).mean() - 0.02 and abs(sureness - accuracy) < 0.08
+def test_head_fitted_on_ten_examples_per_class_is_accurate_and_calibrated():
+    rng = np.random.default_rng(0)
+    means = 3 + rng.normal(0, 0.35, [12, 64])
+    (train_vectors, labels), (test_vectors, truth) = (
+        clouds(rng, means, count, 1) for count in (120, 3000)
+    )
+    predictions, confidence = predict_with(fit_head(train_vectors, labels, [10] * 12), test_vectors)
+    nearest = [train_vectors[labels == label].mean(0) for label in range(12)]
+    by_means = np.linalg.norm(test_vectors[:, None] - nearest, axis=2).argmin(1)
+    accuracy = (predictions == truth).mean()
+    assert accuracy > (by_means == truth).mean() - 0.02 and abs(confidence - accuracy) < 0.08
 
 
-def test_more_examples_let_the_last_layer_look_past_what_varies_within_a_class():
-    draw = np.random.default_rng(0)
+def test_head_fitted_on_more_examples_handles_within_class_variance():
+    rng = np.random.default_rng(0)
     means, spread = np.array([[0, 0], [1, 1]]), [4, 0.2]
-    (known, labels), (asked, truth) = (clouds(draw, means, 400, spread) for _ in range(2))
-    assert (answers_of(fit_head(known, labels, [200, 200]), asked)[0] == truth).mean() > 0.85
+    (train_vectors, labels), (test_vectors, truth) = (
+        clouds(rng, means, 400, spread) for _ in range(2)
+    )
+    assert (
+        predict_with(fit_head(train_vectors, labels, [200, 200]), test_vectors)[0] == truth
+    ).mean() > 0.85
 
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=8), st.sampled_from([0, 1]))
-def test_the_last_layer_is_finite_whatever_the_classes_have(labels, spread):
+def test_fitted_head_is_finite_for_any_class_counts(labels, spread):
     vectors = np.random.default_rng(0).normal(1, spread, [len(labels), 4])
     head = fit_head(vectors, np.array(labels), np.bincount(labels, minlength=4))
     assert [part.shape for part in head] == [(4, 4), (4,)]

@@ -1,4 +1,4 @@
-"""Each format gives back what was saved in it, or says why it cannot."""
+"""Each file format round-trips its examples, or is rejected with an explanation."""
 
 import bz2
 import gzip
@@ -164,7 +164,7 @@ def test_parquet_round_trips(home, rows, pack):
     ],
     ids=range(20),
 )
-def test_another_way_of_saving_gives_the_same_examples_with_no_option(tmp_path, content):
+def test_file_variants_give_the_same_examples_without_options(tmp_path, content):
     assert read(saved(tmp_path / "a.csv", content)) == ROWS
 
 
@@ -215,7 +215,7 @@ def test_text_that_begins_like_a_binary_format_is_text(tmp_path, start, encoding
     assert read(plain) == [("", line) for line in lines]
 
 
-def test_a_tar_archive_is_still_no_text(tmp_path):
+def test_tar_archive_is_rejected_as_not_text(tmp_path):
     with tarfile.open(tmp_path / "a.tar.gz", "w:gz") as archive:
         archive.add(saved(tmp_path / "a.csv", CLEAN), "a.csv")
     with pytest.raises(InputError, match=r"not a text file(?s:.*)Unpack"):
@@ -228,7 +228,7 @@ def test_quotes_in_a_raw_tsv_are_text(tmp_path):
         assert read(saved(tmp_path / "a.tsv", "\n".join(map("\t".join, [HEADER, *kept])))) == kept
 
 
-def test_typed_values_read_as_their_author_sees_them(tmp_path):
+def test_typed_cells_are_read_as_displayed(tmp_path):
     book = openpyxl.Workbook()
     for row in [HEADER, (7, 1.0), (1.5, True), (0.1 + 0.2, 2)]:
         book.active.append(row)
@@ -265,7 +265,7 @@ def test_an_ambiguous_or_damaged_file_is_refused_with_its_remedy(tmp_path, conte
         read(saved(tmp_path / "a.csv", content))
 
 
-def test_the_named_options_settle_it(tmp_path):
+def test_explicit_options_resolve_ambiguous_files(tmp_path):
     file = saved(tmp_path / "a.csv", "cat;x,Katze\ndog;y,Hund\n")
     assert read(file, separator=",", header_line=0) == [("cat;x", "Katze"), ("dog;y", "Hund")]
     assert read(file, separator=";", header_line=1, task="translate") == [("dog", "y,Hund")]
@@ -273,7 +273,7 @@ def test_the_named_options_settle_it(tmp_path):
     assert read(saved(file, as_xlsx(a=[HEADER, *ROWS], b=[HEADER, ROWS[0]])), sheet="B") == ROWS[:1]
 
 
-def test_skipped_rows_are_counted_and_shown_and_too_many_fail(tmp_path):
+def test_skipped_rows_are_reported_and_too_many_raise_an_error(tmp_path):
     file = saved(tmp_path / "a.csv", CLEAN + "no label\n\nunquoted, comma,good\n")
     examples, (warning,) = read_all(file)
     assert examples == ROWS
@@ -284,13 +284,13 @@ def test_skipped_rows_are_counted_and_shown_and_too_many_fail(tmp_path):
         read(saved(file, CLEAN + "no label,\n" * 5))
 
 
-def test_labels_that_look_alike_are_pointed_out(tmp_path):
+def test_near_duplicate_labels_trigger_a_warning(tmp_path):
     _, (warning,) = read_all(saved(tmp_path / "a.csv", CLEAN + "more,Good.\n"))
     assert "'Good.' and 'good'" in warning
 
 
 @pytest.mark.parametrize(("targets", "count"), [("1\n2\n", 2), ("1\n3\n\n", 2), ("", 0)])
-def test_unequal_files_are_refused_with_both_counts(tmp_path, targets, count):
+def test_aligned_files_of_unequal_length_are_rejected_with_both_counts(tmp_path, targets, count):
     with pytest.raises(InputError, match=rf"a has 3 lines, and .*b has {count}"):
         read(saved(tmp_path / "a", "1\n2\n3\n"), train_targets=saved(tmp_path / "b", targets))
 
@@ -303,7 +303,7 @@ def test_unequal_files_are_refused_with_both_counts(tmp_path, targets, count):
     last=st.sampled_from(["", "\x1a"]),
     chunk=st.integers(1, 9),
 )
-def test_lines_are_counted_up_to_the_last_with_text(home, lines, ending, last, chunk):
+def test_line_count_ignores_trailing_blank_lines(home, lines, ending, last, chunk):
     (path := home / "counted.txt").write_bytes((ending.join(["first", *lines]) + last).encode())
     file = input_file.InputFile(path)
     expected = max(number for number, line in enumerate(file.lines(), 1) if line.strip())
@@ -311,7 +311,7 @@ def test_lines_are_counted_up_to_the_last_with_text(home, lines, ending, last, c
         assert file.count_lines() == expected
 
 
-def test_blank_lines_shift_nothing(tmp_path):
+def test_blank_lines_do_not_misalign_parallel_files(tmp_path):
     inputs, targets = (
         saved(tmp_path / "a", "1\n\n3\n\n\n"),
         saved(tmp_path / "b", "one\ntwo\nthree"),
@@ -321,7 +321,7 @@ def test_blank_lines_shift_nothing(tmp_path):
     assert "1 of 3" in warning and "line 2" in warning
 
 
-def test_several_files_a_pattern_and_a_folder_give_the_same(tmp_path):
+def test_file_list_glob_and_folder_give_the_same_examples(tmp_path):
     first = saved(tmp_path / "parts" / "[1].csv", as_csv([HEADER, *ROWS[:4]]))
     swapped = as_csv(row[::-1] for row in [HEADER, *ROWS[4:]])
     second = saved(tmp_path / "parts" / "z.csv.gz", gzip.compress(swapped.encode()))
@@ -332,7 +332,7 @@ def test_several_files_a_pattern_and_a_folder_give_the_same(tmp_path):
         read(tmp_path / "*.tsv")
 
 
-def test_the_limits_refuse_an_endless_line_and_a_bomb(tmp_path, monkeypatch):
+def test_overlong_lines_and_decompression_bombs_are_rejected(tmp_path, monkeypatch):
     line = gzip.compress(b"short\n" + b"a" * (limits.MAX_CHARACTERS + 9), 1)
     with pytest.raises(InputError, match=r"Line 2 .* limit of 16,000,000"):
         read(saved(tmp_path / "line.gz", line))
@@ -361,7 +361,7 @@ def test_the_limits_refuse_an_endless_line_and_a_bomb(tmp_path, monkeypatch):
         min_size=1,
     )
 )
-def test_holdout_puts_each_input_on_one_side_and_leaves_neither_empty(examples):
+def test_holdout_split_is_disjoint_and_neither_side_is_empty(examples):
     if len({example.inputs for example in examples}) == 1:
         with pytest.raises(InputError, match="only one distinct input"):
             holdout_limit(examples, 0.05)

@@ -1,4 +1,4 @@
-"""Stored records keep their shapes. `scripts/record_shapes.py` pins those of new formats."""
+"""Stored records keep their schemas. `scripts/record_shapes.py` pins the schemas of new formats."""
 
 import pytest
 import record_shapes
@@ -20,7 +20,7 @@ def record(outer, inner, **fields):
     return create_model(outer, parts=(dict[str, list[create_model(inner, **fields)]] | None, None))
 
 
-def test_a_class_may_be_renamed():
+def test_renaming_a_class_does_not_change_the_record_shape():
     before, after = record("A", "B", step=(int, 0)), record("C", "D", step=(int, 0))
     assert record_shapes.shape(before) == record_shapes.shape(after)
 
@@ -34,6 +34,6 @@ def test_a_class_may_be_renamed():
         {"step": (int, 0), "b": (int, 0)},
     ],
 )
-def test_a_change_to_a_field_deep_inside_is_a_change_of_shape(fields):
+def test_changing_a_nested_field_changes_the_record_shape(fields):
     before, after = record("A", "B", step=(int, 0)), record("A", "B", **fields)
     assert record_shapes.shape(before) != record_shapes.shape(after)

@@ -1,3 +1,5 @@
+"""Tests for data directories, run directories and the records stored in them."""
+
 import itertools
 import json
 import os
@@ -51,7 +53,7 @@ def test_equal_data_is_stored_once(tmp_path):
     assert len(list(tmp_path.rglob("p-train*"))) == 2
 
 
-def test_data_that_was_half_published_is_neither_used_nor_adopted(tmp_path, monkeypatch):
+def test_partly_published_data_is_neither_used_nor_adopted(tmp_path, monkeypatch):
     data, publish, calls = DataDir(tmp_path), data_dir.move_into_place, itertools.count()
 
     def publish_one_and_die(source, target):
@@ -68,23 +70,23 @@ def test_data_that_was_half_published_is_neither_used_nor_adopted(tmp_path, monk
     assert shards(tmp_path) == ["whole"] * 2
 
 
-def test_a_shard_that_was_cut_short_spoils_its_data_set(tmp_path):
+def test_truncated_shard_invalidates_its_dataset(tmp_path):
     data = DataDir(tmp_path)
     generate(data, "whole")
     next(tmp_path.glob("p-train*")).write_text("who")
     assert data.datasets("p") == data.foreign_shards(PROBLEM) == []
 
 
-def test_a_stamp_sees_an_edit_that_keeps_size_and_time(tmp_path):
+def test_fingerprint_detects_an_edit_that_keeps_size_and_mtime(tmp_path):
     path = tmp_path / "file"
     path.write_text("one")
-    stamp, before = FileFingerprint.from_path(path), path.stat()
+    fingerprint, before = FileFingerprint.from_path(path), path.stat()
     while path.stat().st_ctime_ns == before.st_ctime_ns:
         path.write_text("one")
-    assert stamp.matches(path)
+    assert fingerprint.matches(path)
     path.write_text("two")
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert not stamp.matches(path)
+    assert not fingerprint.matches(path)
 
 
 def test_only_checkpoints_with_all_their_files_are_listed(tmp_path):
@@ -120,13 +122,13 @@ def test_moving_a_run_aside_leaves_the_users_files(tmp_path):
     assert {name for name in contents(tmp_path) if not name.startswith("previous")} == set(users)
 
 
-def test_a_packages_code_leaves_out_environments_and_runs(tmp_path):
+def test_python_files_excludes_virtual_environments_and_run_directories(tmp_path):
     code = ["__init__.py", "layers/mine.py"]
     touch(tmp_path, *code, ".venv/a.py", "env/pyvenv.cfg", "env/a.py", "out/t2tflow/x", "out/a.py")
     assert python_files(tmp_path) == [tmp_path / name for name in code]
 
 
-def test_a_second_writer_is_refused_and_told_who_writes(tmp_path):
+def test_second_writer_is_rejected_with_the_lock_holders_pid(tmp_path):
     refused = pytest.raises(InputError, match=f"process {os.getpid()}")
     with RunDir(tmp_path).locked(), refused, RunDir(tmp_path).locked():
         pass
@@ -146,7 +148,7 @@ def test_a_run_counts_as_running_only_while_it_holds_the_lock(tmp_path):
     ("text", "message"),
     [(json.dumps({"format_version": 9}), "newer t2tflow"), ("{", "damaged"), ("[]", "damaged")],
 )
-def test_a_record_that_cannot_be_read_is_named(tmp_path, text, message):
+def test_unreadable_record_raises_an_input_error(tmp_path, text, message):
     (tmp_path / "status.json").write_text(text)
     with pytest.raises(InputError, match=message):
         Status.read(tmp_path / "status.json")
@@ -156,7 +158,7 @@ def test_a_record_that_cannot_be_read_is_named(tmp_path, text, message):
     ("metric", "best", "misses"),
     [("loss", 20, 2), ("rmse", 20, 2), ("accuracy", 10, 3), ("neg_log_perplexity", 10, 3)],
 )
-def test_the_best_checkpoint_follows_the_metrics_direction(metric, best, misses):
+def test_best_step_and_scores_since_it_follow_the_metric_direction(metric, best, misses):
     values = {10: 3.0, 20: 1.0, 30: 1.0, 40: 2.0}
     scores = CheckpointScores(by_step={step: {metric: value} for step, value in values.items()})
     assert scores.best_step(metric) == best

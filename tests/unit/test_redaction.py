@@ -1,4 +1,4 @@
-"""What is taken out of a message before Prefect, MLflow or a pod's log gets it."""
+"""Tests for redacting user data from messages before Prefect, MLflow or a pod's log gets them."""
 
 import pytest
 from hypothesis import given
@@ -10,7 +10,7 @@ from t2tflow.errors import InputError
 
 
 @given(st.lists(st.text("ab '\"\\\n"), min_size=2, max_size=2))
-def test_whatever_is_cited_goes_and_the_rest_stays(texts):
+def test_quoted_text_is_redacted_and_the_rest_is_kept(texts):
     message = "The file's row 3 has {!r}, and the parent's has {!r}. Give --sheet."
     assert redact_examples(message.format(*texts)) == message.format("…", "…")
 
@@ -24,11 +24,11 @@ def test_whatever_is_cited_goes_and_the_rest_stays(texts):
         ("train: master-0 failed: KeyError: Ann Lee", "train: master-0 failed: KeyError: …"),
     ],
 )
-def test_other_ways_of_citing(message, shared):
+def test_redaction_handles_truncated_quotes_lists_and_tracebacks(message, shared):
     assert redact_examples(message) == shared
 
 
-def test_an_error_keeps_its_cause_and_only_one_about_data_is_redacted():
+def test_only_data_errors_are_redacted_and_the_cause_attribute_is_kept():
     with (
         pytest.raises(InputError) as raised,
         redact_errors(share_examples=False),

@@ -1,4 +1,4 @@
-"""All that a recipe holds is in the settings that repeat it."""
+"""A run's reproduction settings recreate its whole recipe."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from t2tflow._reports.repeat import parameters_for_recipe
 from t2tflow._run.planning.plan import make_plan
 from t2tflow.params import Params
 
-# No parameter sets these: they follow from the others, or are repeated in another form.
+# No parameter sets these fields: they are derived, or are reproduced in another form.
 DERIVED = {
     Recipe: {
         "sources",
@@ -21,13 +21,13 @@ DERIVED = {
     UserData: {"still_holds_out"},
     Speed: set(),
 }
-# From a field to the parameter that sets it, where their names differ.
+# This maps a field to the parameter that sets it, where their names differ.
 RENAMED = {"usr_dir": "t2t_usr_dir", "flags": "t2t_flag", "tuned": "no_tuning"}
 RENAMED |= {"decodes": "no_bleu", "own_data": "train_data", "speed": "xla", "parent": "init_from"}
 
 
 @pytest.mark.parametrize("model", DERIVED)
-def test_each_field_of_a_recipe_is_known_to_be_repeated(model):
+def test_every_recipe_field_is_derived_or_has_a_parameter(model):
     """A new field needs its parameter's name, or a line in `resolve_config` and a case below."""
     unknown = model.model_fields.keys() - DERIVED[model] - Params.model_fields.keys()
     assert unknown <= RENAMED.keys()
@@ -52,7 +52,7 @@ CASES = [
 
 
 @pytest.mark.parametrize("given", CASES)
-def test_the_settings_make_the_same_recipe_in_another_directory(given, tmp_path, monkeypatch):
+def test_reproduced_recipe_is_the_same_in_another_directory(given, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "code").mkdir()
     (tmp_path / "code" / "__init__.py").touch()
@@ -67,7 +67,7 @@ def test_the_settings_make_the_same_recipe_in_another_directory(given, tmp_path,
     assert again.model_dump(exclude={"sources"}) == first.model_dump(exclude={"sources"})
 
 
-def test_what_plain_t2t_had_changed_becomes_hparams():
+def test_hparams_adopted_from_plain_t2t_are_reproduced():
     adopted = {"a": 1.5, "b": [1, 2], "c": True}
     recipe = Recipe(
         problem="p", data_dir="/d", tmp_dir="/t", adopted_hparams=adopted, hparams="a=2"

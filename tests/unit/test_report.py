@@ -1,4 +1,4 @@
-"""A classifier's part of the report, and the table of answers beside it."""
+"""Tests for the classification report and the predictions table stored beside it."""
 
 import re
 
@@ -17,15 +17,17 @@ _rows = st.dictionaries(_labels, st.integers(1, 9), min_size=1, max_size=5)
 
 
 @given(st.dictionaries(_labels, _rows, min_size=1, max_size=30))
-def test_rows_add_up_and_the_worst_comes_first(counts):
+def test_confusion_matrix_matches_the_counts_and_worst_classes_come_first(counts):
     classes = build_classification_report(Confusion(counts=counts, worst=[]), None)
     for row in classes.matrix:
-        answers = counts.get(row.label, {})
-        assert sum(row.counts) == sum(answers.values())
-        assert row.counts[row.diagonal_index] == answers.get(row.label, 0)
+        predicted = counts.get(row.label, {})
+        assert sum(row.counts) == sum(predicted.values())
+        assert row.counts[row.diagonal_index] == predicted.get(row.label, 0)
     f1 = [score.f1 for score in classes.scores]
     assert f1 == sorted(f1) and len(f1) == classes.class_count
-    wrong = [n for label, row in counts.items() for answer, n in row.items() if answer != label]
+    wrong = [
+        n for label, row in counts.items() for prediction, n in row.items() if prediction != label
+    ]
     assert [pair.times for pair in classes.pairs] == sorted(wrong, reverse=True)[:15]
     assert all(counts[pair.label][pair.prediction] == pair.times for pair in classes.pairs)
     assert classes.mistakes == sum(wrong)
@@ -38,26 +40,26 @@ def test_rows_add_up_and_the_worst_comes_first(counts):
         *("007", "1,0", "1e5", "3/4", "2027-01-03", "March 3", "12:30 pm", "5%", "1" * 16),
     ],
 )
-def test_what_a_spreadsheet_would_change_is_marked_as_text(text):
+def test_cells_that_a_spreadsheet_would_reinterpret_are_escaped(text):
     assert escape_cell(text) == f"'{text}"
 
 
 @pytest.mark.parametrize(
     "text", ["", "0", "42", "-1", "1.0", "May", "a=b", "room 101", "Süd", "#1 fan", "3 cats"]
 )
-def test_other_text_stays_as_it_is(text):
+def test_ordinary_cells_are_not_escaped(text):
     assert escape_cell(text) == text
 
 
 @given(st.text())
-def test_the_mark_can_be_undone(text):
+def test_cell_escaping_is_reversible(text):
     assert escape_cell(text).removeprefix("'") == text
     if escape_cell(text).lstrip().startswith(("=", "+", "-", "@")):
         assert re.fullmatch(r"[-+][0-9.]+", text)
 
 
 @pytest.mark.parametrize("place", ["tmp_path", "bucket"])
-def test_the_answers_follow_the_evaluation_and_give_way_to_a_users_notes(place, request):
+def test_predictions_file_is_updated_without_overwriting_user_edits(place, request):
     run = RunDir(request.getfixturevalue(place))
     staged, beside = run.staging / PREDICTIONS, run.path / PREDICTIONS
 

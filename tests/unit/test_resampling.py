@@ -1,4 +1,4 @@
-"""Intervals and paired tests, against sacreBLEU's and scikit-learn's."""
+"""Confidence intervals and paired tests are checked against sacreBLEU and scikit-learn."""
 
 import random
 
@@ -31,11 +31,11 @@ CHINESE = list("一只狗在草地上跑两个人看着。")
 
 
 @pytest.mark.parametrize(("words", "gap", "tokenizer"), [(GERMAN, " ", "13a"), (CHINESE, "", "zh")])
-def test_the_paired_test_is_sacrebleus(words, gap, tokenizer):
-    draw = random.Random(0)
-    truths = [draw.choices(words, k=9) for _ in range(61)]
+def test_paired_bootstrap_matches_sacrebleu(words, gap, tokenizer):
+    rng = random.Random(0)
+    truths = [rng.choices(words, k=9) for _ in range(61)]
     references, *systems = (
-        [gap.join(draw.choice(words) if draw.random() < p else w for w in s) for s in truths]
+        [gap.join(rng.choice(words) if rng.random() < p else w for w in s) for s in truths]
         for p in (0, 0.3, 0.33)
     )
     metrics = {"bleu": BLEU(tokenize=tokenizer), "chrf": CHRF()}
@@ -49,7 +49,7 @@ def test_the_paired_test_is_sacrebleus(words, gap, tokenizer):
         assert 0.002 < test.p_value == pytest.approx(result.p_value)
 
 
-def test_thirty_right_answers_leave_room_for_mistakes():
+def test_accuracy_interval_has_width_when_all_predictions_are_correct():
     assert estimate(accuracy(["a"] * 30, ["a"] * 30)).interval == pytest.approx(
         (0.8865, 1), abs=1e-4
     )
@@ -57,10 +57,12 @@ def test_thirty_right_answers_leave_room_for_mistakes():
 
 @settings(max_examples=30)
 @given(st.lists(st.tuples(*[st.sampled_from("abc")] * 2, st.integers(1, 3)), min_size=1))
-def test_a_weight_counts_an_example_so_many_times(rows):
-    answers, references, weights = zip(*rows, strict=True)
-    measures = {name: metric.measure(answers, references) for name, metric in METRICS.items()}
-    given_, true = (np.repeat(side, weights) for side in (answers, references))
-    assert measures["accuracy"].compute(np.array(weights)) == pytest.approx(np.mean(given_ == true))
-    expected = f1_score(true, given_, average="macro")
+def test_example_weight_is_equivalent_to_repeating_the_example(rows):
+    predictions, references, weights = zip(*rows, strict=True)
+    measures = {name: metric.measure(predictions, references) for name, metric in METRICS.items()}
+    predicted, true = (np.repeat(side, weights) for side in (predictions, references))
+    assert measures["accuracy"].compute(np.array(weights)) == pytest.approx(
+        np.mean(predicted == true)
+    )
+    expected = f1_score(true, predicted, average="macro")
     assert measures["macro_f1"].compute(np.array(weights)) == pytest.approx(expected)

@@ -1,3 +1,5 @@
+"""Tests for finding a replica's role from flags, environment variables and TF_CONFIG."""
+
 import json
 import subprocess
 import sys
@@ -38,8 +40,8 @@ def test_exactly_one_replica_leads_and_each_knows_its_address(cluster):
     assert [role.address for role in roles if role.leads] == first[:1]
     listening = [host for name in cluster if name != "evaluator" for host in cluster[name]]
     assert [role.address for role in roles if role.address] == listening
-    places = [role.trainer_index for role in roles if role.trainer_index is not None]
-    assert places == list(range(len(roles[0].trainers)))
+    indices = [role.trainer_index for role in roles if role.trainer_index is not None]
+    assert indices == list(range(len(roles[0].trainers)))
 
 
 @given(clusters())
@@ -49,7 +51,7 @@ def test_a_role_survives_being_handed_to_a_child_process(cluster):
 
 
 @given(clusters())
-def test_with_evaluator_there_is_exactly_one_and_nobody_waits_for_it(cluster):
+def test_evaluator_option_gives_exactly_one_evaluator_that_is_not_a_trainer(cluster):
     trainers = every_role(cluster)[0].trainers
     if "evaluator" not in cluster and len(trainers) == 1:
         with pytest.raises(InputError, match="--evaluator"):
@@ -71,7 +73,7 @@ def test_flags_and_variables_agree_and_a_master_is_the_first_worker_host(count, 
     assert (role.address, role.leads, role.trainers) == (hosts[index], index == 0, tuple(hosts))
 
 
-def test_flags_come_before_variables_and_those_before_tf_config():
+def test_flags_override_variables_and_variables_override_tf_config():
     environ = tf_config({"master": ["config:1"]}, "master")
     assert find_role(environ=environ).address == "config:1"
     environ |= {"JOB_NAME": "worker", "WORKER_HOSTS": "variable:1"}
@@ -80,7 +82,7 @@ def test_flags_come_before_variables_and_those_before_tf_config():
 
 
 @pytest.mark.parametrize("environ", [{}, {"TF_CONFIG": ""}, {"TF_CONFIG": "{}"}])
-def test_with_nothing_set_it_trains_alone(environ):
+def test_default_role_is_a_single_trainer(environ):
     assert find_role(environ=environ) == Role()
     assert Role().leads and Role().address is None
 
@@ -129,6 +131,6 @@ def test_any_tf_config_gives_a_usable_role_or_an_input_error(cluster, task):
         assert role.address is None or role.address in role.trainers + role.parameter_servers
 
 
-def test_importing_it_loads_neither_tensorflow_nor_prefect():
+def test_importing_role_loads_neither_tensorflow_nor_prefect():
     code = "import sys, t2tflow.role; print({'tensorflow', 'prefect'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -1,4 +1,4 @@
-"""`t2tflow runs`, on the runs, the sweep and the series that the first release stored."""
+"""Tests for `t2tflow runs` on the runs, sweep and retraining history of the first release."""
 
 import csv
 import io
@@ -44,7 +44,7 @@ def set_result(run, **values):
     edit(run / "t2tflow/status.json", lambda status: status["result"].update(values))
 
 
-def test_it_lists_runs_trials_and_members_as_they_were_printed_and_changes_nothing(stored):
+def test_runs_and_trials_are_listed_with_their_stored_results_and_left_unchanged(stored):
     before = contents(stored)
     rows = listed(stored)
     assert contents(stored) == before and len(rows) == 6
@@ -62,7 +62,7 @@ def test_only_the_settings_that_differ_are_shown(stored):
     trials = listed(stored / "sweep").values()
     assert [row["settings"]["hparams.dropout"] for row in trials] == [0.1, 0.5]
     assert not {"model", "seed", "train_data"} & next(iter(trials))["settings"].keys()
-    # The file has the same name in both, and other examples.
+    # Both runs read a file of the same name, but with different examples.
     first, second = (row["settings"] for row in listed(stored / "series").values())
     assert first["train_digest"] != second["train_digest"] and "train_data" not in first
     assert "train_digest" not in as_json("runs", stored / "classifier", stored / "sweep")[0]
@@ -77,7 +77,7 @@ def test_a_setting_is_shown_exactly_if_two_runs_differ_in_it(runs):
         assert [name in row for row in shown] == [differs] * len(runs)
 
 
-def test_it_sorts_the_best_first_and_the_unscored_last(copies, tmp_path):
+def test_sort_puts_the_best_run_first_and_unscored_runs_last(copies, tmp_path):
     for run, value in zip(copies("r1", "r2", "r10", "r3"), (0.2, 0.9, 0.5, None), strict=True):
         set_result(run, metrics={"accuracy": value, "loss": value, "odd": 1} if value else {})
     assert list(listed(tmp_path)) == ["r1", "r2", "r3", "r10"]
@@ -89,12 +89,12 @@ def test_it_sorts_the_best_first_and_the_unscored_last(copies, tmp_path):
     assert lines[1].split() == ["r2", "succeeded", "60", "0.9", "0.9"]
 
 
-def test_scores_on_other_data_are_pointed_out(stored):
+def test_sorting_runs_evaluated_on_different_data_warns(stored):
     assert "t2tflow score" in t2tflow("runs", stored / "series", "--sort=accuracy").stderr
     assert t2tflow("runs", stored / "sweep", "--sort=accuracy").stderr == ""
 
 
-def test_each_kind_of_damage_is_a_row_that_says_so(stored, copies, tmp_path):
+def test_damaged_runs_are_listed_with_the_cause(stored, copies, tmp_path):
     damages = {
         "status.json is damaged": lambda run: (run / "t2tflow/status.json").write_text("{"),
         "status.json is missing": lambda run: (run / "t2tflow/status.json").unlink(),
@@ -127,7 +127,7 @@ def test_a_run_is_running_only_while_its_lock_is_held(copies, tmp_path):
     assert "killed" in listed(tmp_path)["run"]["error"]
 
 
-def test_each_run_is_listed_once_and_one_that_was_moved_aside_on_request(copies, tmp_path):
+def test_runs_are_listed_once_and_previous_runs_only_on_request(copies, tmp_path):
     run, _ = copies("a/run", "a/run/nested")
     (tmp_path / "a" / "latest").symlink_to(run)
     (tmp_path / "a" / "up").symlink_to(tmp_path)
@@ -144,7 +144,7 @@ def test_each_run_is_listed_once_and_one_that_was_moved_aside_on_request(copies,
     assert listed(restarted / "previous")[aside.name]["status"] == "succeeded"
 
 
-def test_no_run_is_an_empty_list_and_no_directory_an_error(tmp_path):
+def test_empty_directory_lists_no_runs_and_a_missing_one_is_an_error(tmp_path):
     assert as_json("runs", tmp_path) == []
     assert "does not exist" in t2tflow("runs", tmp_path / "none", status=2).stderr
 
@@ -172,7 +172,7 @@ def test_a_bucket_gives_the_same_rows(stored, any_bucket):
     assert in_bucket == facts(stored / "sweep") and len(listed(any_bucket)) == 2
 
 
-def test_it_loads_neither_tensorflow_nor_prefect(stored):
+def test_listing_runs_loads_neither_tensorflow_nor_prefect(stored):
     script = (
         "import sys; from t2tflow import _cli; _cli.carry_out(_cli.parse, sys.argv[1:]);"
         "print({'tensorflow', 'prefect', 'matplotlib'} & set(sys.modules))"
@@ -182,7 +182,7 @@ def test_it_loads_neither_tensorflow_nor_prefect(stored):
     assert "translator" in printed and printed.endswith("set()\n")
 
 
-def test_chromium_opens_the_page_and_picks_out_a_run(stored, copies, tmp_path):
+def test_html_page_renders_in_chromium_and_highlights_a_selected_run(stored, copies, tmp_path):
     odd = "<img src=x onerror=alert(1)>"
     _, broken = copies(odd, "broken")
     (broken / "t2tflow/status.json").write_text("")

@@ -1,4 +1,4 @@
-"""What only S3 has, on MinIO: its credentials, its parts, and stores that keep less than it."""
+"""Tests on MinIO for S3 credentials, multipart uploads and partly compatible stores."""
 
 import itertools
 import random
@@ -38,7 +38,7 @@ def test_parts_cover_an_object_within_the_limits_of_s3(size, wanted):
         ({"AWS_ENDPOINT_URL": "127.0.0.1:9"}, "cannot be used.*127.0.0.1:9"),
     ],
 )
-def test_wrong_settings_are_named_without_a_retry(s3_bucket, s3, monkeypatch, settings, message):
+def test_invalid_aws_settings_fail_without_a_retry(s3_bucket, s3, monkeypatch, settings, message):
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
     s3.requests.clear()
@@ -59,7 +59,7 @@ def test_a_new_pod_looks_for_its_credentials_again(s3_bucket, monkeypatch):
     assert (s3_bucket / "file").read_bytes() == b"there"
 
 
-def test_a_profile_signs_in(s3_bucket, s3, tmp_path, monkeypatch):
+def test_aws_profile_authenticates(s3_bucket, s3, tmp_path, monkeypatch):
     lines = [f"{name.lower()} = {value}" for name, value in s3.variables.items()]
     text = "\n".join(["[profile lab]", *lines])
     (tmp_path / "config").write_text(text)
@@ -71,7 +71,7 @@ def test_a_profile_signs_in(s3_bucket, s3, tmp_path, monkeypatch):
     assert (s3_bucket / "file").read_bytes() == b"there"
 
 
-def test_without_the_extra_an_address_says_what_to_install(monkeypatch):
+def test_missing_s3_extra_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "botocore.session", None)
     monkeypatch.setenv("AWS_PROFILE", "one that has no client yet")
     with pytest.raises(InputError, match=r"pip install 't2tflow\[s3\]'"):
@@ -97,7 +97,7 @@ def test_a_large_object_is_copied_in_parts_and_keeps_its_digest(s3_bucket, s3, l
 
 
 def test_memory_does_not_grow_with_the_file(s3_bucket, s3, tmp_path, monkeypatch):
-    # Past the front, whose copies would count too.
+    # Bypass the test proxy, whose buffers would count towards the peak too.
     monkeypatch.setenv("AWS_ENDPOINT_URL", s3.admin.meta.endpoint_url)
     with (tmp_path / "file").open("wb") as file:
         file.truncate(96 << 20)
@@ -150,7 +150,7 @@ def test_a_file_that_is_rewritten_during_its_upload_does_not_appear(s3_bucket, s
     assert files_under(s3_bucket) == []
 
 
-def test_bytes_that_are_damaged_on_the_way_up_are_sent_again(s3_bucket, s3):
+def test_upload_corrupted_in_transit_is_retried(s3_bucket, s3):
     def damage(request, usual):
         s3.meddle, request.body = None, b"wound"
         return usual(request)
@@ -160,7 +160,7 @@ def test_bytes_that_are_damaged_on_the_way_up_are_sent_again(s3_bucket, s3):
     assert (s3_bucket / "file").read_bytes() == b"sound"
 
 
-def test_an_etag_under_a_key_of_the_owners_is_not_taken_for_a_checksum(s3_bucket, s3):
+def test_etag_of_a_kms_encrypted_object_is_not_used_as_a_checksum(s3_bucket, s3):
     (s3_bucket / "file").write_bytes(b"content")
 
     def encrypted(request, usual):
@@ -184,7 +184,7 @@ def test_a_conflict_between_conditional_writes_is_tried_again(s3_bucket, s3):
     assert (s3_bucket / "lock").read_bytes() == b"held"
 
 
-def test_a_renewal_loses_where_the_store_says_that_the_lock_is_gone(s3_bucket, s3):
+def test_lease_renewal_fails_if_the_lock_object_is_gone(s3_bucket, s3):
     lease.acquire(path := s3_bucket / "lock", holder := lease.Holder(token="ours", who="we"))
     seen = lease.read(path)
     s3.meddle = lambda *_: s3.error(404, "no such key")
@@ -193,9 +193,7 @@ def test_a_renewal_loses_where_the_store_says_that_the_lock_is_gone(s3_bucket, s
 
 @pytest.mark.parametrize("header", ["If-None-Match", "If-Match"])
 @pytest.mark.parametrize("says_so", [False, True])
-def test_a_store_that_does_not_keep_a_condition_gives_nobody_the_lock(
-    s3_bucket, s3, header, says_so
-):
+def test_locking_fails_on_a_store_without_conditional_writes(s3_bucket, s3, header, says_so):
     path = s3_bucket / "lock"
 
     def ignore(request, usual):
@@ -207,18 +205,18 @@ def test_a_store_that_does_not_keep_a_condition_gives_nobody_the_lock(
         return 200, {"ETag": stored["ETag"]}, b""
 
     s3.meddle = ignore
-    # The second must be told the cause too, and not that the first holds the lock.
+    # The second attempt must report the same cause, and not that the first holds the lock.
     for _ in range(2):
         with pytest.raises(InputError, match="does not keep the conditions"), lock.hold(path, 0):
             pytest.fail("it holds the lock")
 
 
-def test_a_directory_that_a_file_of_its_name_hides_is_refused(s3_bucket):
+def test_directory_shadowed_by_an_object_of_the_same_name_is_rejected(s3_bucket):
     (s3_bucket / "out").write_bytes(b"a file")
     with pytest.raises(InputError, match="/out is a file"), lock.hold(s3_bucket / "out/t/lock", 0):
         pytest.fail("its checkpoints would never be listed")
 
 
-def test_a_folder_that_a_console_made_is_a_directory_without_files(s3_bucket, s3):
+def test_folder_marker_object_is_an_empty_directory(s3_bucket, s3):
     s3.admin.put_object(Bucket=s3_bucket.bucket, Key=f"{s3_bucket.key}/folder/", Body=b"")
     assert list(s3_bucket.iterdir()) == [s3_bucket / "folder"] and files_under(s3_bucket) == []

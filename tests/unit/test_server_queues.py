@@ -1,4 +1,4 @@
-"""What the server admits, and in which order it predicts."""
+"""Tests for the server's request admission, batching and queueing."""
 
 import base64
 import io
@@ -61,8 +61,8 @@ def test_values_outside_the_inputs_are_bounded_too():
 
 
 @given(st.text('a,"\\[{', max_size=6), st.integers(0, 3), st.sampled_from([1, 1024, 1025, 9000]))
-def test_a_sound_request_is_refused_only_for_its_number_of_inputs(text, spelling, count):
-    value = [text, {"text": text}, {"b64": text}, {"text": {"b64": text}}][spelling]
+def test_valid_request_is_rejected_only_for_too_many_inputs(text, form, count):
+    value = [text, {"text": text}, {"b64": text}, {"text": {"b64": text}}][form]
     body = json.dumps({"instances": [value] * count}).encode()
     if count > 1024:
         with pytest.raises(TooLargeError, match="more inputs than the limit of 1,024"):
@@ -72,7 +72,7 @@ def test_a_sound_request_is_refused_only_for_its_number_of_inputs(text, spelling
 
 
 @pytest.mark.parametrize(("n_best", "limit"), [(None, 1024), (4, 1024), (8, 512), (64, 64)])
-def test_a_wider_beam_takes_shorter_inputs(n_best, limit):
+def test_wider_beam_lowers_the_input_length_limit(n_best, limit):
     assert len(job(echoing(), "x" * (limit - 1), n_best=n_best).inputs[0]) == limit
     with pytest.raises(InputError, match=rf"instances\[1\] .* limit of {limit:,}"):
         job(echoing(), "a", "x" * limit, n_best=n_best)
@@ -118,7 +118,7 @@ def test_a_small_file_of_a_huge_image_is_refused(file_format, side, width, heigh
         admitted_size(image_file((width + 1, height), file_format), side)
 
 
-def test_a_header_that_hides_the_size_of_its_image_is_refused():
+def test_image_whose_header_hides_its_size_is_rejected():
     for name, options in (("ICO", {}), ("JPEG2000", {}), ("JPEG2000", {"no_jp2": True})):
         with pytest.raises(InputError, match="Send it as JPEG or PNG"):
             admitted_size(image_file((16, 16), name, **options))
@@ -130,7 +130,7 @@ def test_a_header_that_hides_the_size_of_its_image_is_refused():
         admitted_size(tiff)
 
 
-def test_a_cameras_jpeg_is_admitted_and_one_of_several_scans_is_not():
+def test_large_baseline_jpeg_is_accepted_and_a_multi_scan_one_is_rejected():
     photo = Image.new("RGB", (6000, 4000))
     photo.save(baseline := io.BytesIO(), "JPEG")
     photo.save(progressive := io.BytesIO(), "JPEG", progressive=True)
@@ -143,7 +143,7 @@ def test_a_cameras_jpeg_is_admitted_and_one_of_several_scans_is_not():
 
 
 def test_the_servers_pillow_refuses_a_header_that_would_fill_memory(monkeypatch):
-    # This has the two settings restored after the test.
+    # Patching the two settings makes pytest restore them after the test.
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
     monkeypatch.setattr(PngImagePlugin, "MAX_TEXT_MEMORY", PngImagePlugin.MAX_TEXT_MEMORY)
     limit_pillow()
@@ -156,15 +156,15 @@ def test_the_servers_pillow_refuses_a_header_that_would_fill_memory(monkeypatch)
         admitted_size(image_file((8193, 8192), "JPEG"))
 
 
-def test_a_heic_file_may_be_a_phones_photo_unless_it_is_costly_to_decode():
-    # Both are black, have 4,096 by 3,072 pixels, and were written by pillow-heif.
+def test_heic_photo_is_accepted_unless_it_is_expensive_to_decode():
+    # Both images are black, have 4,096 by 3,072 pixels, and were written by pillow-heif.
     assert admitted_size((FIXTURES / "heic" / "8_bits.heic").read_bytes()) == (32, 32)
     with pytest.raises(InputError, match="more pixels than the limit"):
         admitted_size((FIXTURES / "heic" / "10_bits_with_alpha.heic").read_bytes())
 
 
 @given(st.text("ab é_", max_size=80), st.integers(1, 40))
-def test_encoding_that_stops_early_gives_the_start_of_the_whole(text, count):
+def test_length_limited_encoding_is_a_prefix_of_the_full_encoding(text, count):
     encoder = SubwordEncoder([*"ab \\_u;0123456789", "ab", "ab_"])
     assert encoder.encode(text, count) == encoder.encode(text)[:count]
 
@@ -172,7 +172,7 @@ def test_encoding_that_stops_early_gives_the_start_of_the_whole(text, count):
 def test_a_long_run_of_combining_marks_is_normalized_in_parts():
     ordinary = "e\u0301 \u1112\u1161\u11ab\u304b\u3099" * 500
     assert normalize_text(ordinary, "normal") == unicodedata.normalize("NFC", ordinary)
-    # Sorted as a whole, which takes quadratic time, all of the second mark would come first.
+    # Normalizing all at once takes quadratic time, and would put every U+0316 first.
     marks = "\u0301\u0316" * 1024
     assert normalize_text(marks, "normal") == ("\u0316" * 32 + "\u0301" * 32) * 32
 
@@ -190,7 +190,7 @@ def test_waiting_requests_share_a_batch_within_the_queues_limit():
     assert list(map(texts, jobs[::2])) == [["a", "", "b"], ["c"]]
 
 
-def test_whatever_goes_wrong_with_one_request_the_others_get_their_predictions():
+def test_failing_request_does_not_affect_others_in_its_batch():
     model, batcher = echoing(), Batcher(Metrics(), 9)
     jobs = [job(model, "a", "!"), job(model, "?"), job(model, "c")]
     for each in jobs:
@@ -201,7 +201,7 @@ def test_whatever_goes_wrong_with_one_request_the_others_get_their_predictions()
     assert "instances[1] is refused" in errors[0].cause
 
 
-def test_a_large_request_gives_way_holds_its_place_and_is_dropped_when_its_caller_goes():
+def test_large_requests_are_interleaved_count_as_queued_and_can_be_cancelled():
     model, batcher = echoing(), Batcher(Metrics(), 100)
     long, many = job(model, *["x" * 255] * 10), job(model, *map(str, range(70)))
     small = job(model, "a")
@@ -220,7 +220,7 @@ def test_a_large_request_gives_way_holds_its_place_and_is_dropped_when_its_calle
     assert batcher.queued == 0
 
 
-def test_expensive_requests_take_neither_the_workers_nor_the_queue_of_small_ones():
+def test_expensive_requests_use_a_separate_queue():
     model, queues = echoing(), Queues(Metrics(), max_inputs=2)
     queues.submit(job(model, "x" * 500))
     queues.submit(job(model, "x" * 60, n_best=64))

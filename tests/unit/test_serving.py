@@ -1,4 +1,4 @@
-"""A serving directory's versions, and the times of a schedule."""
+"""Tests for the versions in a serving directory and for schedule timetables."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -74,14 +74,14 @@ def test_no_half_written_version_stays_in_a_bucket(any_bucket, tmp_path, monkeyp
         promote()
     assert not (any_bucket / "2").exists()
 
-    # As a killed process leaves it, beside a version that somebody is copying by hand.
+    # Version 2 is what a killed process leaves. Somebody is copying version 3 by hand.
     for number in ("2", "3"):
         write_atomically(any_bucket / number / "saved_model.pb", "a")
     serving.remove_unfinished()
     assert serving.versions() == [1, 3]
 
 
-def test_a_run_removes_the_export_that_a_crash_left_half_written_and_no_other(any_bucket):
+def test_run_removes_only_the_export_that_a_crash_left_incomplete(any_bucket):
     run = RunDir(any_bucket)
     for name in ("5/saved_model.pb", "6/saved_model.pb", f"7/{MANIFEST}"):
         write_atomically(run.exports / name, "a")
@@ -91,26 +91,26 @@ def test_a_run_removes_the_export_that_a_crash_left_half_written_and_no_other(an
     assert [entry.name for entry in run.exports.iterdir()] == ["5", "7"]
 
 
-def test_a_version_of_plain_t2ts_is_named(serving):
+def test_plain_t2t_export_in_the_serving_dir_is_rejected(serving):
     write_atomically(serving.path / "1" / "saved_model.pbtxt", "a model")
     with pytest.raises(InputError, match="not an export of t2tflow's"):
         serving.served()
 
 
-def test_a_report_gives_way_to_the_users_own_file(tmp_path):
+def test_report_does_not_overwrite_a_user_file(tmp_path):
     (tmp_path / REPORT).write_text("<p>mine")
     assert RunDir(tmp_path).page_path(REPORT) == tmp_path / "t2tflow" / REPORT
     assert RunDir(tmp_path).pages() == []
 
 
-def test_cron_keeps_local_time_through_the_change_to_summer():
+def test_cron_keeps_local_time_across_daylight_saving():
     after = cron_timetable("0 4 * * *", "Europe/Berlin")
     first = after(datetime(2027, 3, 27, 0, tzinfo=UTC))
     assert [moment.astimezone(UTC).hour for moment in (first, after(first))] == [3, 2]
 
 
 @given(st.integers(1, 10**5), st.integers(0, 10**7))
-def test_an_interval_keeps_its_beat_however_late_a_run_began(seconds, delay):
+def test_interval_schedule_does_not_drift_after_a_late_run(seconds, delay):
     start = datetime(2027, 1, 1, tzinfo=UTC)
     due = (
         interval_timetable(seconds, start)(start + timedelta(seconds=delay)) - start

@@ -1,4 +1,4 @@
-"""Files of settings: how they are read, laid over each other, refused and described."""
+"""Tests for how config files are read, merged, validated and described by a schema."""
 
 import io
 import json
@@ -65,7 +65,7 @@ shared = true
 
 @pytest.fixture
 def file(tmp_path, monkeypatch):
-    """Writes a file into a folder that is not the current one."""
+    """Return a function that writes a config file outside the working directory."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "project").mkdir()
 
@@ -91,7 +91,7 @@ def params_of(*words, model=Params):
         ("A.TOML", TOML.replace("\n", "\r\n").encode("utf-8-sig")),
     ],
 )
-def test_a_file_gives_what_the_same_options_give(file, tmp_path, name, content):
+def test_config_file_is_equivalent_to_command_line_options(file, tmp_path, name, content):
     assert params_of("--config", file(content, name)) == params_of(
         *("--train-data", f"{tmp_path}/project/a.csv", f"{tmp_path}/b.csv"),
         *("--target-column=no", "--input-column=010", "--train-steps=1000", "--sync"),
@@ -101,7 +101,7 @@ def test_a_file_gives_what_the_same_options_give(file, tmp_path, name, content):
     )
 
 
-def test_later_files_and_then_options_overrule(file):
+def test_later_files_override_earlier_ones_and_options_override_both(file):
     first = file(
         "{seed: 1, model: a, eval_steps: 5, sync: true, hparams: 'a=1,b=1,c=1', label: [a=1, b=1],"
         " train_data: [/a, /b], t2t_flag: [a=1, b=1], checkpoint_steps: 9}"
@@ -139,7 +139,7 @@ def test_each_kind_of_path_is_relative_to_the_file(file, tmp_path):
     }
 
 
-def test_a_name_is_a_folder_only_where_there_is_one(tmp_path):
+def test_name_resolves_to_a_folder_only_if_the_folder_exists(tmp_path):
     class Example(ParamGroup):
         encoder: NameOrFolder | None = None
 
@@ -150,7 +150,7 @@ def test_a_name_is_a_folder_only_where_there_is_one(tmp_path):
     assert found == [f"{tmp_path}/team/mine", "a/b", f"{tmp_path}/c"]
 
 
-def test_a_parameter_that_is_named_as_a_path_has_the_type_of_one():
+def test_parameters_with_path_like_names_have_a_path_type():
     endings = ("_dir", "_data", "_targets", "_from", "_file", "_template")
     fields = RetrainParams.model_fields | SweepParams.model_fields
     assert [
@@ -158,13 +158,13 @@ def test_a_parameter_that_is_named_as_a_path_has_the_type_of_one():
     ] == []
 
 
-def test_a_file_in_a_bucket_names_what_lies_beside_it(bucket):
+def test_paths_in_a_bucket_config_file_are_relative_to_the_file(bucket):
     write_atomically(bucket / "team" / "a.yaml", "{data_dir: ../data, output_dir: out}")
     params = Params(config=f"{bucket}/team/a.yaml")
     assert (params.data_dir, params.output_dir) == (f"{bucket}/data", f"{bucket}/team/out")
 
 
-def test_a_pipe_is_read_once_and_its_paths_start_here(file, tmp_path, monkeypatch):
+def test_piped_config_resolves_paths_from_the_working_directory(file, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"data_dir: d")))
     reading, writing = os.pipe()
     os.write(writing, b"output_dir: o")
@@ -200,13 +200,13 @@ def test_a_pipe_is_read_once_and_its_paths_start_here(file, tmp_path, monkeypatc
         ("a.yaml", "env: {API_KEY: hunter2: x}", "not valid YAML"),
     ],
 )
-def test_a_faulty_file_is_named_with_its_fault(file, name, content, message):
+def test_invalid_config_error_names_the_file_and_the_problem(file, name, content, message):
     error = t2tflow("run", "--config", file(content, name), status=2).stderr
     assert message in error and f"project/{name}" in error and "hunter2" not in error
 
 
 @pytest.mark.parametrize(("name", "message"), [("b.yaml", "not exist"), (".", "t2tflow config")])
-def test_what_is_no_file_is_refused(file, name, message):
+def test_config_path_that_is_not_a_file_is_rejected(file, name, message):
     with pytest.raises(InputError, match=message):
         Params(config=name)
 
@@ -218,7 +218,7 @@ _texts = st.text(st.characters(exclude_categories=["C", "Z"]), min_size=1) | st.
 
 @settings(max_examples=60)
 @given(_texts, st.sampled_from("\t ,;|#'"), st.floats(0, 100))
-def test_printed_settings_are_read_back_as_they_were(tmp_path_factory, text, separator, share):
+def test_printed_settings_round_trip(tmp_path_factory, text, separator, share):
     params = SweepParams(
         **{"input_column": text, "separator": separator, "max_skipped": share, "gcp_secret": ""},
         **{"train_data": [f"/a/{text}", "/b"], "hparams": f"a={text}", "grid": "b=1,[2,3]"},
@@ -229,21 +229,21 @@ def test_printed_settings_are_read_back_as_they_were(tmp_path_factory, text, sep
     assert SweepParams(config=file) == params
 
 
-def test_the_schema_is_shipped_and_takes_what_files_may_hold():
+def test_shipped_schema_is_current_and_validates_config_files():
     text = t2tflow("config", "--schema").stdout
     assert text == settings_json_schema(SweepParams) == parameters_page.SCHEMA.read_text()
     jsonschema.Draft7Validator.check_schema(schema := json.loads(text))
     is_valid = jsonschema.Draft7Validator(schema).is_valid
-    sound = yaml.safe_load(YAML.replace("train-steps", "train_steps").replace("2027-01-03", "out"))
-    assert is_valid(sound) and all(
+    valid = yaml.safe_load(YAML.replace("train-steps", "train_steps").replace("2027-01-03", "out"))
+    assert is_valid(valid) and all(
         is_valid(d.get("parameters", {})) for d in deployment_definitions()
     )
     assert is_valid({"grid": {"a": [1, 2]}, "seed": None, "volume": [{"name": "a", "path": "/a"}]})
-    for faulty in ({"train_stpes": 1}, {"train_steps": 0}, {"task": "sing"}, {"sync": [True]}):
-        assert not is_valid(faulty)
+    for invalid in ({"train_stpes": 1}, {"train_steps": 0}, {"task": "sing"}, {"sync": [True]}):
+        assert not is_valid(invalid)
 
 
-def test_repeated_hparams_add_up_under_prefect_run():
+def test_repeated_hparams_are_merged_under_prefect_run():
     words = ["pipeline", "--param=hparams=a=1,b=2", "--param=hparams=b=3"]
     given = prefect_run.parse([*words, '--params={"hparams": "c=4,a=0"}'])
     assert given.hparams == "c=4,a=1,b=3"

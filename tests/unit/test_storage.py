@@ -1,4 +1,4 @@
-"""Transfers and the cache, alike on GCS's emulator and on MinIO."""
+"""Tests for transfers and the local cache, on both the GCS emulator and MinIO."""
 
 import json
 import random
@@ -35,7 +35,7 @@ schemes = st.sampled_from(["gs", "s3"])
 
 
 @given(schemes, parts, parts)
-def test_an_address_behaves_as_a_path_does(scheme, outer, inner):
+def test_bucket_url_behaves_like_a_path(scheme, outer, inner):
     address, path = (
         parse_location(f"{scheme}://bucket//" + "/".join(outer) + "/"),
         Path("/", *outer),
@@ -52,7 +52,7 @@ def test_an_address_behaves_as_a_path_does(scheme, outer, inner):
     assert restore_bucket_addresses(f"at {cached_path(address / name)}") == f"at {address / name}"
 
 
-def test_the_same_name_on_two_stores_is_two_places():
+def test_same_key_on_gcs_and_s3_is_two_different_locations():
     one, other = parse_location("gs://bucket/a"), parse_location("s3://bucket/a")
     assert one != other and cached_path(one) != cached_path(other)
     with pytest.raises(ValueError, match="is not under"):
@@ -67,7 +67,7 @@ def test_the_same_name_on_two_stores_is_two_places():
         ("s3a://bucket/out", "only local paths, gs:// and s3://"),
     ],
 )
-def test_a_place_that_is_almost_an_address_gets_the_right_form(place, remedy):
+def test_nearly_valid_bucket_url_error_shows_the_correct_form(place, remedy):
     with pytest.raises(InputError, match=remedy):
         Params(output_dir=place)
 
@@ -80,7 +80,7 @@ def test_a_malformed_address_is_refused(address):
         parse_location(address)
 
 
-def test_a_file_of_many_chunks_survives_a_bad_day(any_bucket, front, tmp_path, monkeypatch):
+def test_multi_chunk_transfer_survives_transient_failures(any_bucket, front, tmp_path, monkeypatch):
     monkeypatch.setattr(transfer, "CHUNK_BYTES", 1 << 19)
     data = random.Random(0).randbytes(5_500_001)
     (tmp_path / "file").write_bytes(data)
@@ -91,7 +91,7 @@ def test_a_file_of_many_chunks_survives_a_bad_day(any_bucket, front, tmp_path, m
     assert FileFingerprint.from_path(tmp_path / "file").matches(any_bucket / "a #b?/{c}%20é")
 
 
-def test_a_bucket_that_stays_away_ends_at_a_deadline(any_bucket, front, monkeypatch):
+def test_unreachable_bucket_fails_after_a_deadline(any_bucket, front, monkeypatch):
     for name in ("PATIENCE_SECONDS", "FIRST_PATIENCE_SECONDS"):
         monkeypatch.setattr(store, name, 0.3)
     front.failure_rate = 1
@@ -117,7 +117,7 @@ def test_the_cache_fetches_only_what_changed_and_drops_what_is_gone(any_bucket, 
     assert sum("changed" in target for _, target in front.requests) == len(front.requests) - 1 == 1
 
 
-def test_a_log_is_continued_and_arrives_while_it_grows(any_bucket, monkeypatch):
+def test_mirrored_log_is_appended_to_and_uploaded_while_it_grows(any_bucket, monkeypatch):
     monkeypatch.setattr(mirror, "_MIN_SYNC_INTERVAL_SECONDS", 0.05)
     (any_bucket / "log").write_bytes(b"1")
     with (
@@ -152,7 +152,7 @@ def test_a_file_goes_from_one_store_to_the_other_and_back(bucket, s3_bucket):
     assert (s3_bucket / "file").read_bytes() == (bucket / "back").read_bytes() == b"content"
 
 
-def test_a_listing_goes_on_past_an_empty_page(any_bucket, front):
+def test_listing_continues_past_an_empty_page(any_bucket, front):
     (any_bucket / "file").write_bytes(b"there")
     empty = {
         "gs": json.dumps({"nextPageToken": "more"}),
@@ -172,7 +172,7 @@ def test_a_listing_goes_on_past_an_empty_page(any_bucket, front):
     assert list(any_bucket.iterdir()) == files_under(any_bucket) == [any_bucket / "file"]
 
 
-def test_patterns_find_files_and_only_new_bytes_change_their_inventory(any_bucket):
+def test_globs_match_files_and_the_inventory_digest_depends_only_on_content(any_bucket):
     for name in ("a.txt", "b.csv", "deep/er/c.txt", "deep/.hidden.txt"):
         (any_bucket / name).write_bytes(b"old")
     assert expand_glob(any_bucket / "*.txt") == [any_bucket / "a.txt"]
@@ -184,18 +184,18 @@ def test_patterns_find_files_and_only_new_bytes_change_their_inventory(any_bucke
     assert inventory_digest(any_bucket) != before
 
 
-def test_a_stamp_of_a_staged_copy_spares_a_download_and_notices_the_next_write(any_bucket, front):
+def test_staged_fingerprint_avoids_a_download_and_detects_changes(any_bucket, front):
     (file := any_bucket / "file").write_bytes(b"old")
-    stamp = FileFingerprint.from_path(stage_directory(any_bucket) / "file")
+    fingerprint = FileFingerprint.from_path(stage_directory(any_bucket) / "file")
     front.requests.clear()
-    assert stamp.matches(file) and len(front.requests) == 1
-    assert size_and_change_token(file) == (stamp.size, stamp.changed_ns)
+    assert fingerprint.matches(file) and len(front.requests) == 1
+    assert size_and_change_token(file) == (fingerprint.size, fingerprint.changed_ns)
     file.write_bytes(b"new")
-    assert not stamp.matches(file) and stage_file(file).read_bytes() == b"new"
+    assert not fingerprint.matches(file) and stage_file(file).read_bytes() == b"new"
 
 
 @pytest.mark.parametrize("is_ours", [True, False])
-def test_a_damaged_download_never_appears(any_bucket, front, tmp_path, is_ours):
+def test_corrupted_download_is_not_cached(any_bucket, front, tmp_path, is_ours):
     (tmp_path / "file").write_bytes(b"sound")
     if is_ours:
         transfer.copy_file(tmp_path / "file", any_bucket / "file")
@@ -222,16 +222,14 @@ def test_chunks_of_two_generations_are_never_joined(any_bucket, monkeypatch):
         next(chunks)
 
 
-def test_tensorboard_gets_the_new_end_of_an_event_file(any_bucket, tmp_path):
+def test_tensorboard_sync_downloads_only_appended_event_bytes(any_bucket, tmp_path):
     for content in (b"first", b"FIRST second"):
         (any_bucket / "eval/events.out.tfevents.1").write_bytes(content)
         _download_new_events(any_bucket, tmp_path)
     assert (tmp_path / "eval/events.out.tfevents.1").read_bytes() == b"first second"
 
 
-def test_the_fence_stands_before_each_request_that_writes_and_each_retry(
-    any_bucket, front, tmp_path, monkeypatch
-):
+def test_write_guard_runs_before_every_write_and_retry(any_bucket, front, tmp_path, monkeypatch):
     (tmp_path / "file").write_bytes(bytes(5_500_000))
     monkeypatch.setattr(transfer, "CHUNK_BYTES", 3 << 20)
     caller, steps = threading.current_thread(), []
@@ -255,9 +253,7 @@ def test_the_fence_stands_before_each_request_that_writes_and_each_retry(
     assert len(steps) >= 16 and steps == ["check", "write"] * (len(steps) // 2)
 
 
-def test_what_the_fence_raises_stops_a_write_and_is_not_taken_for_the_buckets(
-    any_bucket, monkeypatch
-):
+def test_write_guard_error_aborts_the_write_and_propagates_unchanged(any_bucket, monkeypatch):
     def refuse():
         raise ConnectionError("replaced")
 
@@ -267,10 +263,10 @@ def test_what_the_fence_raises_stops_a_write_and_is_not_taken_for_the_buckets(
     assert not any_bucket.is_dir()
 
 
-def test_the_cache_is_not_cleaned_while_a_process_uses_it_nor_a_users_folder(tmp_path, monkeypatch):
+def test_cache_cleanup_skips_a_cache_in_use_and_user_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("T2TFLOW_CACHE", str(tmp_path))
-    (mine := tmp_path / "gs" / "thesis" / "notes").parent.mkdir(parents=True)
-    mine.write_text("mine")
+    (user_file := tmp_path / "gs" / "thesis" / "notes").parent.mkdir(parents=True)
+    user_file.write_text("mine")
     code = (
         "from t2tflow._storage.scratch import *; print(*map(cache_folder, ['gs', 's3'])); input()"
     )
@@ -281,5 +277,5 @@ def test_the_cache_is_not_cleaned_while_a_process_uses_it_nor_a_users_folder(tmp
         copy.write_text("12345")
         assert clean_cache(delete=True) is None and copy.exists()
         user.communicate(b"\n")
-    assert [waste.bytes for waste in clean_cache(delete=False)] == [5] and copy.exists()
-    assert clean_cache(delete=True)[0].bytes == 5 and not copy.exists() and mine.exists()
+    assert [reclaimable.bytes for reclaimable in clean_cache(delete=False)] == [5] and copy.exists()
+    assert clean_cache(delete=True)[0].bytes == 5 and not copy.exists() and user_file.exists()

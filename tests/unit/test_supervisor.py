@@ -1,4 +1,4 @@
-"""The wait loop on the local back end, with small scripts in the place of the runtime."""
+"""Tests for the job supervisor on the local backend, with small scripts as replicas."""
 
 import subprocess
 import sys
@@ -65,7 +65,7 @@ def run(tmp_path, watcher):
     return run
 
 
-def test_an_exit_status_of_0_without_a_result_is_no_success(run):
+def test_exit_status_0_without_a_result_is_a_failure(run):
     with pytest.raises(RunFailedError, match=r"status 0 before its work[\s\S]*train-master-0\.log"):
         run({"master": "pass"})
 
@@ -84,13 +84,13 @@ def test_a_dead_or_frozen_replica_is_replaced_and_its_batches_add_up(run, watche
     assert (watcher.states[0].restarts, watcher.states[0].batches) == (1, 6)
 
 
-def test_restarts_have_a_budget(run):
+def test_job_fails_after_max_restarts(run):
     with pytest.raises(RunFailedError, match=r"ps-0 exited with status 3 .* its 1 restarts"):
         run({"master": "idle()", "ps": "sys.exit(3)"}, max_restarts=1)
 
 
 @pytest.mark.parametrize(("bad_input", "error"), [(False, RunFailedError), (True, InputError)])
-def test_a_fault_that_will_repeat_is_not_retried(run, watcher, bad_input, error):
+def test_deterministic_failure_is_not_retried(run, watcher, bad_input, error):
     script = f"say('failure', cause='NaN', bad_input={bad_input})"
     with pytest.raises(error, match="NaN"):
         run({"master": "idle()", "worker": script}, max_restarts=3)
@@ -102,13 +102,13 @@ def test_a_trainer_that_never_joins_fails_a_job_whose_leader_succeeded(run):
         run({"master": DONE, "worker": "idle()"}, startup_timeout=2)
 
 
-def test_a_trainer_that_lives_and_computes_nothing_is_named(run):
+def test_live_trainer_that_finishes_no_batch_fails_the_job(run):
     scripts = {"master": "idle(activity='waiting')", "worker": "idle(activity='training')"}
     with pytest.raises(RunFailedError, match="worker-0 finished no batch in 2 s"):
         run(scripts, startup_timeout=2)
 
 
-def test_a_watcher_that_was_held_up_blames_no_replica(run, watcher):
+def test_slow_watcher_does_not_make_a_replica_look_frozen(run, watcher):
     pauses = [0, 0, 3]
     watcher.progress = lambda _states: time.sleep(pauses.pop(0) if pauses else 0)
     script = f"for _ in range(70): say('heartbeat'); time.sleep(0.05)\n{DONE}"
@@ -129,7 +129,7 @@ time.sleep(99)
 """
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
         parent.stdout.readline()
-        family = psutil.Process(parent.pid).children(recursive=True)
+        descendants = psutil.Process(parent.pid).children(recursive=True)
         parent.kill()
 
     def is_gone(process):
@@ -138,8 +138,8 @@ time.sleep(99)
         except psutil.NoSuchProcess:
             return True
 
-    assert len(family) == 3
-    assert wait_for(lambda: all(map(is_gone, family)), seconds=10)
+    assert len(descendants) == 3
+    assert wait_for(lambda: all(map(is_gone, descendants)), seconds=10)
 
 
 def run_seeing(observations, watcher, **limits):
@@ -150,7 +150,7 @@ def run_seeing(observations, watcher, **limits):
         return run_job(job, backend, watcher)
 
 
-def test_disruptions_use_no_restarts_and_end_a_job_only_if_it_gets_no_further(watcher):
+def test_disruptions_use_no_restarts_and_fail_a_job_only_without_progress(watcher):
     def evicted_at(step):
         return Observation(143, [Heartbeat(step=step)], fault=Fault("went.", is_disruption=True))
 
@@ -160,7 +160,7 @@ def test_disruptions_use_no_restarts_and_end_a_job_only_if_it_gets_no_further(wa
         run_seeing([*[evicted_at(5)] * 50, done], watcher, max_restarts=0)
 
 
-def test_even_an_excused_wait_has_a_deadline(watcher):
+def test_explained_startup_delay_still_times_out(watcher):
     pulling = Observation(None, is_pending=True, delay=Delay("pulling its image", 0.2))
     with pytest.raises(RunFailedError, match=r"did not start\. It was pulling its image"):
         run_seeing(lambda _replica: pulling, watcher, startup_timeout=0.05)

@@ -1,4 +1,4 @@
-"""What a problem finds around the directory that it generates its data in."""
+"""Tests for the stand-in data directory that a problem sees during data generation."""
 
 import os
 
@@ -22,18 +22,18 @@ def places(tmp_path):
     return data, staging
 
 
-def test_every_way_from_the_data_directory_leads_where_it_would(places):
+def test_relative_paths_from_the_stand_in_resolve_as_from_the_data_dir(places):
     data, _ = places
     with stand_in_data_dir(*places) as stand_in:
         assert os.listdir(stand_in) == ["offered"] and stand_in.name == data.name  # noqa: PTH208
-        for way in ("/../raw/a", "_raw/b", "/../../far/c", "/offered"):
-            found, wanted = (type(data)(f"{start}{way}") for start in (stand_in, data))
+        for suffix in ("/../raw/a", "_raw/b", "/../../far/c", "/offered"):
+            found, wanted = (type(data)(f"{start}{suffix}") for start in (stand_in, data))
             assert found.read_text() == wanted.read_text()
         assert real_path(stand_in.parent / "raw" / "a", stand_in) == data.parent / "raw" / "a"
         assert real_path(stand_in.parent, stand_in) == data.parent
 
 
-def test_what_is_written_arrives_and_nothing_else_changes(places, tmp_path):
+def test_writes_reach_their_real_locations_and_nothing_else_changes(places, tmp_path):
     before = contents(tmp_path)
     with stand_in_data_dir(*places) as stand_in:
         for name in ("shard", "inner/vocab", "../cache/download", "../raw/unpacked"):
@@ -45,7 +45,7 @@ def test_what_is_written_arrives_and_nothing_else_changes(places, tmp_path):
     assert sorted(path.name for path in places[1].iterdir()) == ["inner", "offered", "shard"]
 
 
-def test_a_failure_keeps_a_download_and_no_shard(places, tmp_path):
+def test_failure_keeps_downloads_and_discards_shards(places, tmp_path):
     before = contents(tmp_path)
     with pytest.raises(ZeroDivisionError), stand_in_data_dir(*places) as stand_in:
         for name in ("shard", "../download"):

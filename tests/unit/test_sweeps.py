@@ -1,4 +1,4 @@
-"""The trials of a sweep, successive halving, and what a sweep shows."""
+"""Tests for a sweep's trials, successive halving and reports."""
 
 import csv
 import shlex
@@ -30,7 +30,7 @@ METRIC, STEPS = "accuracy", 800
 
 
 def sweep(trials, fails_at=None):
-    """Each trial's name is its score. Returns the steps that were trained."""
+    """Simulate a sweep in which each trial's name is its score, and return the steps trained."""
     steps = 0
     while due := next_round(trials, rung_steps(len(trials), STEPS), METRIC):
         for trial in due:
@@ -50,7 +50,7 @@ scores = st.lists(st.integers(0, 999), min_size=1, max_size=40, unique=True)
 
 
 @given(scores)
-def test_the_best_trial_wins_and_from_four_on_half_the_steps_are_enough(values):
+def test_best_trial_wins_and_halving_saves_half_the_steps_with_four_or_more_trials(values):
     trials = trials_scoring(values)
     steps = sweep(trials)
     winner = rank_trials(trials, METRIC)[0]
@@ -60,7 +60,7 @@ def test_the_best_trial_wins_and_from_four_on_half_the_steps_are_enough(values):
 
 
 @given(scores, st.data())
-def test_whatever_fails_a_trial_that_can_finish_does(values, data):
+def test_some_trial_finishes_unless_all_trials_fail(values, data):
     fails_at = data.draw(st.dictionaries(st.sampled_from(values).map(str), st.integers(1, STEPS)))
     trials = trials_scoring(values)
     sweep(trials, fails_at)
@@ -69,7 +69,7 @@ def test_whatever_fails_a_trial_that_can_finish_does(values, data):
 
 
 @given(scores, st.integers(1, 39))
-def test_trials_that_are_added_change_nothing_for_the_others(values, count):
+def test_adding_trials_does_not_change_existing_ones(values, count):
     old, new = trials_scoring(values[:count]), trials_scoring(values[count:])
     sweep(old)
     before = [trial.model_dump() for trial in old]
@@ -96,7 +96,7 @@ def test_a_trials_own_values_replace_the_shared_ones():
     assert merge_hparams("a=1, b=[1,2],c=3", "b=[4,5]") == "a=1,b=[4,5],c=3"
 
 
-def test_draws_stay_in_range_and_more_of_them_begin_with_the_same():
+def test_sampled_hparams_stay_in_range_and_more_samples_extend_the_same_sequence():
     rate = Interval(low=0.001, high=1, logarithmic=True)
     ranged = Range(
         choices={"norm": ["layer", "batch"]},
@@ -125,7 +125,7 @@ def test_trials_get_cores_and_gpus_of_their_own(monkeypatch):
 
 
 @pytest.mark.parametrize("text", ["=1+1", "@SUM(A1)", "+cmd|' /C calc'!A0", "-2+3", "\t=1"])
-def test_the_leaderboard_holds_no_formula(text):
+def test_leaderboard_csv_escapes_formulas(text):
     trials = {
         n: Trial(name=n, hparams_set="s", resolved={"x": x}) for n, x in (("a", text), ("b", -1))
     }
@@ -164,7 +164,7 @@ def test_the_reports_command_gives_the_same_parameters(text):
 
 
 @given(st.lists(st.integers(1, 5000), max_size=5))
-def test_a_curve_stays_small_and_in_order_through_restarts(starts):
+def test_loss_curve_stays_bounded_and_sorted_across_restarts(starts):
     curve = LossCurve()
     for step in (step for start in starts for step in range(start, start + 1100)):
         if curve.needs_point(step):

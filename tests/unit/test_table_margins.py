@@ -17,8 +17,8 @@ REVIEWS = [(f"The soup was fine on visit {n}", ("pos", "neg")[n % 2]) for n in r
 SENTENCES = [(f"Door {n} is open today.", f"Tür {n} ist heute offen.") for n in range(40)]
 
 
-def names(messages, number):
-    """Whether one of them has the number among its lines or rows, or within a span of them."""
+def mentions_line(messages, number):
+    """Return True if a message cites this line or row number, alone or within a range."""
     for listed in re.findall(r"(?:line|row)s? (\d+(?:(?:, | to )\d+)*)", " ".join(messages)):
         for span in listed.split(", "):
             first, _, last = span.partition(" to ")
@@ -45,7 +45,7 @@ notes = st.lists(
     gap=st.sampled_from([[], [()]]),
     separator=st.sampled_from(",;\t"),
 )
-def test_what_stands_around_the_data_is_named(
+def test_title_and_footer_rows_are_reported_by_line_number(
     tmp_path_factory, above, below, header, rows, gap, separator
 ):
     below = [note for note in below if note not in above]
@@ -59,7 +59,7 @@ def test_what_stands_around_the_data_is_named(
     assert [example for example in examples if example in rows] == rows
     for number, line in enumerate(lines, 1):
         if line in above + below or (line in header and line in examples):
-            assert names(warnings, number), (line, warnings)
+            assert mentions_line(warnings, number), (line, warnings)
 
 
 @pytest.mark.parametrize("rows", [REVIEWS, SENTENCES])
@@ -80,7 +80,7 @@ def test_a_title_as_wide_as_the_table_is_not_taken_for_its_header(tmp_path):
 def test_a_comma_in_a_title_does_not_decide_the_separator(tmp_path):
     titles = ("Reviews, March 2024", "Reviews, comments", "Export,March", "Text, sorted, final")
     with_commas = [
-        [(f"Well, {text}", answer) for text, answer in rows] for rows in (REVIEWS, SENTENCES)
+        [(f"Well, {text}", target) for text, target in rows] for rows in (REVIEWS, SENTENCES)
     ]
     for title, separator, rows, gap, name in itertools.product(
         titles, ";\t", (REVIEWS, SENTENCES, *with_commas), ("\n", "\n\n"), ("a.csv", "a.txt")
@@ -92,20 +92,20 @@ def test_a_comma_in_a_title_does_not_decide_the_separator(tmp_path):
             assert rows in with_commas and "--separator" in error.remedy
         else:
             assert examples == rows or "looks like" in warnings[0], (title, separator, examples[0])
-            assert examples != rows or names(warnings, 1)
+            assert examples != rows or mentions_line(warnings, 1)
 
 
-def test_a_first_row_that_may_be_either_is_pointed_out(tmp_path):
+def test_ambiguous_header_row_triggers_a_warning(tmp_path):
     rare = [("Hm", "mixed"), *REVIEWS]
     examples, (warning,) = read_all(file := saved(tmp_path / "a.csv", as_csv(rare)))
     assert examples == REVIEWS and "line 1 " in warning and "--header-line 0" in warning
     assert read(file, header_line=0) == rare
-    asked = [("Please type the sentence.", "Deutsch"), *SENTENCES]
-    examples, (warning,) = read_all(saved(file, as_csv(asked)))
-    assert examples == asked and "line 1 " in warning and "--header-line 1" in warning
+    with_prompt = [("Please type the sentence.", "Deutsch"), *SENTENCES]
+    examples, (warning,) = read_all(saved(file, as_csv(with_prompt)))
+    assert examples == with_prompt and "line 1 " in warning and "--header-line 1" in warning
 
 
-def test_a_second_header_is_named_wherever_it_stands(tmp_path):
+def test_repeated_header_in_the_middle_of_a_table_is_reported(tmp_path):
     lines = [HEADER, *REVIEWS[:20], HEADER, ("Satz", "Urteil"), *REVIEWS[20:]]
     _, (lone, repeat) = read_all(saved(tmp_path / "a.csv", as_csv(lines)))
     assert "'Urteil' in line 23 " in lone and "header again: line 22 " in repeat
@@ -114,7 +114,7 @@ def test_a_second_header_is_named_wherever_it_stands(tmp_path):
 @pytest.mark.parametrize("separator", ",;\t")
 @pytest.mark.parametrize("distance", [1, 2, 9])
 @pytest.mark.parametrize(("opens", "closes"), [(0, 0), (0, 1), (1, 0), (1, 1)])
-def test_two_stray_quotes_merge_no_rows_in_silence(tmp_path, separator, distance, opens, closes):
+def test_stray_quotes_across_rows_trigger_a_warning(tmp_path, separator, distance, opens, closes):
     rows = [list(row) for row in REVIEWS]
     rows[10][opens] = f'"{rows[10][opens]}'
     rows[10 + distance][closes] += '"'
@@ -134,7 +134,7 @@ def test_a_cell_of_several_lines_of_prose_gets_no_warning(tmp_path):
 
 def test_a_merged_cell_belongs_to_each_of_its_rows(tmp_path):
     rows = sorted(REVIEWS[:6], key=lambda row: row[1])
-    # A title over both columns, two labels over three rows each, and a row that is two high.
+    # Merge a title over both columns, two labels over three rows each, and one double-height row.
     cells = [(0, 0, 0, 1, "Reviews"), (1, 1, 0, 0, "text"), (1, 1, 1, 1, "label")]
     cells += [(n, n + (n == 7), 0, 0, text) for n, (text, _) in enumerate(rows, 2)]
     cells += [(2, 4, 1, 1, "neg"), (5, 8, 1, 1, "pos")]
@@ -149,7 +149,7 @@ def test_a_merged_cell_belongs_to_each_of_its_rows(tmp_path):
         assert read(tmp_path / name) == rows
 
 
-def test_no_break_spaces_are_kept_and_named_where_they_part_all_words(tmp_path):
+def test_no_break_spaces_are_kept_and_reported_when_they_separate_all_words(tmp_path):
     rows = [*REVIEWS[:20], ("C'est bon\xa0!", "pos"), ("copied\xa0from\xa0a\xa0page", "neg")]
     rows += REVIEWS[20:]
     examples, (warning,) = read_all(saved(tmp_path / "a.csv", as_csv([HEADER, *rows])))

@@ -1,4 +1,4 @@
-"""BLEU and chrF suit the script, and equal the `sacrebleu` command's."""
+"""BLEU and chrF use a tokenizer that suits the script, and match the `sacrebleu` command."""
 
 import json
 import subprocess
@@ -25,7 +25,7 @@ TEXTS = {
 
 
 @pytest.mark.parametrize(("tokenizer", "references"), TEXTS.values(), ids=TEXTS)
-def test_right_answers_score_100_and_nearly_right_ones_less(tokenizer, references):
+def test_exact_predictions_score_100_and_near_matches_score_less(tokenizer, references):
     assert f"|tok:{tokenizer}|" in bleu(references, references).signature
     for metric in (bleu, chrf):
         assert metric(references, references).value == pytest.approx(100)
@@ -33,20 +33,20 @@ def test_right_answers_score_100_and_nearly_right_ones_less(tokenizer, reference
 
 
 @pytest.mark.parametrize("name", ["Chinese with options", "Thai"])
-def test_the_command_gives_the_same_scores_and_signatures(tmp_path, name):
+def test_scores_and_signatures_match_the_sacrebleu_command(tmp_path, name):
     tokenizer, references = TEXTS[name]
-    answers = [text[1:-2] for text in references]
+    predictions = [text[1:-2] for text in references]
     (tmp_path / "references").write_text("\n".join(references) + "\n", encoding="utf-8")
     options = ["-m", "bleu", "chrf", "-tok", tokenizer, "-w", "6"]
     printed = subprocess.check_output(
         [sys.executable, "-m", "sacrebleu", tmp_path / "references", *options],
-        input="\n".join(answers).encode() + b"\n",
+        input="\n".join(predictions).encode() + b"\n",
     )
     assert [(pytest.approx(s["score"]), s["signature"]) for s in json.loads(printed)] == [
-        metric(answers, references) for metric in (bleu, chrf)
+        metric(predictions, references) for metric in (bleu, chrf)
     ]
 
 
 @given(st.lists(st.text() | st.sampled_from([t for _, ts in TEXTS.values() for t in ts])))
-def test_the_tokenizer_depends_on_neither_the_order_nor_the_size_of_the_test(references):
+def test_tokenizer_choice_is_independent_of_test_set_order_and_size(references):
     assert tokenizer_for(references) == tokenizer_for(references[::-1] * 2)

@@ -1,4 +1,4 @@
-"""What MLflow's part does without a server."""
+"""Tests for the parts of MLflow tracking that need no MLflow server."""
 
 import shutil
 import threading
@@ -32,7 +32,7 @@ from t2tflow.results import RunResult
         "postgresql://ann:hunter2@127.0.0.1/mlflow",
     ],
 )
-def test_an_address_with_a_secret_is_refused_and_not_repeated(uri, tmp_path):
+def test_uri_with_a_secret_is_rejected_without_echoing_it(uri, tmp_path):
     for words in (("run", "--output-dir"), ("rollback",)):
         done = t2tflow(*words, tmp_path / "out", "--mlflow", uri, "--json", status=2)
         assert "MLFLOW_TRACKING_PASSWORD" in done.stderr
@@ -43,16 +43,16 @@ def test_an_address_with_a_secret_is_refused_and_not_repeated(uri, tmp_path):
 @pytest.mark.parametrize(
     "uri", ["", "mlruns", "localhost:5000", "sqlite:///a.db", "http://", "http://[", "http://a:b"]
 )
-def test_what_is_no_servers_address_is_refused(uri):
+def test_uri_that_is_not_a_tracking_server_is_rejected(uri):
     with pytest.raises(InputError, match="--mlflow: give a tracking server's address"):
         Params(mlflow=uri)
 
 
-def test_an_address_may_be_pasted():
+def test_uri_is_stripped_and_normalized():
     assert Params(mlflow=" HTTP://localhost:5000/team/\n").mlflow == "http://localhost:5000/team"
 
 
-def test_a_missing_client_is_named_before_anything_starts(tmp_path, monkeypatch):
+def test_missing_mlflow_package_is_reported_before_the_run_starts(tmp_path, monkeypatch):
     def version(name):
         raise metadata.PackageNotFoundError(name)
 
@@ -64,7 +64,7 @@ def test_a_missing_client_is_named_before_anything_starts(tmp_path, monkeypatch)
 
 
 @given(st.lists(st.text() | st.text("./a", max_size=4) | st.text("a", min_size=199), unique=True))
-def test_any_names_become_distinct_ones_that_mlflow_takes(names):
+def test_distinct_names_map_to_distinct_valid_mlflow_names(names):
     from mlflow.utils.validation import _validate_metric_name, _validate_param_name
 
     assert len(set(map(to_mlflow_name, names))) == len(names)
@@ -72,7 +72,7 @@ def test_any_names_become_distinct_ones_that_mlflow_takes(names):
         _validate_param_name(name), _validate_metric_name(f"evaluator/{name}")
 
 
-def test_settings_become_text_and_a_zero_is_kept():
+def test_settings_are_flattened_to_strings_and_zero_is_kept():
     settings = {"seed": 0, "model": None, "own": {"files": ["é.csv"], "eval": [], "is": False}}
     assert flatten_for_mlflow(settings) == {
         "seed": "0",
@@ -81,7 +81,7 @@ def test_settings_become_text_and_a_zero_is_kept():
     }
 
 
-def test_a_directory_keeps_its_key_under_any_name_and_a_copy_gets_another(tmp_path):
+def test_tracking_key_survives_a_move_and_differs_for_a_copy(tmp_path):
     def key(name):
         ensure_tracking_key(RunDir(tmp_path / name))
         return RunDir(tmp_path / name).read(MlflowRunLink).key
@@ -94,13 +94,13 @@ def test_a_directory_keeps_its_key_under_any_name_and_a_copy_gets_another(tmp_pa
     assert key("copy") != first == key("moved")
 
 
-def test_credentials_come_from_mlflows_variables_and_a_refusal_names_them(tmp_path, monkeypatch):
+def test_mlflow_token_is_sent_and_a_401_names_its_variable(tmp_path, monkeypatch):
     class Refusing(BaseHTTPRequestHandler):
         def do_GET(self):
-            shown.append(self.headers["Authorization"])
+            auth_headers.append(self.headers["Authorization"])
             self.send_error(401)
 
-    shown, directory = [], RunDir(tmp_path)
+    auth_headers, directory = [], RunDir(tmp_path)
     ensure_tracking_key(directory), directory.write(Status(result=RunResult(status="succeeded")))
     monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "hunter2")
     with HTTPServer(("127.0.0.1", 0), Refusing) as server:
@@ -109,5 +109,5 @@ def test_credentials_come_from_mlflows_variables_and_a_refusal_names_them(tmp_pa
         with closing(Sender(uri, tmp_path, None, print)) as sender:
             failure = sender.send()
         server.shutdown()
-    assert set(shown) == {"Bearer hunter2"}
+    assert set(auth_headers) == {"Bearer hunter2"}
     assert "MLFLOW_TRACKING_TOKEN" in failure and "hunter2" not in failure

@@ -1,4 +1,4 @@
-"""Which parents `warm_start_from` takes."""
+"""Tests for which parent checkpoints `warm_start_from` accepts."""
 
 from types import SimpleNamespace
 from unittest import mock
@@ -19,7 +19,7 @@ def warnings_for(ours, theirs):
     return [call.args[0] for call in run.log.call_args_list]
 
 
-def test_other_labels_get_a_warning_and_other_subwords_a_refusal():
+def test_different_labels_warn_and_different_subwords_raise():
     assert warnings_for({LABELS_FILE: "cats"}, {"cats"}) == []
     (warning,) = warnings_for({LABELS_FILE: "cats"}, {"dogs"})
     assert "last layer" in warning

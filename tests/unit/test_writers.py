@@ -1,4 +1,4 @@
-"""A table that is written back keeps what it had."""
+"""Writing predictions into a table preserves the table's existing content."""
 
 import csv
 import datetime
@@ -28,12 +28,11 @@ def opened(path, trained_on=None, **options):
     return file, open_prediction_inputs(file, UserData(train_data=[path], **options), trained_on)
 
 
-def answered(source, name, answer=str.upper, **options):
-    file, questions = opened(source, **options)
-    table = questions.table
+def with_predictions(source, name, predict=str.upper, **options):
+    file, inputs = opened(source, **options)
+    table = inputs.table
     rows = (
-        (row, [answer(text) if (text := questions.input_text(row)) else None])
-        for row in table.rows()
+        (row, [predict(text) if (text := inputs.input_text(row)) else None]) for row in table.rows()
     )
     with (target := source.with_name(name)).open("wb") as out:
         writer_for(name, table)(ExtendedTable(file, table, {"answer": str}, rows), out)
@@ -46,22 +45,22 @@ TEXTS = st.text(st.characters(codec="utf-8", exclude_characters="\0\ufffe\uffff"
 @pytest.mark.parametrize("name", ["o.xlsx", "o.parquet", "o.jsonl", "o.json.xz"])
 @settings(max_examples=12)
 @given(st.lists(TEXTS | st.sampled_from(["=1+1", "007", "_x0041_", "#N/A", "\r"]), min_size=1))
-def test_any_text_is_read_back_as_it_was(tmp_path_factory, name, notes):
+def test_any_text_round_trips_through_each_output_format(tmp_path_factory, name, notes):
     source = tmp_path_factory.mktemp("table") / "in.jsonl"
     records = [{"text": f"row {n}", "note": note} for n, note in enumerate(notes)]
     source.write_text("".join(f"{json.dumps(record)}\n" for record in records))
-    table = opened(answered(source, name), input_column="text")[1].table
+    table = opened(with_predictions(source, name), input_column="text")[1].table
     assert list(table.columns) == ["text", "note", "answer"]
     wanted = [[r["text"], r["note"], r["text"].upper()] for r in records]
     assert [list(row.cells) for row in table.rows()] == wanted
 
 
-def test_csv_keeps_its_separator_numbers_and_line_breaks_and_runs_no_formula(tmp_path):
+def test_csv_keeps_its_separator_numbers_and_line_breaks_and_escapes_formulas(tmp_path):
     source = tmp_path / "in.csv"
     source.write_bytes(
         'text;price\n"grün\nund; blau";-1,5\n=cmd();007\n\nrot;-2+3\n'.encode("utf-16")
     )
-    written = answered(source, "out.csv").read_bytes()
+    written = with_predictions(source, "out.csv").read_bytes()
     assert written.startswith(b"\xef\xbb\xbf")
     assert list(csv.reader(io.StringIO(written.decode("utf-8-sig")), delimiter=";")) == [
         ["text", "price", "answer"],
@@ -73,23 +72,23 @@ def test_csv_keeps_its_separator_numbers_and_line_breaks_and_runs_no_formula(tmp
 
 
 @given(st.text("=+-@'1.e \ta", max_size=5))
-def test_a_cell_is_guarded_at_most_once(cell):
-    guarded = escape_formula(cell)
-    assert escape_formula(guarded) == guarded and guarded in (cell, f"'{cell}")
-    assert guarded.lstrip()[:1] not in ("=", "@")
+def test_formula_escaping_is_idempotent(cell):
+    escaped = escape_formula(cell)
+    assert escape_formula(escaped) == escaped and escaped in (cell, f"'{cell}")
+    assert escaped.lstrip()[:1] not in ("=", "@")
 
 
-def test_bare_tsv_stays_bare_and_gains_no_header(tmp_path):
+def test_unquoted_tsv_stays_unquoted_and_gains_no_header(tmp_path):
     source = tmp_path / "in.tsv"
     source.write_text('"Stop," he said to her.\t1\nA 5" nail is here.\t2\n')
-    written = answered(source, "out.tsv", lambda text: "a\tb", header_line=0)
+    written = with_predictions(source, "out.tsv", lambda text: "a\tb", header_line=0)
     assert written.read_text("utf-8-sig") == source.read_text().replace("\n", "\ta b\n")
 
 
 def test_a_faulty_row_keeps_its_cells(tmp_path):
     source = tmp_path / "in.csv"
     source.write_text('id,text\n1,fine\n2,too,many\n3,"odd"x"\n4,fine\n')
-    rows = answered(source, "out.csv").read_text("utf-8-sig").splitlines()
+    rows = with_predictions(source, "out.csv").read_text("utf-8-sig").splitlines()
     assert rows[2:4] == ["2,too,,many", '3,"""odd""x""",']
 
 
@@ -101,7 +100,7 @@ def test_a_workbook_keeps_its_other_sheets_types_and_styles(tmp_path):
     sheet["B4"].font = openpyxl.styles.Font(bold=True)
     book.create_sheet("notes")["A1"] = "mine"
     book.save(tmp_path / "in.xlsx")
-    again = openpyxl.load_workbook(answered(tmp_path / "in.xlsx", "out.xlsx", "={}".format))
+    again = openpyxl.load_workbook(with_predictions(tmp_path / "in.xlsx", "out.xlsx", "={}".format))
     assert list(again.active.values)[2:4] == [
         ("id", "text", "day", "answer"),
         (1.5, "one", day, "=one"),
@@ -113,7 +112,7 @@ def test_a_workbook_keeps_its_other_sheets_types_and_styles(tmp_path):
 @pytest.mark.parametrize("label", ["-1", "+1", "0", "0.5", "-0.25", "123456789012"])
 def test_a_prediction_that_is_a_plain_number_stays_a_number(tmp_path, label):
     (tmp_path / "in.csv").write_text("text,n\nsome words,-1\n")
-    written = answered(tmp_path / "in.csv", "out.csv", lambda text: label)
+    written = with_predictions(tmp_path / "in.csv", "out.csv", lambda text: label)
     assert written.read_text("utf-8-sig").splitlines()[1] == f"some words,-1,{label}"
 
 
@@ -124,18 +123,18 @@ def test_a_prediction_that_is_a_plain_number_stays_a_number(tmp_path, label):
         *((cell, False) for cell in ("=A1", "@SUM(1)", "-2+3+cmd|' /C calc'!A0", "+HYPERLINK(1)")),
     ],
 )
-def test_a_cell_of_a_csv_file_is_changed_only_if_it_would_run(tmp_path, cell, is_kept):
+def test_csv_cell_is_escaped_only_if_it_would_run_as_a_formula(tmp_path, cell, is_kept):
     (tmp_path / "in.csv").write_text(f"text,note\nsome words,{cell}\n")
-    written = answered(
+    written = with_predictions(
         tmp_path / "in.csv", "out.csv", input_column="text", separator=","
     ).read_text()
     assert written.splitlines()[1].split(",")[1] == (cell if is_kept else f"'{cell}")
 
 
-def test_a_new_workbook_has_numbers_where_that_loses_nothing(tmp_path):
+def test_new_workbook_stores_numbers_only_where_the_conversion_is_lossless(tmp_path):
     cells = {"-1": -1, "2.5": 2.5, "007": "007", "1.50": "1.50", "4" * 16: "4" * 16}
     (tmp_path / "in.csv").write_text("text,n\n" + "".join(f"some words,{n}\n" for n in cells))
-    sheet = openpyxl.load_workbook(answered(tmp_path / "in.csv", "out.xlsx")).active
+    sheet = openpyxl.load_workbook(with_predictions(tmp_path / "in.csv", "out.xlsx")).active
     assert [cell.value for cell in sheet["B"][1:]] == list(cells.values())
 
 
@@ -144,10 +143,10 @@ def test_formulas_without_a_stored_value_are_kept_or_else_refused(tmp_path):
     for row in (["text", "n", "twice"], ["one", 1, "=B2*2"], ["two", 2, "=B3*2"]):
         book.active.append(row)
     book.save(tmp_path / "in.xlsx")
-    again = openpyxl.load_workbook(answered(tmp_path / "in.xlsx", "out.xlsx"))
+    again = openpyxl.load_workbook(with_predictions(tmp_path / "in.xlsx", "out.xlsx"))
     assert list(again.active.values)[1:] == [("one", 1, "=B2*2", "ONE"), ("two", 2, "=B3*2", "TWO")]
     with pytest.raises(InputError, match=r"cell C2 .* no stored value"):
-        answered(tmp_path / "in.xlsx", "out.csv")
+        with_predictions(tmp_path / "in.xlsx", "out.csv")
 
 
 def test_a_workbook_keeps_every_part_with_its_values_merges_and_charts(tmp_path):
@@ -161,7 +160,7 @@ def test_a_workbook_keeps_every_part_with_its_values_merges_and_charts(tmp_path)
             sheet.write_blank(blank, None, book.add_format({"bold": True}))
         chart.add_series({"values": "=data!B2:B2"})
         sheet.insert_chart("H2", chart)
-    written = answered(tmp_path / "in.xlsx", "out.xlsx", header_line=1)
+    written = with_predictions(tmp_path / "in.xlsx", "out.xlsx", header_line=1)
     with zipfile.ZipFile(tmp_path / "in.xlsx") as before, zipfile.ZipFile(written) as after:
         changed = [part for part in before.namelist() if before.read(part) != after.read(part)]
         cells = re.findall(r' r="([A-Z])2"', after.read(changed[0]).decode())
@@ -171,30 +170,30 @@ def test_a_workbook_keeps_every_part_with_its_values_merges_and_charts(tmp_path)
     assert [cell.value for cell in values["C"]] == ["answer", "ONE", "TWO", "TWO"]
 
 
-def test_a_text_that_no_cell_holds_is_refused(tmp_path):
+def test_text_over_the_excel_cell_limit_is_rejected(tmp_path):
     (tmp_path / "in.csv").write_text("text\none\n")
     with pytest.raises(InputError, match="32,767"):
-        answered(tmp_path / "in.csv", "out.xlsx", lambda text: "x" * 40_000)
+        with_predictions(tmp_path / "in.csv", "out.xlsx", lambda text: "x" * 40_000)
 
 
 def test_parquet_keeps_its_types(tmp_path):
     columns = {"text": ["a", None], "n": [1, 2], "tags": [["x", "y"], []], "in": [{"k": 1.5}] * 2}
     pyarrow.parquet.write_table(pyarrow.table(columns), tmp_path / "in.parquet")
-    written = pyarrow.parquet.read_table(answered(tmp_path / "in.parquet", "out"))
+    written = pyarrow.parquet.read_table(with_predictions(tmp_path / "in.parquet", "out"))
     assert written.to_pydict() == columns | {"answer": ["A", None]}
 
 
 def test_json_keeps_its_numbers_nesting_and_faulty_lines(tmp_path):
     lines = ['{"text": "a", "n": 1.50, "in": {"tags": [1, null]}}', "{broken", '{"text": "b"}']
     (tmp_path / "in.jsonl").write_text("\n\n".join(lines))
-    assert answered(tmp_path / "in.jsonl", "out.jsonl").read_text().splitlines() == [
+    assert with_predictions(tmp_path / "in.jsonl", "out.jsonl").read_text().splitlines() == [
         f'{lines[0][:-1]}, "answer": "A"}}',
         "{broken",
         '{"text": "b", "answer": "B"}',
     ]
 
 
-def test_the_column_that_the_model_knows_comes_before_a_guess(tmp_path):
+def test_training_input_column_is_preferred_over_an_inferred_one(tmp_path):
     (source := tmp_path / "in.csv").write_text("text,Beschreibung\nfirst one,erste\nnext,zweite\n")
     names = [opened(source, known)[1].column.name for known in ("beschreibung", "other", None)]
     assert names == ["Beschreibung", "text", "text"]
