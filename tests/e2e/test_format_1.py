@@ -60,9 +60,9 @@ def test_export_adds_the_fast_engine_and_leaves_the_old_export():
     run, inputs = ROOT / "translator", (ROOT / "questions.txt").read_text().splitlines()
     old = Predictor(run)
     assert old.candidates(inputs[:1], 1)[0][0].score < 0
-    with pytest.raises(InputError, match=r"earlier t2tflow[\s\S]*t2tflow export"):
+    with pytest.raises(InputError, match=r"no scoring graph[\s\S]*t2tflow export"):
         old.score(inputs, inputs)
-    assert "earlier t2tflow" in t2tflow("predict", run, "--engine=ctranslate2", status=2).stderr
+    assert "without one" in t2tflow("predict", run, "--engine=ctranslate2", status=2).stderr
     assert statuses(as_json("export", f"--output-dir={run}")) == {"export": "ran"}
     new = Predictor(run)
     assert (old.engine, new.engine) == ("tensorflow", "ctranslate2")

@@ -38,7 +38,7 @@ def test_pearson_correlation_accumulates_over_batches(run):
 def test_attention_ignores_the_memory_past_its_length(run, kind):
     memory = tf.constant([[[1.0, 2.0], [9.0, 9.0]]])
     attention = getattr(contrib.seq2seq(), kind)(2, memory, memory_sequence_length=[1])
-    np.testing.assert_allclose(run([attention.read(tf.ones([1, 2]))])[0], [[1, 2]])
+    np.testing.assert_allclose(run([attention.context_vector(tf.ones([1, 2]))])[0], [[1, 2]])
 
 
 def test_the_normalized_lstm_keeps_its_variables_names(run):

@@ -174,7 +174,7 @@ def test_a_bucket_gives_the_same_rows(stored, any_bucket):
 
 def test_listing_runs_loads_neither_tensorflow_nor_prefect(stored):
     script = (
-        "import sys; from t2tflow import _cli; _cli.carry_out(_cli.parse, sys.argv[1:]);"
+        "import sys; from t2tflow import _cli; _cli.run_command(_cli.parse, sys.argv[1:]);"
         "print({'tensorflow', 'prefect', 'matplotlib'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", script, "runs", stored]

@@ -92,7 +92,7 @@ def test_multi_chunk_transfer_survives_transient_failures(any_bucket, front, tmp
 
 
 def test_unreachable_bucket_fails_after_a_deadline(any_bucket, front, monkeypatch):
-    for name in ("PATIENCE_SECONDS", "FIRST_PATIENCE_SECONDS"):
+    for name in ("RETRY_SECONDS", "FIRST_CONTACT_RETRY_SECONDS"):
         monkeypatch.setattr(store, name, 0.3)
     front.failure_rate = 1
     with pytest.raises(
@@ -268,7 +268,8 @@ def test_cache_cleanup_skips_a_cache_in_use_and_user_folders(tmp_path, monkeypat
     (user_file := tmp_path / "gs" / "thesis" / "notes").parent.mkdir(parents=True)
     user_file.write_text("mine")
     code = (
-        "from t2tflow._storage.scratch import *; print(*map(cache_folder, ['gs', 's3'])); input()"
+        "from t2tflow._storage.scratch import cache_subdirectory;"
+        "print(*map(cache_subdirectory, ['gs', 's3'])); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-u", "-c", code], **pipes) as user:

@@ -42,8 +42,9 @@ def test_scores_and_signatures_match_the_sacrebleu_command(tmp_path, name):
         [sys.executable, "-m", "sacrebleu", tmp_path / "references", *options],
         input="\n".join(predictions).encode() + b"\n",
     )
+    measures = [metric(predictions, references) for metric in (bleu, chrf)]
     assert [(pytest.approx(s["score"]), s["signature"]) for s in json.loads(printed)] == [
-        metric(predictions, references) for metric in (bleu, chrf)
+        (measure.value, measure.signature) for measure in measures
     ]
 
 

@@ -156,6 +156,8 @@ def test_a_workbook_keeps_every_part_with_its_values_merges_and_charts(tmp_path)
         sheet.write("A2", "one")
         sheet.write_formula("B2", "=20+1", value=21)
         sheet.merge_range("A3:A4", "two")
+        # A row that has nothing but the merged cell would count as empty.
+        sheet.write("B4", 2)
         for blank in ("C2", "F2"):
             sheet.write_blank(blank, None, book.add_format({"bold": True}))
         chart.add_series({"values": "=data!B2:B2"})
