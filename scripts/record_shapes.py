@@ -22,7 +22,7 @@ PINNED = Path(__file__).parents[1] / "tests" / "fixtures" / "record_shapes.json"
 
 def _kinds_of(base: type[Record]) -> Iterator[type[Record]]:
     for kind in base.__subclasses__():
-        if kind.__module__.startswith(_records.__name__):
+        if kind.__module__.startswith("t2tflow."):
             yield from (kind, *_kinds_of(kind))
 
 

@@ -129,7 +129,9 @@ def _auxiliary_files(run: RunDir) -> Iterator[Location]:
     """Yield the run's checkpoint averages, events, logs, T2T files, reports and records."""
     for average in run.averages():
         yield from average.files()
-    for folder in (run.path, run.path / "eval"):
+    # Only training writes event files, so those in any other directory are the user's.
+    event_folders = (run.path, run.path / "eval") if run.has_begun_training() else ()
+    for folder in event_folders:
         events = _glob_matching(folder, "events.*", _EVENT_FILE)
         # A host name may end in anything, so a user's copy is recognized only because its name
         # extends that of the original beside it.
