@@ -76,7 +76,7 @@ def _run_trial(
     """Run one trial for one round of the sweep, as a subflow named `title`."""
 
     def trial() -> RunResult:
-        plan = make_plan(params, trial=terms, defaults=defaults)
+        plan = make_plan(params, trial=terms, defaults=defaults, automatic=terms.automatic)
         with open_run(plan, _group=group) as run:
             _train_evaluate_export(run, dataset)
         return run.result

@@ -317,7 +317,7 @@ class _Agent:
 
 
 def _run_agent(flow_build_id: str, pod_request: str) -> Done | Failure | int:
-    """Run the JSON `pod_request`, and return its outcome or an exit status.
+    """Run the JSON `pod_request`. Return its outcome, or an exit status if it ended without one.
 
     Expected errors, and an image whose build differs from the flow's, are returned as a Failure.
     """

@@ -37,9 +37,7 @@ def test_a_second_machine_reuses_resumes_and_restarts_a_run(
     first = flows.pipeline(**given, train_steps=60)
     writes = (unquote(target) for method, target in front.requests if method in ("PUT", "POST"))
     published = [
-        w.rpartition("/")[2]
-        for w in writes
-        if f"{parse_location(first.export_dir).input_field}/" in w
+        w.rpartition("/")[2] for w in writes if f"{parse_location(first.export_dir).key}/" in w
     ]
     assert published[-2:] == ["saved_model.pb", "t2tflow.json"]
     assert [name for name in names(out) if "t2tflow/tmp" in name] == []

@@ -135,3 +135,20 @@ def test_each_setting_is_stored_and_printed_with_its_source(given, out, tmp_path
     assert f"train_steps: {given['train_steps']}" in lines
     row = f"<td>model</td><td>{given['model']}</td><td>parent</td>"
     assert row in (child / "report.html").read_text()
+
+
+def test_values_that_a_group_sets_are_automatic(given, out, data, tmp_path):
+    def sources_of(run):
+        return json.loads(Path(run, "t2tflow", "settings.json").read_text())["config"]["sources"]
+
+    swept = flows.sweep(**given, grid=["quality=0.9,0.1"], eval_steps=7)
+    winner, stopped = (sources_of(trial.output_dir) for trial in swept.trials)
+    names = ("train_steps", "eval_steps")
+    assert [winner[name] for name in names] == ["user", "user"]
+    assert [stopped[name] for name in (*names, "no_bleu")] == ["automatic"] * 3
+    assert "checkpoint_steps: 1000  # automatic" in t2tflow("config", out).stdout.splitlines()
+
+    nightly = given | {"output_dir": str(tmp_path / "nightly"), "warm_start": True}
+    flows.retrain(**nightly)
+    data.write_text("0.6")
+    assert sources_of(flows.retrain(**nightly).output_dir)["init_from"] == "automatic"

@@ -1,6 +1,10 @@
 """Tests of the default model and hparams that a classifier gets when no option names a model."""
 
+from pathlib import Path
+
 import pytest
+from helpers import t2tflow
+from releases import edit
 
 from t2tflow import flows
 from t2tflow._config.no_code_tasks.classify import CLASSIFY, LINEAR
@@ -59,3 +63,16 @@ def test_changed_task_defaults_affect_only_new_runs(labelled, tmp_path, monkeypa
     new = recipe_of(flows.pipeline(**labelled | {"output_dir": str(tmp_path / "new")}))
     assert new.task_defaults.hparams_sets[LINEAR]["dropout"] == 0.125
     assert new.fitted_hparams == {"batch_shuffle_size": 3} != before.fitted_hparams
+
+
+def test_config_keeps_hparams_whose_defaults_have_changed(labelled, tmp_path, monkeypatch):
+    def with_set_hparams(stored):
+        for values in ("hparams", "set_hparams"):
+            stored["description"][values]["dropout"] = 0.5
+
+    history = tmp_path / "history"
+    run = Path(flows.retrain(**labelled | {"output_dir": str(history)}).output_dir)
+    edit(run / "t2tflow" / "settings.json", with_set_hparams)
+    monkeypatch.setitem(CLASSIFY.defaults.hparams_sets[LINEAR], "dropout", 0.125)
+    assert "hparams: dropout=0.5" in t2tflow("config", run).stdout
+    assert "add --hparams dropout=0.5" in t2tflow("config", history).stderr

@@ -25,6 +25,7 @@ from stand_ins.front import Front
 
 from t2tflow._storage import gcs_client, gcs_credentials, store, transfer
 from t2tflow._storage.digests import FileFingerprint, value_digest
+from t2tflow._storage.files import write_atomically
 from t2tflow._storage.listing import inventory_digest
 from t2tflow._storage.staging import stage_file
 from t2tflow.errors import InputError, RunFailedError
@@ -196,6 +197,13 @@ def test_dropped_upload_session_is_restarted(gcs, upload, status, monkeypatch):
     ids = drop_uploads(gcs, status, 2)
     transfer.copy_file(*upload)
     assert upload[1].read_bytes() == upload[0].read_bytes() and len(ids) == 6
+
+
+def test_dropped_upload_of_a_long_text_is_restarted(gcs, bucket):
+    text = "x" * (transfer.CHUNK_BYTES + 1)
+    drop_uploads(gcs, 404, 1)
+    write_atomically(bucket / "table.csv", text)
+    assert (bucket / "table.csv").read_text() == text
 
 
 @pytest.mark.parametrize(

@@ -246,7 +246,7 @@ def test_migrated_child_run_records_which_settings_came_from_its_parent(format_2
         if (settings := RunDir(run).read(Settings)) and settings.recipe.parent
     )
     sources = child.config.sources
-    assert [sources[name] for name in ("model", "init_from", "checkpoint_steps")] == [
+    assert [sources[name] for name in ("vocab_size", "init_from", "checkpoint_steps")] == [
         "parent",
         "user",
         "automatic",

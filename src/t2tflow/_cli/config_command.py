@@ -47,8 +47,7 @@ def format_settings_file(reproduction: Reproduction) -> str:
     """
     order = list(PARAMS_CLASS_BY_FLOW.get(reproduction.verb, Params).model_fields)
     text = f"# To repeat it: t2tflow {reproduction.verb} --config THIS_FILE --output-dir NEW_DIR\n"
-    config = reproduction.config
-    text += _format_yaml_values(reproduction.values, order, config.sources if config else {})
+    text += _format_yaml_values(reproduction.values, order, reproduction.sources)
     for values, reason in (
         (
             reproduction.later_files,
@@ -60,12 +59,10 @@ def format_settings_file(reproduction: Reproduction) -> str:
             lines = _format_yaml_values(values, order, {}).splitlines()
             text += f"\n# {reason}\n" + "".join(f"# {line}\n" for line in lines)
 
-    if config and (hparams := config.changed_hparams("automatic", "parent")):
-        text += (
-            "\n# These hparams differ from the set's too, and a repeat gets them the same way.\n"
-        )
-        for name, value in hparams.items():
-            text += f"# {name}: {json.dumps(value)} ({config.sources[f'hparams.{name}']})\n"
+    if reproduction.derived_hparams:
+        text += "\n# A repeat gets these changes to the hparams set without being told.\n"
+        for name, (value, source) in reproduction.derived_hparams.items():
+            text += f"# {name}: {json.dumps(value)} ({source})\n"
     return text
 
 

@@ -109,7 +109,8 @@ def _is_probably_complete(plan: Plan) -> bool:
 
     This is only a guess. If it is wrong, the first job waits for the imports.
     """
-    if plan.existing.settings is None or plan.existing.settings.recipe != plan.recipe:
+    stored = plan.existing.settings
+    if stored is None or not stored.recipe.has_same_values(plan.recipe):
         return False
     status = plan.directory.read(Status)
     if status is None or status.result.status != "succeeded":

@@ -26,6 +26,7 @@ from t2tflow._cli.predicting import (
 from t2tflow._cli.printing import progress_bar
 from t2tflow._data.readers.limits import MAX_CHARACTERS, too_long_error
 from t2tflow._inference.codec import InvalidInputError
+from t2tflow._inference.model import CHUNK_SIZE
 from t2tflow._records.resolver import resolve_model
 from t2tflow._storage import Location, parse_location
 from t2tflow._storage.staging import stage_file
@@ -48,8 +49,6 @@ _OTHER_TABLE_SUFFIXES = {
 _COMPRESSED_SUFFIXES = {".gz", ".gzip", ".bz2", ".xz", ".zst", ".zip"}
 _TABLE_LIBRARIES = ("babel", "chardet", "lxml", "openpyxl", "pyarrow")
 
-# Few enough lines for the progress bar to move, and enough to sort into batches by length.
-_LINES_PER_CHUNK = 2000
 _READ_BYTES = 1 << 18
 # UTF-16 without a byte-order mark decodes as valid UTF-8, with a NUL beside each letter.
 _UTF_16 = re.compile(rb"(?s)\0?[^\0]\0[^\0]\0")
@@ -181,7 +180,7 @@ def _predict_lines(
     bar: Any = progress_bar("predicting", total) if total else nullcontext(lambda _count: None)
     with bar as advance:
         for batch in read_line_batches(descriptor):
-            size = _LINES_PER_CHUNK if total else max(len(batch), 1)
+            size = CHUNK_SIZE if total else max(len(batch), 1)
             for lines in (batch[start : start + size] for start in range(0, len(batch), size)):
                 for outcome in runner.predict(lines):
                     line_number += 1

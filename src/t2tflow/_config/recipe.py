@@ -170,6 +170,10 @@ class Recipe(_Frozen):
     decodes: bool = True
     """Whether this invocation's evaluation decodes, for BLEU and sample predictions."""
 
+    def has_same_values(self, other: "Recipe") -> bool:
+        """Return True if the two recipes are equal, apart from where their values came from."""
+        return self.model_copy(update={"sources": other.sources}) == other
+
     @property
     def inferred(self) -> list[str]:
         """The parameters whose values were inferred from the user's data."""

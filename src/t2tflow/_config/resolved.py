@@ -68,8 +68,6 @@ def resolve_config(recipe: Recipe, hparams: Mapping[str, JsonValue]) -> Resolved
     parameters = {k: v for k, v in (parameters | switches).items() if v not in (None, "", [], {})}
 
     sources: dict[str, Source] = {k: recipe.sources.get(k, "automatic") for k in parameters}
-    # A switch holds for one invocation, and is off unless the user has set it.
-    sources |= {name: "user" for name, is_on in switches.items() if is_on}
     layers: list[tuple[Iterable[str], Source]] = [
         (recipe.adopted_hparams, "parent" if recipe.parent else "adopted"),
         (recipe.fitted_hparams, "automatic"),

@@ -33,7 +33,7 @@ def image_identity(digest: str) -> bytes:
     return digest[:16].encode()
 
 
-def _hash_identity(identity: bytes) -> int:
+def hash_identity(identity: bytes) -> int:
     """Return a 64-bit hash.
 
     Hashes are stored, so changing this function or an identity needs a new version in
@@ -66,11 +66,14 @@ class EvalExample:
 def make_example(
     model_input: str | bytes, reference: str, identity: bytes, display: str = ""
 ) -> EvalExample:
-    """Return an example with its hashes. `identity` is the same for this input in any data set."""
-    exact = loose = _hash_identity(identity)
+    """Return an example with the hashes by which it is found in a model's training data.
+
+    `identity` stands for the input in any dataset: its normalized text, or its image's digest.
+    """
+    exact = loose = hash_identity(identity)
     # The references have to match too, since to some tasks "1+2" and "1-2" are not alike.
     if isinstance(model_input, str) and (loose_input := _normalize_loosely(model_input)):
-        loose = _hash_identity(f"\0{loose_input}\0{_normalize_loosely(reference)}".encode())
+        loose = hash_identity(f"\0{loose_input}\0{_normalize_loosely(reference)}".encode())
     return EvalExample(model_input, reference, exact, loose, display, identity)
 
 

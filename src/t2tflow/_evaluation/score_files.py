@@ -27,9 +27,9 @@ from t2tflow._data.readers import detection
 from t2tflow._data.readers.limits import MAX_EXAMPLE_CHARACTERS
 from t2tflow._data.readers.reading import Example, ExampleReader
 from t2tflow._evaluation.bootstrap import Estimate, Measure, estimate, paired_test
-from t2tflow._evaluation.scorer import CHUNK_SIZE, score
+from t2tflow._evaluation.scorer import score
 from t2tflow._inference.encoders import LabelEncoder
-from t2tflow._inference.model import Model, require_results, truncation_warning
+from t2tflow._inference.model import CHUNK_SIZE, Model, require_results, truncation_warning
 from t2tflow._storage.staging import restore_bucket_addresses
 from t2tflow.errors import InputError
 

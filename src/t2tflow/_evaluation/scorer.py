@@ -12,12 +12,8 @@ from t2tflow._data.examples import EvalExample
 from t2tflow._evaluation.bootstrap import Measure, resample
 from t2tflow._evaluation.metrics import METRICS
 from t2tflow._inference.codec import InvalidInputError
-from t2tflow._inference.model import BLANK_CANDIDATE, Candidate, Model
+from t2tflow._inference.model import BLANK_CANDIDATE, CHUNK_SIZE, Candidate, Model
 from t2tflow.errors import InputError
-
-# This is what `predict` takes at once. The batches decide the last digits of the model's scores,
-# and so a few predictions.
-CHUNK_SIZE = 2000
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,10 @@ Raw = TypeVar("Raw")
 Encoded = TypeVar("Encoded")
 Result = TypeVar("Result")
 
+# The inputs that are predicted at once: few enough for a progress bar to move, and enough to sort
+# into batches by length. Batches decide the last digits of scores, so all commands use one size.
+CHUNK_SIZE = 2000
+
 
 class Candidate(NamedTuple):
     """One possible prediction for an input. It unpacks as `text, score`.

@@ -152,7 +152,7 @@ def summary_markdown(result: RunResult) -> str:
     facts = {
         "promoted": promotion,
         "step": result.global_step,
-        "steps a second": result.steps_per_second,
+        "steps per second": result.steps_per_second,
         "checkpoint": result.checkpoint,
         "export": result.export_dir,
         "report": result.report,

@@ -29,6 +29,8 @@ ASSETS = "assets.extra"
 MANIFEST = f"{ASSETS}/t2tflow.json"
 SCORING_GRAPH = f"{ASSETS}/scoring.meta"
 CTRANSLATE2 = f"{ASSETS}/ctranslate2"
+# The one T2T model that can be converted for CTranslate2.
+CONVERTIBLE_MODEL = "transformer"
 # For a problem with an encoder of its own: the problem's package, and the files that it reads.
 PROBLEM_CODE = f"{ASSETS}/code"
 PROBLEM_DATA = f"{ASSETS}/data"

@@ -4,13 +4,14 @@ A sweep has one run for each trial. A retraining history has one run or sweep fo
 data and settings. The functions here report the status of an output directory of any kind.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Literal
 
 from pydantic import BaseModel, JsonValue
 
-from t2tflow._records.run_dir import RunDir, RunRecord, Status
+from t2tflow._records.run_dir import RunDir, RunRecord, Settings, Status
 from t2tflow.errors import T2TFlowError
 from t2tflow.results import RunResult, SweepResult, TrialResult
 
@@ -161,3 +162,22 @@ def record_early_failure(directory: RunDir, error: T2TFlowError) -> None:
     if error.result is None:
         with suppress(T2TFlowError, OSError), directory.locked():
             directory.write(Status(result=RunResult(status="failed", error=str(error))))
+
+
+def latest_group_settings(group: RunDir) -> Settings | None:
+    """Return the settings of the newest run in a sweep or a retraining history that has any."""
+    stored = (run.read(Settings) for run in _iter_group_runs(group))
+    return next(filter(None, stored), None)
+
+
+def _iter_group_runs(group: RunDir) -> Iterator[RunDir]:
+    """Yield a history's members, newest first and each with its trials, or a sweep's trials."""
+    history, sweep = group.read(RetrainingHistory), group.read(SweepState)
+    if history:
+        for member in reversed(history.members):
+            member_dir = RunDir(group.path / member.name)
+            yield member_dir
+            yield from _iter_group_runs(member_dir)
+    if sweep:
+        for trial in sweep.trials:
+            yield RunDir(group.path / TRIALS / trial)

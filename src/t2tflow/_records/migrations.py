@@ -216,6 +216,8 @@ _NO_PARAMETERS = {
     *("adopted_hparams", "chosen", "decodes", "fits_steps_to_data", "fitted_hparams", "horizon"),
     *("own_data", "speed", "still_holds_out", "task_defaults", "vocabulary_rule"),
 }
+_KEPT_BY_A_CHILD = ("task", "vocab_size", "image_size")
+_TRIAL_EVAL_STEPS = 10_000
 _PARAMETER_NAMES = {"usr_dir": "t2t_usr_dir", "flags": "t2t_flag", "parent": "init_from"}
 
 
@@ -237,10 +239,17 @@ def _infer_sources(recipe: Json) -> dict[str, str]:
             sources[_PARAMETER_NAMES.get(name, name)] = "user"
     if own_data:
         del sources["problem"]
-    for name in sources.keys() & {"problem", "model", "hparams_set", "task"}:
-        if parent and (name == "task" or parent[name] == recipe[name]):
+    switches = recipe["speed"] | {"no_tuning": not recipe["speed"]["tuned"], "tuned": False}
+    sources |= {name: "user" for name, is_on in switches.items() if is_on}
+    # A sweep sets these for a trial, until that has won.
+    if recipe["horizon"] and recipe["eval_steps"] >= _TRIAL_EVAL_STEPS:
+        del sources["eval_steps"]
+    elif not recipe["decodes"]:
+        sources["no_bleu"] = "user"
+    for name in sources.keys() & {"problem", "model", "hparams_set", *_KEPT_BY_A_CHILD}:
+        if parent and (name in _KEPT_BY_A_CHILD or parent[name] == recipe[name]):
             sources[name] = "parent"
-        elif not parent and recipe["adopted_hparams"] and name != "task":
+        elif not parent and recipe["adopted_hparams"] and name not in _KEPT_BY_A_CHILD:
             sources[name] = "adopted"
     return sources
 

@@ -5,20 +5,29 @@ They are rebuilt from the records in its directory.
 
 import re
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from t2tflow._config.hparams import merge_hparams
+from pydantic import JsonValue
+
+from t2tflow._config.hparams import merge_hparams, parse_hparams
 from t2tflow._config.params.base import non_default_values, option_for
 from t2tflow._config.params.core import STORED_PARAMETERS
 from t2tflow._config.params.serving import TENSORBOARD_OPTIONS
 from t2tflow._config.params.sweep import RetentionParams as OfSeries
 from t2tflow._config.params.topics import topic_by_parameter
-from t2tflow._config.recipe import DATA_FILE_PARAMETERS, Recipe
-from t2tflow._config.resolved import ResolvedConfig, resolve_config
+from t2tflow._config.recipe import DATA_FILE_PARAMETERS, Recipe, Source
+from t2tflow._config.resolved import resolve_config
 from t2tflow._config.statistics import DatasetStatistics
 from t2tflow._records import migrations
-from t2tflow._records.groups import TRIALS, GroupSettings, RetrainingHistory, SweepState
+from t2tflow._records.groups import (
+    TRIALS,
+    GroupSettings,
+    RetrainingHistory,
+    SweepState,
+    latest_group_settings,
+)
 from t2tflow._records.run_dir import ExportDone, Lineage, RunDir, Settings
 from t2tflow._records.sources import find_changed_source
 from t2tflow._storage import BucketPath, Location
@@ -55,9 +64,10 @@ class Reproduction:
     """The gate's parameters, kept separate so that a reproduction is not served by accident."""
     later_files: ParameterValues = field(default_factory=dict)
     """Evaluation files added after training, which would change its examples if given up front."""
-
-    config: ResolvedConfig | None = None
-    """A single run's configuration, which says where the values came from."""
+    sources: Mapping[str, Source] = field(default_factory=dict)
+    """Where the values came from. Any that is not listed is the user's."""
+    derived_hparams: dict[str, tuple[JsonValue, Source]] = field(default_factory=dict)
+    """Changes to the hparams set that no parameter holds, each with its value and its source."""
 
     def __post_init__(self) -> None:
         values = {k: v for k, v in self.values.items() if k not in _PER_INVOCATION_PARAMETERS}
@@ -143,8 +153,29 @@ def load_reproduction(directory: RunDir) -> Reproduction:
         reproduction = load_run_reproduction(directory)
         reproduction.notes += _changed_file_warnings(directory)
 
+    if (retraining or sweep) and (latest := latest_group_settings(directory)):
+        _describe_group_values(reproduction, latest)
     reproduction.values["output_dir"] = str(directory.path)
     return reproduction
+
+
+def _describe_group_values(reproduction: Reproduction, latest: Settings) -> None:
+    """Add the sources of a group's values, and a note if its defaults are out of date.
+
+    Both are taken from the settings of its `latest` run.
+    """
+    config = latest.config
+    reproduction.sources = {
+        name: config.sources[name]
+        for name, value in reproduction.values.items()
+        if config.parameters.get(name) == value
+    }
+    # Among the values, these would count as a change of settings in the group's own directory.
+    if former := _former_default_hparams(latest):
+        reproduction.notes.append(
+            "A new directory gets other default hparams. To keep those that this one has, add "
+            f"--hparams {_format_hparams(former)} there."
+        )
 
 
 def load_run_reproduction(directory: RunDir) -> Reproduction:
@@ -183,9 +214,18 @@ def load_run_reproduction(directory: RunDir) -> Reproduction:
     if former := _former_default_hparams(settings):
         values["hparams"] = merge_hparams(_format_hparams(former), values.get("hparams", ""))
 
-    reproduction = Reproduction(
-        "run", values | {"output_dir": str(directory.path)}, config=settings.config
-    )
+    task, defaults = recipe.task, recipe.task_defaults
+    if task and defaults and defaults.decode_hparams != task.defaults.decode_hparams:
+        values["decode_hparams"] = recipe.all_decode_hparams
+
+    config = settings.config
+    reproduction = Reproduction("run", values | {"output_dir": str(directory.path)})
+    reproduction.sources = config.sources
+    reproduction.derived_hparams = {
+        name: (value, config.sources[f"hparams.{name}"])
+        for name, value in config.changed_hparams("automatic", "parent").items()
+        if name not in parse_hparams(values.get("hparams", ""))
+    }
     if recipe.own_data and recipe.own_data.still_holds_out:
         reproduction.later_files = {
             k: reproduction.values.pop(k)
@@ -196,7 +236,7 @@ def load_run_reproduction(directory: RunDir) -> Reproduction:
     reproduction.notes = _reproducibility_warnings(history, training)
     if recipe.own_data and recipe.own_data.has_labels and not recipe.calibrates:
         reproduction.notes.append(
-            "In a new directory it is calibrated, and may warm up for less long."
+            "In a new directory, the model is calibrated and may get a shorter warm-up."
         )
     return reproduction
 

@@ -104,7 +104,7 @@ def precheck_gate(run: OpenRun) -> None:
 def _attempt_decision(
     run: OpenRun, serving: ServingDir, export: Location, stage: StageResult
 ) -> Decision | None:
-    """Decide on `export`, store the decision and return it.
+    """Decide on `export`, and return the decision. A new one is stored.
 
     Return None, and store nothing, if the served model changed during the comparison.
     """

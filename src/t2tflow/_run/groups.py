@@ -131,7 +131,14 @@ def plan_retraining_run(
         parent = settings.recipe.parent
     init_from = str(parent.checkpoint) if parent else None
     params = member_params(plan.params, member.path, init_from=init_from)
-    return make_plan(params, defaults=plan.defaults)
+    automatic = ["init_from"] if plan.params.warm_start and not _is_given(plan, parent) else []
+    return make_plan(params, defaults=plan.defaults, automatic=automatic)
+
+
+def _is_given(plan: GroupPlan[RetrainParams], parent: Parent | None) -> bool:
+    """Return True if `parent` is the model that the user named with --init-from."""
+    given = plan.params.init_from
+    return bool(parent and given and parent.given == parse_location(given))
 
 
 def training_settings(shared: OpenRun) -> dict[str, JsonValue]:

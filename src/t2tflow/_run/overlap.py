@@ -41,7 +41,7 @@ class TrainingOverlap:
             "lower" if has_tokenizer else manifest.interface.spelling
         )
         hashes = [np.load(stage_file(file)) for file in _training_hash_files(export)]
-        self._seen = SeenExamples(np.unique(np.concatenate(hashes)))
+        self._seen = SeenExamples(np.sort(np.concatenate(hashes)))
 
     def count_seen_examples(self, test: TestSet) -> int:
         """Return how many examples of `test` the model or an ancestor was trained on."""
@@ -88,7 +88,6 @@ def _hash_training_data(run: RunDir, settings: Settings) -> Location:
                 test_set=scratch / "test-set",
             )
             run_request(request, _HASHING_TIMEOUT_SECONDS)
-            file.parent.mkdir(exist_ok=True)
             shutil.move(as_local_path(request.test_set / SEEN_FILE), file)
         return file
     raise InputError(f"The dataset of {run.path} is no longer in {data.path}.")

@@ -8,12 +8,12 @@ They come from one of three sources:
 - T2T's own `warm_start_from` is refused if its weights belong to another vocabulary.
 """
 
-import threading
 import uuid
 from collections.abc import Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from pathlib import Path
 
+from t2tflow._config.cores import call_in_daemon_thread
 from t2tflow._config.no_code_tasks.classifier import LABELS_FILE
 from t2tflow._config.pretrained import WEIGHTS_FILE, encoder_folder
 from t2tflow._config.recipe import Parent, Recipe
@@ -250,16 +250,7 @@ def _download_encoder(run: OpenRun, source: str) -> Path:
 
     if not hub.is_cached(source):
         run.log(f"datagen: downloading {source}")
-    future: Future[Path] = Future()
-
-    def download() -> None:
-        """Download the encoder, and put its folder or the error into `future`."""
-        try:
-            future.set_result(hub.download(source))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=download, daemon=True).start()
+    future = call_in_daemon_thread(lambda: hub.download(source))
     while not wait([future], _STOP_POLL_SECONDS).done:
         run.stop_controller.raise_if_stopped(f"datagen: downloading {source}")
     return future.result()

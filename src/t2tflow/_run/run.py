@@ -167,7 +167,7 @@ class OpenRun:
         )
 
     def evaluation_digest(self) -> str:
-        """Return a digest of all that a checkpoint's metrics depend on, except the checkpoint."""
+        """Return a digest of the evaluation data, its split and the number of batches."""
         recipe = self.recipe
         return value_digest(self.statistics.eval_digest, recipe.eval_steps, recipe.held_out_split)
 

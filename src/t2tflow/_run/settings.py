@@ -269,7 +269,7 @@ def _remedy_for_changed_data(run: OpenRun) -> str:
 def _move_previous_run_aside(run: OpenRun, dataset_id: str) -> None:
     """Move an earlier run in the output directory aside, unless it has this recipe and dataset."""
     stored = run.plan.existing.settings
-    if stored and stored.recipe == run.recipe and stored.dataset == dataset_id:
+    if stored and stored.recipe.has_same_values(run.recipe) and stored.dataset == dataset_id:
         return
     if destination := move_run_aside(run.directory):
         run.log(f"Moved the previous run to {destination}.")

@@ -29,7 +29,11 @@ _STOPPED_STATUS = 143
 
 
 def _handle_request(request: Request, channel: Channel) -> BaseModel:
-    """Patch TensorFlow and T2T, run the request's handler on local files, and return its result."""
+    """Patch TensorFlow and T2T, run the request's handler, and return its result.
+
+    Inputs in a bucket are downloaded before, and outputs are uploaded after. Progress goes to the
+    flow through `channel`.
+    """
     # The imports create millions of objects that all stay alive, so collecting would waste time.
     gc.disable()
     speedups.set_environment()

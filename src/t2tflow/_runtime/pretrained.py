@@ -17,6 +17,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from t2tflow._config.pretrained import STORED_WEIGHTS
+from t2tflow._evaluation.calibration import scaled_log_probabilities
 from t2tflow._inference.encoders import PretrainedEncoder
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.checkpoint_files import Values, Variables
@@ -230,6 +231,5 @@ def _fit_lda(vectors: Any, labels: Any, num_classes: int, shrinkage: float) -> t
 
 def _cross_entropy(logits: Any, labels: Any) -> float:
     """Return the mean softmax cross-entropy of the logits."""
-    shifted = logits - logits.max(1, keepdims=True)
-    label_logits = shifted[np.arange(len(labels)), labels]
-    return float(np.mean(np.log(np.exp(shifted).sum(1)) - label_logits))
+    log_probabilities = scaled_log_probabilities(logits, 1.0)
+    return float(-log_probabilities[np.arange(len(labels)), labels].mean())

@@ -8,10 +8,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from t2tflow._storage import BucketPath, Location, files_under, parallel_map, relative_name
+from t2tflow._storage import Location, files_under, parallel_map, relative_name
 from t2tflow._storage.removal import remove_files
+from t2tflow._storage.scratch import scratch_directory
 from t2tflow._storage.store import check_write_guards
-from t2tflow._storage.transfer import copy_file
+from t2tflow._storage.transfer import CHUNK_BYTES, copy_file
 
 # A bucket cannot rename a directory, so the files whose presence says "complete" arrive last:
 # a checkpoint's index, the file that TF Serving looks for, and an export's manifest.
@@ -20,12 +21,18 @@ _COMPLETION_MARKERS = ("model.ckpt-*.index", "saved_model.pb", "t2tflow.json")
 
 def write_atomically(path: Location, text: str) -> None:
     """Write `path` so that a reader, even after a crash, finds the old text or the new."""
-    if isinstance(path, BucketPath):
-        path.write_bytes(text.encode())
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with open_atomically(path) as file:
-        file.write(text.encode())
+    data = text.encode()
+    if isinstance(path, Path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open_atomically(path) as file:
+            file.write(data)
+    elif len(data) <= CHUNK_BYTES:
+        path.write_bytes(data)
+    else:
+        # This takes several requests, and `copy_file` starts again if the bucket drops them.
+        with scratch_directory() as scratch:
+            (scratch / "text").write_bytes(data)
+            copy_file(scratch / "text", path)
 
 
 @contextmanager

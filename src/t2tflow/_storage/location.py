@@ -77,3 +77,8 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
         return list(pool.map(function, items))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def is_accessible(location: Location | None, *, offline: bool) -> bool:
+    """Return False for a bucket when `offline` is set, as in a dry run, which contacts none."""
+    return not (offline and isinstance(location, BucketPath))

@@ -42,7 +42,8 @@ class TaskDefaults(BaseModel, frozen=True):
     """What a task uses where no option says otherwise.
 
     A run stores these values, and a sweep or a retraining history hands them on to its new runs.
-    So a change to a task's file affects only new output directories.
+    So a change to them affects only new output directories. The formulas in `NoCodeTask` are not
+    stored: a trained run keeps their results, but a history whose steps they change trains again.
     """
 
     problem: str
@@ -139,7 +140,7 @@ class NoCodeTask:
         return steps
 
     def _relative_step_cost(self, setup: TrainingSetup) -> float:
-        """Return how many times as long a step takes as the one that `max_steps` was set for."""
+        """Return a step's cost relative to one with default options. It divides `max_steps`."""
         return 1
 
     def auto_hparams(self, setup: TrainingSetup, steps: int) -> AutoHparams:

@@ -195,6 +195,8 @@ RECIPE_PARAMETERS = (
     "export_checkpoint",
     "average_last",
 )
+# These are stored too, but hold for one invocation.
+SWITCHES = ("no_tuning", "mixed_precision", "xla", "no_bleu")
 # The parameters whose values a run stores, and later invocations inherit.
 STORED_PARAMETERS = (
     *RECIPE_PARAMETERS,

@@ -63,7 +63,7 @@ def parse_template_option(given: str) -> tuple[str | None, str]:
 
 
 def _resolve_template_path(folder: Location, given: str) -> str:
-    """Return a --pod-template value with its file resolved against `folder`."""
+    """Return a --pod-template value, FILE or ROLE=FILE, with FILE resolved against `folder`."""
     target = re.match(r"([A-Za-z]+(-\d+)?=)?", given)
     assert target
     return target[0] + resolve_relative_path(folder, given[target.end() :])

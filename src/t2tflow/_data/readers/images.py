@@ -70,7 +70,11 @@ def open_header(file: Path | IO[bytes]) -> Image.Image:
 
 
 def _decode_upright(file: Path | IO[bytes], side: int | None) -> Image.Image:
-    """Return an upright copy, so that the full-size original is freed before any conversion."""
+    """Decode an image, and return a copy that is turned as its EXIF orientation says.
+
+    With `side`, the size of the square that it will be scaled to, a huge image is shrunk first. The
+    copy lets the full-size original be freed before any conversion.
+    """
     with open_header(file) as opened:
         if opened.width * opened.height > MAX_PIXELS:
             raise Image.DecompressionBombError

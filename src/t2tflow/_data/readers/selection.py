@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from t2tflow._config.filters import COPIES, DUPLICATES, IN_EVALUATION, LENGTH_RATIO, parse_filters
-from t2tflow._data.examples import sorted_contains, text_identity
+from t2tflow._data.examples import hash_identity, sorted_contains, text_identity
 from t2tflow._data.readers.limits import MAX_EXAMPLE_CHARACTERS
 from t2tflow._data.readers.reading import Example
 from t2tflow.errors import InputError
@@ -25,8 +25,7 @@ def _caseless_identity(text: str) -> bytes:
 
 def _hash_texts(*texts: str) -> int:
     """Return a 64-bit hash of the texts that ignores case and the amount of whitespace."""
-    data = b"\0".join(map(_caseless_identity, texts))
-    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest())
+    return hash_identity(b"\0".join(map(_caseless_identity, texts)))
 
 
 def _hash_input(example: Example) -> int:

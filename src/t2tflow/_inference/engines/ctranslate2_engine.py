@@ -49,6 +49,7 @@ class CTranslate2Engine:
     name = "ctranslate2"
 
     def __init__(self, directory: Path, manifest: Manifest, threads: ThreadOptions) -> None:
+        """Load the CTranslate2 model in `directory`, with the decoding settings of its export."""
         assert manifest.interface
         hparams: dict[str, Any] = manifest.hparams
         self._is_language_model = manifest.interface.takes == "prompt"

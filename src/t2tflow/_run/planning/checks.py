@@ -5,6 +5,7 @@ from t2tflow._config.params.ignored import find_ignored_decode_hparams, reject_i
 from t2tflow._config.params.kubernetes import parse_template_option
 from t2tflow._config.params.t2t_flags import find_ignored_flags
 from t2tflow._config.recipe import Recipe
+from t2tflow._records.exports import CONVERTIBLE_MODEL
 from t2tflow._records.groups import RetrainingHistory, SweepState
 from t2tflow._records.run_dir import RunDir, Settings, TrainDone
 from t2tflow._records.serving_dir import ServingDir
@@ -13,7 +14,7 @@ from t2tflow._run.planning.built_in_names import check_built_in_names
 from t2tflow._run.planning.cluster import ClusterShape
 from t2tflow._run.planning.recipe import check_directory
 from t2tflow._run.planning.user_data import check_outputs_outside_data
-from t2tflow._storage import BucketPath, Location, parse_location
+from t2tflow._storage import BucketPath, Location, is_accessible, parse_location
 from t2tflow.errors import InputError
 from t2tflow.params import Params
 from t2tflow.role import Role
@@ -80,10 +81,10 @@ def check_recipe(params: Params, recipe: Recipe, backend: Backend, *, offline: b
         require_client()
     backend.check_files()
     _check_pod_template_targets(params)
-    if params.quantize == "int8" and recipe.model not in (None, "transformer"):
+    if params.quantize == "int8" and recipe.model not in (None, CONVERTIBLE_MODEL):
         raise InputError(
             f"--quantize applies to the fast engine, which {recipe.model} does not have.",
-            "Leave it out, or use --model transformer.",
+            f"Leave it out, or use --model {CONVERTIBLE_MODEL}.",
         )
 
     outputs = {"--data-dir": recipe.data_dir, "--output-dir": backend.directory}
@@ -125,7 +126,7 @@ def _check_serving_dir(path: Location, output: RunDir, offline: bool) -> None:
             f"--serving-dir {path} is where runs and their exports go, gate or no gate.",
             "Give it a directory of its own.",
         )
-    if not (offline and isinstance(path, BucketPath)):
+    if is_accessible(path, offline=offline):
         # This raises if the served version cannot be read.
         ServingDir(path).served()
 

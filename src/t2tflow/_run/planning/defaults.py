@@ -83,8 +83,9 @@ def fit_to_data(
     statistics: DatasetStatistics,
     trained_with: Settings | None,
 ) -> Recipe:
-    """Return `recipe` with the automatic number of steps and hparams, which depend on the data.
+    """Return `recipe` with the number of steps and the hparams that its task chooses for the data.
 
+    The task starts from the hparams in T2T's `description`, and may shorten the warm-up, say.
     A run keeps the automatic hparams that it was `trained_with`, unless the length of its learning
     rate schedule changes. A recipe for a T2T problem is returned as it is.
     """

@@ -7,7 +7,7 @@ A sweep's trials are its hparams sets, crossed with its grid and with samples fr
 import itertools
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Self, TypeVar
@@ -23,15 +23,16 @@ from t2tflow._records.groups import (
     RetrainingHistory,
     SweepState,
     Trial,
+    latest_group_settings,
     record_early_failure,
 )
 from t2tflow._records.parent import ParentDir
-from t2tflow._records.run_dir import RunDir, Settings
+from t2tflow._records.run_dir import RunDir
 from t2tflow._run.planning.checks import check_directory_kind
 from t2tflow._run.planning.parent import find_parent, latest_successful_run
 from t2tflow._run.planning.plan import STAGES, Plan, Stage, make_plan
 from t2tflow._run.planning.user_data import pin_encoder_for_group
-from t2tflow._storage import BucketPath, Location, parse_location
+from t2tflow._storage import Location, is_accessible, parse_location
 from t2tflow._storage.digests import value_digest
 from t2tflow.errors import InputError, T2TFlowError
 from t2tflow.params import Params, RetrainParams, SweepParams
@@ -140,7 +141,7 @@ def plan_group(params: GroupParams, *, offline: bool = False) -> GroupPlan[Group
                 params, offline=offline, defaults=defaults, hparams_set=name, init_from=init_from
             )
 
-    if not (offline and isinstance(directory.path, BucketPath)):
+    if is_accessible(directory.path, offline=offline):
         with translate_os_errors():
             check_directory_kind(directory, kind)
             # A group that has already started keeps its metrics, so they are not checked again.
@@ -226,26 +227,11 @@ def _group_defaults(params: Params, *, offline: bool) -> GroupDefaults:
     New runs must keep these: with any others, none of the group's runs could be reused.
     """
     directory = require_output_dir(params)
-    if params.restart or (offline and isinstance(directory.path, BucketPath)):
+    if params.restart or not is_accessible(directory.path, offline=offline):
         return GroupDefaults()
     with translate_os_errors():
-        for run in _iter_group_runs(directory):
-            if settings := run.read(Settings):
-                return GroupDefaults.from_recipe(settings.recipe)
-    return GroupDefaults()
-
-
-def _iter_group_runs(group: RunDir) -> Iterator[RunDir]:
-    """Yield a history's members, newest first and each with its trials, or a sweep's trials."""
-    history, sweep = group.read(RetrainingHistory), group.read(SweepState)
-    if history:
-        for member in reversed(history.members):
-            member_dir = RunDir(group.path / member.name)
-            yield member_dir
-            yield from _iter_group_runs(member_dir)
-    if sweep:
-        for trial in sweep.trials:
-            yield RunDir(group.path / TRIALS / trial)
+        settings = latest_group_settings(directory)
+    return GroupDefaults.from_recipe(settings.recipe) if settings else GroupDefaults()
 
 
 def _init_from_for_planning(params: GroupParams, directory: RunDir) -> str | None:

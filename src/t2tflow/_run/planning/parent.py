@@ -21,7 +21,7 @@ from t2tflow._records.resolver import iter_run_dirs, rejection_reason, resolve_m
 from t2tflow._records.run_dir import RunDir, Settings, Status
 from t2tflow._records.serving_dir import ServingDir, model_id
 from t2tflow._run.planning.built_in_names import list_built_in_names
-from t2tflow._storage import BucketPath, Location, parse_location, relative_name
+from t2tflow._storage import BucketPath, Location, is_accessible, parse_location, relative_name
 from t2tflow._storage.digests import file_digest
 from t2tflow.errors import InputError
 from t2tflow.params import Params
@@ -53,7 +53,7 @@ def inherit_from_parent(
         return inherited, {}
     if stored and has_checkpoint and given in (stored.given, stored.checkpoint, stored.model_path):
         return inherited, {}
-    if offline and isinstance(given, BucketPath):
+    if not is_accessible(given, offline=offline):
         return inherited | {"parent": Parent(given=given, checkpoint=given, digest="", step=0)}, {}
 
     source = find_parent(given)

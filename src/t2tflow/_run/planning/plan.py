@@ -1,11 +1,11 @@
 """The plan of one invocation: what it is about to do, worked out without starting any job."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal, get_args
 
 from t2tflow._backends.base import Backend, Share, backend_class
-from t2tflow._config.recipe import GroupDefaults, Recipe, Source
+from t2tflow._config.recipe import GroupDefaults, Recipe
 from t2tflow._diagnostics.explanations import translate_os_errors
 from t2tflow._records.data_dir import DataDir
 from t2tflow._records.parent import PlainRun, read_plain_run
@@ -18,7 +18,7 @@ from t2tflow._run.planning.recipe import (
     inherit_from_stored_recipe,
     make_recipe,
 )
-from t2tflow._storage import BucketPath, parse_location
+from t2tflow._storage import is_accessible, parse_location
 from t2tflow._storage.digests import value_digest
 from t2tflow.errors import InputError
 from t2tflow.params import Params
@@ -39,8 +39,8 @@ class TrialContext:
     """The command line that repeats the sweep, for the trial's report."""
     share: Share | None
     """The cores and GPUs that this run may use, or None for no restriction."""
-    sources: Mapping[str, Source]
-    """Where the sweep's settings came from. It passes them on as if a user had given them all."""
+    automatic: frozenset[str]
+    """The parameters whose values the sweep has chosen itself."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,8 @@ class Plan:
     """This process's role, if it is one member of a cluster that t2tflow does not start."""
     trial: TrialContext | None = None
     """This is set if the run is a trial of a sweep."""
+    automatic: Collection[str] = ()
+    """The parameters whose values in `params` come from a sweep or a retraining, not the user."""
 
     @property
     def owns_directory(self) -> bool:
@@ -114,6 +116,7 @@ class Plan:
             role=self.role,
             trial=self.trial,
             defaults=GroupDefaults.from_recipe(self.recipe),
+            automatic=self.automatic,
         )
 
 
@@ -125,6 +128,7 @@ def make_plan(
     trial: TrialContext | None = None,
     offline: bool = False,
     defaults: GroupDefaults | None = None,
+    automatic: Collection[str] = (),
 ) -> Plan:
     """Combine `params` with what the output directory has stored, check them, and return the plan.
 
@@ -135,6 +139,7 @@ def make_plan(
         trial: The context from the sweep, if the run is a trial.
         offline: If True, no bucket is contacted, and this machine need not be able to run the plan.
         defaults: What the run takes over from its group, if it has no stored settings yet.
+        automatic: The parameters whose values its group has chosen.
 
     Raises:
         InputError: The parameters are invalid, or do not fit the output directory.
@@ -143,7 +148,7 @@ def make_plan(
     trains = "train" in planned
     with translate_os_errors():
         output = RunDir(parse_location(params.output_dir)) if params.output_dir else None
-        can_read_output = not (offline and output and isinstance(output.path, BucketPath))
+        can_read_output = output is None or is_accessible(output.path, offline=offline)
         existing = ExistingRun()
         if output:
             check_directory("--output-dir", output.path)
@@ -155,6 +160,8 @@ def make_plan(
         recipe = _plan_recipe(
             params, planned, existing, trial, offline, defaults or GroupDefaults()
         )
+        sources = {name: source for name, source in recipe.sources.items() if name not in automatic}
+        recipe = recipe.model_copy(update={"sources": sources})
         if trains:
             checks.check_deterministic(params, recipe, role)
 
@@ -169,7 +176,7 @@ def make_plan(
             num_gpus = training_gpu_count(params, role)
             backend.take_gpus(num_gpus if trains else 0)
 
-        plan = Plan(params, planned, recipe, directory, backend, existing, role, trial)
+        plan = Plan(params, planned, recipe, directory, backend, existing, role, trial, automatic)
         if can_read_output and trains and plan.uses_checkpoint:
             checks.check_best_checkpoint_has_scores(params, recipe, directory)
     return plan
@@ -240,7 +247,7 @@ def _plan_recipe(
             )
         inherited["horizon"] = trial.horizon
 
-    recipe = make_recipe(
+    return make_recipe(
         params,
         inherited,
         needs_model=stages != ("datagen",),
@@ -248,10 +255,3 @@ def _plan_recipe(
         has_checkpoint=existing.has_checkpoint,
         job_downloads_data=not backend_class(params.backend).shares_downloads,
     )
-    if not trial:
-        return recipe
-
-    # A sweep sets these for every trial, but they count as given only if the sweep was given them.
-    automatic = {"train_steps", "eval_steps"}.difference(trial.sources)
-    sources = {name: source for name, source in recipe.sources.items() if name not in automatic}
-    return recipe.model_copy(update={"sources": sources})

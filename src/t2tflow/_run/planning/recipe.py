@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from t2tflow._config.params.base import option_for
-from t2tflow._config.params.core import RECIPE_PARAMETERS, STORED_PARAMETERS
+from t2tflow._config.params.core import RECIPE_PARAMETERS, STORED_PARAMETERS, SWITCHES
 from t2tflow._config.recipe import INFERRED_PARAMETERS, Recipe, Speed
 from t2tflow._records.parent import PlainRun
 from t2tflow._run.planning.defaults import apply_task_defaults
 from t2tflow._run.planning.parent import check_initial_weights, inherit_from_parent
 from t2tflow._run.planning.user_data import given_user_data_options, resolve_user_data
-from t2tflow._storage import BucketPath, Location, parse_location
+from t2tflow._storage import Location, is_accessible, parse_location
 from t2tflow.errors import InputError
 from t2tflow.params import Params
 
@@ -43,7 +43,7 @@ def make_recipe(
     )
     values = _apply_params(inherited, params)
 
-    sources = values.get("sources", {})
+    sources = {k: v for k, v in values.get("sources", {}).items() if k not in SWITCHES}
     user_data = values["own_data"] = resolve_user_data(
         params,
         values.get("own_data"),
@@ -53,6 +53,7 @@ def make_recipe(
         job_downloads_data=job_downloads_data,
     )
     given = [name for name in STORED_PARAMETERS if getattr(params, name) is not None]
+    given += [name for name in SWITCHES if getattr(params, name)]
     values["sources"] = (
         dict.fromkeys(parent_defaults, "parent") | sources | dict.fromkeys(given, "user")
     )
@@ -67,7 +68,7 @@ def make_recipe(
     check_initial_weights(recipe)
     check_directory("--data-dir", recipe.data_dir)
     check_directory("--tmp-dir", recipe.tmp_dir)
-    if not (offline and isinstance(recipe.usr_dir, BucketPath)):
+    if is_accessible(recipe.usr_dir, offline=offline):
         check_usr_dir(recipe.usr_dir)
     return recipe
 

@@ -16,9 +16,9 @@ from t2tflow._config.params.user_data import UserDataParams
 from t2tflow._config.pretrained import encoder_folder, is_pinned, keep_stored_revision
 from t2tflow._config.recipe import DATA_FILE_PARAMETERS, UserData
 from t2tflow._diagnostics.redaction import errors_may_quote_data
-from t2tflow._records.groups import TRIALS, RetrainingHistory
-from t2tflow._records.run_dir import RunDir, Settings
-from t2tflow._storage import BucketPath, Location, parse_location, relative_name
+from t2tflow._records.groups import latest_group_settings
+from t2tflow._records.run_dir import RunDir
+from t2tflow._storage import BucketPath, Location, is_accessible, parse_location, relative_name
 from t2tflow._storage.listing import expand_glob, is_junk_name
 from t2tflow.errors import InputError
 from t2tflow.params import Params
@@ -75,7 +75,7 @@ def resolve_user_data(
     from t2tflow._data.readers import detection, places
 
     paths = [path for name in DATA_FILE_PARAMETERS for path in given.get(name, ())]
-    places.expand_paths([path for path in paths if not (offline and isinstance(path, BucketPath))])
+    places.expand_paths([path for path in paths if is_accessible(path, offline=offline)])
     data = UserData.model_validate({**(defaults or {}), **values})
     _check_corpus_weights(data)
     is_task_unknown = not data.task
@@ -209,23 +209,9 @@ def pin_encoder_for_group(given: str, group: RunDir, *, restart: bool, offline: 
     """
     if encoder_folder(given) or offline:
         return given
-    stored = None if restart else _stored_group_encoder(group)
-    return _pin_encoder(given, stored, offline=False)
-
-
-def _stored_group_encoder(group: RunDir) -> str | None:
-    """Return the pretrained encoder of the group's latest run with stored settings, if any."""
-    history = group.read(RetrainingHistory)
-    if history:
-        directories = [group.path / member.name for member in reversed(history.members)]
-    else:
-        directories = [group.path]
-    for directory in directories:
-        for path in (directory, *directory.glob(f"{TRIALS}/*")):
-            if settings := RunDir(path).read(Settings):
-                data = settings.recipe.own_data
-                return data.pretrained if data else None
-    return None
+    settings = None if restart else latest_group_settings(group)
+    data = settings.recipe.own_data if settings else None
+    return _pin_encoder(given, data.pretrained if data else None, offline=False)
 
 
 def _pin_encoder(given: str, stored: str | None, *, offline: bool) -> str:

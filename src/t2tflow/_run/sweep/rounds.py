@@ -189,5 +189,10 @@ def _trial_arguments(
 ) -> tuple[Params, TrialContext]:
     """Return the parameters, with `overrides` applied, and the context for one run of `trial`."""
     params = trial_params(sweep.base_params, trial, sweep.trial_directory(trial).path, **overrides)
-    sources = sweep.shared.recipe.sources
-    return params, TrialContext(trial.name, sweep.train_steps, sweep.command, share, sources)
+    automatic = {name for name, value in overrides.items() if value != getattr(sweep.params, name)}
+    if not (sweep.params.hparams_set or sweep.params.hparams_sets):
+        automatic.add("hparams_set")
+    context = TrialContext(
+        trial.name, sweep.train_steps, sweep.command, share, frozenset(automatic)
+    )
+    return params, context

@@ -89,7 +89,7 @@ class Profiler:
             self._growth[longer] = max(growth, self._growth.get(longer, 0))
 
     def state(self) -> Any:
-        """Return the counts of the training examples as built-in types, for `merge`."""
+        """Return the training examples' lengths, classes and hashes as plain data for `merge`."""
         return (
             {name: dict(counts) for name, counts in self._lengths.items()},
             self._growth,

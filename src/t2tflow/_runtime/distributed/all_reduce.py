@@ -11,16 +11,16 @@ saves a checkpoint, and each process that had been admitted replaces itself with
 import itertools
 import os
 import secrets
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import contextmanager
 from typing import Any
 
 import tensorflow.compat.v1 as tf
 from tensorflow.python.ops import collective_ops
 
+from t2tflow._config.cores import call_in_daemon_thread
 from t2tflow._config.requests import Train
 from t2tflow._diagnostics.explanations import summarize_error
 from t2tflow._runtime.channel import Channel, StoppedError
@@ -243,13 +243,7 @@ class AllReduceStrategy(DistributedStrategy):
 
         The call is made in a thread, because a collective op would wait forever for a lost trainer.
         """
-        outcome: Future[object] = Future()
-
-        def run() -> None:
-            try:
-                outcome.set_result(work())
-            except Exception as error:
-                outcome.set_exception(error)
+        outcome = call_in_daemon_thread(work)
 
         def waiting_for() -> str | None:
             if wait([outcome], _POLL_SECONDS).done:
@@ -257,7 +251,6 @@ class AllReduceStrategy(DistributedStrategy):
             self._check_no_trainer_restarted(runner.session)
             return "the other trainers"
 
-        threading.Thread(target=run, daemon=True).start()
         # Until this time the op is assumed to be computing, and a stop request lets it finish.
         expected_end = time.monotonic() + _STEP_GRACE_SECONDS + 3 * runner.step_seconds
         while time.monotonic() < expected_end and waiting_for():

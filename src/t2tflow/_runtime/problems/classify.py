@@ -22,11 +22,11 @@ from t2tflow._runtime.problems.labels import (
 )
 
 
-@registry.register_problem("t2tflow_classify")
-class Classify(UnknownLabelScoring, TextProblem, text_problems.Text2ClassProblem):
-    """A text classification problem on the user's labelled texts, which are lowercased."""
+class TextClassification(UnknownLabelScoring, TextProblem, text_problems.Text2ClassProblem):
+    """The base of the problems that classify the user's texts."""
 
-    normalization = "lower"
+    keeps_training_text = False
+    """Whether training examples keep their original text too."""
 
     @property
     def num_classes(self) -> int:
@@ -46,7 +46,7 @@ class Classify(UnknownLabelScoring, TextProblem, text_problems.Text2ClassProblem
         for example in self._split_examples(dataset_split):
             ids = [*encoder.encode(self._normalize_text(example.inputs)), text_encoder.EOS_ID]
             sample = {"inputs": ids, **label_features("targets", example.targets, label_ids)}
-            if dataset_split != TRAIN:
+            if dataset_split != TRAIN or self.keeps_training_text:
                 sample[SHOWN_FEATURE] = [example.inputs[:MAX_EXAMPLE_CHARACTERS]]
             yield sample
 
@@ -54,6 +54,13 @@ class Classify(UnknownLabelScoring, TextProblem, text_problems.Text2ClassProblem
         """Truncate a long text instead of dropping it, and apply T2T's preprocessing."""
         example["inputs"] = example["inputs"][: self.max_length(hparams)]
         return super().preprocess_example(example, mode, hparams)
+
+
+@registry.register_problem("t2tflow_classify")
+class Classify(TextClassification):
+    """Text classification with a subword vocabulary that is built from the lowercased texts."""
+
+    normalization = "lower"
 
 
 @registry.register_model("t2tflow_bag_of_words")

@@ -6,24 +6,16 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import tensorflow.compat.v1 as tf
-from tensor2tensor.data_generators import text_encoder, text_problems
 from tensor2tensor.layers import common_hparams
 from tensor2tensor.utils import registry, t2t_model
 
 from t2tflow._config.no_code_tasks.classify_pretrained import PRETRAINED
 from t2tflow._config.pretrained import STORED_WEIGHTS, WEIGHTS_FILE, Architecture
-from t2tflow._data.readers.limits import MAX_EXAMPLE_CHARACTERS
 from t2tflow._inference.encoders import PretrainedEncoder
 from t2tflow._records.parent import PretrainedVocabulary
-from t2tflow._runtime.features import SHOWN_FEATURE
-from t2tflow._runtime.problems.base import Samples, TextProblem, build_hparams_set
+from t2tflow._runtime.problems.base import build_hparams_set
 from t2tflow._runtime.problems.bert import BertEncoder
-from t2tflow._runtime.problems.labels import (
-    UnknownLabelScoring,
-    label_features,
-    read_labels,
-    write_labels,
-)
+from t2tflow._runtime.problems.classify import TextClassification
 from t2tflow.errors import InputError
 
 # For 6 layers of width 384. Wider and deeper encoders need less: BERT's base size gets 3.5e-5.
@@ -31,10 +23,12 @@ _MINILM_LEARNING_RATE = 1e-4
 
 
 @registry.register_problem(PRETRAINED.problem)
-class ClassifyPretrained(UnknownLabelScoring, TextProblem, text_problems.Text2ClassProblem):
+class ClassifyPretrained(TextClassification):
     """A text classification problem that tokenizes with a pretrained encoder's tokenizer."""
 
     reads_shards_lazily = False
+    # The gate needs the text, which cannot be recovered from a publisher's token ids.
+    keeps_training_text = True
     encoder_folder: ClassVar[Path | None] = None
     """The folder with the pretrained encoder's files. This is set only during datagen."""
     _encoders: dict[str, Any] | None
@@ -42,14 +36,6 @@ class ClassifyPretrained(UnknownLabelScoring, TextProblem, text_problems.Text2Cl
     @property
     def vocab_filename(self) -> str:
         return PretrainedVocabulary.file_name
-
-    @property
-    def num_classes(self) -> int:
-        assert self._encoders
-        return int(self._encoders["targets"].vocab_size)
-
-    def class_labels(self, data_dir: str) -> list[str]:
-        return read_labels(data_dir)
 
     def get_or_create_vocab(self, data_dir: str, tmp_dir: str, force_get: bool = False) -> Any:
         """Return the pretrained tokenizer.
@@ -69,21 +55,6 @@ class ClassifyPretrained(UnknownLabelScoring, TextProblem, text_problems.Text2Cl
             shutil.copyfile(self.encoder_folder / WEIGHTS_FILE, file.with_name(STORED_WEIGHTS))
         return PretrainedEncoder(file)
 
-    def generate_encoded_samples(self, data_dir: str, tmp_dir: str, dataset_split: str) -> Samples:
-        """Write the labels file, and yield each example's token ids, text and class id."""
-        write_labels(data_dir, self.corpus.labels)
-        encoder = self.get_or_create_vocab(data_dir, tmp_dir)
-        label_ids = {label: index for index, label in enumerate(self.corpus.labels)}
-        for example in self._split_examples(dataset_split):
-            ids = encoder.encode(self._normalize_text(example.inputs))
-            yield {
-                "inputs": [*ids, text_encoder.EOS_ID],
-                # Training examples keep their text too, because the gate needs it and it cannot be
-                # recovered from the ids.
-                SHOWN_FEATURE: [example.inputs[:MAX_EXAMPLE_CHARACTERS]],
-                **label_features("targets", example.targets, label_ids),
-            }
-
     def max_length(self, model_hparams: Any) -> int:
         """Return T2T's maximum length, limited to the tokens that the encoder has positions for."""
         requested = int(super().max_length(model_hparams))
@@ -92,11 +63,6 @@ class ClassifyPretrained(UnknownLabelScoring, TextProblem, text_problems.Text2Cl
         architecture: Architecture = self._encoders["inputs"].vocabulary.architecture
         # Two positions go to the special tokens that enclose the text.
         return min(requested, architecture.positions - architecture.skipped_positions - 2)
-
-    def preprocess_example(self, example: Any, mode: str, hparams: Any) -> Any:
-        """Truncate a long text instead of dropping it, and apply T2T's preprocessing."""
-        example["inputs"] = example["inputs"][: self.max_length(hparams)]
-        return super().preprocess_example(example, mode, hparams)
 
     def hparams(self, defaults: Any, model_hparams: Any) -> None:
         """Fill in the problem's hparams, and fit the model's hparams to the encoder."""

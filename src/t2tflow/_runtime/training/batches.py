@@ -31,7 +31,6 @@ class TrainingGraph:
         self.accumulation_ops = accumulation_ops
         """With gradient accumulation, the op to run for each batch of a step but the last."""
         self.inputs = inputs
-        self.hparams = experiment.hparams
         self.global_step = tf.train.get_or_create_global_step()
 
         spec = experiment.build_model(*inputs.features_and_labels, TRAIN)

@@ -190,7 +190,8 @@ class Checkpointer:
     def _prunable(self, own_checkpoints: list[CheckpointFiles]) -> list[CheckpointFiles]:
         """Return the checkpoints that are older than those to keep, and so may be deleted.
 
-        The best-scoring checkpoint is kept, and so is any that the evaluator has not scored yet.
+        The best-scoring checkpoint is kept.
+        With an evaluator, so is any that is later than the last one it has scored.
         """
         recipe = self._request.recipe
         keep = FLAGS.keep_checkpoint_max
