@@ -4,6 +4,7 @@ The converted model's tokens are T2T's ids, written as decimal numbers.
 """
 
 import json
+import platform
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -34,6 +35,7 @@ _IMPOSSIBLE_SCORE = -1e30
 # Attention needs memory quadratic in the length, so long inputs go in small batches.
 _TOKENS_PER_BATCH = 2048
 _INPUTS_PER_BATCH = 32
+_CPU_INFO = Path("/proc/cpuinfo")
 
 
 def positions_needed(manifest: Manifest) -> int:
@@ -71,6 +73,7 @@ class CTranslate2Engine:
         model_class = ctranslate2.Generator if self._is_language_model else ctranslate2.Translator
         self._model = model_class(
             str(directory),
+            compute_type="default" if _is_int8_arithmetic_exact() else "float32",
             inter_threads=batches + threads.extra_batches,
             intra_threads=cores // batches,
             max_queued_batches=-1,
@@ -213,6 +216,17 @@ class CTranslate2Engine:
             Hypothesis(ids, score, truncated=not has_ended or score < best_unfinished)
             for has_ended, score, ids in sorted(outputs, reverse=True)
         ]
+
+
+def _is_int8_arithmetic_exact() -> bool:
+    """Return whether this CPU multiplies 8-bit matrices without saturating.
+
+    An x86 CPU without VNNI adds pairs of products in 16 bits, which can overflow and ruin a
+    quantized model's predictions. There, the weights are converted to floats when they are loaded.
+    """
+    if platform.machine() != "x86_64":
+        return True
+    return _CPU_INFO.exists() and "vnni" in _CPU_INFO.read_text()
 
 
 def _ids_to_tokens(ids: Ids) -> list[str]:
