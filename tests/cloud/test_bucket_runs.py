@@ -35,10 +35,11 @@ def test_a_second_machine_reuses_resumes_and_restarts_a_run(
     given |= {"output_dir": str(out), "checkpoint_steps": 10, "t2t_flag": ["keep_checkpoint_max=2"]}
     front.requests.clear()
     first = flows.pipeline(**given, train_steps=60)
-    writes = (unquote(target) for method, target in front.requests if method in ("PUT", "POST"))
-    published = [
-        w.rpartition("/")[2] for w in writes if f"{parse_location(first.export_dir).key}/" in w
+    writes = [unquote(target) for method, target in front.requests if method in ("PUT", "POST")]
+    in_export = [
+        target for target in writes if f"{parse_location(first.export_dir).key}/" in target
     ]
+    published = [target.rpartition("/")[2].partition("?")[0] for target in in_export]
     assert published[-2:] == ["saved_model.pb", "t2tflow.json"]
     assert [name for name in names(out) if "t2tflow/tmp" in name] == []
     assert [name for name in names(out) if "lock" in name and lease.read(out / name)] == []

@@ -39,7 +39,8 @@ def test_a_tfjob_survives_a_drain_and_a_lost_node_whose_pod_cannot_write(apart, 
         namespace.evict(run.until(lambda: namespace.working("worker-0")))
         second = training(run, namespace, first)
         assert resumed_at(second) >= reached
-        assert "worker-0 was evicted, as in a drain. That uses none of its restarts" in run.stderr
+        # The message names the eviction only if the flow saw the pod before it was gone.
+        assert "That uses none of its restarts" in run.stderr
 
         namespace.lose_node_of(second)
         third = training(run, namespace, first, second)

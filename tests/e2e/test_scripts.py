@@ -45,6 +45,7 @@ def test_a_translator_learns_chinese_and_outputs_far_longer_than_inputs(tmp_path
     # Rewrite the stored evaluation as the first release would have written it.
     record = out / "t2tflow" / "evaluate.json"
     stored = json.loads(record.read_text())
+    stored["format_version"] = 1
     stored["scores"] |= {"signatures": {}, "metrics": {"bleu": 0}}
     record.write_text(json.dumps(stored))
     assert flows.evaluate(**places).metrics["bleu"] == result.metrics["bleu"]

@@ -248,6 +248,7 @@ def test_all_pods_of_a_queued_job_are_admitted_together():
     [
         ({"phase": "Running"}, False, None),
         ({"phase": "Running"}, True, "lost its pod"),
+        ({"phase": "Running", "target": "EvictionByEvictionAPI"}, True, "as in a drain"),
         ({"phase": "Running", "target": "PreemptionByScheduler"}, True, "higher priority"),
         ({"phase": "Running", "target": "DeletionByTaintManager"}, True, "lost its node"),
         ({"phase": "Failed", "reason": "OutOfcpu"}, False, "turned away by its node"),
