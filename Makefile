@@ -5,7 +5,7 @@ INSTALL ?= $(BIN)/python -m pip install --no-compile
 PRECOMPILE ?= $(BIN)/python -m compileall -qq -j0 .venv/lib src flows tasks 2> /dev/null || true
 CHECK_PYTHON = $(PYTHON) -c 'import sys; (3, 11) <= sys.version_info[:2] <= (3, 13) or sys.exit("t2tflow needs Python 3.11 to 3.13. Name one: make PYTHON=python3.12")'
 
-.PHONY: install install-serving demo test test-cluster test-quick lint benchmark lock
+.PHONY: install install-serving demo test test-slow test-cluster test-quick lint benchmark lock
 
 install: .venv/installed
 
@@ -32,9 +32,15 @@ install-serving: .venv-serving/installed
 demo: install
 	$(BIN)/python examples/demo.py demo
 
+# One worker more than there are cores, since many tests wait.
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder --durations 10
+
 test: install test-cluster .venv/mlflow-server
-	@# One worker more than there are cores, since many tests wait.
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder --durations 10
+	$(PYTEST) -m "not slow"
+
+# Convergence, and the matrices of faults and options.
+test-slow: install test-cluster .venv/mlflow-server
+	$(PYTEST) -m slow
 
 # etcd, Kubernetes' control plane and MinIO. The tests that lack one say so, and are skipped.
 test-cluster: install

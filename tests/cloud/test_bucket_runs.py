@@ -23,6 +23,7 @@ def names(directory):
     return [str(file.relative_to(directory)) for file in files_under(directory)]
 
 
+@pytest.mark.slow
 def test_a_second_machine_reuses_resumes_and_restarts_a_run(
     any_bucket, front, tmp_path, monkeypatch
 ):
@@ -88,6 +89,7 @@ def test_a_tf1_run_in_a_bucket_is_evaluated(any_bucket):
     assert loss == pytest.approx(float((any_bucket / "loss.txt").read_text()), abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("any_bucket", "racers"), [("bucket", 2), ("s3_bucket", 8)], indirect=["any_bucket"]
 )

@@ -63,6 +63,7 @@ def add_quota(namespace):
     wait_for(lambda: namespace.items("resourcequotas")[0].get("status", {}).get("used"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backend", "given", "cause", "remedy"),
     [
@@ -101,6 +102,7 @@ def test_the_model_servers_manifests_pass_strict_validation(namespace):
         assert response.status_code == 201, response.text
 
 
+@pytest.mark.slow
 def test_a_tfjob_without_an_operator_suggests_the_job_backend(on_cluster, plane, monkeypatch):
     monkeypatch.setattr(running, "_OPERATOR_SECONDS", 1)
     monkeypatch.setattr(plane.operator, "is_paused", True)
@@ -108,6 +110,7 @@ def test_a_tfjob_without_an_operator_suggests_the_job_backend(on_cluster, plane,
         flows.train(**on_cluster, backend="tfjob", startup_timeout=3)
 
 
+@pytest.mark.slow
 def test_an_image_of_another_version_is_caught_before_training(on_cluster, plane, tmp_path):
     shutil.copytree(Path(package.__file__).parent, tmp_path / "site" / "t2tflow")
     with (tmp_path / "site" / "t2tflow" / "role.py").open("a") as file:
@@ -202,6 +205,7 @@ def test_a_cluster_without_the_tfjob_crd_suggests_the_job_backend(on_cluster, pl
         wait_for(lambda: plane.admin.post(CRDS, json=tfjob_definition()).is_success)
 
 
+@pytest.mark.slow
 def test_a_sweep_runs_its_trials_as_parallel_jobs_and_gates_the_winner(
     on_cluster, namespace, bucket
 ):

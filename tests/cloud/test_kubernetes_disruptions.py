@@ -11,6 +11,8 @@ from test_kubernetes_runs import CLUSTER, ENDLESS, directory_of, saved_step
 from benchmarks.harness import Background, wait_for
 from t2tflow._records.run_dir import MembershipRecord
 
+pytestmark = pytest.mark.slow
+
 ALONE = ENDLESS | {"num_workers": 0, "num_ps": 0, "max_restarts": 0}
 
 

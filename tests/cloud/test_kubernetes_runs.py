@@ -55,6 +55,7 @@ def assert_good_export(result, namespace):
     assert namespace.contents() == []
 
 
+@pytest.mark.slow
 def test_a_tfjob_survives_losing_its_flow_api_server_and_master(on_cluster, namespace, bucket):
     given = on_cluster | CLUSTER | {"backend": "tfjob", "train_steps": 700}
     given["data_dir"] = str(bucket / "data $(HOME) $$")
@@ -104,6 +105,7 @@ def test_a_tfjob_survives_losing_its_flow_api_server_and_master(on_cluster, name
     assert logs.count("train-master-0 | --- ") >= 2 and "train-ps-0 | --- " in logs
 
 
+@pytest.mark.slow
 def test_plain_jobs_survive_a_flaky_bucket_and_a_lost_master(on_cluster, namespace, gcs):
     given = on_cluster | CLUSTER | {"backend": "job", "train_steps": 200}
     gcs.failure_rate, failures = 0.2, gcs.failures
@@ -116,6 +118,7 @@ def test_plain_jobs_survive_a_flaky_bucket_and_a_lost_master(on_cluster, namespa
     assert gcs.failures - failures > 50
 
 
+@pytest.mark.slow
 def test_a_cancel_saves_and_removes_the_job_and_nothing_else(on_cluster, namespace):
     bystander = {"metadata": {"name": "bystander"}, "spec": {"clusterIP": "None"}}
     namespace.plane.send("POST", namespace.path("services"), bystander)
@@ -144,6 +147,7 @@ def test_a_cancel_saves_and_removes_the_job_and_nothing_else(on_cluster, namespa
     assert namespace.contents() == ["services/bystander"]
 
 
+@pytest.mark.slow
 def test_on_a_volume_a_killed_ps_is_restarted_and_the_last_checkpoint_is_evaluated(
     on_cluster, namespace, tmp_path, monkeypatch
 ):
@@ -175,6 +179,7 @@ def test_a_non_retryable_failure_ends_the_job_without_restarts(on_cluster, names
     assert namespace.contents() == []
 
 
+@pytest.mark.slow
 def test_local_files_are_uploaded_through_s3_and_changes_are_detected(
     namespace, s3, s3_bucket, tmp_path
 ):
@@ -195,6 +200,7 @@ def test_local_files_are_uploaded_through_s3_and_changes_are_detected(
         flows.datagen(**given)
 
 
+@pytest.mark.slow
 def test_an_image_folder_is_uploaded_and_a_glob_is_expanded_by_the_pod(
     on_cluster, bucket, tmp_path
 ):
@@ -226,6 +232,7 @@ def test_pods_train_in_s3_with_the_keys_of_a_secret(namespace, s3, s3_bucket):
     assert s3.variables["AWS_SECRET_ACCESS_KEY"].encode() not in stored
 
 
+@pytest.mark.slow
 def test_pods_fine_tune_from_a_parent_on_the_local_disk(on_cluster, copier_here):
     given = on_cluster | {"backend": "job", "init_from": copier_here, "train_steps": 1}
     result = as_json("run", *options(given), "--no-export", "--eval-steps=1")
@@ -241,6 +248,7 @@ def copier_here(tmp_path):
     return places["output_dir"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["job", "tfjob"])
 def test_pods_share_datagen_and_train_by_all_reduce_on_disjoint_shards(
     on_cluster, namespace, bucket, gcs, tmp_path, monkeypatch, backend

@@ -17,6 +17,8 @@ from benchmarks.harness import Background, wait_for
 from t2tflow import flows
 from t2tflow.errors import InputError, RunFailedError
 
+pytestmark = pytest.mark.slow
+
 GROUP = "kueue.x-k8s.io"
 
 

@@ -157,6 +157,7 @@ def start_worker(server, namespace, tmp_path):
         yield start
 
 
+@pytest.mark.slow
 def test_a_scheduled_run_keeps_its_job_through_restarts_of_the_server_and_the_worker(
     server, start_worker, on_cluster, namespace, tmp_path
 ):

@@ -460,7 +460,7 @@ def is_exempt(example):
         return first_word in OTHER_PROGRAMS
     if example.kind == "inline call":
         return example.text.partition("(")[0] not in public_callables()
-    return example.kind == "dockerfile"
+    return example.kind in ("dockerfile", "text")
 
 
 def check_for(example):

@@ -36,6 +36,7 @@ def trainers_steps(result):
     return [r["steps"] for r in result["replicas"] if r["role"] in ("master", "worker")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [["--train-steps=500"], ["--train-steps=60", "--sync"]])
 def test_three_trainers_share_steps_on_loopback_and_learn_the_demo(tmp_path_factory, out, mode):
     data = tmp_path_factory.getbasetemp() / "dates"
@@ -84,6 +85,7 @@ def test_sync_all_reduce_and_accumulation_match_one_large_batch(copier, tmp_path
             np.testing.assert_allclose(last[name], end[name], atol=1e-6, err_msg=f"{mode} {name}")
 
 
+@pytest.mark.slow
 def test_all_reduce_survives_killed_replicas_and_resumes_in_another_mode(copier, out):
     given = copier | {"hparams": "nap=0.05", "train_steps": 10**6, "checkpoint_steps": 30}
     cluster = ("--all-reduce", "--num-workers=2")
@@ -112,6 +114,7 @@ def test_all_reduce_survives_killed_replicas_and_resumes_in_another_mode(copier,
     assert (alone.global_step, alone.replicas[0].steps) == (end, 9)
 
 
+@pytest.mark.slow
 def test_all_reduce_resumes_from_a_checkpoint_with_an_empty_variable(copier, out):
     # The embedding has 258 rows, so some of its shards have none.
     given = copier | {"hparams": "symbol_modality_num_shards=260", "max_restarts": 0}
@@ -130,6 +133,7 @@ def test_a_segfault_writes_its_stack_trace_to_the_log(copier, out):
     assert "Fatal Python error: Segmentation fault" in log and "leader.py" in log
 
 
+@pytest.mark.slow
 def test_training_recovers_when_any_role_is_killed_or_a_worker_freezes(copier, out):
     given = copier | {"num_workers": 1, "num_ps": 2, "evaluator": True, "freeze_timeout": 20}
     given |= {"hparams": "nap=0.1", "train_steps": 10**6, "checkpoint_steps": 40}
@@ -167,6 +171,7 @@ def test_training_recovers_when_any_role_is_killed_or_a_worker_freezes(copier, o
     assert predict(as_json("export", "--output-dir", out)["export_dir"], ["bad"]) == ["bad"]
 
 
+@pytest.mark.slow
 def test_sync_survives_restarts_and_trainers_draw_different_batches(copier, out, tmp_path):
     given = copier | {"num_masters": 0, "num_workers": 2, "sync": True, "hparams": "nap=0.05"}
     given |= {"train_steps": 120, "checkpoint_steps": 20, "num_ps": 2}
@@ -185,6 +190,7 @@ def test_sync_survives_restarts_and_trainers_draw_different_batches(copier, out,
     assert len(first) == 10 and not set(first) & set(second)
 
 
+@pytest.mark.slow
 def test_a_worker_that_joins_too_late_causes_a_warning(copier):
     result = flows.train(**copier, num_workers=1, stagger=20, train_steps=5)
     assert result.warnings == ["worker-0 joined too late to train: it computed no batch."]
@@ -198,6 +204,7 @@ def test_nan_loss_in_a_cluster_fails_without_restarts(copier, out):
     assert not any(replica["restarts"] for replica in read_status(out)["replicas"])
 
 
+@pytest.mark.slow
 def test_early_stopping_keeps_and_exports_the_best_checkpoint_or_an_average(copier, out):
     # The metric reaches its ceiling early, so no later checkpoint improves on it.
     given = copier | {"hparams": "nap=0.05", "checkpoint_steps": 30, "train_steps": 10**5}
@@ -220,6 +227,7 @@ def test_early_stopping_keeps_and_exports_the_best_checkpoint_or_an_average(copi
     np.testing.assert_allclose(exported, mean, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_replicas_read_their_role_from_flags_tf_config_or_env_variables(copier, out):
     given = options(copier | {"train_steps": 200, "hparams": "nap=0.02", "json": True})
     with reserved_ports(3) as ports, ExitStack() as stack:
@@ -238,6 +246,7 @@ def test_replicas_read_their_role_from_flags_tf_config_or_env_variables(copier, 
     assert min(steps[:2]) >= 30 and sum(steps) == steps_of(out)[-1] == 200
 
 
+@pytest.mark.slow
 def test_the_leader_times_out_and_names_a_worker_that_never_joins(copier, monkeypatch):
     monkeypatch.setattr("t2tflow._run.jobs._SLACK_SECONDS", -340)
     with reserved_ports(2) as ports, pytest.raises(RunFailedError, match="20 s for worker-1"):
@@ -245,6 +254,7 @@ def test_the_leader_times_out_and_names_a_worker_that_never_joins(copier, monkey
         train_as_cluster_member(make_plan(Params(**copier, train_steps=5), ["train"], role=role))
 
 
+@pytest.mark.slow
 def test_in_a_worker_only_cluster_worker_0_leads_and_the_last_evaluates(copier, out):
     given = copier | {"train_steps": 200, "hparams": "nap=0.02", "evaluator": True, "json": True}
     with reserved_ports(3) as ports, ExitStack() as stack:
@@ -260,6 +270,7 @@ def test_in_a_worker_only_cluster_worker_0_leads_and_the_last_evaluates(copier, 
     assert "200" in json.loads((out / "t2tflow" / "scores.json").read_text())["by_step"]
 
 
+@pytest.mark.slow
 def test_runs_on_standalone_servers_use_all_workers_and_reinitialize(copier, tmp_path):
     with reserved_ports(3) as ports, ExitStack() as stack:
         *workers, ps = (f"127.0.0.1:{port}" for port in ports)

@@ -8,6 +8,7 @@ import signal
 import subprocess
 
 import httpx
+import pytest
 from helpers import as_json, options, steps_of, t2tflow
 
 from benchmarks.harness import T2TFLOW, Background, read_status, wait_for
@@ -31,6 +32,7 @@ def assert_stopped_after_a_checkpoint(run, out, reached):
     assert run.leaves_nothing()
 
 
+@pytest.mark.slow
 def test_sigint_and_sigterm_save_a_checkpoint(copier, out, no_server):
     for number in (signal.SIGINT, signal.SIGTERM):
         with Background("run", "--json", *options(copier | ENDLESS)) as run:
@@ -39,6 +41,7 @@ def test_sigint_and_sigterm_save_a_checkpoint(copier, out, no_server):
             assert_stopped_after_a_checkpoint(run, out, reached)
 
 
+@pytest.mark.slow
 def test_status_logs_and_cancel_work_on_a_cluster_from_another_terminal(copier, out):
     given = options(copier | ENDLESS | {"num_workers": 1})
     with Background("run", "--json", *given) as run:
@@ -71,6 +74,7 @@ def test_a_terminal_shows_a_progress_bar(copier):
     assert re.search(bar, shown.decode(errors="replace"))
 
 
+@pytest.mark.slow
 def test_timeout_ends_a_stage_that_hangs_and_names_its_replica(copier, tmp_path):
     (tmp_path / "stall").touch()
     given = copier | {"data_dir": tmp_path / "data", "tmp_dir": tmp_path, "timeout": 12}
@@ -79,6 +83,7 @@ def test_timeout_ends_a_stage_that_hangs_and_names_its_replica(copier, tmp_path)
         assert re.search(r"--timeout of 12 s \(\w+: (master-0|not started)", run.stderr)
 
 
+@pytest.mark.slow
 def test_ctrl_c_while_tensorboard_lingers_after_the_run_exits_with_0(copier):
     given = copier | {"train_steps": 20, "tensorboard": True, "tensorboard_linger": 600}
     with Background("train", "--json", *options(given)) as run:
@@ -93,6 +98,7 @@ def newest_flow_run(api):
     return api.post("/flow_runs/filter", json={"sort": "START_TIME_DESC"}).json()[0]
 
 
+@pytest.mark.slow
 def test_the_prefect_server_shows_tasks_logs_progress_and_a_summary(api, copier):
     as_json("run", *options(copier), "--train-steps=50", env={"PREFECT_API_URL": str(api.base_url)})
     flow_run = newest_flow_run(api)
@@ -108,6 +114,7 @@ def test_the_prefect_server_shows_tasks_logs_progress_and_a_summary(api, copier)
     assert artifacts["progress"] == 100 and "| bleu |" in artifacts["markdown"]
 
 
+@pytest.mark.slow
 def test_cancelling_in_prefect_saves_a_checkpoint(api, copier, out):
     environment = {"PREFECT_API_URL": str(api.base_url)}
     with Background("run", "--json", *options(copier | ENDLESS), env=environment) as run:

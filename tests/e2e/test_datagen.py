@@ -44,6 +44,7 @@ def test_the_dataset_is_independent_of_chunking_and_worker_count(tmp_path, monke
     assert one == three and one[0] == whole[0] and len(one[1]) > len(whole[1]) + 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("meanwhile", ["nothing", "a source changes", "a piece is damaged"])
 def test_finished_tasks_are_reused_after_a_kill_unless_files_change(tmp_path, meanwhile):
     for task in range(5):

@@ -76,6 +76,7 @@ def worker(installed, site):
         yield worker
 
 
+@pytest.mark.slow
 def test_deploy_is_idempotent_and_matches_prefect_deploy(api, installed):
     before = deployments(api)
     assert [s["active"] for found in before.values() for s in found["schedules"]] == [False] * 4
@@ -97,6 +98,7 @@ def test_deploy_is_idempotent_and_matches_prefect_deploy(api, installed):
     assert [*map(essence, deployments(api).values())] == [*map(essence, before.values())]
 
 
+@pytest.mark.slow
 def test_an_upgrade_keeps_a_deployments_concurrency_limit_and_queue(api, installed):
     weekly = deployments(api)["weekly"]
     older = {"entrypoint": "t2tflow.older", "work_pool_name": "t2tflow", "work_queue_name": "mine"}
@@ -134,6 +136,7 @@ class FreePlan(BaseHTTPRequestHandler):
         pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pool", "cause"), [("new", "plan has no process pools"), ("managed", "Prefect's machines")]
 )
@@ -147,6 +150,7 @@ def test_deploy_on_the_free_plan_reports_the_cause_and_an_alternative(pool, caus
     assert cause in done.stderr and "`t2tflow schedule`" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_worker_with_only_the_wheel_runs_the_pipeline(worker, installed, copier, out, site):
     words = ("deployment", "run", "pipeline/on-demand", "--watch", "--watch-interval=1")
     prefect(*words, *as_params(copier | {"train_steps": 50}), cwd=site.parent, env=installed)
@@ -156,11 +160,13 @@ def test_a_worker_with_only_the_wheel_runs_the_pipeline(worker, installed, copie
     )
 
 
+@pytest.mark.slow
 def test_a_deployed_run_rejects_a_relative_output_path(api, worker, copier):
     state = run_now(api, deployments(api)["on-demand"], copier | {"output_dir": "out"})
     assert "Give an absolute path" in ending(state)["message"]
 
 
+@pytest.mark.slow
 def test_scheduled_runs_do_not_overlap_and_a_cancelled_run_saves_after_its_flow_is_killed(
     api, worker, copier, out, site, tmp_path
 ):
@@ -215,6 +221,7 @@ def test_prefect_run_runs_a_flow_in_the_checkout_with_no_server(copier, out, no_
     assert list(result["stages"]) == ["datagen", "train", "evaluate"] and steps_of(out) == [0, 5]
 
 
+@pytest.mark.slow
 def test_prefect_run_outside_the_checkout_needs_plugins_and_validates_params(tmp_path):
     words = ("run", "sweep", "--param", "max_parallel=many")
     assert "max_parallel" not in prefect(*words, cwd=tmp_path, status=1).stderr

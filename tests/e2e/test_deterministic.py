@@ -1,11 +1,13 @@
 """Tests of `--deterministic` on a real Transformer with dropout and shuffled shards."""
 
 import dates
+import pytest
 from helpers import as_json, t2tflow
 
 SMALL = "hidden_size=16,filter_size=16,num_heads=2,num_hidden_layers=1,batch_size=256"
 
 
+@pytest.mark.slow
 def test_printed_config_reproduces_the_weights_with_new_shards_and_a_resume(tmp_path):
     texts, targets, file = (tmp_path / name for name in ("texts", "answers", "settings.yaml"))
     first, second = tmp_path / "first", tmp_path / "second"

@@ -59,6 +59,7 @@ def test_score_uses_the_training_columns_and_reports_what_it_cannot_score(tmp_pa
     assert "one test does not suit them" in mixed.stderr
 
 
+@pytest.mark.slow
 def test_after_clean_every_run_predicts_resumes_and_rolls_back(tmp_path):
     (notes := ROOT / "translator" / "model.ckpt-0.notes").write_text("mine")
     before, listed = contents(ROOT), as_json("clean", ROOT)

@@ -38,6 +38,7 @@ def test_nan_fails_with_the_step_keeps_the_last_good_checkpoint_and_exports_noth
     assert steps_of(out) == [0, 10, 20] and not (out / "export").exists()
 
 
+@pytest.mark.slow
 def test_an_export_that_crashes_or_cannot_predict_is_not_published(copier, out, monkeypatch):
     flows.train(**copier, train_steps=2)
     for spoil, message in (("crash", "the exporter broke"), ("python", "pyfunc")):
@@ -48,6 +49,7 @@ def test_an_export_that_crashes_or_cannot_predict_is_not_published(copier, out, 
         assert as_json("status", out)["status"] == "failed"
 
 
+@pytest.mark.slow
 def test_a_corrupt_or_partial_checkpoint_falls_back_to_the_previous_one(copier, out):
     flows.train(**copier, train_steps=25, checkpoint_steps=10)
     os.truncate(next(out.glob("model.ckpt-20.data*")), 100)
@@ -59,6 +61,7 @@ def test_a_corrupt_or_partial_checkpoint_falls_back_to_the_previous_one(copier, 
     assert "damaged" in result.warnings[0] and list(out.glob("previous/*/model.ckpt-20.index"))
 
 
+@pytest.mark.slow
 def test_rerunning_after_sigkill_in_each_stage_produces_a_working_export(tmp_path, out):
     given = COPIER | {"data_dir": tmp_path / "data", "output_dir": out, "hparams": "nap=0.02"}
     given = options(given | {"train_steps": 150, "checkpoint_steps": 20, "tmp_dir": tmp_path})

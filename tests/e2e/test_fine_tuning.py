@@ -61,6 +61,7 @@ def child(original, tmp_path, out):
     }
 
 
+@pytest.mark.slow
 def test_fine_tuning_starts_from_tf1_weights_and_resumes_after_the_parent_is_deleted(
     original, child, out, tmp_path
 ):
@@ -95,6 +96,7 @@ def test_fine_tuning_starts_from_tf1_weights_and_resumes_after_the_parent_is_del
     assert "freeze: was ['body/encoder'], now ['decoder']" in refusal.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
@@ -131,6 +133,7 @@ def test_a_problem_reuses_the_parents_vocabulary_for_new_data(original, out, tmp
     assert (tmp_path / "data" / name).read_bytes() == (original.parent / "data" / name).read_bytes()
 
 
+@pytest.mark.slow
 def test_warm_retraining_keeps_shared_labels_and_excludes_ancestors_examples(tmp_path):
     def rows(first, last, words):
         return [(f"{word} {n} {word}s", word) for n in range(first, last) for word in words]

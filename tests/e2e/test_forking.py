@@ -17,7 +17,10 @@ from t2tflow._config.job import runtime_environment
 from t2tflow._config.recipe import Speed
 from t2tflow._config.requests import ListNames, runtime_command
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux forks.")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="Only Linux forks."),
+]
 
 REPORTS = """
 import json, os, random, subprocess, time

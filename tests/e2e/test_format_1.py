@@ -56,6 +56,7 @@ def test_predictions_are_unchanged(name):
     assert run_predict(ROOT / name, inputs) == expected
 
 
+@pytest.mark.slow
 def test_export_adds_the_fast_engine_and_leaves_the_old_export():
     run, inputs = ROOT / "translator", (ROOT / "questions.txt").read_text().splitlines()
     old = Predictor(run)
@@ -83,6 +84,7 @@ def test_a_run_resumes_training(name):
     assert after["metrics"]["accuracy"] == pytest.approx(before["metrics"]["accuracy"], abs=0.1)
 
 
+@pytest.mark.slow
 def test_evaluate_generates_shards_for_new_files_unless_the_training_data_changed():
     run, test = ROOT / "classifier", ROOT / "test.csv"
     lines = (ROOT / "centuries.csv").read_text().splitlines(keepends=True)
@@ -97,6 +99,7 @@ def test_evaluate_generates_shards_for_new_files_unless_the_training_data_change
     assert "centuries.csv has changed since the run was trained" in refused.stderr
 
 
+@pytest.mark.slow
 def test_metrics_are_marked_partial_until_an_evaluation_covers_all_examples():
     run, test = ROOT / "classifier", ROOT / "test.csv"
     # A batch of 4,096 tokens holds a few hundred of these examples.
@@ -122,6 +125,7 @@ def test_a_stored_setting_that_is_ignored_only_causes_a_warning():
     assert [warning.split()[3] for warning in result["warnings"]] == ["eos_penalty=2", "alpha=1"]
 
 
+@pytest.mark.slow
 def test_a_sweep_resumes_a_trial_that_was_stopped_early():
     trials = {trial["name"]: trial for trial in again("sweep", "--no-halving")["trials"]}
     winner, stopped = (trials[trial["name"]] for trial in printed("sweep")["trials"])
@@ -129,6 +133,7 @@ def test_a_sweep_resumes_a_trial_that_was_stopped_early():
     assert (stopped["global_step"], stopped["replicas"][0]["steps"]) == (40, 20)
 
 
+@pytest.mark.slow
 def test_a_retraining_history_keeps_its_rollback_and_promotes_the_next_model():
     def decisions(text):
         return [json.loads(line) for line in text.splitlines()]

@@ -72,6 +72,7 @@ def test_a_run_resumes_training(name):
     assert after["metrics"]["accuracy"] == pytest.approx(before["metrics"]["accuracy"], abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["classifier", "sweep"])
 def test_a_deleted_data_directory_is_regenerated_with_the_same_vocabulary(name):
     shutil.rmtree(ROOT / "data")
@@ -84,6 +85,7 @@ def test_a_run_killed_before_writing_its_lineage_reuses_its_dataset():
     assert set(statuses(again("classifier")).values()) == {"reused"}
 
 
+@pytest.mark.slow
 def test_a_sweep_resumes_a_trial_that_was_stopped_early():
     trials = {trial["name"]: trial for trial in again("sweep", "--no-halving")["trials"]}
     winner, stopped = (trials[trial["name"]] for trial in printed("sweep")["trials"])
@@ -91,6 +93,7 @@ def test_a_sweep_resumes_a_trial_that_was_stopped_early():
     assert (stopped["global_step"], stopped["replicas"][0]["steps"]) == (40, 20)
 
 
+@pytest.mark.slow
 def test_warm_retraining_keeps_its_decisions_and_starts_from_the_served_model():
     listed = t2tflow("rollback", ROOT / "serving", "--list", "--json").stdout.splitlines()
     assert list(map(json.loads, listed)) == list(map(json.loads, lines("decisions.jsonl")))
@@ -118,6 +121,7 @@ def test_the_next_gate_moves_stored_examples_out_of_the_serving_directory():
     assert kept and examples_in("serving") == [] and set(kept) <= set(examples_in("data"))
 
 
+@pytest.mark.slow
 def test_a_model_retrained_from_scratch_gets_a_vocabulary_without_rare_words():
     def rare_words(export):
         return re.findall(r"70\d{3}_", Path(export, "assets.extra", "vocab.inputs").read_text())

@@ -16,6 +16,8 @@ from saving import as_csv, saved
 
 from t2tflow import flows
 
+pytestmark = pytest.mark.slow
+
 LABELS = [f"topic {letter}" for letter in "abcdefghijklmnopqrstuvw"] + ["007"]
 QUICK = {"train_steps": 60, "seed": 1, "vocab_size": 512, "task": "classify"}
 QUICK["model"] = "t2tflow_bag_of_words"

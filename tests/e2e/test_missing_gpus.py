@@ -15,6 +15,7 @@ from t2tflow.params import Params
 from t2tflow.role import Role
 
 
+@pytest.mark.slow
 def test_servers_without_the_requested_gpus_are_refused(copier):
     with reserved_ports(3) as ports, ExitStack() as stack:
         worker, ps, leader = (f"127.0.0.1:{port}" for port in ports)

@@ -11,6 +11,7 @@ from t2tflow._inference.engines.saved_graphs import import_tensorflow
 OLD = FIXTURES / "tf1_run"
 
 
+@pytest.mark.slow
 def test_tuned_and_untuned_runs_resume_each_others_checkpoints(tmp_path, out):
     shutil.copytree(OLD / "data", tmp_path / "data")
     shutil.copytree(OLD / "model", out)

@@ -30,6 +30,7 @@ def old_run(tmp_path, out, places):
     return places | {"t2t_usr_dir": USR_DIR}
 
 
+@pytest.mark.slow
 def test_a_tf1_run_evaluates_exports_and_resumes_training(old_run, out):
     loss = flows.evaluate(**old_run).metrics["loss"]
     assert loss == pytest.approx(float((OLD / "loss.txt").read_text()), abs=1e-4)
@@ -49,6 +50,7 @@ def test_a_tf1_run_evaluates_exports_and_resumes_training(old_run, out):
     assert kept.items() <= contents(out).items()
 
 
+@pytest.mark.slow
 def test_without_the_flag_files_the_overrides_come_from_the_hparams_file(old_run, out):
     for file in out.glob("flags*.txt"):
         file.unlink()
@@ -78,6 +80,7 @@ def test_a_problem_can_read_files_next_to_its_data_dir_in_every_stage(tmp_path, 
     assert sorted(path.name for path in raw.parent.iterdir()) == ["raw", "shards"]
 
 
+@pytest.mark.slow
 def test_vector_outputs_are_exported_but_not_decoded_and_flags_reach_tensorflow(places, out):
     names = {"problem": "numerals", "model": "pooled", "hparams_set": "pooled_small"}
     flags = ["intra_op_parallelism_threads=300", "dbgprofile=true", "log_device_placement=true"]
@@ -108,6 +111,7 @@ def test_training_without_a_vocabulary_or_a_shard_is_refused(old_run, tmp_path, 
     assert not list(out.glob("logs/train-*"))
 
 
+@pytest.mark.slow
 def test_a_problems_changed_source_is_regenerated_and_old_shards_are_kept(tmp_path):
     source = tmp_path / "tmp" / "dates.tsv"
     source.parent.mkdir()
@@ -135,10 +139,12 @@ def test_a_tf1_style_model_classifies_with_a_user_vocabulary(places, tmp_path):
     assert predict(result.export_dir, ["3", "4", "5"]) == ["odd", "even", "odd"]
 
 
+@pytest.mark.slow
 def test_a_model_that_relies_on_autograph_trains(copier):
     assert flows.train(**copier | {"model": "branching_copier"}, train_steps=2).global_step == 2
 
 
+@pytest.mark.slow
 def test_a_custom_encoder_is_bundled_with_the_export(places, tmp_path):
     code = shutil.copytree(USR_DIR, tmp_path / "my_code")
     names = {
@@ -152,6 +158,7 @@ def test_a_custom_encoder_is_bundled_with_the_export(places, tmp_path):
     assert predict(result.export_dir, ["b", "a"], trust_code=True) == ["B!", "A!"]
 
 
+@pytest.mark.slow
 def test_an_image_model_predicts_labels_for_file_paths(places, tmp_path):
     names = {"problem": "stripes", "model": "basic_fc_relu", "hparams_set": "basic_fc_small"}
     result = flows.pipeline(
@@ -170,6 +177,7 @@ def test_an_image_model_predicts_labels_for_file_paths(places, tmp_path):
     assert predict(result.export_dir, paths) == ["down", "across"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("attention", ["bahdanau", "luong"])
 def test_a_tf1_lstm_with_attention_reproduces_its_loss(places, out, attention):
     old = FIXTURES / "tf1_attention" / attention

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 from best_of_two import best_of_two
 from helpers import ROOT, predict
 
@@ -14,6 +15,7 @@ def test_the_docs_match_the_example_source():
     assert shown in (ROOT / "docs" / "own-flows.md").read_text()
 
 
+@pytest.mark.slow
 def test_only_the_better_model_is_exported_and_a_second_call_reuses_every_stage(tmp_path):
     def stages(name):
         return {k: v["status"] for k, v in read_status(tmp_path / name)["stages"].items()}

@@ -76,6 +76,7 @@ def test_predict_needs_only_the_export_and_agrees_with_the_checkpoint(demo, tmp_
     assert predictions[8:] == [expected[0]]
 
 
+@pytest.mark.slow
 def test_tensorflow_2_serves_the_export_without_the_bridge(demo):
     script = """
 import sys, tensorflow as tf
@@ -97,6 +98,7 @@ def test_the_same_command_reuses_every_stage(demo, copy):
     assert [stage["status"] for stage in result["stages"].values()] == ["reused"] * 4
 
 
+@pytest.mark.slow
 def test_more_steps_resume_with_the_stored_settings_and_export_again(copy, out):
     result = flows.pipeline(**copy, train_steps=610, eval_steps=1)
     assert list(stages(result).values()) == ["reused", "ran", "ran", "ran"]
@@ -117,6 +119,7 @@ def test_changed_settings_are_refused_with_a_diff(copy, out):
     assert changed <= {"logs/check-master-0.log", "t2tflow/run.holder"}
 
 
+@pytest.mark.slow
 def test_changed_data_is_noticed_and_restart_moves_the_old_run_aside(demo, copy, out, tmp_path):
     shutil.copytree(demo / "data", tmp_path / "data")
     old_shards = {k: v for k, v in contents(tmp_path / "data").items() if "/" not in k}

@@ -43,6 +43,7 @@ def files_with_planted_strings(root):
     return {str(file.relative_to(root)) for file in files if PLANTED.search(file.read_bytes())}
 
 
+@pytest.mark.slow
 def test_no_planted_string_leaves_the_data_and_output_directories(servers, tmp_path):
     api, mlflow = servers
 

@@ -14,6 +14,8 @@ from benchmarks.harness import Background
 from t2tflow import flows
 from t2tflow.errors import InputError
 
+pytestmark = pytest.mark.slow
+
 WORDS = {
     "one": "eins",
     "two": "zwei",

@@ -26,6 +26,7 @@ def places(tmp_path, out):
     return {"data_dir": str(tmp_path / "data"), "output_dir": str(out)}
 
 
+@pytest.mark.slow
 def test_a_translator_learns_chinese_and_outputs_far_longer_than_inputs(tmp_path, places, out):
     long = " ".join(f"w{n}" for n in range(110))
     pairs = list(zip(sentences("English"), sentences("Chinese"), strict=True))

@@ -45,6 +45,7 @@ def swept(given):
     return json.loads(t2tflow(*words).stdout), before, reached
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_without_repeating_finished_work(swept, given):
     result, before, reached = swept
     assert [(t["hparams_set"], t["status"], t["global_step"]) for t in result["trials"]] == [
@@ -61,6 +62,7 @@ def test_a_killed_sweep_resumes_without_repeating_finished_work(swept, given):
     assert predict(given["output_dir"], ["abcd"]) == ["abcd"]
 
 
+@pytest.mark.slow
 def test_the_report_shows_the_leaderboard_and_links_to_each_trial(swept):
     result = swept[0]
     with opened(result["report"]) as page:
@@ -99,6 +101,7 @@ def test_every_name_is_checked_before_the_first_trial(given, out, tmp_path, tria
     assert not (out / "trials").exists() and not list(tmp_path.glob("data/letters*"))
 
 
+@pytest.mark.slow
 def test_a_random_search_shows_in_tensorboard_and_stops_on_ctrl_c(copier, out):
     trials = {"hparams_range": "copier_range", "samples": 3, "hparams": "nap=0.05"}
     given = copier | trials | {"train_steps": 10**6, "tensorboard": True}

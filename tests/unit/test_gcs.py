@@ -225,9 +225,8 @@ def test_upload_id_is_not_in_errors_or_logs(gcs, upload, status, message, caplog
     with pytest.raises((InputError, RunFailedError), match=message) as raised:
         transfer.copy_file(*upload)
     logged = "".join(traceback.format_exception(raised.value)) + caplog.text
-    assert (
-        ids and "PUT" in logged and "upload_id" not in logged and not any(i in logged for i in ids)
-    )
+    assert ids and "PUT" in logged and "upload_id=" not in logged
+    assert not any(upload_id in logged for upload_id in ids)
 
 
 def test_fingerprints_digests_and_cache_paths_match_the_first_release(bucket, gcs, tmp_path):

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import pytest
 
 from t2tflow._records import lease, lock
-from t2tflow.errors import RunFailedError
+from t2tflow.errors import InputError, RunFailedError
 
 USURPER = lease.Holder(token="usurper", who="another")
 
@@ -73,6 +73,17 @@ def test_a_holder_learns_that_its_lock_was_taken(any_bucket, monkeypatch):
         USURPER.write(any_bucket / "lock")
         assert lost.wait(20)
     assert lease.read(any_bucket / "lock").holder.token == "usurper"
+
+
+def test_a_lock_file_that_is_a_link_is_refused_and_its_target_is_kept(tmp_path):
+    target, link = tmp_path / "notes.txt", tmp_path / "run.lock"
+    target.write_text("mine")
+    link.symlink_to(target)
+    with pytest.raises(InputError, match="is a link"):
+        lock.is_held(link)
+    with pytest.raises(InputError, match="is a link"), lock.hold(link, 0):
+        pass
+    assert target.read_text() == "mine"
 
 
 def test_renewal_with_min_age_skips_a_recent_lease(tmp_path):
