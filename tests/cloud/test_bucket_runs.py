@@ -82,6 +82,7 @@ def test_input_files_in_a_bucket_are_read_and_a_change_is_noticed(any_bucket):
     assert b"lane" in next(parse_location(second.data_dir).glob("vocab.*")).read_bytes()
 
 
+@pytest.mark.slow
 def test_a_tf1_run_in_a_bucket_is_evaluated(any_bucket):
     copy_tree(FIXTURES / "tf1_run", any_bucket)
     given = {"data_dir": str(any_bucket / "data"), "output_dir": str(any_bucket / "model")}

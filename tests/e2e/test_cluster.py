@@ -196,6 +196,7 @@ def test_a_worker_that_joins_too_late_causes_a_warning(copier):
     assert result.warnings == ["worker-0 joined too late to train: it computed no batch."]
 
 
+@pytest.mark.slow
 def test_nan_loss_in_a_cluster_fails_without_restarts(copier, out):
     with pytest.raises(RunFailedError, match="NaN"):
         flows.train(**copier, num_workers=1, hparams="nan_at=30", checkpoint_steps=10)

@@ -59,6 +59,7 @@ def test_status_logs_and_cancel_work_on_a_cluster_from_another_terminal(copier, 
         assert_stopped_after_a_checkpoint(run, out, reached)
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_a_progress_bar(copier):
     screen, terminal = pty.openpty()
     command = [*T2TFLOW, "train", *options(copier | ENDLESS)]

@@ -75,7 +75,7 @@ def test_export_adds_the_fast_engine_and_leaves_the_old_export():
     assert len(list(run.glob("export/*/saved_model.pb"))) == 2
 
 
-@pytest.mark.parametrize("name", ["translator", "classifier"])
+@pytest.mark.parametrize("name", [pytest.param("translator", marks=pytest.mark.slow), "classifier"])
 def test_a_run_resumes_training(name):
     before = printed(name)
     after = again(name, f"--train-steps={before['global_step'] + 3}", "--no-export", "--no-bleu")

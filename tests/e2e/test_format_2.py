@@ -61,7 +61,13 @@ def test_the_same_command_reuses_every_stage(name):
         assert after.get("best", after).get(key) == before.get("best", before).get(key)
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=pytest.mark.slow) if name in ("child", "own_encoder") else name
+        for name in RUNS
+    ],
+)
 def test_a_run_resumes_training(name):
     before = printed(name)
     steps = f"--train-steps={before['global_step'] + 3}"

@@ -63,6 +63,7 @@ def test_without_the_flag_files_the_overrides_come_from_the_hparams_file(old_run
     assert loss == pytest.approx(float((OLD / "loss.txt").read_text()), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_problem_can_read_files_next_to_its_data_dir_in_every_stage(tmp_path, out):
     raw, given = tmp_path / "corpus" / "raw", OWN_WAYS | {"problem": "neighbourly"}
     given |= {"data_dir": str(raw.with_name("shards"))}

@@ -133,7 +133,12 @@ def belongings(root):
     return links, {path: text for path in plain if (text := path.read_bytes()).startswith(MINE)}
 
 
-def test_the_users_files_and_links_survive_every_command_that_deletes(project, tmp_path):
+@pytest.mark.parametrize(
+    "phase",
+    [Phase.explicit, pytest.param(Phase.generate, marks=pytest.mark.slow)],
+    ids=["fixed", "generated"],
+)
+def test_the_users_files_and_links_survive_every_command_that_deletes(project, tmp_path, phase):
     project.fill()
     for checkpoint in project.root.glob("**/model.ckpt-80.index"):
         checkpoint.with_name(EVENTS).touch()
@@ -143,11 +148,7 @@ def test_the_users_files_and_links_survive_every_command_that_deletes(project, t
     plants = st.tuples(st.sampled_from(NAMES), st.sampled_from(KINDS))
     archivable = st.sampled_from(folders) | st.sampled_from(ours)
 
-    @settings(
-        max_examples=8,
-        phases=[Phase.explicit, Phase.generate],
-        suppress_health_check=list(HealthCheck),
-    )
+    @settings(max_examples=8, phases=[phase], suppress_health_check=list(HealthCheck))
     @given(
         st.lists(plants, min_size=1, max_size=4, unique_by=lambda p: p[0]),
         st.lists(archivable, max_size=3),
