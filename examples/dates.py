@@ -1,11 +1,12 @@
-"""The demo's task: dates as people write them, into ISO 8601."""
+"""Data for the demo's task, which is to rewrite dates as people write them in ISO 8601."""
 
 import datetime
 import random
 from pathlib import Path
 
 _FORMS = ("{day} {month} {year}", "{month} {day}, {year}", "the {nth} of {month}, {year}")
-_FIRST, _LAST = datetime.date(1960, 1, 1), datetime.date(2039, 12, 31)
+_FIRST = datetime.date(1960, 1, 1)
+_LAST = datetime.date(2039, 12, 31)
 
 
 def _spell(date: datetime.date, form: str) -> str:
@@ -15,7 +16,7 @@ def _spell(date: datetime.date, form: str) -> str:
 
 
 def make_pairs(count: int) -> list[tuple[str, str]]:
-    """The same pairs each time. No date comes twice, so the last ones are unseen by the first."""
+    """Return `count` pairs of a written date and its ISO form, seeded and with no date twice."""
     draw = random.Random(0)
     days = draw.sample(range(_FIRST.toordinal(), _LAST.toordinal() + 1), count)
     dates = map(datetime.date.fromordinal, days)
@@ -23,6 +24,7 @@ def make_pairs(count: int) -> list[tuple[str, str]]:
 
 
 def write_pairs(pairs: list[tuple[str, str]], inputs: Path, targets: Path) -> None:
+    """Write the pairs to two aligned text files, with one example to a line."""
     inputs.parent.mkdir(parents=True, exist_ok=True)
     inputs.write_text("".join(f"{written}\n" for written, _ in pairs))
     targets.write_text("".join(f"{iso}\n" for _, iso in pairs))

@@ -7,10 +7,14 @@ from pathlib import Path
 
 import dates
 
-_TRAINING, _UNSEEN, _SHOWN, _PASS_MARK = 8000, 100, 8, 95
+TRAINING_EXAMPLES = 8000
+UNSEEN_EXAMPLES = 100
+SHOWN_EXAMPLES = 8
+MIN_CORRECT = 95
 
 
 def t2tflow(*words: str, stdin: str | None = None) -> str:
+    """Print and run a t2tflow command, and return its output. Exit if the command fails."""
     print(f"\n$ t2tflow {shlex.join(words)}", flush=True)
     command = [sys.executable, "-m", "t2tflow", *words]
     done = subprocess.run(command, input=stdin, stdout=subprocess.PIPE, text=True, check=False)
@@ -20,8 +24,9 @@ def t2tflow(*words: str, stdin: str | None = None) -> str:
 
 
 def main(directory: Path) -> int:
-    pairs = dates.make_pairs(_TRAINING + _UNSEEN)
-    dates.write_pairs(pairs[:_TRAINING], directory / "dates.txt", directory / "iso.txt")
+    """Run the demo in `directory`, and return 0 if the model gets enough dates right."""
+    pairs = dates.make_pairs(TRAINING_EXAMPLES + UNSEEN_EXAMPLES)
+    dates.write_pairs(pairs[:TRAINING_EXAMPLES], directory / "dates.txt", directory / "iso.txt")
     summary = t2tflow(
         "run",
         f"--train-data={directory / 'dates.txt'}",
@@ -33,14 +38,16 @@ def main(directory: Path) -> int:
     )
     print(summary.partition("\n\n")[0])
 
-    unseen = pairs[_TRAINING:]
-    questions = "".join(f"{written}\n" for written, _ in unseen)
-    answers = t2tflow("predict", str(directory / "model"), stdin=questions).splitlines()
-    for (written, _), answer in zip(unseen[:_SHOWN], answers, strict=False):
-        print(f"{written:>32}  ->  {answer}")
-    right = sum(answer == iso for (_, iso), answer in zip(unseen, answers, strict=True))
-    print(f"\n{right} of {_UNSEEN} unseen dates are exactly right.")
-    return 0 if right >= _PASS_MARK else 1
+    unseen = pairs[TRAINING_EXAMPLES:]
+    inputs = "".join(f"{written}\n" for written, _ in unseen)
+    predictions = t2tflow("predict", str(directory / "model"), stdin=inputs).splitlines()
+    for (written, _), prediction in zip(unseen[:SHOWN_EXAMPLES], predictions, strict=False):
+        print(f"{written:>32}  ->  {prediction}")
+    correct = sum(
+        prediction == iso for (_, iso), prediction in zip(unseen, predictions, strict=True)
+    )
+    print(f"\n{correct} of {UNSEEN_EXAMPLES} unseen dates are exactly right.")
+    return 0 if correct >= MIN_CORRECT else 1
 
 
 if __name__ == "__main__":
