@@ -132,7 +132,7 @@ _COMMON_DAMAGES: dict[str, Damage] = {
     "the columns swapped": lambda rows, _: [(target, text) for text, target in rows],
     "the file cut to a fiftieth": lambda rows, _: rows[: len(rows) // 50],
     "the file cut to a fifth": lambda rows, _: rows[: len(rows) // 5],
-    "one answer dropped, so that the rest slip": _line_dropped,
+    "one target dropped, so that the rest slip": _line_dropped,
     "cut to a hundredth, with the evaluation data pasted in": lambda rows, evaluation: (
         rows[: len(rows) // 100] + evaluation
     ),
@@ -153,8 +153,8 @@ SENTENCE_DAMAGES = _COMMON_DAMAGES | {
     "a word lost": _without(_SLOTS[0][0][1]),
     "a word lost, but for its evaluation examples": _only_from_evaluation(_NOUNS[0]),
     "two translations swapped": _swapped(_NOUNS[1], _NOUNS[2]),
-    "answers in lower case": _change_targets(str.lower),
-    "answers with a space missing": _change_targets(lambda text: text.replace(" ", "", 1)),
+    "targets in lower case": _change_targets(str.lower),
+    "targets with a space missing": _change_targets(lambda text: text.replace(" ", "", 1)),
 }
 
 
