@@ -4,7 +4,10 @@ A file of a few bytes can hold a huge image, so the limit on a request's size is
 `benchmarks/worst_requests.py` measures the memory that these limits allow.
 """
 
+import ctypes
+import functools
 import io
+import platform
 import warnings
 
 from PIL import Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
@@ -35,6 +38,9 @@ _REFUSED_SIGNATURES = {
     "JPEG 2000": (b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  "),
 }
 _JPEG_START_OF_SCAN = b"\xff\xda"
+# The number of this option of glibc's `mallopt`, and the size in bytes that it is given.
+_M_MMAP_THRESHOLD = -3
+_LARGE_BUFFER_BYTES = 1 << 20
 
 
 def limit_pillow() -> None:
@@ -72,6 +78,8 @@ def check_image(content: bytes, side: int | None) -> None:
     except (OSError, ValueError, SyntaxError, EOFError):
         return
 
+    if file_format == "HEIF":
+        _release_large_buffers_when_freed()
     if width * height > limit:
         raise InvalidInputError(
             f"has more pixels than the limit of {limit:,} for this {file_format} file: "
@@ -82,6 +90,17 @@ def check_image(content: bytes, side: int | None) -> None:
         raise InvalidInputError(
             f"has a side of more pixels than the limit of {MAX_SIDE:,}.", "Scale it down."
         )
+
+
+@functools.cache
+def _release_large_buffers_when_freed() -> None:
+    """Make glibc return large buffers to the system at once, for the rest of the process.
+
+    Otherwise each of the HEIC decoder's threads keeps the ones it has freed, which doubles the
+    memory of a request. Large allocations get slower, so other servers are left as they are.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _LARGE_BUFFER_BYTES)
 
 
 def _max_pixels(image: Image.Image) -> int:
