@@ -137,6 +137,13 @@ def test_each_setting_is_stored_and_printed_with_its_source(given, out, tmp_path
     assert row in (child / "report.html").read_text()
 
 
+def test_a_sweeps_sources_do_not_depend_on_which_trial_won(given, out):
+    swept = flows.sweep(**given, grid=["quality=0.1,0.9"])
+    assert "eval_steps: 100  # automatic" in t2tflow("config", out).stdout.splitlines()
+    stopped = t2tflow("config", swept.trials[1].output_dir).stdout.splitlines()
+    assert "no_export: true  # automatic" in stopped
+
+
 def test_values_that_a_group_sets_are_automatic(given, out, data, tmp_path):
     def sources_of(run):
         return json.loads(Path(run, "t2tflow", "settings.json").read_text())["config"]["sources"]

@@ -156,6 +156,8 @@ def logs(arguments: argparse.Namespace) -> int:
         names = sorted(path.stem for path in directory.logs.glob("*.log"))
         wanted = "-".join(filter(None, (arguments.stage, arguments.replica)))
         raise unknown_name_error("log", wanted, [], f"This run has {', '.join(names)}.")
+    if not offsets:
+        print(f"{directory.path} has no logs.", file=sys.stderr)
     return 0
 
 

@@ -166,8 +166,12 @@ def record_early_failure(directory: RunDir, error: T2TFlowError) -> None:
 
 def latest_group_settings(group: RunDir) -> Settings | None:
     """Return the settings of the newest run in a sweep or a retraining history that has any."""
-    stored = (run.read(Settings) for run in _iter_group_runs(group))
-    return next(filter(None, stored), None)
+    return next(iter_group_settings(group), None)
+
+
+def iter_group_settings(group: RunDir) -> Iterator[Settings]:
+    """Yield the stored settings of the runs in a sweep or a retraining history, newest first."""
+    return filter(None, (run.read(Settings) for run in _iter_group_runs(group)))
 
 
 def _iter_group_runs(group: RunDir) -> Iterator[RunDir]:

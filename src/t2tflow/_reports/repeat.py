@@ -26,6 +26,7 @@ from t2tflow._records.groups import (
     GroupSettings,
     RetrainingHistory,
     SweepState,
+    iter_group_settings,
     latest_group_settings,
 )
 from t2tflow._records.run_dir import ExportDone, Lineage, RunDir, Settings
@@ -154,22 +155,26 @@ def load_reproduction(directory: RunDir) -> Reproduction:
         reproduction.notes += _changed_file_warnings(directory)
 
     if (retraining or sweep) and (latest := latest_group_settings(directory)):
-        _describe_group_values(reproduction, latest)
+        _describe_group_values(reproduction, directory, latest)
     reproduction.values["output_dir"] = str(directory.path)
     return reproduction
 
 
-def _describe_group_values(reproduction: Reproduction, latest: Settings) -> None:
-    """Add the sources of a group's values, and a note if its defaults are out of date.
+def _describe_group_values(reproduction: Reproduction, group: RunDir, latest: Settings) -> None:
+    """Add the sources of a group's values, and a note if its `latest` run has outdated defaults."""
+    values = reproduction.values
+    # A stopped trial has steps of its own, so each source comes from a run that has the value.
+    unexplained = values.keys() & latest.config.parameters.keys()
+    sources = {}
+    for settings in iter_group_settings(group):
+        config = settings.config
+        matching = {name for name in unexplained if config.parameters.get(name) == values[name]}
+        sources |= {name: config.sources[name] for name in matching}
+        unexplained -= matching
+        if not unexplained:
+            break
+    reproduction.sources = sources
 
-    Both are taken from the settings of its `latest` run.
-    """
-    config = latest.config
-    reproduction.sources = {
-        name: config.sources[name]
-        for name, value in reproduction.values.items()
-        if config.parameters.get(name) == value
-    }
     # Among the values, these would count as a change of settings in the group's own directory.
     if former := _former_default_hparams(latest):
         reproduction.notes.append(
@@ -221,6 +226,9 @@ def load_run_reproduction(directory: RunDir) -> Reproduction:
     config = settings.config
     reproduction = Reproduction("run", values | {"output_dir": str(directory.path)})
     reproduction.sources = config.sources
+    if not recipe.decodes and config.sources.get("no_bleu") == "automatic":
+        # A sweep turns off both for a trial, until that has won.
+        reproduction.sources = config.sources | {"no_export": "automatic"}
     reproduction.derived_hparams = {
         name: (value, config.sources[f"hparams.{name}"])
         for name, value in config.changed_hparams("automatic", "parent").items()
