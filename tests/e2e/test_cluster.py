@@ -58,6 +58,7 @@ def test_three_trainers_share_steps_on_loopback_and_learn_the_demo(tmp_path_fact
     assert len(list(out.glob("logs/train-*.log"))) == 5
 
 
+@pytest.mark.slow
 def test_sync_all_reduce_and_accumulation_match_one_large_batch(copier, tmp_path):
     # Gradient clipping and weight decay must be applied once, to the mean gradient.
     sgd = "optimizer=sgd,learning_rate_constant=0.5,clip_grad_norm=0.1,weight_decay=0.01"

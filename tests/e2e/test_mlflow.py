@@ -24,6 +24,8 @@ from t2tflow.errors import RunFailedError
 from t2tflow.params import Params
 from t2tflow.tasks import datagen, evaluate, open_run, train
 
+pytestmark = pytest.mark.slow
+
 NOBODY = "http://127.0.0.1:9"
 LOAD = """
 import json, sys, mlflow.pyfunc, numpy, pandas
@@ -57,7 +59,6 @@ def given(tracker, runs, tmp_path, out, monkeypatch):
     return names | places | {"train_steps": 80, "mlflow": tracker.uri}
 
 
-@pytest.mark.slow
 def test_a_run_killed_during_an_outage_resumes_as_one_mlflow_run_with_its_full_loss_curve(
     tracker, runs, copier, out, tmp_path
 ):
@@ -110,7 +111,6 @@ def test_a_run_killed_during_an_outage_resumes_as_one_mlflow_run_with_its_full_l
     assert json.loads(loaded.stdout) == [expected] * 4 and all(expected)
 
 
-@pytest.mark.slow
 def test_a_hanging_server_causes_a_warning_and_a_later_custom_flow_logs_the_missing_data(
     tracker, runs, given, out, monkeypatch
 ):
@@ -160,7 +160,6 @@ def test_a_failure_is_logged_and_changed_settings_start_a_new_run(runs, given, b
     assert "t2tflow.error" not in finished["tags"] and "t2tflow.complete" in finished["tags"]
 
 
-@pytest.mark.slow
 def test_trials_are_child_runs_even_if_they_ran_before_tracking(tracker, runs, given):
     flows.sweep(**given | {"mlflow": None}, grid="quality=0.2,0.9")
     result = flows.sweep(**given, grid="quality=0.2,0.9,0.1")

@@ -35,6 +35,7 @@ def variables(prefix):
     return {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}
 
 
+@pytest.mark.slow
 def test_a_run_starts_from_a_pretrained_encoder_resumes_offline_and_is_served(
     given, hub, tmp_path, out
 ):

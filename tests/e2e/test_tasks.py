@@ -22,6 +22,8 @@ from t2tflow._records.exports import find_export
 from t2tflow.errors import InputError
 from t2tflow.serving import Predictor
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<b>Süd</b>"
 SEASONS = {"007": (1, 2, 3, 4), "None": (5, 6, 7, 8), MARKUP: (9, 10, 11, 12)}
 # This input is far too long for attention to fit in memory, and ends in one enormous word.
@@ -112,7 +114,6 @@ def test_an_excel_file_yields_a_classifier_a_report_and_a_gate_decision(tmp_path
     assert not (tmp_path / "data").exists()
 
 
-@pytest.mark.slow
 def test_a_sweep_on_an_image_folder_yields_a_working_classifier(tmp_path, places):
     digits, draw = load_digits(n_class=3), random.Random(0)
     files = []
@@ -156,7 +157,6 @@ def test_a_sweep_on_an_image_folder_yields_a_working_classifier(tmp_path, places
     assert 'id="confusion"' in Path(result.report).read_text()
 
 
-@pytest.mark.slow
 def test_a_language_model_gives_the_same_output_batched_and_unbatched(tmp_path, places):
     letters = "abcdefghijkl"
     lines = [f"{n} {' '.join(letters[n % 6 :])}" for n in range(600)]
@@ -181,7 +181,6 @@ def test_a_language_model_gives_the_same_output_batched_and_unbatched(tmp_path, 
         assert ours[0] == (theirs[0].text, pytest.approx(theirs[0].score, abs=1e-3))
 
 
-@pytest.mark.slow
 def test_one_very_long_pair_is_reported_and_fails_no_stage(tmp_path, places):
     rows = [("source", "target"), (ENDLESS, ENDLESS), *dates.make_pairs(50)]
     file = str(saved(tmp_path / "a.csv", as_csv(rows)))

@@ -194,6 +194,7 @@ def test_every_run_record_is_listed_in_record_names():
     assert {kind.file_name for kind in RunRecord.__subclasses__()} == set(RECORD_NAMES)
 
 
+@pytest.mark.slow
 def test_the_disk_use_of_a_nightly_retraining_levels_off(project):
     def files_after(nights):
         for night in nights:

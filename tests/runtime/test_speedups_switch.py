@@ -23,6 +23,8 @@ from t2tflow._config.recipe import Recipe, Speed
 from t2tflow._config.requests import NO_TUNING_VARIABLE, Evaluate, Train
 from t2tflow._runtime import speedups
 
+pytestmark = pytest.mark.slow
+
 REPLACED = [
     (beam_search, "beam_search"),
     (common_layers, "dropout_with_broadcast_dims"),

@@ -165,7 +165,7 @@ def _describe_group_values(reproduction: Reproduction, group: RunDir, latest: Se
     values = reproduction.values
     # A stopped trial has steps of its own, so each source comes from a run that has the value.
     unexplained = values.keys() & latest.config.parameters.keys()
-    sources = {}
+    sources: dict[str, Source] = {}
     for settings in iter_group_settings(group):
         config = settings.config
         matching = {name for name in unexplained if config.parameters.get(name) == values[name]}
