@@ -3,6 +3,7 @@
 They are rebuilt from the records in its directory.
 """
 
+import itertools
 import re
 import shlex
 from collections.abc import Mapping
@@ -27,7 +28,6 @@ from t2tflow._records.groups import (
     RetrainingHistory,
     SweepState,
     iter_group_settings,
-    latest_group_settings,
 )
 from t2tflow._records.run_dir import ExportDone, Lineage, RunDir, Settings
 from t2tflow._records.sources import find_changed_source
@@ -154,19 +154,24 @@ def load_reproduction(directory: RunDir) -> Reproduction:
         reproduction = load_run_reproduction(directory)
         reproduction.notes += _changed_file_warnings(directory)
 
-    if (retraining or sweep) and (latest := latest_group_settings(directory)):
-        _describe_group_values(reproduction, directory, latest)
+    if retraining or sweep:
+        _describe_group_values(reproduction, directory)
     reproduction.values["output_dir"] = str(directory.path)
     return reproduction
 
 
-def _describe_group_values(reproduction: Reproduction, group: RunDir, latest: Settings) -> None:
-    """Add the sources of a group's values, and a note if its `latest` run has outdated defaults."""
+def _describe_group_values(reproduction: Reproduction, group: RunDir) -> None:
+    """Add the sources of a group's values, and a note if its latest run has outdated defaults."""
+    stored = iter_group_settings(group)
+    latest = next(stored, None)
+    if latest is None:
+        return
+
     values = reproduction.values
     # A stopped trial has steps of its own, so each source comes from a run that has the value.
     unexplained = values.keys() & latest.config.parameters.keys()
     sources: dict[str, Source] = {}
-    for settings in iter_group_settings(group):
+    for settings in itertools.chain([latest], stored):
         config = settings.config
         matching = {name for name in unexplained if config.parameters.get(name) == values[name]}
         sources |= {name: config.sources[name] for name in matching}
