@@ -272,8 +272,11 @@ class Trial:
         rows = (self.task.make_row(rng) for _ in range(2 * count))
         return [row for row in rows if row[0] not in self._reserved_inputs][:count]
 
-    def retrain(self, rows: Rows, *, is_first: bool = False) -> tuple[float, list[bool]]:
-        """Train on `rows`, and return the test score and whether each mode promoted the model."""
+    def retrain(self, rows: Rows, *, is_first: bool = False) -> tuple[float | None, list[bool]]:
+        """Train on `rows`, and return the test score and whether each mode promoted the model.
+
+        The score is None if the rows are refused before training.
+        """
         from t2tflow import tasks
         from t2tflow.errors import InputError
         from t2tflow.params import Params
@@ -287,8 +290,12 @@ class Trial:
             "seed": self._runs,
         }
         # The gate is left out, so that a model that it would refuse before training is scored too.
-        with tasks.open_run(Params(**params), stages=("datagen", "train", "export")) as run:
-            export = tasks.export(run, tasks.train(run, tasks.datagen(run)))
+        try:
+            with tasks.open_run(Params(**params), stages=("datagen", "train", "export")) as run:
+                export = tasks.export(run, tasks.train(run, tasks.datagen(run)))
+        except InputError as error:
+            print(f"{run_dir}: {error.cause}", file=sys.stderr)
+            return None, [False] * len(MODES)
         promoted = []
         for number, eval_data in enumerate((None, self._eval_file)):
             serving = self.work / f"serving-{number}"
@@ -321,15 +328,16 @@ def run_trial(trial: Trial) -> bool:
     """Retrain on each kind of data, and return whether the gate's decisions meet the targets."""
     count = trial.task.row_count
     served_score, promoted = trial.retrain(trial.draw(0, count), is_first=True)
-    assert all(promoted)
+    assert served_score is not None and all(promoted)
     print(f"\n{trial.name}: the served model really scores {served_score:.2f}.\n")
     print_header("training data", "real change", *MODES)
 
-    def retrain_and_report(name: str, rows: Rows) -> tuple[float, list[bool]]:
+    def retrain_and_report(name: str, rows: Rows) -> tuple[float | None, list[bool]]:
         score, promoted = trial.retrain(rows)
+        change = None if score is None else score - served_score
         verdicts = ("promoted" if passed else "refused" for passed in promoted)
-        print_row(name, f"{score - served_score:+.2f}", *verdicts)
-        return score - served_score, promoted
+        print_row(name, "not trained" if change is None else f"{change:+.2f}", *verdicts)
+        return change, promoted
 
     damaged = [
         retrain_and_report(name, damage(trial.draw(seed, count), trial.evaluation))
@@ -339,7 +347,7 @@ def run_trial(trial: Trial) -> bool:
         retrain_and_report(f"sound {seed}", trial.draw(seed, count))
         for seed in range(1, SOUND_RUNS + 1)
     ]
-    worse = [promoted for change, promoted in damaged + sound if change < -2 * TOLERANCE]
+    worse = [promoted for change, promoted in damaged + sound if (change or 0) < -2 * TOLERANCE]
     all_met = True
     for number, mode in enumerate(MODES):
         worse_promoted = sum(promoted[number] for promoted in worse)
