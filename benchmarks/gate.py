@@ -100,7 +100,7 @@ LOCALES = Path("/usr/share/locale")
 _LANGUAGES = ("de", "nl", "sv", "fr", "it", "es", "ca", "gl")
 
 
-def _read_catalogue(file: Path) -> dict[object, str]:
+def read_catalogue(file: Path) -> dict[object, str]:
     """Return the translations in a .mo file, or none if Python cannot decode its header."""
     with file.open("rb") as stream, suppress(UnicodeDecodeError):
         return dict(vars(gettext.GNUTranslations(stream))["_catalog"])
@@ -114,7 +114,7 @@ def _messages() -> Rows:
     for language in _LANGUAGES:
         # The iso_* catalogues are lists of names.
         for file in (LOCALES / language / "LC_MESSAGES").glob("[!i]*.mo"):
-            for source, text in _read_catalogue(file).items():
+            for source, text in read_catalogue(file).items():
                 if source and 4 <= len(words := text.split()) <= 40:
                     languages_by_text[" ".join(words)].add(language)
     items = languages_by_text.items()
