@@ -1,5 +1,6 @@
 """The datagen task, which turns raw data into shards and a vocabulary."""
 
+from t2tflow._records.text_profile import TextProfile
 from t2tflow._reports.data_summary import dataset_warnings, describe_dataset
 from t2tflow._run.datasets import find_or_generate_dataset
 from t2tflow._run.planning.user_data import describe_task
@@ -41,6 +42,11 @@ def datagen(run: Run) -> Dataset:
             assert opened.dataset and summary
             for text in describe_dataset(summary).values():
                 opened.log(f"datagen: {text}")
+            shards = opened.plan.data.shards_dir(opened.dataset)
+            if opened.has_text_profile and (
+                profile := TextProfile.read(shards / TextProfile.file_name)
+            ):
+                opened.log(f"datagen: {profile.describe()}")
             for text in opened.statistics.profile.warnings + dataset_warnings(summary):
                 opened.log(text, warning=True)
         return Dataset(id=opened.dataset.id, path=str(run.result.data_dir), summary=summary)

@@ -14,18 +14,26 @@ from typing import Any
 
 from t2tflow._inference.codec import ModelInput
 from t2tflow._inference.engines.base import ThreadOptions
-from t2tflow._inference.loading import EngineName, LoadOptions, load_model
-from t2tflow._inference.model import Candidate, require_results, truncation_warning
+from t2tflow._inference.loading import EngineName, LoadOptions, load_glossary, load_model
+from t2tflow._inference.model import require_results
+from t2tflow._inference.predictions import Candidate, Flag, count_flags, flags_of
 from t2tflow._records.resolver import resolve_model
 from t2tflow._storage import parse_location
 from t2tflow.errors import InputError
 
-__all__ = ["Candidate", "CutAnswerWarning", "Predictor"]
+__all__ = ["Candidate", "CutAnswerWarning", "PredictionWarning", "Predictor"]
 
 _Inputs = Iterable[str | bytes | os.PathLike[str]]
 
 
-class CutAnswerWarning(UserWarning):
+class PredictionWarning(UserWarning):
+    """Something may be wrong with a prediction: it loops, say, or has lost much of its input.
+
+    `Predictor.predict` issues this warning. `Predictor.candidates` fills `Candidate.warnings`.
+    """
+
+
+class CutAnswerWarning(PredictionWarning):
     """A prediction reached the output length limit, and may be truncated.
 
     For a classifier, it means that the model has read only the beginning of a long text.
@@ -46,6 +54,10 @@ class Predictor:
         threads: The number of CPU threads. The default is one for each core.
         trust_code: Whether code inside the export may run. An export that carries code loads only
             if this is True.
+        glossary: For a translator, a file of terms and the translations that they must get. It has
+            two columns, or is a TBX term base.
+        raw: Whether a translator gets each input as it is, with no splitting into sentences, no
+            protected spans and no handling of case.
 
     Raises:
         InputError: If an argument is invalid, or the export is missing, damaged or untrusted.
@@ -64,10 +76,19 @@ class Predictor:
         beam_size: int | None = None,
         threads: int | None = None,
         trust_code: bool = False,
+        glossary: str | os.PathLike[str] | None = None,
+        raw: bool = False,
     ) -> None:
         _check_integers(beam_size=beam_size, threads=threads)
+        if not isinstance(glossary, str | os.PathLike | None):
+            raise InputError(f"The glossary is a {type(glossary).__name__}.", "Give a file's path.")
         options = LoadOptions(
-            engine, beam_size, ThreadOptions(threads), trust_code=trust_code is True
+            engine,
+            beam_size,
+            ThreadOptions(threads),
+            trust_code=trust_code is True,
+            raw=raw,
+            glossary=load_glossary(None if glossary is None else os.fspath(glossary)),
         )
         self._export = resolve_model(parse_location(os.fspath(model)))
         self._model = load_model(self._export, options)
@@ -88,7 +109,8 @@ class Predictor:
     def predict(self, inputs: _Inputs) -> list[str]:
         """Return the best prediction for each input.
 
-        If a prediction reaches the output length limit, this issues a `CutAnswerWarning`.
+        This issues a `PredictionWarning` for each kind of fault that a prediction may have. For one
+        that reaches the output length limit, that is a `CutAnswerWarning`.
 
         Args:
             inputs: A list or other iterable of texts or, for an image model, of paths or bytes.
@@ -108,14 +130,12 @@ class Predictor:
             for ranked in require_results(self._model.predict(self._prepare_inputs(inputs)))
         ]
 
-        truncated = [number for number, candidate in enumerate(best, 1) if candidate.cut]
-        if truncated:
-            subject = f"Prediction {truncated[0]}"
-            if len(truncated) > 1:
-                subject += f" and {len(truncated) - 1:,} more"
-            gives_labels = self._model.codec.interface.gives_labels
-            text = truncation_warning(subject, gives_labels=gives_labels)
-            warnings.warn(text, CutAnswerWarning, stacklevel=2)
+        for flag, count in count_flags(best).items():
+            number, first = next((n, c) for n, c in enumerate(best, 1) if flag in flags_of(c))
+            subject = f"Prediction {number}" + (f" and {count - 1:,} more" if count > 1 else "")
+            is_cut = first.cut and flag in (Flag.TRUNCATED, Flag.PARTLY_READ, Flag.LOOP)
+            category = CutAnswerWarning if is_cut else PredictionWarning
+            warnings.warn(flag.describe(subject), category, stacklevel=2)
         return [candidate.text for candidate in best]
 
     def candidates(self, inputs: _Inputs, n_best: int | None = None) -> list[list[Candidate]]:
@@ -144,6 +164,8 @@ class Predictor:
 
     def score(self, inputs: _Inputs, answers: Iterable[str]) -> list[float]:
         """Return the log-probability that the model gives to each output, given its input.
+
+        A translator gets both texts as they are, as with `raw`.
 
         Args:
             inputs: The inputs, as for `predict`. For a language model, these are the prompts.

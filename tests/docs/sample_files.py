@@ -35,6 +35,7 @@ def _translation_memory(*languages):
 TEXT_FILES = {
     **dict.fromkeys(("train.en", "val.en", "test.en", "wmt.en", "inputs.txt"), _SOURCES),
     **dict.fromkeys(("train.de", "val.de", "test.de", "test2.de", "wmt.de"), _TARGETS),
+    "terms.csv": "dog,Hund\n",
     **dict.fromkeys(("reviews.csv", "data/reviews.csv", "test.csv"), _LABELLED),
     **dict.fromkeys(("manuals.tsv", "manuals-test.tsv", "general.tsv"), _PARALLEL),
     **dict.fromkeys(("manuals.tmx", "news.tmx", "test.tmx"), _translation_memory("en", "de")),

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from t2tflow._data.examples import EvalExample, StoredExamples, make_example, text_identity
 from t2tflow._evaluation.scorer import Scored
-from t2tflow._inference.model import BLANK_CANDIDATE, Candidate
+from t2tflow._inference.predictions import BLANK_CANDIDATE, Candidate
 from t2tflow._runtime.evaluation.gate_scoring import gate_scores
 from t2tflow._runtime.evaluation.gate_test_set import select_test_examples
 

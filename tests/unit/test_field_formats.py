@@ -12,6 +12,7 @@ from saving import read, read_all, saved, settled
 
 from t2tflow._data.readers import input_file, json_records
 from t2tflow._data.readers.reading import ExampleReader
+from t2tflow._inference.translation.spans import SLOT, Masked, find_spans
 from t2tflow.errors import InputError
 
 PAIRS = [("Open the door", "Mach die Tür auf"), ("Salt & pepper", "Salz & Pfeffer")]
@@ -126,13 +127,34 @@ def test_language_is_found_late_in_a_file_and_regional_variants_stay_distinct(tm
         read(saved(file, tmx({"en": "door", "zh-CN": "门", "zh-TW": "門"})), target_column="zh")
 
 
-def test_inline_formatting_tags_are_removed_without_joining_or_splitting_words(tmp_path):
+@pytest.mark.parametrize(
+    ("segment", "text"),
+    [
+        ('<bpt i="1">&lt;b></bpt>A<ept i="1">&lt;/b></ept> <ph>%s</ph>', "<b>A</b> %s"),
+        ('<bpt i="1">{\\b </bpt>A<ept i="1">}</ept> <ph x="2">\\par</ph>', "<g1>A</g1> <x2/>"),
+        ('<g id="1">A <x id="2" equiv-text="{n}"/></g><x id="3"/>', "<g1>A {n}</g1><x3/>"),
+        ('<bx id="1" rid="7"/>A<ex id="2" rid="7"/>', "<g7>A</g7>"),
+        ('<pc id="1">A</pc> <sc id="2"/>b<ec startRef="2"/>', "<g1>A</g1> <g2>b</g2>"),
+    ],
+)
+def test_inline_codes_are_read_as_tags_that_a_translator_protects(tmp_path, segment, text):
+    unit = f"<trans-unit><source>{segment}</source><target>b</target></trans-unit>"
+    xliff = saved(tmp_path / "a.xlf", XLIFF_1.format(FILE.format(unit)))
+    assert read(xliff) == read(saved(tmp_path / "a.tmx", tmx({"en": segment, "de": "b"})))
+    assert read(xliff) == [(text, "b")]
+    words = Masked(text).with_spans(find_spans(text, ["tag", "placeholder"])).text
+    assert set(words) <= {*"Ab ", SLOT}
+
+
+def test_inline_codes_can_be_left_out_without_joining_or_splitting_words(tmp_path):
     marked = (
         "<bpt>&lt;b></bpt>Open<ept>&lt;/b></ept> <hi>the</hi><ph>&lt;br></ph>door<ph/>. "
         "<ph/> <![CDATA[<Now>]]>&#33;"
     )
     file = saved(tmp_path / "a.tmx", tmx({"en": marked, "zh": "开<ph/>门"}))
-    assert read(file) == [("Open the door. <Now>!", "开门")]
+    user_data = settled(file).model_copy(update={"keeps_inline_codes": False})
+    (example,) = ExampleReader(user_data, training=True)
+    assert example[:2] == ("Open the door. <Now>!", "开门")
 
 
 def test_xliff_is_split_into_segments_and_warns_about_untranslated_units(tmp_path):

@@ -14,7 +14,7 @@ from t2tflow._data.examples import make_example
 from t2tflow._data.readers.labels import find_label_combinations, label_key, usual_spellings
 from t2tflow._data.readers.reading import ExampleReader
 from t2tflow._evaluation.scorer import Scored
-from t2tflow._inference.model import Candidate
+from t2tflow._inference.predictions import Candidate
 from t2tflow._run.planning import user_data as planning
 from t2tflow.errors import InputError
 

@@ -13,7 +13,7 @@ from t2tflow._data.readers.reading import ExampleReader
 from t2tflow._evaluation.references import join_subwords
 from t2tflow._evaluation.score_files import read_test_set
 from t2tflow._evaluation.scorer import Scored
-from t2tflow._inference.model import Candidate
+from t2tflow._inference.predictions import Candidate
 from t2tflow.errors import InputError
 
 _words = st.sampled_from(["ein", "Hund", "rennt", "am", "Strand", "entlang", "läuft", "."])

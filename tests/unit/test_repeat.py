@@ -19,7 +19,7 @@ DERIVED = {
         "task_defaults",
         "vocabulary_rule",
     },
-    UserData: {"still_holds_out"},
+    UserData: {"still_holds_out", "keeps_inline_codes"},
     Speed: set(),
 }
 # This maps a field to the parameter that sets it, where their names differ.

@@ -29,7 +29,8 @@ def job(model, *instances, n_best=None):
     admission = Admission(request, model, ServerSettings())
     admission.check_response_size()
     inputs = list(map(admission.encode, range(len(instances))))
-    return Job(request, model, inputs, list(map(admission.cost, inputs)))
+    costs = [admission.cost(encoded) for item in inputs for encoded in item.encoded]
+    return Job(request, model, inputs, costs)
 
 
 def texts(job):

@@ -8,6 +8,7 @@ from t2tflow._cli.file_options import add_table_options
 from t2tflow._diagnostics.explanations import unknown_name_error
 from t2tflow._inference.server.settings import (
     DEFAULT_INPUT_TOKENS,
+    DEFAULT_SPLIT_TEXT_TOKENS,
     DEFAULT_WHOLE_TEXT_TOKENS,
     POD_OPTIONS,
     TOKEN_VARIABLE,
@@ -74,7 +75,8 @@ def add_model_commands(add: AddCommand) -> None:
         (
             "max_input_tokens",
             int,
-            f"A longer input gets 400. The default is {DEFAULT_INPUT_TOKENS}, or "
+            f"A longer input gets 400. The default is {DEFAULT_INPUT_TOKENS}, "
+            f"{DEFAULT_SPLIT_TEXT_TOKENS} for a translator, or "
             f"{DEFAULT_WHOLE_TEXT_TOKENS} for the default classifier.",
         ),
         ("timeout", float, "Seconds for a request to arrive, and again for its response."),
@@ -106,9 +108,20 @@ def add_model_commands(add: AddCommand) -> None:
 
 
 def _add_model_options(parser: argparse.ArgumentParser) -> None:
-    """Add the MODEL argument and the options of the inference engine."""
+    """Add the MODEL argument, and the options of the inference engine and of translators."""
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     add_engine_options(parser)
+    option = parser.add_argument_group("translators").add_argument
+    option(
+        "--glossary",
+        metavar="FILE",
+        help="Two columns, or TBX: a term, and the translation that it must get.",
+    )
+    option(
+        "--raw",
+        action="store_true",
+        help="Give the model each input as it is: no splitting, protected spans or case handling.",
+    )
 
 
 def add_engine_options(parser: argparse.ArgumentParser) -> None:

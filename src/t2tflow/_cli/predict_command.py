@@ -113,7 +113,7 @@ def predict(arguments: argparse.Namespace) -> int:
         output_file = files.enter_context(open_output(output))
         _predict_lines(runner, file.fileno(), output_file, total)
 
-    runner.print_truncation_summary()
+    runner.print_warning_summary()
     return 0
 
 
@@ -182,7 +182,7 @@ def _predict_lines(
         for batch in read_line_batches(descriptor):
             size = CHUNK_SIZE if total else max(len(batch), 1)
             for lines in (batch[start : start + size] for start in range(0, len(batch), size)):
-                for outcome in runner.predict(lines):
+                for outcome in runner.predict([line.rstrip("\r\n") for line in lines]):
                     line_number += 1
                     if isinstance(outcome, InvalidInputError):
                         output.flush()

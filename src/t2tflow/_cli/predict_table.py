@@ -25,7 +25,7 @@ from t2tflow._data.writers.extended import ExtendedTable, Value
 from t2tflow._inference.codec import InvalidInputError
 from t2tflow._inference.encoders import LabelEncoder
 from t2tflow._inference.loading import LoadOptions
-from t2tflow._inference.model import Candidate
+from t2tflow._inference.predictions import Candidate
 from t2tflow._records.resolver import columns_trained_on
 from t2tflow._storage import Location
 from t2tflow._storage.scratch import scratch_directory
@@ -75,7 +75,7 @@ def predict_table(
                 )
             tally.check(user_data.max_skipped)
 
-    runner.print_truncation_summary()
+    runner.print_warning_summary()
     for warning in (*tally.warnings(), *notes):
         print_line(restore_bucket_addresses(warning), warning=True)
 

@@ -7,7 +7,9 @@ import argparse
 import json
 import math
 import os
+import re
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,8 +19,14 @@ from t2tflow._cli.printing import print_line
 from t2tflow._config.cores import core_count
 from t2tflow._inference.codec import InvalidInputError
 from t2tflow._inference.engines.base import ThreadOptions
-from t2tflow._inference.loading import LoadOptions, load_model
-from t2tflow._inference.model import Candidate, candidate_to_json, truncation_warning
+from t2tflow._inference.loading import LoadOptions, load_glossary, load_model
+from t2tflow._inference.predictions import (
+    Candidate,
+    Flag,
+    candidate_to_json,
+    flags_of,
+    flags_to_json,
+)
 from t2tflow._storage import BucketPath, Location
 from t2tflow._storage.files import open_atomically
 from t2tflow._storage.scratch import scratch_directory
@@ -27,8 +35,8 @@ from t2tflow.errors import InputError
 
 # JSON allows these characters unescaped, but some readers treat them as line breaks.
 _LINE_BREAK_ESCAPES = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
-# Further truncated predictions are only counted.
-_MAX_TRUNCATION_WARNINGS = 5
+# Further predictions with the same warning are only counted.
+_MAX_WARNINGS_OF_A_KIND = 5
 
 
 def load_options(arguments: argparse.Namespace) -> LoadOptions:
@@ -39,6 +47,8 @@ def load_options(arguments: argparse.Namespace) -> LoadOptions:
         arguments.beam_size,
         ThreadOptions(threads),
         trust_code=arguments.trust_code,
+        raw=getattr(arguments, "raw", False),
+        glossary=load_glossary(getattr(arguments, "glossary", None)),
     )
 
 
@@ -57,7 +67,7 @@ class PredictionRunner:
     def __init__(self, export: Location, options: LoadOptions, arguments: argparse.Namespace):
         prepare_process()
         self._arguments = arguments
-        self._truncated_count = 0
+        self._flag_counts = Counter[Flag]()
         self._prediction_count = 0
         self.model = load_model(export, options)
         interface = self.model.codec.interface
@@ -82,29 +92,25 @@ class PredictionRunner:
         return self.model.predict(inputs, self.n_best, scored=scored)
 
     def record_prediction(self, candidates: Sequence[Candidate], position: str) -> None:
-        """Count a prediction, and warn if it was truncated. `position` names its line or row."""
+        """Count a prediction, and print its warnings. `position` names its line or row."""
         self._prediction_count += 1
-        if not candidates[0].cut:
-            return
-        self._truncated_count += 1
-        if self._truncated_count <= _MAX_TRUNCATION_WARNINGS:
-            gives_labels = self.model.codec.interface.gives_labels
-            text = truncation_warning(f"The prediction for {position}", gives_labels=gives_labels)
-            print_line(text, warning=True)
+        for flag in flags_of(candidates[0]):
+            self._flag_counts[flag] += 1
+            if self._flag_counts[flag] <= _MAX_WARNINGS_OF_A_KIND:
+                print_line(flag.describe(f"The prediction for {position}"), warning=True)
 
-    def print_truncation_summary(self) -> None:
-        """Print the number of truncated predictions, if there were too many to warn about each."""
-        if self._truncated_count > _MAX_TRUNCATION_WARNINGS:
-            noun = "inputs" if self.model.codec.interface.gives_labels else "predictions"
-            text = (
-                f"In all, {self._truncated_count:,} of {self._prediction_count:,} {noun} "
-                "were truncated. --json marks each."
-            )
-            print_line(text, warning=True)
+    def print_warning_summary(self) -> None:
+        """Print how many predictions have a warning that was too frequent to print each time."""
+        for flag, count in self._flag_counts.items():
+            if count > _MAX_WARNINGS_OF_A_KIND:
+                subject = f"In all, {count:,} of {self._prediction_count:,} predictions"
+                print_line(f"{flag.describe(subject)} --json marks each.", warning=True)
 
     def encode_line(self, candidates: Sequence[Candidate]) -> bytes:
         """Return the output line for one input's candidates, as UTF-8 with a newline."""
-        return f"{self._format_line(candidates)}\n".encode()
+        # The translation of a table's cell may have several lines.
+        line = re.sub(r"[\r\n]+", " ", self._format_line(candidates))
+        return f"{line}\n".encode()
 
     def _format_line(self, candidates: Sequence[Candidate]) -> str:
         """Return one input's candidates as JSON or as tab-separated text."""
@@ -113,10 +119,8 @@ class PredictionRunner:
                 "answer": candidates[0].text,
                 "candidates": list(map(candidate_to_json, candidates)),
             }
-            truncation = {"cut": True} if candidates[0].cut else {}
-            return json.dumps(record | truncation, ensure_ascii=False).translate(
-                _LINE_BREAK_ESCAPES
-            )
+            text = json.dumps(record | flags_to_json(candidates[0]), ensure_ascii=False)
+            return text.translate(_LINE_BREAK_ESCAPES)
         if self._arguments.probability and candidates[0].text:
             return "\t".join(f"{text}\t{math.exp(score):.4f}" for text, score in candidates)
         # An empty input line gets an empty output line, with no score.

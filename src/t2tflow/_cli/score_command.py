@@ -23,6 +23,7 @@ from t2tflow._evaluation.score_files import (
 from t2tflow._inference.loading import load_model
 from t2tflow._records.exports import Interface, find_export
 from t2tflow._records.resolver import columns_trained_on, resolve_model
+from t2tflow._records.text_profile import TEXT_PROFILE, TextProfile
 from t2tflow._run.overlap import TrainingOverlap
 from t2tflow._storage import Location, parse_location
 from t2tflow.errors import InputError, T2TFlowError
@@ -162,10 +163,13 @@ def _load_test_sets(arguments: argparse.Namespace, exports: list[Location]) -> l
     test_sets = []
     # Models that put their text into NFC could never match a reference in another form.
     all_normalize = all(interface and interface.spelling != "given" for interface in interfaces)
+    # An example that was trained on is recognized only if it is read in the same way.
+    profiles = [TextProfile.read(export / TEXT_PROFILE) for export in exports]
     for index, name in enumerate(inputs):
         own_targets = targets if len(inputs) == 1 else targets[index : index + 1]
         overrides = {
             "task": min(tasks),
+            "keeps_inline_codes": any(profile and profile.has_inline_codes for profile in profiles),
             "train_targets": [*map(parse_location, own_targets)],
         }
         user_data = user_data_from_arguments(arguments, [parse_location(name)]).model_copy(

@@ -67,17 +67,19 @@ def _print_manifests(arguments: argparse.Namespace, settings: ServerSettings) ->
     # A pod sees all cores of its node.
     values["threads"] = arguments.threads or math.ceil(pod.cpu or 1)
     options = [f"{option_for(name)}={value}" for name, value in values.items() if value is not None]
-    if settings.allow_unauthenticated:
-        options.append("--allow-unauthenticated")
-    if arguments.trust_code:
-        options.append("--trust-code")
+    for name in ("allow_unauthenticated", "trust_code", "raw"):
+        if getattr(arguments, name):
+            options.append(option_for(name))
+    files = [parse_location(name) for name in (arguments.model, arguments.glossary) if name]
+    options += [f"--glossary={glossary}" for glossary in files[1:]]
 
-    deployment = Deployment(parse_location(arguments.model), settings, pod, replicas, options)
+    deployment = Deployment(files[0], settings, pod, replicas, options)
     if arguments.image is None:
         print_line(f"Without --image, the nodes must hold one named {_LOCAL_IMAGE}.", warning=True)
-    if not deployment.pods_can_read_model():
-        unseen = f"{deployment.model} is neither in a bucket nor on a --volume"
-        print_line(f"{unseen}, so the image has to hold it.", warning=True)
+    for file in files:
+        if not deployment.pods_can_read(file):
+            unseen = f"{file} is neither in a bucket nor on a --volume"
+            print_line(f"{unseen}, so the image has to hold it.", warning=True)
     if not settings.allow_unauthenticated:
         command = f"kubectl -n {pod.namespace} create secret generic {TOKEN_SECRET}"
         print(f"# The pods need their token: {command} --from-file=token=FILE")

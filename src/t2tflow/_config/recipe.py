@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from t2tflow._config.hparams import merge_hparams
 from t2tflow._config.metrics import metric_name
@@ -77,6 +77,8 @@ class UserData(_Frozen):
 
     This is set when `eval_data` was added after training began.
     """
+    keeps_inline_codes: bool = Field(default=True, exclude=True)
+    """Whether the inline codes of TMX and XLIFF are read as tags. The task's defaults decide."""
 
     def paths_by_parameter(self) -> dict[str, list[Location]]:
         """Map each of `DATA_FILE_PARAMETERS` to the paths that it names."""

@@ -105,6 +105,20 @@ class Calibration(BaseModel):
     """For each confidence bin, the number of examples, their mean confidence and accuracy."""
 
 
+class RealTextRow(BaseModel):
+    """How a translator does on evaluation sentences that were rewritten as real text has them."""
+
+    name: str
+    examples: int
+    bleu: float | None = None
+    plain_bleu: float | None = None
+    """The BLEU of the same sentences as they were."""
+    kept: float | None = None
+    """The share of the added spans, or of the terms, that came through."""
+    placed_by_model: float | None = None
+    """The share of the translations in which nothing had to be put back by rule."""
+
+
 class Scores(BaseModel):
     """The results of evaluating a checkpoint."""
 
@@ -120,4 +134,5 @@ class Scores(BaseModel):
     baselines: dict[str, BaselineScore] = {}
     left_out: int | None = 0
     """The number of examples that were trained on and so not scored, or None if not checked."""
+    real_text: list[RealTextRow] = []
     warnings: list[str] = []

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from t2tflow._data.examples import EvalExample
 from t2tflow._evaluation.scorer import Scored
-from t2tflow._inference.model import BLANK_CANDIDATE
+from t2tflow._inference.predictions import BLANK_CANDIDATE
 from t2tflow.results import BaselineScore
 
 

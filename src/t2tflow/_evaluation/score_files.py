@@ -34,7 +34,8 @@ from t2tflow._evaluation.bootstrap import Estimate, Measure, estimate, paired_te
 from t2tflow._evaluation.references import join_subwords
 from t2tflow._evaluation.scorer import score
 from t2tflow._inference.encoders import LabelEncoder
-from t2tflow._inference.model import CHUNK_SIZE, Model, require_results, truncation_warning
+from t2tflow._inference.model import CHUNK_SIZE, Model, require_results
+from t2tflow._inference.predictions import count_flags
 from t2tflow._storage.staging import restore_bucket_addresses
 from t2tflow.errors import InputError
 from t2tflow.results import BaselineScore
@@ -191,9 +192,8 @@ def predict_test_set(
             raise refusal
         count = len(scored.refusals)
         warnings.append(f"It refuses {count:,} examples, which count as wrong. {refusal.cause}")
-    if truncated := sum(candidate.cut for candidate in best):
-        subject = f"{truncated:,} of its predictions"
-        warnings.append(truncation_warning(subject, gives_labels=gives_labels))
+    for flag, count in count_flags(best).items():
+        warnings.append(flag.describe(f"{count:,} of its predictions"))
     labels = model.codec.encoders["targets"]
     if isinstance(labels, LabelEncoder) and (unknown := set(references) - set(labels.labels)):
         count = sum(reference in unknown for reference in references)

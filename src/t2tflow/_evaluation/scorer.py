@@ -14,7 +14,8 @@ from t2tflow._evaluation.bootstrap import Measure, resample
 from t2tflow._evaluation.metrics import METRICS
 from t2tflow._evaluation.references import join_subwords
 from t2tflow._inference.codec import InvalidInputError
-from t2tflow._inference.model import BLANK_CANDIDATE, CHUNK_SIZE, Candidate, Model
+from t2tflow._inference.model import CHUNK_SIZE, Model
+from t2tflow._inference.predictions import BLANK_CANDIDATE, Candidate
 from t2tflow.errors import InputError
 
 

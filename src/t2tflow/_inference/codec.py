@@ -39,6 +39,12 @@ class InvalidInputError(Exception):
         return InputError(f"{subject} {self.problem}", self.remedy)
 
 
+def too_many_characters_error() -> InvalidInputError:
+    """Return the error for a text that is too long even for a model that takes whole documents."""
+    problem = f"is longer than the limit of {MAX_CHARACTERS:,} characters."
+    return InvalidInputError(problem, "Split it.")
+
+
 class TruncatedIds(list[int]):
     """The token ids of the beginning of a text, whose rest has been left out."""
 
@@ -83,9 +89,7 @@ class Codec:
             raise InvalidInputError("is bytes, and this model takes text.", "Decode it.")
 
         if interface.reads_whole_text and len(model_input) > MAX_CHARACTERS:
-            raise InvalidInputError(
-                f"is longer than the limit of {MAX_CHARACTERS:,} characters.", "Split it."
-            )
+            raise too_many_characters_error()
 
         ids = self._tokenize(interface.feature, model_input, max_tokens or self._truncation_length)
         if interface.takes == "text":

@@ -3,7 +3,7 @@
 import importlib.util
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 from t2tflow._diagnostics.explanations import summarize_error, unknown_name_error
 from t2tflow._inference.codec import Codec
@@ -14,7 +14,9 @@ from t2tflow._inference.engines.base import (
     ThreadOptions,
     UntrustedCodeError,
 )
-from t2tflow._inference.model import MAX_BEAM_SIZE, Model
+from t2tflow._inference.model import MAX_BEAM_SIZE, Model, max_read_tokens
+from t2tflow._inference.translation.glossary import Glossary
+from t2tflow._inference.translation.translator import Translator
 from t2tflow._inference.user_encoders import EncoderProcess, SubprocessEncoder
 from t2tflow._records.exports import (
     ASSETS,
@@ -25,9 +27,13 @@ from t2tflow._records.exports import (
     Manifest,
     find_damage,
 )
-from t2tflow._storage import Location
+from t2tflow._records.text_profile import TEXT_PROFILE, TextProfile
+from t2tflow._storage import Location, parse_location
 from t2tflow._storage.staging import stage_directory
 from t2tflow.errors import InputError, T2TFlowError
+
+if TYPE_CHECKING:
+    from t2tflow._data.readers.glossary import GlossaryFile
 
 EngineName = Literal["auto", "tensorflow", "ctranslate2"]
 ENGINES: tuple[EngineName, ...] = get_args(EngineName)
@@ -46,8 +52,13 @@ class LoadOptions:
     """Truncate inputs to this many tokens, unless the export has its own limit."""
     trust_code: bool = False
     """Whether the user lets code inside the export run."""
+    raw: bool = False
+    """Whether a translator gets each input as it is."""
+    glossary: "GlossaryFile | None" = None
 
     def __post_init__(self) -> None:
+        if self.raw and self.glossary:
+            raise InputError("A glossary cannot be applied to raw inputs.", "Give one of the two.")
         if self.engine not in ENGINES:
             raise unknown_name_error(
                 "engine", str(self.engine), ENGINES, f"Use {', '.join(ENGINES)}."
@@ -59,6 +70,16 @@ class LoadOptions:
             )
         if self.threads.count is not None and self.threads.count < 1:
             raise InputError(f"The number of threads is {self.threads.count}.", "Use 1 or more.")
+
+
+def load_glossary(path: str | None) -> "GlossaryFile | None":
+    """Read the glossary at `path`, if one is given. Raise `InputError` if it cannot be used."""
+    if path is None:
+        return None
+    # The readers are slow to import, and most predictions need none.
+    from t2tflow._data.readers.glossary import read_glossary
+
+    return read_glossary(parse_location(path))
 
 
 def load_model(export: Location, options: LoadOptions, local_copy: Path | None = None) -> Model:
@@ -101,13 +122,34 @@ def _load(export: Location, options: LoadOptions, local_copy: Path | None) -> Mo
         options.truncate_at,
         all(manifest.decode_hparams.get(name) for name in ("return_beams", "write_beam_scores")),
     )
+    translator = _load_translator(export, directory, codec, options)
     load_engine = _load_ctranslate2_engine if use_ctranslate2 else _load_tensorflow_engine
     engine = load_engine(directory, manifest, options)
     return Model(
         codec,
         engine,
         options.beam_size or DecodingOptions.from_hparams(manifest.decode_hparams).beam_size,
+        translator,
+        max_read_tokens(manifest.hparams),
     )
+
+
+def _load_translator(
+    export: Location, directory: Path, codec: Codec, options: LoadOptions
+) -> Translator | None:
+    """Return what handles real text for the export's model, or None if nothing is to be done."""
+    profile = TextProfile.read(directory / TEXT_PROFILE)
+    glossary = None
+    if options.glossary:
+        if codec.interface.takes != "text" or codec.interface.gives_labels:
+            raise InputError(
+                f"A glossary is for a model that translates, and {export} is none.", "Leave it out."
+            )
+        words = profile.parallel.words if profile and profile.parallel else ()
+        glossary = Glossary(options.glossary.entries_for(words))
+    if options.raw or not (profile or glossary):
+        return None
+    return Translator(profile, codec.encoders["inputs"], glossary)
 
 
 def _read_manifest(export: Location) -> Manifest:

@@ -4,9 +4,8 @@ Each input gets its own outcome, a result or an `InvalidInputError`, so that one
 fail the others in its batch.
 """
 
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -20,6 +19,14 @@ from t2tflow._inference.engines.base import (
     IsCancelled,
     never_cancelled,
 )
+from t2tflow._inference.predictions import (
+    BLANK_CANDIDATE,
+    Candidate,
+    Flag,
+    find_loop,
+    make_candidate,
+)
+from t2tflow._inference.translation.translator import Layout, Translator
 from t2tflow.errors import InputError
 
 # A beam's memory grows with its width.
@@ -28,66 +35,21 @@ MAX_BEAM_SIZE = 64
 Raw = TypeVar("Raw")
 Encoded = TypeVar("Encoded")
 Result = TypeVar("Result")
+# An input's candidates, best first, or the reason why it has none.
+Outcome = list[Candidate] | InvalidInputError
 
 # The inputs that are predicted at once: few enough for a progress bar to move, and enough to sort
 # into batches by length. Batches decide the last digits of scores, so all commands use one size.
 CHUNK_SIZE = 2000
 
 
-class Candidate(NamedTuple):
-    """One possible prediction for an input. It unpacks as `text, score`.
+class PreparedInput(NamedTuple):
+    """An input that is ready for the engine."""
 
-    Example:
-        >>> text, score = Candidate("Ein Hund rennt.", -0.4)
-    """
-
-    text: str
-    """The predicted text or label."""
-    score: float
-    """The log-probability of `text`. A beam search divides it by T2T's length penalty."""
-
-    @property
-    def cut(self) -> bool:
-        """True if the output length limit may have truncated the text.
-
-        For a label, it means that the model has read only the beginning of the input.
-        """
-        return False
-
-
-# The prediction for a blank input.
-BLANK_CANDIDATE = Candidate("", 0.0)
-
-
-class _TruncatedCandidate(Candidate):
-    """A candidate whose `cut` is True.
-
-    This is a subclass instead of a third field, so that a candidate unpacks to its text and score.
-    """
-
-    __slots__ = ()
-    cut = True
-
-
-def candidate_to_json(candidate: Candidate) -> dict[str, object]:
-    """Return a candidate as a JSON object, which has the key `cut` only if it is truncated."""
-    return candidate._asdict() | ({"cut": True} if candidate.cut else {})
-
-
-def truncation_warning(subject: str, *, gives_labels: bool = False) -> str:
-    """Return the warning that `subject`, such as "Prediction 3", reached the length limit.
-
-    For a model that `gives_labels`, the limit is that of the input.
-    """
-    if gives_labels:
-        return (
-            f"{subject} came from only the beginning of a text, which is longer than this model "
-            "reads. Shorten such texts, or train the default classifier, which reads all of one."
-        )
-    return (
-        f"{subject} reached the output length limit, and may be truncated. "
-        "To raise it, export with --decode-hparams extra_length=N."
-    )
+    encoded: Sequence[EncodedInput] = ()
+    """What the engine gets: the whole input, each of its sentences, or nothing for a blank text."""
+    layout: Layout | None = None
+    """How a translator puts the sentences together again."""
 
 
 @dataclass(frozen=True)
@@ -97,10 +59,19 @@ class Model:
     codec: Codec
     engine: Engine
     beam_size: int
+    translator: Translator | None = None
+    """What handles real text. Without one, the model gets each input as it is."""
+    max_read_tokens: int | None = None
+    """The length to which T2T's graph truncates an input, if an hparam says so."""
+
+    @property
+    def translates(self) -> bool:
+        """Whether the model was trained on translations, and handles real text accordingly."""
+        return self.translator is not None and self.translator.data is not None
 
     def predict(
         self, inputs: Sequence[ModelInput], n_best: int | None = 1, *, scored: bool = False
-    ) -> list[list[Candidate] | InvalidInputError]:
+    ) -> list[Outcome]:
         """Return each input's `n_best` candidates, best first, or the reason why it was rejected.
 
         If `n_best` is None, all labels or the whole beam are returned. A blank text gets one empty
@@ -108,12 +79,22 @@ class Model:
         """
         # This rejects an invalid `n_best` before any input is encoded.
         self.beam_and_result_count(n_best)
-        search = functools.partial(self.search, n_best=n_best, scored=scored)
-        non_blank = [model_input for model_input in inputs if not is_blank(model_input)]
-        outcomes = iter(_encode_and_compute(non_blank, self.codec.encode, search))
-        return [
-            [BLANK_CANDIDATE] if is_blank(model_input) else next(outcomes) for model_input in inputs
-        ]
+
+        def compute(prepared: Sequence[PreparedInput]) -> list[Outcome]:
+            encoded = [each for item in prepared for each in item.encoded]
+            outcomes = iter(self.search(encoded, n_best, scored=scored))
+            return [self.assemble(item, outcomes) for item in prepared]
+
+        return _encode_and_compute(inputs, self.prepare, compute)
+
+    def prepare(self, model_input: ModelInput, max_tokens: int | None = None) -> PreparedInput:
+        """Encode an input for `search`, as `Codec.encode` does, or raise `InvalidInputError`."""
+        if is_blank(model_input):
+            return PreparedInput()
+        if self.translator and isinstance(model_input, str):
+            layout = self.translator.lay_out(model_input)
+            return PreparedInput(list(map(self.codec.encode, layout.model_inputs)), layout)
+        return PreparedInput([self.codec.encode(model_input, max_tokens)])
 
     def search(
         self,
@@ -122,8 +103,8 @@ class Model:
         *,
         scored: bool,
         is_cancelled: IsCancelled = never_cancelled,
-    ) -> list[list[Candidate] | InvalidInputError]:
-        """Return the same as `predict`, for inputs that are already encoded."""
+    ) -> list[Outcome]:
+        """Return the candidates of each encoded input, or the reason why the engine rejects it."""
         width, count = self.beam_and_result_count(n_best)
 
         def compute(batch: Sequence[EncodedInput]) -> list[list[Candidate]]:
@@ -136,6 +117,17 @@ class Model:
             ]
 
         return _compute_isolating_rejects(inputs, compute)
+
+    def assemble(self, prepared: PreparedInput, outcomes: Iterator[Outcome]) -> Outcome:
+        """Return an input's candidates, taking what `search` gave for it from `outcomes`."""
+        results = []
+        for outcome in [next(outcomes) for _ in prepared.encoded]:
+            if isinstance(outcome, InvalidInputError):
+                return outcome
+            results.append(outcome)
+        if self.translator and prepared.layout:
+            return self.translator.assemble(prepared.layout, results)
+        return results[0] if results else [BLANK_CANDIDATE]
 
     def score(self, pairs: Sequence[tuple[ModelInput, str]]) -> list[float | InvalidInputError]:
         """Return the log-probability of each (input, target text) pair, or why it was rejected."""
@@ -170,11 +162,28 @@ class Model:
         """Decode an engine's hypothesis for the input `encoded` into a `Candidate`."""
         score = math.nan if hypothesis.score is None else hypothesis.score
         text = self.codec.decode(hypothesis.ids)
-        if self.codec.interface.gives_labels:
-            is_truncated = isinstance(encoded, TruncatedIds)
-        else:
-            is_truncated = hypothesis.truncated and self.codec.interface.stops_at_eos
-        return _TruncatedCandidate(text, score) if is_truncated else Candidate(text, score)
+        interface = self.codec.interface
+        is_partly_read = isinstance(encoded, TruncatedIds) or (
+            isinstance(encoded, list) and len(encoded) > (self.max_read_tokens or math.inf)
+        )
+        if interface.gives_labels:
+            flags = [Flag.PARTLY_READ] if is_partly_read else []
+            return make_candidate(text, score, flags, cut=is_partly_read)
+
+        is_cut = hypothesis.truncated and interface.stops_at_eos
+        flags = [Flag.TRUNCATED] if is_cut else []
+        # Other models may have been taught to repeat themselves, but not without end.
+        loop = find_loop(hypothesis.ids) if self.translates or is_cut else None
+        if loop and self.translates and not (isinstance(encoded, list) and find_loop(encoded)):
+            text = self.codec.decode([*hypothesis.ids[: loop.start], *hypothesis.ids[loop.stop :]])
+            flags = [Flag.LOOP]
+        elif loop and is_cut:
+            flags.append(Flag.LOOP)
+        if interface.takes == "text" and not text.strip():
+            flags.append(Flag.EMPTY)
+        if is_partly_read:
+            flags.append(Flag.INPUT_TRUNCATED)
+        return make_candidate(text, score, flags, cut=is_cut)
 
     def _fill_missing_scores(
         self, inputs: Sequence[EncodedInput], results: list[list[Hypothesis]]
@@ -192,6 +201,12 @@ class Model:
             [hypothesis._replace(score=score)]
             for hypothesis, score in zip(best, scores, strict=True)
         ]
+
+
+def max_read_tokens(hparams: Mapping[str, object]) -> int | None:
+    """Return the length to which a model with these hparams truncates its inputs, or None."""
+    limit = hparams.get("max_input_seq_length")
+    return limit if isinstance(limit, int) and limit > 0 else None
 
 
 def require_results(

@@ -172,6 +172,13 @@ class Conversion(Record):
     cost: QuantizationCost | None = None
 
 
+class CodeFlags(Record):
+    """The run's --t2t-flag values for the user's code. An export without code or flags has none."""
+
+    file_name = f"{ASSETS}/flags.json"
+    flags: dict[str, str]
+
+
 class Checksums(Record):
     """The SHA-256 digest of each file of an export, by its relative path."""
 

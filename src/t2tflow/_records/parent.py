@@ -18,6 +18,7 @@ from t2tflow._records.checkpoints import CheckpointFiles
 from t2tflow._records.exports import EncoderSpec
 from t2tflow._records.record import Record
 from t2tflow._records.run_dir import RunRecord
+from t2tflow._records.text_profile import TextProfile
 from t2tflow._storage import Location, files_under
 from t2tflow._storage.digests import file_digest
 from t2tflow.errors import InputError
@@ -121,13 +122,23 @@ class ParentDir:
         """The copy of the parent's weights, stored as a checkpoint of step 0."""
         return CheckpointFiles(0, self.path / "weights")
 
+    @property
+    def profile_file(self) -> Location:
+        """The file with the profile of the parent's data, if its task was `translate`."""
+        return self.path / TextProfile.file_name
+
+    def profile(self) -> TextProfile | None:
+        """Return the profile of the parent's data, or None if there is none."""
+        return TextProfile.read(self.profile_file)
+
     def read_record(self) -> ParentRecord | None:
         """Return the result of reading the parent, or None if the directory is incomplete."""
         return ParentRecord.read(self.path / ParentRecord.file_name)
 
     def files(self) -> list[Location]:
         """Return the files that t2tflow wrote here."""
-        files = [self.path / ParentRecord.file_name, self.seen, self.test, *self.weights.files()]
+        files = [self.path / ParentRecord.file_name, self.seen, self.test, self.profile_file]
+        files += self.weights.files()
         if encoders := Encoders.read(record := self.vocabulary / Encoders.file_name):
             stored = {self.vocabulary / s.file for s in encoders.features.values() if s.file}
             # The originals keep the names that the parent's own problem gave them, so they are

@@ -21,6 +21,7 @@ from t2tflow._records.exports import (
 )
 from t2tflow._records.record import Record
 from t2tflow._records.run_dir import RunDir, Settings, timestamp, timestamped_records
+from t2tflow._records.text_profile import TEXT_PROFILE
 from t2tflow._storage import Location, parallel_map, parse_location
 from t2tflow._storage.digests import file_digest, value_digest
 from t2tflow._storage.files import copy_tree, write_atomically
@@ -70,7 +71,9 @@ def model_id(export: Location) -> str:
     Raises:
         InputError: If t2tflow did not write the export.
     """
-    files = (export / "variables/variables.index", export / MANIFEST)
+    files = [export / "variables/variables.index", export / MANIFEST]
+    if (export / TEXT_PROFILE).is_file():
+        files.append(export / TEXT_PROFILE)
     # Another engine gives slightly different predictions, which the gate has to score.
     conversion = Conversion.read(export / Conversion.file_name)
     engine = []

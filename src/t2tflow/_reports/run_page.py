@@ -217,6 +217,7 @@ def render_run_page(directory: RunDir, result: RunResult, command: str, scored_a
         charts=list(filter(None, charts)),
         classes=read_classification_report(directory, result),
         calibration=read_calibration(directory, result),
+        real_text=scores.real_text if (scores := _read_matching_scores(directory, result)) else [],
         predictions_url=predictions_link(directory, result, directory, directory.page_path(REPORT)),
         data=result.data and describe_dataset(result.data),
         history=history,

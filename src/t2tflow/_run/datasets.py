@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import get_args
 
 from t2tflow._backends.kubernetes.pod_protocol import build_id
+from t2tflow._config.no_code_tasks.base import DATASET_VARIANTS
 from t2tflow._config.params.t2t_flags import PASS_THROUGH_FLAGS
 from t2tflow._config.recipe import SplitRule, VocabularyRule
 from t2tflow._config.requests import BYTES_PER_SHARD, PREPARED, VOCABULARY_BYTES, Generate
@@ -218,12 +219,12 @@ def _definition_digest(
     run: OpenRun,
     rule: VocabularyRule | None = None,
     *,
-    whole_texts: bool | None = None,
+    variant: str | None = None,
     split_rule: SplitRule | None = None,
 ) -> str:
     """Return a digest of the options and code that produce the run's dataset.
 
-    `rule` replaces the recipe's vocabulary rule, `whole_texts` its `encodes_whole_texts`, and
+    `rule` replaces the recipe's vocabulary rule, `variant` its `dataset_variant`, and
     `split_rule` its split rule.
     """
     recipe, description = run.recipe, run.description
@@ -236,10 +237,10 @@ def _definition_digest(
     ]
     if recipe.parent:
         inputs.append(recipe.parent.vocabulary)
-    if whole_texts is None:
-        whole_texts = bool(recipe.task_defaults and recipe.task_defaults.encodes_whole_texts)
-    if whole_texts:
-        inputs.append("whole texts")
+    if variant is None and recipe.task_defaults:
+        variant = recipe.task_defaults.dataset_variant
+    if variant:
+        inputs.append(variant)
     split_rule = split_rule or recipe.split_rule
     has_text = recipe.task and recipe.task.takes != "picture"
     if has_text and split_rule != "exact":
@@ -256,9 +257,9 @@ def _definition_digest(
 def _definitions_under_any_defaults(run: OpenRun) -> list[str]:
     """Return the definitions that the run's dataset would have under any release's defaults."""
     return [
-        _definition_digest(run, rule, whole_texts=whole_texts, split_rule=split_rule)
+        _definition_digest(run, rule, variant=variant, split_rule=split_rule)
         for rule in get_args(VocabularyRule)
-        for whole_texts in (False, True)
+        for variant in DATASET_VARIANTS
         for split_rule in get_args(SplitRule)
     ]
 

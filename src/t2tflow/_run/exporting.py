@@ -8,6 +8,7 @@ from t2tflow._records.checkpoints import CheckpointFiles
 from t2tflow._records.exports import Conversion, publish_version
 from t2tflow._records.run_dir import ExportDone
 from t2tflow._records.serving_dir import model_id
+from t2tflow._records.text_profile import TEXT_PROFILE, TextProfile
 from t2tflow._records.training import read_temperatures, store_temperatures
 from t2tflow._records.verdicts import record_verdict
 from t2tflow._run.execution import execute_job
@@ -46,10 +47,15 @@ def export_checkpoint(run: OpenRun, checkpoint: CheckpointFiles, stage: StageRes
         done
         and done.fingerprint == fingerprint
         and _has_requested_engine(run, previous, quantize)
+        and not _can_gain_text_handling(run, done)
         and fingerprints_match(exports / str(done.version), done.files)
     ):
         done = _write_and_publish_export(run, checkpoint, fingerprint, quantize)
         stage.status = "ran"
+        if "datagen" not in run.plan.stages and (
+            profile := TextProfile.read(exports / str(done.version) / TEXT_PROFILE)
+        ):
+            run.log(f"export: {profile.describe()}")
 
     export = exports / str(done.version)
     if conversion := _read_conversion(export):
@@ -74,6 +80,12 @@ def _has_requested_engine(run: OpenRun, previous: Conversion | None, quantize: s
         # exporting without training.
         return not quantize and "train" in run.plan.stages
     return bool(previous.obstacle) or previous.quantization == quantize
+
+
+def _can_gain_text_handling(run: OpenRun, done: ExportDone) -> bool:
+    """Return True if the export lacks its text profile, and a new one was asked for."""
+    lacks_profile = run.has_text_profile and TEXT_PROFILE not in done.files
+    return lacks_profile and "train" not in run.plan.stages
 
 
 def _write_and_publish_export(

@@ -31,9 +31,9 @@ from t2tflow._storage.removal import removing_scratch_afterwards
 from t2tflow.errors import InputError, T2TFlowError, _ContactLostError, _full_message
 from t2tflow.results import RunResult
 
-# The lineage records the version of each of these packages.
 # A new evaluation replaces these fields of a result, even with nothing.
 _EVALUATION_FIELDS = ("metrics", "samples", "signatures", "partial", "baselines", "left_out")
+# The lineage records the version of each of these packages.
 _RECORDED_PACKAGES = (
     "t2tflow",
     "tensor2tensor",

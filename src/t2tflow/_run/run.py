@@ -15,6 +15,7 @@ from t2tflow._diagnostics.explanations import translate_os_errors
 from t2tflow._records.data_dir import DatasetRecord, DatasetUse
 from t2tflow._records.parent import ParentDir
 from t2tflow._records.run_dir import Settings, Status
+from t2tflow._records.text_profile import TextProfile
 from t2tflow._reports.data_summary import summarize_dataset
 from t2tflow._run.planning.defaults import fit_to_data, min_decode_extra_length
 from t2tflow._run.planning.plan import Plan, Stage
@@ -157,7 +158,8 @@ class OpenRun:
         """
         assert self.dataset, "each task finds the dataset first"
         overlap = self._overlap(self.dataset)
-        training = training or overlap == "unknown"
+        lacks_profile = self.has_text_profile and TextProfile.file_name not in self.dataset.files
+        training = training or overlap == "unknown" or lacks_profile
         seen = ParentDir(self.directory.parent).seen
         return ModelRequest(
             overlap=overlap,
@@ -171,6 +173,12 @@ class OpenRun:
                 self.recipe, self.description, self.statistics.profile
             ),
         )
+
+    @property
+    def has_text_profile(self) -> bool:
+        """Whether the run's task is one whose data decides how inputs are handled."""
+        task = self.recipe.task
+        return task is not None and task.takes == task.gives == "text"
 
     def _overlap(self, dataset: DatasetRecord) -> Literal["none", "stored", "unknown"]:
         """Return what datagen has recorded of the held-out examples that are trained on too."""

@@ -20,6 +20,7 @@ _FLAGS_FIXED_BY_FIRST_SESSION = {
     "intra_op_parallelism_threads",
     "worker_gpu_memory_fraction",
 }
+_LENGTH_HPARAM = re.compile(r"\b(extra_length|force_decode_length)\b")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Experiment:
     estimator: Any
     train_spec: Any
     eval_spec: Any
+    has_given_length_limit: bool = False
+    """Whether the user's decode hparams set the length of outputs."""
 
     @property
     def problem(self) -> Any:
@@ -65,7 +68,9 @@ def make_experiment(request: ModelRequest) -> Experiment:
     if _FLAGS_FIXED_BY_FIRST_SESSION & request.recipe.flags.keys():
         tf.Session(graph=tf.Graph(), config=config.session_config).close()
 
-    _raise_extra_length(request)
+    has_given_length_limit = bool(_LENGTH_HPARAM.search(FLAGS.decode_hparams))
+    if not has_given_length_limit:
+        _raise_extra_length(request)
     t2t_experiment = t2t_trainer.create_experiment_fn()(config, hparams)
     return Experiment(
         FLAGS.model,
@@ -75,18 +80,17 @@ def make_experiment(request: ModelRequest) -> Experiment:
         t2t_experiment._estimator,
         t2t_experiment._train_spec,
         t2t_experiment._eval_spec,
+        has_given_length_limit,
     )
 
 
 def _raise_extra_length(request: ModelRequest) -> None:
-    """Raise the decode hparam `extra_length` to what the data needs, unless the user set it.
+    """Raise the decode hparam `extra_length` to what the data needs.
 
-    By default, T2T allows every output only 100 tokens more than its input. A user's
-    `force_decode_length` also leaves the limit unchanged.
+    By default, T2T allows every output only 100 tokens more than its input.
     """
     given = FLAGS.decode_hparams
-    is_set = re.search(r"\b(extra_length|force_decode_length)\b", given)
-    if not is_set and request.min_decode_extra_length > decoding.decode_hparams().extra_length:
+    if request.min_decode_extra_length > decoding.decode_hparams().extra_length:
         FLAGS.decode_hparams = (
             f"extra_length={request.min_decode_extra_length},{given}".removesuffix(",")
         )

@@ -8,6 +8,10 @@ SHOWN_FEATURE = "t2tflow/shown"
 DIGEST_FEATURE = "t2tflow/digest"
 # The label of an evaluation example whose class is not in the training data, and so has no id.
 UNKNOWN_LABEL_FEATURE = "t2tflow/unknown_label"
+# The input of an evaluation example with its line breaks, at which a translator splits it.
+LINES_FEATURE = "t2tflow/lines"
+# Each text feature's ids with markers in the place of spans. The model reads these if they exist.
+MARKED_FEATURES = {"inputs": "t2tflow/marked_inputs", "targets": "t2tflow/marked_targets"}
 
 # How many characters of an example are displayed.
 MAX_SHOWN_CHARACTERS = 500

@@ -16,6 +16,8 @@ AutoHparams = dict[str, int | float]
 
 WARMUP_STEPS = "learning_rate_warmup_steps"
 DECAY_STEPS = "learning_rate_decay_steps"
+# How a task's defaults can change its dataset. Stored definitions of datasets depend on the names.
+DATASET_VARIANTS = ("", "whole texts", "marked spans")
 
 # Longer examples are dropped or truncated, so they add no more than this to a dataset's size.
 _MAX_COUNTED_TOKENS = 1024
@@ -57,6 +59,8 @@ class TaskDefaults(BaseModel, frozen=True):
     best_metric: str = "loss"
     calibrates: bool = False
     """Whether a temperature is fitted to the model's probabilities."""
+    teaches_spans: bool = False
+    """Whether translations are rewritten with markers, for placeholders, tags and the like."""
     length: TrainingLength
     model_lengths: dict[str, TrainingLength] = {}
     """The lengths of the models that `length` does not suit."""
@@ -65,6 +69,13 @@ class TaskDefaults(BaseModel, frozen=True):
     def encodes_whole_texts(self) -> bool:
         """Whether datagen keeps all of a text, because one of the task's models reads all of it."""
         return any(map(_has_unlimited_length, self.hparams_sets.values()))
+
+    @property
+    def dataset_variant(self) -> str:
+        """The one of `DATASET_VARIANTS` that datagen makes with these defaults."""
+        if self.teaches_spans:
+            return "marked spans"
+        return "whole texts" if self.encodes_whole_texts else ""
 
 
 @dataclass(frozen=True, kw_only=True)

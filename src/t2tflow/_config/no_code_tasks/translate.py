@@ -18,6 +18,7 @@ TRANSLATE = NoCodeTask(
                 "learning_rate_constant": 0.7,
             },
         },
+        teaches_spans=True,
         length=TrainingLength(batch_size=2048, epochs=20, min_steps=600, max_steps=1500),
     ),
     other_models={

@@ -1,34 +1,28 @@
 """Shared code of the XML translation formats.
 
-It streams a file's elements, extracts their text without formatting codes, and turns translation
-units into a table with a column for each language.
+It streams a file's elements, and turns translation units into a table with a column for each
+language.
 """
 
 import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from t2tflow._config.recipe import UserData
 from t2tflow._data.readers.columns import SIDE_NAMES, match_language, normalize_language
+from t2tflow._data.readers.inline_codes import Element
 from t2tflow._data.readers.input_file import InputFile
 from t2tflow._data.readers.limits import MAX_LANGUAGES
 from t2tflow._data.readers.table import OTHER_LANGUAGES, UNTRANSLATED, Row, Table
 from t2tflow.errors import InputError
 
-Element = Any
 XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 _ROOT = re.compile(
     r"(?s)(?:\s|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^[>]*(?:\[.*?\]\s*)?>)*+<(?:\w+:)?([\w.-]+)[\s/>]"
 )
 _DECLARATION = re.compile(r"\A\s*<\?xml\s[^>]*>")
-# These elements hold or stand for the formatting of the translated document, such as HTML tags.
-_PAIRED_CODES = {"bpt", "ept", "it", "ut"}
-_PLACEHOLDERS = {"ph", "x"}
-_PLACEHOLDER_MARK = "\0"
-# The characters of scripts that put spaces between words.
-_SPACED_SCRIPTS = "[!-\u0dff\u1e00-\u2e7f]"
 _SAMPLED_UNITS = 1000
 _REPEATED_LANGUAGE = "with a further translation into the same language"
 
@@ -46,11 +40,6 @@ def has_root_or_suffix(file: InputFile, *names: str) -> bool:
     """
     by_suffix = file.suffix[1:] if file.opening_text.strip() else ""
     return (root_name(file) or by_suffix) in names
-
-
-def local_name(element: Element) -> str:
-    """Return the element's tag without its namespace."""
-    return str(element.tag).rpartition("}")[2]
 
 
 def iter_elements(file: InputFile, *names: str) -> Iterator[Element]:
@@ -89,36 +78,6 @@ def iter_elements(file: InputFile, *names: str) -> Iterator[Element]:
             "Fix that line, or export the file again. Entities must be defined in the file, "
             "and may grow it fivefold. Elements may nest 256 deep.",
         ) from None
-
-
-def _is_deleted(element: Element) -> bool:
-    """Return True if the element holds text that a tracked change in Trados or memoQ deletes."""
-    is_trados_deletion = element.get("mtype") in ("x-sdl-deleted", "x-sdl-feedback-deleted")
-    return is_trados_deletion or element.get("{MQXliff}tctype") == "del"
-
-
-def _iter_text_parts(element: Element) -> Iterator[str]:
-    """Yield the element's text in order, without formatting codes and with placeholders marked."""
-    yield element.text or ""
-    for child in element:
-        if (name := local_name(child)) in _PLACEHOLDERS:
-            yield _PLACEHOLDER_MARK
-        elif name not in _PAIRED_CODES and not _is_deleted(child):
-            yield from _iter_text_parts(child)
-        yield child.tail or ""
-
-
-def extract_text(element: Element | None) -> str:
-    """Return the element's text without formatting codes, or "" for None."""
-    if element is None:
-        return ""
-    text = "".join(_iter_text_parts(element))
-    if _PLACEHOLDER_MARK in text:
-        # A placeholder may be all that separates two words, as a line break does.
-        text = re.sub(
-            rf"(?<={_SPACED_SCRIPTS})\0+(?=\w)(?={_SPACED_SCRIPTS})| \0[\0 ]* ", " ", text
-        )
-    return text.replace(_PLACEHOLDER_MARK, "")
 
 
 class TranslationUnit(NamedTuple):

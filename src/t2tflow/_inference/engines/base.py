@@ -16,6 +16,10 @@ Ids = list[int]
 MAX_TOKENS = 4096
 # Any cores beyond this number parallelize the work within a batch.
 MAX_CONCURRENT_BATCHES = 8
+# The decode hparam that holds `DecodingOptions.extra_length_ratio`.
+EXTRA_LENGTH_RATIO = "t2tflow_extra_length_ratio"
+# With such a ratio, the output for the shortest input may still have this many more tokens.
+MIN_EXTRA_LENGTH = 12
 
 
 class EncodedImage(NamedTuple):
@@ -94,20 +98,32 @@ class DecodingOptions:
     beam_size: int
     alpha: float
     extra_length: int
+    extra_length_ratio: float = 0
+    """If not 0, an output may have only this many more tokens for each token of its input."""
 
     @classmethod
     def from_hparams(cls, decode_hparams: Mapping[str, Any]) -> Self:
         """Return the options in an export's decode hparams."""
         return cls(
-            decode_hparams["beam_size"], decode_hparams["alpha"], decode_hparams["extra_length"]
+            decode_hparams["beam_size"],
+            decode_hparams["alpha"],
+            decode_hparams["extra_length"],
+            decode_hparams.get(EXTRA_LENGTH_RATIO, 0),
         )
+
+    def extra_length_for(self, input_length: int) -> int:
+        """Return how many more tokens than an input of this length its output may have."""
+        if not self.extra_length_ratio:
+            return self.extra_length
+        allowed = MIN_EXTRA_LENGTH + int(self.extra_length_ratio * input_length)
+        return min(self.extra_length, allowed)
 
     def reached_length_limit(self, ids: Ids) -> bool:
         """Return True if the output `ids` has no end token because it reached the length limit.
 
         A shorter output without an end token comes from a model that never produces one.
         """
-        return EOS_ID not in ids and len(ids) >= self.extra_length
+        return EOS_ID not in ids and len(ids) >= self.extra_length_for(0)
 
     def beam_score(self, log_probability: float, length: int) -> float:
         """Return the length-normalized score by which T2T ranks finished beams.

@@ -160,7 +160,8 @@ class CTranslate2Engine:
 
     def _max_steps(self, source: Ids) -> int:
         """Return the largest number of tokens that T2T would generate for `source`."""
-        return self._decoding.extra_length + (0 if self._is_language_model else len(source))
+        extra_length = self._decoding.extra_length_for(len(source))
+        return extra_length + (0 if self._is_language_model else len(source))
 
     def _start_batch(self, sources: list[Ids], beam_size: int) -> Any:
         """Start decoding a batch in the background, and return a pending result for each source."""

@@ -264,7 +264,7 @@ class TensorFlowEngine:
             ]
 
         prompt_length = len(self._prompt_ids(encoded))
-        max_steps = self._decoding.extra_length + len(encoded) - prompt_length
+        max_steps = self._decoding.extra_length_for(len(encoded)) + len(encoded) - prompt_length
         if beam_size == 1:
             return [greedy_search(next_tokens, max_steps)]
 

@@ -2,16 +2,16 @@
 
 import math
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from t2tflow._inference.codec import InvalidInputError
 from t2tflow._inference.encoders import LabelEncoder
 from t2tflow._inference.engines.base import EncodedImage, EncodedInput
-from t2tflow._inference.model import MAX_BEAM_SIZE, Model, is_blank
+from t2tflow._inference.model import MAX_BEAM_SIZE, Model, PreparedInput
 from t2tflow._inference.server.protocol import PredictRequest, TooLargeError
 from t2tflow._inference.server.settings import (
     DEFAULT_INPUT_TOKENS,
+    DEFAULT_SPLIT_TEXT_TOKENS,
     DEFAULT_WHOLE_TEXT_TOKENS,
     ServerSettings,
 )
@@ -27,6 +27,8 @@ _CLASSIFIED_PIXELS = 256 * 256
 _SLOW_SEARCH_COST = 32
 # How long one request may occupy an encoding thread before the next one gets it.
 _ENCODING_SLICE_SECONDS = 0.01
+# A text with more characters than this for each allowed token is refused before it is split.
+_MAX_TOKEN_LENGTH = 16
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,13 @@ class Admission:
     @property
     def max_input_tokens(self) -> int:
         """The maximum number of tokens in one input, with the usual beam."""
+        if self.model.translates:
+            return self.settings.max_input_tokens or DEFAULT_SPLIT_TEXT_TOKENS
+        return self._max_sequence_tokens
+
+    @property
+    def _max_sequence_tokens(self) -> int:
+        """The maximum number of tokens that the model reads at once, with the usual beam."""
         interface = self.model.codec.interface
         if interface.reads_whole_text:
             return self.settings.max_input_tokens or DEFAULT_WHOLE_TEXT_TOKENS
@@ -54,7 +63,7 @@ class Admission:
         """
         if self.model.codec.interface.reads_whole_text:
             return max(self.settings.max_queue * DEFAULT_INPUT_TOKENS, self.max_input_tokens)
-        return self.settings.max_queue * self.max_input_tokens
+        return max(self.settings.max_queue * self._max_sequence_tokens, self.max_input_tokens)
 
     def check_request_tokens(self, tokens: int) -> None:
         """Raise `TooLargeError` if `tokens` are too many for one request."""
@@ -80,7 +89,7 @@ class Admission:
                 "Split it, or lower n_best.",
             )
 
-    def encode_some(self, start: int) -> list[EncodedInput | None]:
+    def encode_some(self, start: int) -> list[PreparedInput]:
         """Encode inputs from index `start` on for one short time slice, and return them.
 
         At least one input is encoded. The time slices let all requests share the encoding threads.
@@ -91,16 +100,16 @@ class Admission:
             encoded.append(self.encode(start + len(encoded)))
         return encoded
 
-    def encode(self, index: int) -> EncodedInput | None:
-        """Return the input at `index` as the engine takes it, or None if it is blank.
+    def encode(self, index: int) -> PreparedInput:
+        """Return the input at `index` as the engine takes it.
 
         Raises `InputError` if the input is invalid or over a limit.
         """
         interface = self.model.codec.interface
         name = self.request.input_name(index)
         model_input = self.request.decode_input(index, images=interface.takes == "image")
-        if is_blank(model_input):
-            return None
+        if self.model.translates and len(model_input) > _MAX_TOKEN_LENGTH * self.max_input_tokens:
+            raise self._too_many_tokens_error(name, self.max_input_tokens)
         try:
             if isinstance(model_input, bytes):
                 # Only the full install has Pillow, and only it can run an image model.
@@ -109,17 +118,21 @@ class Admission:
                 check_image(model_input, interface.picture_side)
             # Encoding stops at the limit. With its end token, such a text is then refused below.
             max_tokens = self.max_input_tokens if interface.reads_whole_text else None
-            encoded = self.model.codec.encode(model_input, max_tokens)
+            prepared = self.model.prepare(model_input, max_tokens)
         except InvalidInputError as error:
             raise error.to_input_error(name) from None
-        if not isinstance(encoded, EncodedImage):
-            self._check_length(name, encoded)
-        return encoded
+        lengths = [len(ids) for ids in prepared.encoded if not isinstance(ids, EncodedImage)]
+        for length, usual_limit in (
+            (max(lengths, default=0), self._max_sequence_tokens),
+            (sum(lengths), self.max_input_tokens),
+        ):
+            # A wider beam lowers the limit.
+            if length > (limit := int(usual_limit / self._beam_factor)):
+                raise self._too_many_tokens_error(name, limit)
+        return prepared
 
-    def cost(self, encoded: EncodedInput | None) -> int:
+    def cost(self, encoded: EncodedInput) -> int:
         """Estimate the model's work on an input, where translating one sentence costs 1."""
-        if encoded is None:
-            return 1
         if isinstance(encoded, EncodedImage):
             cost = math.ceil(math.prod(encoded.size) / _CLASSIFIED_PIXELS)
         elif self.model.codec.interface.gives_labels:
@@ -139,16 +152,14 @@ class Admission:
         width = self.model.beam_and_result_count(self.request.n_best or 1)[0]
         return max(1, width / max(_USUAL_BEAM_SIZE, self.model.beam_size))
 
-    def _check_length(self, name: str, ids: Sequence[int]) -> None:
-        """Raise `InputError` if an input has too many tokens. A wider beam lowers the limit."""
-        limit = int(self.max_input_tokens / self._beam_factor)
-        if len(ids) > limit and self._beam_factor > 1:
-            raise InputError(
+    def _too_many_tokens_error(self, name: str, limit: int) -> InputError:
+        """Return the error for the input `name`, which has more tokens than `limit`."""
+        if self._beam_factor > 1:
+            return InputError(
                 f"{name} has more tokens than the limit of {limit:,} for this n_best.",
                 "Split it, or lower n_best.",
             )
-        if len(ids) > limit:
-            raise InputError(
-                f"{name} has more tokens than the limit of {limit:,}.",
-                "Split it, or raise the server's --max-input-tokens.",
-            )
+        return InputError(
+            f"{name} has more tokens than the limit of {limit:,}.",
+            "Split it, or raise the server's --max-input-tokens.",
+        )

@@ -1,8 +1,9 @@
 """Queues requests for the model, and merges the waiting ones into batches.
 
 A large request is predicted one slice at a time, and each slice goes behind the requests that have
-arrived meanwhile. A single input cannot be sliced, so requests with an expensive input have their
-own queue and workers, where they delay only each other.
+arrived meanwhile. What the model reads at once cannot be sliced, so requests with such an expensive
+input have their own queue and workers, where they delay only each other. Below, an *input* is what
+the model reads at once: one of the request's inputs or, for a translator, a sentence of one.
 """
 
 import math
@@ -14,8 +15,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from t2tflow._inference.codec import InvalidInputError
-from t2tflow._inference.engines.base import EncodedInput
-from t2tflow._inference.model import BLANK_CANDIDATE, Candidate, Model
+from t2tflow._inference.model import Model, Outcome, PreparedInput
+from t2tflow._inference.predictions import Candidate
 from t2tflow._inference.server.metrics import Metrics
 from t2tflow._inference.server.protocol import PredictRequest
 
@@ -38,23 +39,23 @@ class Job:
 
     request: PredictRequest
     model: Model
-    inputs: list[EncodedInput | None]
-    """The encoded inputs, with None for each blank one."""
+    prepared: list[PreparedInput]
     costs: list[int]
-    """The cost of each input, from `Admission.cost`."""
+    """The cost of each of `inputs`, from `Admission.cost`."""
     result: Future[list[list[Candidate]]] = field(default_factory=Future)
     """Resolves to all inputs' candidates. The caller cancels it when it gives up."""
-    predictions: list[list[Candidate]] = field(default_factory=list)
-    """The candidates of the inputs that have been predicted so far."""
+    outcomes: list[Outcome] = field(default_factory=list)
+    """The outcomes of the inputs that have been predicted so far."""
 
     def __post_init__(self) -> None:
+        self.inputs = [encoded for item in self.prepared for encoded in item.encoded]
         self.remaining = len(self.inputs)
         """The number of inputs that no worker has taken yet, which count against the queue."""
         self.choose_slice()
 
     def choose_slice(self) -> None:
         """Set `slice_indices` and `slice_cost` to the next inputs that fit into one batch."""
-        start = stop = len(self.predictions)
+        start = stop = len(self.outcomes)
         self.slice_cost = 0
         for cost in self.costs[start : start + _MAX_BATCH_COST]:
             if self.slice_cost and self.slice_cost + cost > _MAX_BATCH_COST:
@@ -105,7 +106,8 @@ class Batcher:
     def submit(self, job: Job) -> None:
         """Append `job` to the queue, or raise `QueueFullError`."""
         with self._queue_changed:
-            self.check_room(job.remaining)
+            # A request must not be too large for an empty queue just because it has been split.
+            self.check_room(len(job.prepared))
             self.queued += job.remaining
             self._waiting.append(job)
             self._queue_changed.notify_all()
@@ -196,30 +198,34 @@ def _run_batch(jobs: list[Job]) -> None:
             _run_batch([job])
         return
     for job in jobs:
-        with suppress(InvalidStateError):
-            _record_outcomes(job, [next(outcomes) for _ in job.slice_indices])
+        job.outcomes += (next(outcomes) for _ in job.slice_indices)
+        if not job.remaining:
+            with suppress(InvalidStateError):
+                _resolve(job)
 
 
-def _predict_slices(jobs: list[Job]) -> list[list[Candidate] | InvalidInputError]:
+def _predict_slices(jobs: list[Job]) -> list[Outcome]:
     """Run the jobs' current slices as one batch, and return each input's outcome, in order."""
-    model = jobs[0].model
     n_best = jobs[0].request.n_best
-    inputs = [job.inputs[index] for job in jobs for index in job.slice_indices]
-    outcomes = model.search(
-        [encoded for encoded in inputs if encoded is not None],
+    return jobs[0].model.search(
+        [job.inputs[index] for job in jobs for index in job.slice_indices],
         n_best or 1,
         scored=n_best is not None,
         is_cancelled=lambda: all(job.result.done() for job in jobs),
     )
-    return [[BLANK_CANDIDATE] if encoded is None else outcomes.pop(0) for encoded in inputs]
 
 
-def _record_outcomes(job: Job, outcomes: list[list[Candidate] | InvalidInputError]) -> None:
-    """Store the outcomes of a job's slice, and resolve the job if it failed or is complete."""
-    for index, outcome in zip(job.slice_indices, outcomes, strict=True):
-        if isinstance(outcome, InvalidInputError):
-            job.result.set_exception(outcome.to_input_error(job.request.input_name(index)))
-            return
-        job.predictions.append(outcome)
-    if not job.remaining:
-        job.result.set_result(job.predictions)
+def _resolve(job: Job) -> None:
+    """Give a job whose inputs have all been predicted its result, or its first error."""
+    outcomes = iter(job.outcomes)
+    predictions = []
+    try:
+        for index, prepared in enumerate(job.prepared):
+            outcome = job.model.assemble(prepared, outcomes)
+            if isinstance(outcome, InvalidInputError):
+                raise outcome.to_input_error(job.request.input_name(index))
+            predictions.append(outcome)
+    except Exception as error:
+        job.result.set_exception(error)
+    else:
+        job.result.set_result(predictions)

@@ -34,15 +34,11 @@ class Deployment:
         """The name of both Kubernetes objects: `t2tflow-` and the model's name, as a DNS label."""
         return re.sub(r"[^a-z0-9]+", "-", f"t2tflow-{self.settings.name.lower()}"[:63]).strip("-")
 
-    @property
-    def in_bucket(self) -> bool:
-        """True if the model is in a bucket."""
-        return "://" in str(self.model)
-
-    def pods_can_read_model(self) -> bool:
-        """Return True if the model is in a bucket, or on a volume that the pods mount."""
+    def pods_can_read(self, location: Location) -> bool:
+        """Return True if `location` is in a bucket, or on a volume that the pods mount."""
         mounts = (Path(volume.path) for volume in self.pod.volume or ())
-        return self.in_bucket or any(relative_name(self.model, path) is not None for path in mounts)
+        is_mounted = any(relative_name(location, path) is not None for path in mounts)
+        return is_mounted or not isinstance(location, Path)
 
     def manifests(self) -> list[Manifest]:
         """Return the manifests of the Deployment and of the Service."""

@@ -2,6 +2,8 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from t2tflow._inference.predictions import Flag
+
 _LATENCY_BUCKETS_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
@@ -29,6 +31,14 @@ class Metrics:
         self.truncated = Counter(
             "t2tflow_cut_answers", "Predictions that reached the length limit.", registry=registry
         )
+        self.flagged = Counter(
+            "t2tflow_prediction_warnings",
+            "Predictions that carry a warning, by its kind.",
+            ["kind"],
+            registry=registry,
+        )
+        for flag in Flag:
+            self.flagged.labels(flag.name.lower())
         self.queued = Gauge(
             "t2tflow_queued_inputs", "Inputs waiting in the queues.", registry=registry
         )

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, JsonValue, Strict, ValidationError
 from pydantic_core import from_json
 
 from t2tflow._inference.codec import ModelInput
-from t2tflow._inference.model import Candidate, candidate_to_json
+from t2tflow._inference.predictions import Candidate, candidate_to_json
 from t2tflow.errors import InputError
 
 _FORMAT_HELP = 'Send {"instances": [TEXT, …]}, with {"b64": …} for an image.'
@@ -141,6 +141,8 @@ class PredictRequest(BaseModel, extra="forbid"):
             index for index, candidates in enumerate(predictions) if candidates[0].cut
         ]:
             body["cut"] = truncated
+        if any(warnings := [candidates[0].warnings for candidates in predictions]):
+            body["warnings"] = warnings
         return body
 
 
@@ -179,18 +181,21 @@ class ScoredText(BaseModel):
     text: str
     score: float
     cut: bool = False
+    warnings: list[str] = []
 
 
 class PredictResponse(BaseModel):
     """A response, with `predictions` for a request's `instances`, or `outputs` for its `inputs`.
 
     `cut` has the indices of the predictions that reached the length limit, if any did.
+    `warnings` has a list for each prediction, if any prediction has a warning.
     """
 
     predictions: list[str] = []
     outputs: list[str] = []
     candidates: list[list[ScoredText]] = []
     cut: list[int] = []
+    warnings: list[list[str]] = []
 
 
 class Outcome(BaseModel):

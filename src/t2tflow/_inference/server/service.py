@@ -13,8 +13,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from t2tflow._diagnostics.explanations import summarize_error
-from t2tflow._inference.engines.base import EncodedInput
-from t2tflow._inference.model import Candidate, Model
+from t2tflow._inference.model import Model, PreparedInput
+from t2tflow._inference.predictions import Candidate, count_flags
 from t2tflow._inference.server import protocol
 from t2tflow._inference.server.admission import Admission
 from t2tflow._inference.server.batching import Job, QueueFullError, Queues
@@ -87,6 +87,8 @@ class Service:
                         request, self._encode_and_predict(parsed, model)
                     )
             self.metrics.truncated.inc(sum(candidates[0].cut for candidates in predictions))
+            for flag, count in count_flags(candidates[0] for candidates in predictions).items():
+                self.metrics.flagged.labels(flag.name.lower()).inc(count)
             response: Response = JSONResponse(parsed.response_body(predictions))
         except HTTPException as error:
             response = error_response(request, error)
@@ -103,14 +105,17 @@ class Service:
         admission.check_response_size()
         # Encoding would be wasted on a request that the queue has no room for.
         self.queues.ordinary.check_room(len(request.values))
-        inputs: list[EncodedInput | None] = []
+        inputs: list[PreparedInput] = []
+        costs: list[int] = []
         tokens = 0
         try:
             while len(inputs) < len(request.values):
-                encoded = await loop.run_in_executor(
+                prepared = await loop.run_in_executor(
                     self.encoding_pool, admission.encode_some, len(inputs)
                 )
-                inputs += encoded
+                inputs += prepared
+                encoded = [each for item in prepared for each in item.encoded]
+                costs += map(admission.cost, encoded)
                 added_tokens = sum(len(ids) for ids in encoded if isinstance(ids, list))
                 tokens += added_tokens
                 self._tokens += added_tokens
@@ -118,7 +123,7 @@ class Service:
                 is_full = self._tokens > _MAX_FULL_BODIES * admission.max_request_tokens
                 if is_full and tokens > DEFAULT_INPUT_TOKENS:
                     raise QueueFullError
-            job = Job(request, model, inputs, list(map(admission.cost, inputs)))
+            job = Job(request, model, inputs, costs)
             self.queues.submit(job)
             return await asyncio.wrap_future(job.result)
         finally:

@@ -15,9 +15,8 @@ from t2tflow._config.recipe import Parent, Recipe
 from t2tflow._config.requests import ParentSource
 from t2tflow._config.user_flags import flags_taken_by
 from t2tflow._records.checkpoints import CheckpointFiles, list_checkpoints
-from t2tflow._records.code_flags import CodeFlags
 from t2tflow._records.evidence import find_evidence
-from t2tflow._records.exports import MANIFEST, Manifest, find_export, numbered_versions
+from t2tflow._records.exports import MANIFEST, CodeFlags, Manifest, find_export, numbered_versions
 from t2tflow._records.groups import RetrainingHistory
 from t2tflow._records.parent import ParentDir, read_plain_run
 from t2tflow._records.resolver import iter_run_dirs, rejection_reason, resolve_model

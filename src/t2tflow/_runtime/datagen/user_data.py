@@ -24,6 +24,7 @@ from t2tflow._config.requests import EmptyResult, Generate
 from t2tflow._config.statistics import DatasetStatistics
 from t2tflow._data.readers.reading import Example
 from t2tflow._data.readers.selection import is_held_out
+from t2tflow._records.parent import ParentDir
 from t2tflow._runtime import registries
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.datagen.pieces import (
@@ -99,15 +100,19 @@ def generate_from_user_data(
 
     with scratch_directory() as scratch:
         if units.is_leader and not (units.exists(_PLAN) and units.load(_PLAN)):
+            defaults = request.recipe.task_defaults
+            keeps_inline_codes = bool(defaults and defaults.teaches_spans)
             corpus = Corpus(
-                user_data,
+                user_data.model_copy(update={"keeps_inline_codes": keeps_inline_codes}),
                 scratch,
                 request.corpora,
                 units.report_progress,
                 drops_rare_words=request.recipe.vocabulary_rule == "no_rare_words",
                 joins_near_duplicates=request.recipe.split_rule == "near_duplicates_together",
             )
+            findings = problem.study(corpus, request.parent_dir and ParentDir(request.parent_dir))
             if not _should_split(corpus, problem, request):
+                problem.adopt_findings(findings)
                 if request.workers > 1:
                     # An empty plan tells the other workers that they have nothing to do.
                     units.save(_PLAN, None)
@@ -115,12 +120,13 @@ def generate_from_user_data(
                 return _generate_in_one_process(request, problem, corpus, directory)
             units.report_progress("splitting the examples into work units")
             layout = _split_corpus(corpus, problem, units, request)
-            units.save(_PLAN, (tuple(layout), _reading_report(corpus)))
+            units.save(_PLAN, (tuple(layout), _reading_report(corpus), findings))
 
     plan = units.wait_for_leader(_PLAN)
     if not plan:
         return EmptyResult()
-    layout_fields, reading_report = plan
+    layout_fields, reading_report, findings = plan
+    problem.adopt_findings(findings)
 
     inherit_vocabulary(problem, directory, request)
     generator = ChunkedGenerator(problem, directory, units, ChunkLayout(*layout_fields))
@@ -130,6 +136,7 @@ def generate_from_user_data(
             return EmptyResult()
         units.report_progress("gathering the shards")
         statistics = generator.assemble_dataset()
+        problem.store_findings(str(directory))
         add_fragmentation_warnings(statistics, problem, directory, request)
         _add_reading_report(statistics, reading_report)
         return statistics
@@ -161,6 +168,7 @@ def _generate_in_one_process(
     with separate_shards_per_corpus(corpus), report_unknown_words():
         set_data_seed()
         problem.generate_data(str(directory), str(request.recipe.tmp_dir), None)
+    problem.store_findings(str(directory))
 
     statistics = compute_statistics(problem, directory)
     add_fragmentation_warnings(statistics, problem, directory, request)

@@ -26,8 +26,10 @@ from t2tflow._data.examples import EvalExample
 from t2tflow._data.readers.images import encode_png, read_image
 from t2tflow._diagnostics.spreadsheet import escape_cell
 from t2tflow._evaluation.baseline import frequency_baselines, trivial_baseline
+from t2tflow._evaluation.real_text import check_real_text
 from t2tflow._evaluation.scorer import Scored, score
-from t2tflow._inference.model import Candidate, Model, truncation_warning
+from t2tflow._inference.model import Model
+from t2tflow._inference.predictions import Candidate, count_flags
 from t2tflow._records.exports import Interface
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.checkpoint_files import read_values
@@ -50,6 +52,8 @@ from t2tflow.results import Coverage, Sample
 
 _NUM_SAMPLES = 5
 _NUM_WORST_MISTAKES = 12
+# Each of these is translated four more times.
+_MAX_REAL_TEXT_EXAMPLES = 200
 _THUMBNAIL_PIXELS = 64
 # An Excel cell holds 32,767 UTF-16 code units, and the rest would spill into new rows.
 _MAX_CELL_CHARACTERS = 16_000
@@ -95,8 +99,9 @@ def evaluate_checkpoint(
     """Return a checkpoint's scores on the evaluation data.
 
     With `decodes`, the model's predictions are scored too, and written to `predictions_file` if
-    that is given. With `calibrates`, a classifier's temperatures are fitted, unless `temperatures`
-    already has them. Metrics that flatter are computed only if they are `required_metrics`.
+    that is given. Only then is a translator tried on real text too. With `calibrates`, a
+    classifier's temperatures are fitted, unless `temperatures` already has them. Metrics that
+    flatter are computed only if they are `required_metrics`.
     """
     channel.heartbeat.activity = EVALUATING
     # This raises an error if the checkpoint is damaged.
@@ -156,9 +161,13 @@ def evaluate_checkpoint(
         baselines = trivial_baseline(examples, has_labels=interface.gives_labels).scores()
         scores.baselines |= {name: baselines[name] for name in measures}
         scores.signatures = {name: m.signature for name, m in measures.items() if m.signature}
-    if num_truncated := sum(prediction.cut for prediction in predictions):
-        subject = f"Of {len(predictions):,} evaluation predictions, {num_truncated:,}"
-        scores.warnings.append(truncation_warning(subject, gives_labels=interface.gives_labels))
+    for flag, count in count_flags(predictions).items():
+        subject = f"Of {len(predictions):,} evaluation predictions, {count:,}"
+        scores.warnings.append(flag.describe(subject))
+    if predictions_file and model.translates:
+        sample = examples[:_MAX_REAL_TEXT_EXAMPLES]
+        pairs = [(str(example.input), example.reference) for example in sample]
+        scores.real_text = check_real_text(model, pairs, scored.texts[: len(sample)])
     if interface.gives_labels:
         scores.confusion = _build_confusion(examples, predictions)
 

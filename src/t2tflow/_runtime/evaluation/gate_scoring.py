@@ -20,7 +20,8 @@ from t2tflow._evaluation.baseline import trivial_baseline
 from t2tflow._evaluation.scorer import Scored, score
 from t2tflow._inference.engines.base import ThreadOptions
 from t2tflow._inference.loading import LoadOptions, load_model
-from t2tflow._inference.model import BLANK_CANDIDATE, Model
+from t2tflow._inference.model import Model
+from t2tflow._inference.predictions import BLANK_CANDIDATE
 from t2tflow._runtime import speedups
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.features import MAX_SCORED_TOKENS

@@ -22,9 +22,13 @@ from t2tflow._config.gate import (
 from t2tflow._config.requests import BuildTestSet
 from t2tflow._data.examples import EvalExample, SeenExamples, StoredExamples
 from t2tflow._runtime.channel import Channel
-from t2tflow._runtime.evaluation.training_hashes import hash_training_examples
 from t2tflow._runtime.experiment import make_experiment
-from t2tflow._runtime.export.held_out import DECODES_PER_EVAL_STEP, parse_example, read_split
+from t2tflow._runtime.export.held_out import (
+    DECODES_PER_EVAL_STEP,
+    hash_training_examples,
+    parse_example,
+    read_split,
+)
 from t2tflow._runtime.export.interface import find_interface
 from t2tflow._storage import as_local_path
 from t2tflow.errors import InputError

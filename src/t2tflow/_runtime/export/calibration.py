@@ -9,7 +9,8 @@ import numpy as np
 from t2tflow._config.statistics import Calibration, Temperatures
 from t2tflow._data.examples import EvalExample
 from t2tflow._evaluation import calibration
-from t2tflow._inference.model import Candidate, Model, require_results
+from t2tflow._inference.model import Model, require_results
+from t2tflow._inference.predictions import Candidate
 from t2tflow._records.exports import Interface
 from t2tflow._runtime.experiment import Experiment
 from t2tflow._runtime.export.held_out import max_scored_examples, parse_example, read_split

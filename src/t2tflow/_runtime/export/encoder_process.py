@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from t2tflow._diagnostics.explanations import summarize_error
-from t2tflow._records.code_flags import CodeFlags
-from t2tflow._records.exports import MANIFEST, PROBLEM_CODE, PROBLEM_DATA, Manifest
+from t2tflow._records.exports import MANIFEST, PROBLEM_CODE, PROBLEM_DATA, CodeFlags, Manifest
 from t2tflow._runtime import compat
 
 

@@ -10,7 +10,7 @@ The graph gains two outputs that T2T does not provide:
 
 import inspect
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -21,15 +21,16 @@ from tensor2tensor.utils import beam_search
 from tensor2tensor.utils.t2t_model import T2TModel
 
 from t2tflow._inference.codec import Codec
-from t2tflow._inference.engines.base import DecodingOptions
+from t2tflow._inference.engines.base import MIN_EXTRA_LENGTH, DecodingOptions
 from t2tflow._inference.engines.saved_graphs import GraphRunner, make_graph_runner
 from t2tflow._inference.engines.tensorflow_engine import TensorFlowEngine
-from t2tflow._inference.model import Model
+from t2tflow._inference.model import Model, max_read_tokens
 from t2tflow._records.exports import Interface
 from t2tflow._runtime import speedups
 from t2tflow._runtime.checkpoint_files import read_values, stored_value
 from t2tflow._runtime.experiment import Experiment
 from t2tflow._runtime.export.interface import new_serving_graph, problem_encoders
+from t2tflow._runtime.export.text_handling import limit_output_length, make_translator
 from t2tflow._runtime.speedups.beams import OPEN_LOG_PROBS, t2t_search
 
 
@@ -38,8 +39,13 @@ class ServingGraph:
 
     def __init__(self, experiment: Experiment, checkpoint: Path) -> None:
         self.experiment = experiment
+        limit_output_length(experiment)
         with new_serving_graph(experiment) as receiver:
-            with _capture_class_logits() as captured, capture_truncation() as truncation:
+            with (
+                _capture_class_logits() as captured,
+                capture_truncation() as truncation,
+                _length_limit_by_input(experiment, receiver.features),
+            ):
                 spec = experiment.build_model(
                     receiver.features, None, tf.estimator.ModeKeys.PREDICT
                 )
@@ -90,12 +96,29 @@ def model_from_graph(
     decoding = DecodingOptions.from_hparams(experiment.decode_hparams.values())
     engine = TensorFlowEngine(interface, decoding, graph, concurrent_batches=speedups.is_enabled())
     codec = Codec(interface, problem_encoders(experiment), truncate_at)
-    return Model(codec, engine, decoding.beam_size)
+    read_tokens = max_read_tokens(experiment.hparams.values())
+    return Model(codec, engine, decoding.beam_size, make_translator(experiment), read_tokens)
 
 
 def make_init_op() -> Any:
     """Return an op that initializes the default graph's local variables and lookup tables."""
     return tf.group(tf.local_variables_initializer(), tf.tables_initializer())
+
+
+def _length_limit_by_input(experiment: Experiment, features: Any) -> AbstractContextManager[Any]:
+    """Return a context in which T2T's search gets the limit of `extra_length_for` as a tensor."""
+    decoding = DecodingOptions.from_hparams(experiment.decode_hparams.values())
+    if not decoding.extra_length_ratio:
+        return nullcontext()
+    input_length = tf.cast(tf.shape(features["inputs"])[1], tf.float64)
+    allowed = MIN_EXTRA_LENGTH + tf.to_int32(decoding.extra_length_ratio * input_length)
+    extra_length = tf.minimum(decoding.extra_length, allowed)
+    installed_infer = T2TModel.infer
+
+    def infer(model: Any, *args: Any, **kwargs: Any) -> Any:
+        return installed_infer(model, *args, **kwargs | {"decode_length": extra_length})
+
+    return patch.object(T2TModel, "infer", infer)
 
 
 @contextmanager

@@ -5,10 +5,17 @@ from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow.compat.v1 as tf
 
 from t2tflow._config.text import normalize_text
-from t2tflow._data.examples import EvalExample, make_example, split_in_half, text_identity
+from t2tflow._data.examples import (
+    EvalExample,
+    hash_pairs,
+    make_example,
+    split_in_half,
+    text_identity,
+)
 from t2tflow._inference.codec import ModelInput
 from t2tflow._inference.encoders import EOS_ID
 from t2tflow._records.exports import Interface
@@ -17,6 +24,7 @@ from t2tflow._runtime.export.interface import is_pretrained, problem_encoders
 from t2tflow._runtime.features import (
     DIGEST_FEATURE,
     LABEL_FEATURE,
+    LINES_FEATURE,
     SHOWN_FEATURE,
     UNKNOWN_LABEL_FEATURE,
 )
@@ -136,7 +144,16 @@ def parse_example(experiment: Experiment, interface: Interface, record: bytes) -
     else:
         input_text = _decode_ids(encoders["inputs"], ids["inputs"], stop_at_eos=True)
         identity_text = input_text
+        if original := features[LINES_FEATURE].bytes_list.value:
+            input_text = original[0].decode()
     return make_example(input_text, reference, text_identity(identity_text), display or input_text)
+
+
+def hash_training_examples(experiment: Experiment, interface: Interface) -> np.ndarray:
+    """Return the sorted hashes of the training examples, as `SeenExamples` takes them."""
+    records = read_split(experiment, "train")
+    examples = (parse_example(experiment, interface, record) for record in records)
+    return np.unique(hash_pairs(examples))
 
 
 def _decode_ids(encoder: Any, ids: list[int], *, stop_at_eos: bool) -> str:

@@ -1,5 +1,6 @@
 """Checks in a fresh process that a new export loads and predicts the same as its checkpoint."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
@@ -60,8 +61,11 @@ def verify(request: Verify, channel: Channel) -> EmptyResult:
 
 
 def _predict_probes(export: Path, engine: EngineName, probes: Probes) -> list[str]:
-    """Load the export with `engine`, and return its best prediction for each probe."""
+    """Load the export with `engine`, and return its best raw prediction for each probe."""
     threads = ThreadOptions(core_count(), speedups.is_enabled())
     model = load_model(export, LoadOptions(engine, threads=threads, trust_code=True))
-    results = require_results(model.predict(probes.lines or probes.pictures))
+    if model.translator:
+        require_results(model.predict(probes.lines))
+    raw_model = replace(model, translator=None)
+    results = require_results(raw_model.predict(probes.lines or probes.pictures))
     return [candidates[0].text for candidates in results]

@@ -1,6 +1,7 @@
 """Writes an export in all its formats, and the probe inputs that a second job verifies it with."""
 
 import traceback
+from dataclasses import replace
 
 from t2tflow._config.hparams import parse_hparams
 from t2tflow._config.requests import Exported, WriteExport
@@ -83,10 +84,11 @@ def _no_interface_warning(experiment: Experiment, request: WriteExport) -> str:
 
 
 def _make_probes(graph: ServingGraph, interface: Interface) -> Probes:
-    """Return a few evaluation inputs, with the checkpoint's predictions for them."""
+    """Return a few evaluation inputs, with the checkpoint's raw predictions for them."""
     experiment = graph.experiment
     inputs = [model_input for model_input, _ in probe_pairs(experiment, interface)]
-    results = require_results(model_from_graph(graph.run, experiment, interface).predict(inputs))
+    raw_model = replace(model_from_graph(graph.run, experiment, interface), translator=None)
+    results = require_results(raw_model.predict(inputs))
     is_sampling = experiment.hparams.get("sampling_method", "argmax") != "argmax"
     return Probes(
         lines=[text for text in inputs if isinstance(text, str)],

@@ -11,14 +11,20 @@ from t2tflow._data.examples import EvalExample, SeenExamples, StoredExamples
 from t2tflow._evaluation.baseline import trivial_baseline
 from t2tflow._records.exports import Interface
 from t2tflow._records.parent import Comparisons, ParentDir
+from t2tflow._records.text_profile import TextProfile
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.evaluation.gate_scoring import score_with_heartbeat
 from t2tflow._runtime.evaluation.gate_test_set import select_test_examples
-from t2tflow._runtime.evaluation.training_hashes import hash_training_examples
 from t2tflow._runtime.experiment import Experiment, make_experiment
 from t2tflow._runtime.export.graph import ServingGraph, model_from_graph
-from t2tflow._runtime.export.held_out import DECODES_PER_EVAL_STEP, parse_example, read_split
+from t2tflow._runtime.export.held_out import (
+    DECODES_PER_EVAL_STEP,
+    hash_training_examples,
+    parse_example,
+    read_split,
+)
 from t2tflow._runtime.export.interface import find_interface
+from t2tflow._runtime.export.text_handling import text_profile
 from t2tflow._runtime.features import MAX_SCORED_TOKENS
 from t2tflow._runtime.parent.fit import make_experiment_without_data
 from t2tflow._runtime.parent.reading import MAX_COMPARED_EXAMPLES
@@ -62,6 +68,9 @@ def compare_with_parent(request: CompareWithParent, channel: Channel) -> Compari
             scratch,
             request.min_decode_extra_length,
         )
+        # A parent that was stored without a profile would get one like the child's on export.
+        if profile := parent_dir.profile() or text_profile(child):
+            profile.write(scratch / TextProfile.file_name)
         parent_checkpoint = as_local_path(parent_dir.weights.prefix)
         parent_scores = _score_checkpoint(parent, parent_checkpoint, test_sets, channel)
 

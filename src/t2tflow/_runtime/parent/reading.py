@@ -19,12 +19,13 @@ from t2tflow._config.requests import ModelRequest, ParentSource, ReadParent
 from t2tflow._config.user_flags import flags_taken_by
 from t2tflow._data.examples import StoredExamples
 from t2tflow._records.data_dir import DataDir
+from t2tflow._records.exports import ASSETS
 from t2tflow._records.parent import Encoders, ParentDir, ParentRecord
+from t2tflow._records.text_profile import TextProfile
 from t2tflow._runtime import registries
 from t2tflow._runtime.channel import Channel
-from t2tflow._runtime.evaluation.training_hashes import hash_training_examples
 from t2tflow._runtime.experiment import Experiment, make_experiment
-from t2tflow._runtime.export.held_out import parse_example, read_split
+from t2tflow._runtime.export.held_out import hash_training_examples, parse_example, read_split
 from t2tflow._runtime.export.interface import find_interface
 from t2tflow._runtime.parent.encoders import (
     MISSING_VOCABULARY_ERRORS,
@@ -71,6 +72,10 @@ def read_parent(request: ReadParent, channel: Channel) -> ParentRecord:
         if shards and not source.train_digest:
             result.notes.append(f"The parent's vocabulary is that in {shards}.")
         encoders.write(parent_dir.vocabulary / Encoders.file_name)
+
+        for folder in filter(None, (shards, source.export and source.export / ASSETS)):
+            if profile := TextProfile.read(folder / TextProfile.file_name):
+                profile.write(parent_dir.profile_file)
 
         hashes = [np.load(stage_file(file)) for file in source.seen]
         if source.test and (test := StoredExamples.read(source.test)):

@@ -6,7 +6,7 @@ shards, and the problem rebuilds them from that file.
 """
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
@@ -23,14 +23,19 @@ from t2tflow._config.text import Normalization, normalize_text
 from t2tflow._data.readers.limits import MAX_EXAMPLE_CHARACTERS
 from t2tflow._data.readers.reading import Example
 from t2tflow._records.exports import EncoderSpec
-from t2tflow._records.parent import Encoders
+from t2tflow._records.parent import Encoders, ParentDir
 from t2tflow._runtime.problems.corpus import (
     Corpus,
     CorpusChunk,
     mixture_dataset,
     mixture_shard_paths,
 )
-from t2tflow._runtime.problems.vocabulary import SubwordLimits, WordCounts, build_vocabulary
+from t2tflow._runtime.problems.vocabulary import (
+    ALWAYS_KEPT_COUNT,
+    SubwordLimits,
+    WordCounts,
+    build_vocabulary,
+)
 from t2tflow.errors import InputError
 
 # What T2T's example generators yield: a dictionary of features for each example.
@@ -63,6 +68,15 @@ class NoCodeProblem:
     def train_shards(self) -> int:
         """The number of training shards, which grows with the size of the corpus."""
         return max(_MIN_TRAIN_SHARDS, sum(self.corpus.training_bytes) // BYTES_PER_SHARD)
+
+    def study(self, corpus: Corpus, parent: ParentDir | None) -> Any:
+        """Return, as built-in types, what all workers need to know of the data as a whole."""
+
+    def adopt_findings(self, findings: Any) -> None:
+        """Take note of what `study` has returned, before any example is encoded."""
+
+    def store_findings(self, data_dir: str) -> None:
+        """Write what later stages need of those findings into the finished dataset."""
 
     def training_filepaths(self: Any, data_dir: str, num_shards: int, shuffled: bool) -> Any:
         """Return the paths of the training shards. Each corpus of a mixture has its own."""
@@ -97,6 +111,11 @@ class TextProblem(NoCodeProblem):
     """Whether subwords that occur in fewer than three examples are kept out of the vocabulary."""
     _inherited_space_ids: Mapping[str, int] = {}
     """The parent's `input_space_id` and `target_space_id`, where they are not 0."""
+
+    @property
+    def reserved_words(self) -> Sequence[str]:
+        """The words that a new vocabulary has a token for, though the text lacks them."""
+        return ()
 
     @property
     def vocab_filename(self) -> str:
@@ -148,6 +167,7 @@ class TextProblem(NoCodeProblem):
         limits = self.subword_limits
         unsegmented = words.find_unsegmented(limits) if self.splits_unsegmented else set()
         self.splits_unsegmented = bool(unsegmented)
+        words.counts.update(dict.fromkeys(self.reserved_words, ALWAYS_KEPT_COUNT))
         encoder = build_vocabulary(
             words,
             unsegmented,

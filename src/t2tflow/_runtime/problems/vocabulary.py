@@ -38,6 +38,8 @@ _MAX_UNSEGMENTED_LETTERS = 5_000_000
 _MIN_COUNT_SEARCH_RANGE = (1, 1e3)
 _NUM_ITERATIONS = 4
 _MAX_SUBWORD_LENGTH = 200
+# A word with this count gets a token of its own, whichever minimum count the search ends at.
+ALWAYS_KEPT_COUNT = int(_MIN_COUNT_SEARCH_RANGE[1]) + 1
 # A word is common once it occurs in this many different examples.
 _MIN_EXAMPLES = 3
 

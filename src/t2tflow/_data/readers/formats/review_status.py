@@ -6,8 +6,8 @@ the standard ones or beside them.
 
 import re
 
+from t2tflow._data.readers.inline_codes import Element
 from t2tflow._data.readers.table import UNCONFIRMED, UNFINISHED
-from t2tflow._data.readers.xml_records import Element
 
 _TRADOS = "{http://sdl.com/FileTypes/SdlXliff/1.0}"
 _MEMOQ_STATUS = "{MQXliff}status"

@@ -5,31 +5,26 @@ bases (2008 and 2019), Qt Linguist's .ts files, and WMT's test sets since 2021, 
 and references together. Each `read_*` function returns None for a file of another format.
 """
 
-import re
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 
 from t2tflow._config.recipe import UserData
 from t2tflow._data.readers.columns import SIDE_NAMES
 from t2tflow._data.readers.formats import review_status
+from t2tflow._data.readers.inline_codes import Element, extract_text, local_name
 from t2tflow._data.readers.input_file import InputFile
 from t2tflow._data.readers.table import UNCONFIRMED, UNFINISHED, UNTRANSLATED, Row, Table
 from t2tflow._data.readers.xml_records import (
     XML_LANG,
-    Element,
     TranslationUnit,
     bilingual_column_names,
     build_translation_table,
-    extract_text,
     has_root_or_suffix,
     iter_elements,
-    local_name,
     root_name,
 )
 
 _NOT_FOR_TRANSLATION = "marked as not to be translated"
-# Phrase writes formatting as text, such as `{b>bold<b}`.
-_PHRASE_NAMESPACE = "http://www.memsource.com/mxlf/2.0"
-_PHRASE_CODE = re.compile(r"\{(\d+|[biu^_]+)>|<(\d+|[biu^_]+)\}")
 _QT_IGNORE_REASONS = {
     "unfinished": UNFINISHED,
     "obsolete": "marked as obsolete",
@@ -37,14 +32,20 @@ _QT_IGNORE_REASONS = {
 }
 
 
+_TextReader = Callable[[Element | None], str]
+
+
+def _text_reader(user_data: UserData) -> _TextReader:
+    """Return the function that gives a segment's text, with its inline codes if they are wanted."""
+    return functools.partial(extract_text, with_codes=user_data.keeps_inline_codes)
+
+
 def read_xliff(file: InputFile, user_data: UserData) -> Table | None:
     """Return an XLIFF file as a table, or None for a file of another format."""
-    is_xliff = has_root_or_suffix(file, "xliff", "xlf", "sdlxliff", "mqxliff", "mxliff")
-    return (
-        build_translation_table(file, lambda: _iter_xliff_units(file), user_data)
-        if is_xliff
-        else None
-    )
+    if not has_root_or_suffix(file, "xliff", "xlf", "sdlxliff", "mqxliff", "mxliff"):
+        return None
+    text_of = _text_reader(user_data)
+    return build_translation_table(file, lambda: _iter_xliff_units(file, text_of), user_data)
 
 
 def _inherited_attribute(element: Element, *attributes: str) -> str | None:
@@ -59,31 +60,29 @@ def _sentence_markers(element: Element | None) -> dict[str, Element]:
     return {mark.get("mid"): mark for mark in marks if mark.get("mtype") == "seg"}
 
 
-def _xliff1_segments(unit: Element) -> Iterator[tuple[int, str, str, str]]:
+def _xliff1_segments(unit: Element, text_of: _TextReader) -> Iterator[tuple[int, str, str, str]]:
     """Yield (line, source, target, reason to ignore it) for each segment of an XLIFF 1 unit."""
     target = unit.find("{*}target")
     # Tools that split a paragraph into sentences mark each on both sides.
     sources, targets = _sentence_markers(unit.find("{*}seg-source")), _sentence_markers(target)
     if sources and targets:
         for key, source in sources.items():
-            texts = extract_text(source), extract_text(targets.get(key))
+            texts = text_of(source), text_of(targets.get(key))
             yield source.sourceline, *texts, review_status.xliff1_ignore_reason(unit, key)
     elif unit.get("restype") != "x-gettext-domain-header":
-        texts = extract_text(unit.find("{*}source")), extract_text(target)
-        if _PHRASE_NAMESPACE in unit.nsmap.values():
-            texts = _PHRASE_CODE.sub("", texts[0]), _PHRASE_CODE.sub("", texts[1])
+        texts = text_of(unit.find("{*}source")), text_of(target)
         yield unit.sourceline, *texts, review_status.xliff1_ignore_reason(unit)
 
 
-def _xliff2_segments(unit: Element) -> Iterator[tuple[int, str, str, str]]:
+def _xliff2_segments(unit: Element, text_of: _TextReader) -> Iterator[tuple[int, str, str, str]]:
     """Yield (line, source, target, reason to ignore it) for each segment of an XLIFF 2 unit."""
     for segment in unit.iterchildren("{*}segment"):
-        source, target = (extract_text(segment.find(f"{{*}}{side}")) for side in SIDE_NAMES)
+        source, target = (text_of(segment.find(f"{{*}}{side}")) for side in SIDE_NAMES)
         reason = review_status.xliff2_ignore_reason(segment, is_copy=source == target)
         yield segment.sourceline, source, target, reason
 
 
-def _iter_xliff_units(file: InputFile) -> Iterator[TranslationUnit]:
+def _iter_xliff_units(file: InputFile, text_of: _TextReader) -> Iterator[TranslationUnit]:
     for unit in iter_elements(file, "trans-unit", "unit"):
         languages = bilingual_column_names(
             _inherited_attribute(unit, "source-language", "srcLang"),
@@ -91,7 +90,7 @@ def _iter_xliff_units(file: InputFile) -> Iterator[TranslationUnit]:
         )
         is_untranslatable = _inherited_attribute(unit, "translate") == "no"
         iter_unit_segments = _xliff2_segments if local_name(unit) == "unit" else _xliff1_segments
-        for line, *texts, reason in iter_unit_segments(unit):
+        for line, *texts, reason in iter_unit_segments(unit, text_of):
             ignore_reason = _NOT_FOR_TRANSLATION if is_untranslatable else reason
             yield TranslationUnit(line, list(zip(languages, texts, strict=True)), ignore_reason)
 
@@ -104,14 +103,13 @@ def _target_language(unit: Element) -> str | None:
 
 def read_tmx(file: InputFile, user_data: UserData) -> Table | None:
     """Return a TMX translation memory as a table, or None for a file of another format."""
-    return (
-        build_translation_table(file, lambda: _iter_tmx_units(file), user_data)
-        if has_root_or_suffix(file, "tmx")
-        else None
-    )
+    if not has_root_or_suffix(file, "tmx"):
+        return None
+    text_of = _text_reader(user_data)
+    return build_translation_table(file, lambda: _iter_tmx_units(file, text_of), user_data)
 
 
-def _iter_tmx_units(file: InputFile) -> Iterator[TranslationUnit]:
+def _iter_tmx_units(file: InputFile, text_of: _TextReader) -> Iterator[TranslationUnit]:
     source = ""
     for element in iter_elements(file, "header", "tu"):
         if local_name(element) == "header":
@@ -119,7 +117,7 @@ def _iter_tmx_units(file: InputFile) -> Iterator[TranslationUnit]:
             continue
         # Before version 1.3 the attribute was `lang`.
         texts = [
-            (tuv.get(XML_LANG) or tuv.get("lang") or "und", extract_text(tuv.find("{*}seg")))
+            (tuv.get(XML_LANG) or tuv.get("lang") or "und", text_of(tuv.find("{*}seg")))
             for tuv in element.iterchildren("{*}tuv")
         ]
         reason = review_status.tmx_ignore_reason(element)

@@ -31,6 +31,7 @@ from t2tflow._runtime.export.formats.scoring_graph import load_scoring_model
 from t2tflow._runtime.export.graph import ServingGraph
 from t2tflow._runtime.export.held_out import DECODES_PER_EVAL_STEP, held_out_examples, probe_pairs
 from t2tflow._runtime.export.interface import why_no_interface
+from t2tflow._runtime.export.text_handling import make_translator
 from t2tflow._runtime.features import MAX_SCORED_TOKENS
 from t2tflow._runtime.unseen import unseen_examples_only
 from t2tflow._storage import as_local_path
@@ -94,7 +95,8 @@ def _convert(request: WriteExport, experiment: Experiment, export: Path) -> Conv
             export / CTRANSLATE2, _disable_sampling(manifest), ThreadOptions()
         )
         codec = replace(original.codec, truncate_at=MAX_SCORED_TOKENS)
-        return Model(codec, engine, experiment.decode_hparams.beam_size)
+        beam_size = experiment.decode_hparams.beam_size
+        return Model(codec, engine, beam_size, make_translator(experiment))
 
     unquantized = save_and_load(None)
     _check_log_probabilities(unquantized, original, experiment)

@@ -6,19 +6,27 @@ from pathlib import Path
 from t2tflow._config.params.t2t_flags import own_flags
 from t2tflow._config.requests import WriteExport
 from t2tflow._records.checkpoints import CheckpointFiles
-from t2tflow._records.code_flags import CodeFlags
-from t2tflow._records.exports import ASSETS, MANIFEST, PROBLEM_CODE, PROBLEM_DATA, Manifest
+from t2tflow._records.exports import (
+    ASSETS,
+    MANIFEST,
+    PROBLEM_CODE,
+    PROBLEM_DATA,
+    CodeFlags,
+    Manifest,
+)
+from t2tflow._records.text_profile import TextProfile
 from t2tflow._runtime import registries
 from t2tflow._runtime.export.encoders import store_encoder
 from t2tflow._runtime.export.graph import ServingGraph
 from t2tflow._runtime.export.interface import find_interface, problem_encoders
+from t2tflow._runtime.export.text_handling import text_profile
 from t2tflow._runtime.shards import vocabulary_files
 from t2tflow._storage import as_local_path
 from t2tflow._storage.digests import python_files
 
 
 def write(graph: ServingGraph, request: WriteExport) -> None:
-    """Write the manifest and the vocabularies into the export's assets directory.
+    """Write the manifest, the vocabularies and any text profile into the export's assets directory.
 
     If the problem has a custom encoder, the user's code, its flags and its files are stored too.
     """
@@ -44,6 +52,9 @@ def write(graph: ServingGraph, request: WriteExport) -> None:
             for name, encoder in problem_encoders(experiment).items()
         },
     )
+
+    if profile := text_profile(experiment):
+        profile.write(assets / TextProfile.file_name)
 
     has_custom_encoder = any(spec.kind == "problem" for spec in manifest.encoders.values())
     if has_custom_encoder:

@@ -1,0 +1,230 @@
+"""Puts a sentence's spans into its translation, each exactly once, whatever the model wrote."""
+
+import itertools
+import math
+from collections import defaultdict, deque
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+import regex
+
+from t2tflow._config.text import UNSEGMENTED_SCRIPTS
+from t2tflow._inference.translation.casing import SentenceCase, apply_case, capitalize
+from t2tflow._inference.translation.spans import (
+    MARKERS,
+    SLOT,
+    Found,
+    Masked,
+    Span,
+    find_spans,
+    pair_tags,
+)
+from t2tflow._records.text_profile import SpanKind
+
+_ANY_MARKER = regex.compile(f"[{MARKERS}{SLOT}]")
+# This stands for a part of the output that is to be removed.
+_SURPLUS = MARKERS[0]
+_SURPLUS_BEFORE_PUNCTUATION = regex.compile(
+    f"(?<![ {_SURPLUS}]) *+{_SURPLUS}[ {_SURPLUS}]*(?=[.,;:!?)])"
+)
+# A model may write "2" for "two", but a span of these kinds that its input lacks is always wrong.
+_NEVER_INVENTED = ("placeholder", "tag", "boundary", "address", "emoji")
+_UNSEGMENTED = regex.compile(f"[{UNSEGMENTED_SCRIPTS}\u3000-\u303f\uff00-\uff65]")
+_WORD = regex.compile(rf"[{UNSEGMENTED_SCRIPTS}]|[^\s{SLOT}{UNSEGMENTED_SCRIPTS}]*\w")
+_ENDS_AN_ADDRESS = regex.compile(r"""[.,;:!?'")\]”“»«]*+(?:\s|\Z)|[\u3000-\u303f\uff00-\uff65]""")
+
+
+class Sentence(NamedTuple):
+    """A sentence as it goes to the model, with all that its translation has to get back."""
+
+    source: Masked
+    stand_ins: Mapping[Span, str]
+    """What the model sees in the place of each span: a marker, a text, or nothing."""
+    case: SentenceCase | None = None
+
+    @property
+    def model_input(self) -> str:
+        """The text that the model translates."""
+        return self.source.for_model(self.stand_ins) if self.source.spans else self.source.text
+
+
+class Restored(NamedTuple):
+    """A finished translation of a sentence."""
+
+    text: str
+    placed_by_rule: Sequence[Span] = ()
+    """The spans that the model lost, or that could not stay where it put them."""
+
+
+def restore(
+    sentence: Sentence, output: str, kinds: Collection[SpanKind], reserved: str = ""
+) -> Restored:
+    """Return the model's `output` with the sentence's spans and case.
+
+    Spans of the protected `kinds` that the model made up are removed. So are the `reserved`
+    characters, such as a lone % in a format string.
+    """
+    source = sentence.source
+    if not (source.spans or reserved or _ANY_MARKER.search(output) or find_spans(output, kinds)):
+        return Restored(apply_case(output, sentence.case))
+
+    target = _find_carried_spans(sentence, output)
+    target = _remove_inventions(target, source, kinds, reserved)
+    missing = [span for span in source.spans if span not in target.spans]
+    for span in missing:
+        words_before = len(_WORD.findall(source.text, endpos=source.offsets()[span]))
+        target = _insert(target, span, words_before / max(1, len(_WORD.findall(source.text))))
+    target, moved = _repair_order(target, source)
+    target = _apply_case(_fix_spacing(target, source), sentence)
+    by_rule = [span for span in (*missing, *moved) if span.text.strip()]
+    return Restored(target.unmasked(), list(dict.fromkeys(by_rule)))
+
+
+def _find_carried_spans(sentence: Sentence, output: str) -> Masked:
+    """Return the output with a slot for each span that it has, and `_SURPLUS` for other markers."""
+    waiting: defaultdict[str, deque[Span]] = defaultdict(deque)
+    for span in sentence.source.spans:
+        if stand_in := sentence.stand_ins[span]:
+            waiting[stand_in if stand_in in MARKERS else span.text.casefold()].append(span)
+
+    texts = sorted((text for text in waiting if text not in MARKERS), key=len, reverse=True)
+    pattern = regex.compile(
+        "|".join([*map(_literal_pattern, texts), _ANY_MARKER.pattern]),
+        regex.IGNORECASE | regex.FULLCASE,
+    )
+    spans = []
+
+    def take(match: regex.Match[str]) -> str:
+        if queue := waiting.get(match[0].casefold()):
+            spans.append(queue.popleft())
+            return SLOT
+        return _SURPLUS if _ANY_MARKER.match(match[0]) else match[0]
+
+    return Masked(pattern.sub(take, output), spans)
+
+
+def _literal_pattern(text: str) -> str:
+    """Return a pattern for a span that the model writes out. A word may have an ending."""
+    pattern = regex.escape(text)
+    if text[0].isalnum() and not _UNSEGMENTED.match(text):
+        pattern = rf"(?<![^\W_{UNSEGMENTED_SCRIPTS}]|\d[.,]){pattern}"
+    return rf"{pattern}(?![.,]?\d)" if text[-1].isdigit() else pattern
+
+
+def _remove_inventions(
+    target: Masked, source: Masked, kinds: Collection[SpanKind], reserved: str
+) -> Masked:
+    """Remove made-up or repeated markers and spans, and the reserved characters."""
+    protected = {span.text for span in source.spans}
+
+    def clean(part: str) -> str:
+        invented = [
+            Found(start, end, Span(_SURPLUS, span.kind))
+            for start, end, span in find_spans(part, kinds)
+            if span.kind in _NEVER_INVENTED or span.text in protected
+        ]
+        part = Masked(part).with_spans(invented).unmasked()
+        part = part.translate(dict.fromkeys(map(ord, reserved), _SURPLUS))
+        # What is left must not grow together into a new span.
+        return _SURPLUS_BEFORE_PUNCTUATION.sub("", part).replace(_SURPLUS, " ")
+
+    text = SLOT.join(map(clean, target.text.split(SLOT)))
+    return target._replace(text=regex.sub(" {2,}", " ", text).strip())
+
+
+def _insert(target: Masked, span: Span, position: float) -> Masked:
+    """Insert a span between two words, after the share `position` of all the words."""
+    text = target.text
+    words = [match.span() for match in _WORD.finditer(text)] or [(len(text), len(text))]
+    # Tags are rounded outwards, so that they enclose a word.
+    rounding = math.floor if span.opens else math.ceil if span.closes else round
+    count = int(rounding(position * len(words)))
+    follows_word = count == len(words) or (span.closes and count > 0)
+    offset = words[count - 1][1] if follows_word else words[count][0]
+    while follows_word and text.startswith(f" {SLOT}", offset):
+        offset += 2
+
+    before, after = text[:offset], text[offset:]
+    spans = list(target.spans)
+    spans.insert(before.count(SLOT), span)
+    inserted = f" {SLOT}" if follows_word else f"{SLOT} "
+    return Masked(f"{before}{inserted}{after}".strip(), spans)
+
+
+def _repair_order(target: Masked, source: Masked) -> tuple[Masked, list[Span]]:
+    """Put tags and unnamed placeholders into the input's order, if theirs would change the meaning.
+
+    Also return the spans that had to move.
+    """
+    spans = list(target.spans)
+    pairs = pair_tags(source.spans)
+    tags = [span for span in source.spans if span.opens or span.closes]
+    may_swap = 2 * len(pairs) == len(tags) and pair_tags(spans) == pairs
+    moved = []
+    for group in (
+        [] if may_swap else tags,
+        [span for span in source.spans if span.takes_next_argument],
+    ):
+        slots = [index for index, span in enumerate(spans) if span in group]
+        for index, span in zip(slots, group, strict=True):
+            if spans[index] is not span:
+                moved.append(span)
+            spans[index] = span
+    return target._replace(spans=spans), moved
+
+
+def _fix_spacing(target: Masked, source: Masked) -> Masked:
+    """Remove the spaces that only set a marker off, so that each span touches what it did."""
+    source_parts = source.text.split(SLOT)
+    neighbours = {span: source_parts[index : index + 2] for index, span in enumerate(source.spans)}
+    parts = target.text.split(SLOT)
+    for index, span in enumerate(target.spans):
+        was_before, was_after = neighbours[span]
+        before, after = parts[index].rstrip(" "), parts[index + 1].lstrip(" ")
+        word_before, word_after = _last_word(was_before), _first_word(was_after)
+        if (
+            span.kind == "line break"
+            or _UNSEGMENTED.match(before[-1:])
+            or (span.closes and not was_before[-1:].isspace())
+            or (word_before and word_before == _last_word(before))
+        ):
+            parts[index] = before
+        if (
+            span.kind == "line break"
+            or _UNSEGMENTED.match(after[:1])
+            or (span.opens and not was_after[:1].isspace())
+            or (word_after and word_after == _first_word(after))
+        ):
+            parts[index + 1] = after
+        elif span.kind == "address" and not _ENDS_AN_ADDRESS.match(parts[index + 1]):
+            parts[index + 1] = f" {after}"
+    return target._replace(text=SLOT.join(parts))
+
+
+def _last_word(text: str) -> str:
+    """Return the letters and digits that `text` ends with."""
+    return _first_word(text[::-1])[::-1]
+
+
+def _first_word(text: str) -> str:
+    """Return the letters and digits that `text` begins with."""
+    return "".join(itertools.takewhile(str.isalnum, text))
+
+
+def _apply_case(target: Masked, sentence: Sentence) -> Masked:
+    """Give the translation's words, and a glossary's terms among them, the input's case."""
+    parts = apply_case(target.text, sentence.case).split(SLOT)
+    spans = list(target.spans)
+    is_emphasized = False
+    for index, span in enumerate(spans):
+        if span.kind == "emphasis":
+            is_emphasized = bool(span.opens)
+        elif span.kind == "term":
+            text = apply_case(span.text, sentence.case)
+            starts_sentence = index == 0 and not any(map(str.isalnum, parts[0]))
+            if starts_sentence and not sentence.model_input[:1].islower():
+                text = capitalize(text)
+            spans[index] = Span(text, "term")
+        if is_emphasized:
+            parts[index + 1] = parts[index + 1].upper()
+    return Masked(SLOT.join(parts), spans)

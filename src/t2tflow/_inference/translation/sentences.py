@@ -1,0 +1,124 @@
+"""Splits a masked text into lines, sentences and clauses, and what stands between them."""
+
+import regex
+import sentencex
+
+from t2tflow._inference.translation.spans import SLOT, Found, Masked, Span, pair_tags
+
+_LINE_BREAKS = r"\n\r\v\f\x85\u2028\u2029"
+# A line break, a tab or a wide space with the white space around it, or the bullet of a list.
+_GAP = regex.compile(rf"(?:\A\s*+|(?=\s*?[{_LINE_BREAKS}\t]|\s{{3}})\s++)(?:[-*•>\#]++ ++)?|\s++")
+_SEPARATING = regex.compile(rf"[{_LINE_BREAKS}\t\S]|\s{{3}}")
+# A long line that ends within a sentence, as in an e-mail or a program's help.
+_WRAPPED_LINE = regex.compile(r"(?<=[^\n]{39}[\w,])\r?\n *+(?=\p{Ll})")
+# The segmenter never splits within these, although a quotation may have many sentences.
+_BRACKETS = "\"'“”‘’„‚«»‹›()[]「」『』（）"  # noqa: RUF001
+_WITHOUT_BRACKETS = str.maketrans(dict.fromkeys(_BRACKETS, " "))
+_CLOSING_BRACKETS = "\"'“”‘’«»‹›)]」』）"  # noqa: RUF001
+_SENTENCE_END_WITHIN = regex.compile(r"\p{Sentence_Terminal}[^\p{Sentence_Terminal}]")
+_NEXT_CHARACTER = regex.compile(r"\s*+(.)", regex.DOTALL)
+# The places to split a sentence that is too long, from the best to the worst.
+_WEAKER_BOUNDARIES = (
+    regex.compile(r"(?r)[;:] | [–—] |[；：]"),  # noqa: RUF001
+    regex.compile(r"(?r), |[，、،]"),  # noqa: RUF001
+    regex.compile(r"(?r)\s"),
+)
+
+
+def find_wrapped_lines(text: str) -> list[Found]:
+    """Return the line breaks that lie within a sentence."""
+    matches = _WRAPPED_LINE.finditer(text) if "\n" in text else ()
+    return [Found(*match.span(), Span(match[0], "line break")) for match in matches]
+
+
+def split_lines(text: Masked) -> list[Masked]:
+    """Split at both ends of each line break, tab, wide space, bullet and block-level tag."""
+    offsets = {
+        offset
+        for gap in _GAP.finditer(text.text)
+        if _SEPARATING.search(gap[0])
+        for offset in gap.span()
+    }
+    for span, offset in text.offsets().items():
+        if span.kind == "boundary":
+            offsets |= {offset, offset + 1}
+    return text.split(sorted(offsets))
+
+
+def split_sentences(line: Masked, language: str) -> list[Masked]:
+    """Return the sentences of a line. The space between two goes with the second."""
+    text = line.text
+    if not _SENTENCE_END_WITHIN.search(text):
+        return [line]
+    spans = {offset: span for span, offset in line.offsets().items()}
+    # The segmenter has rules for numbers, such as the German "am 3. Mai".
+    visible = list(text.translate(_WITHOUT_BRACKETS))
+    for offset, span in spans.items():
+        visible[offset] = "1" if span.kind == "number" else " " if span.kind == "tag" else SLOT
+    # A lone surrogate becomes one question mark, so the offsets stay the same.
+    sentences = sentencex.get_sentence_boundaries(
+        language, "".join(visible).encode(errors="replace").decode()
+    )
+
+    ends: list[int] = []
+    for sentence in sentences[:-1]:
+        end = stop = sentence["start_index"] + len(sentence["text"].rstrip())
+        while end < len(text) and (
+            text[end] in _CLOSING_BRACKETS or (end in spans and spans[end].closes)
+        ):
+            end += 1
+        following = _NEXT_CHARACTER.match(text, end)
+        if not following or (ends and end <= ends[-1]):
+            continue
+        is_set_off = text[end].isspace() or not text[stop - 1].isascii()
+        # A sign that says "Stop!" may stand in the middle of a sentence.
+        if is_set_off and not (end > stop and following[1].islower()):
+            ends.append(end)
+    return line.split(ends)
+
+
+def split_to_fit(sentence: Masked, max_length: int) -> list[Masked]:
+    """Split a sentence into parts of at most `max_length` characters, at clauses if it can."""
+    text = sentence.text
+    offsets = [0]
+    while len(text) - offsets[-1] > max_length:
+        start = offsets[-1]
+        # Parts of about the same length leave no scrap at the end.
+        limit = start + min(max_length, 2 * (len(text) - start) // 3 + 1)
+        earliest = start + (limit - start) // 3
+        matches = (pattern.search(text, earliest, limit) for pattern in _WEAKER_BOUNDARIES)
+        offsets.append(next((match.end() for match in matches if match), limit))
+    return sentence.split(offsets[1:])
+
+
+def peel(sentence: Masked) -> list[Masked]:
+    """Return what precedes a sentence's words, the part to translate, and what follows it.
+
+    White space, symbols and tags at the two ends stay where they are, without the model.
+    """
+    text = sentence.text
+    start, end = len(text) - len(text.lstrip()), len(text.rstrip())
+    if sentence.spans:
+        offsets = sentence.offsets()
+        loose = {offset for span, offset in offsets.items() if _is_decoration(span)}
+        inner = [n for n in range(start, end) if n not in loose and not text[n].isspace()]
+        start, end = (inner[0], inner[-1] + 1) if inner else (0, 0)
+        # Pairs come innermost first, so an element that is taken back in brings its parents along.
+        for opening, closing in pair_tags(sentence.spans).items():
+            first, last = offsets[opening], offsets[closing]
+            if (start <= first < end) != (start <= last < end):
+                start, end = min(start, first), max(end, last + 1)
+    return sentence.split([min(start, end), end])
+
+
+def _is_decoration(span: Span) -> bool:
+    """Return True for a span that plays no part in a sentence's grammar."""
+    if span.kind == "unknown":
+        return not any(map(str.isalnum, span.text))
+    return span.kind in ("emoji", "boundary", "line break") or bool(span.opens or span.closes)
+
+
+def count_sentences(text: str, language: str) -> int:
+    """Return the number of sentences in a plain text, not counting parts without a letter."""
+    sentences = split_sentences(Masked(text.replace(SLOT, " ")), language)
+    return sum(any(map(str.isalpha, sentence.text)) for sentence in sentences)
