@@ -23,9 +23,8 @@ from benchmarks.http_server import send_load, served
 from benchmarks.measuring import print_header, print_row
 from benchmarks.multi30k import TEST_SPLIT, read_pairs
 from t2tflow._config.statistics import RealTextRow
-from t2tflow._evaluation.real_text import SENTENCES_PER_LINE, check_real_text
+from t2tflow._evaluation.real_text import SENTENCES_PER_LINE, check_real_text, translate_all
 from t2tflow._inference.loading import LoadOptions, load_model
-from t2tflow._inference.predictions import Flag
 from t2tflow._records.resolver import resolve_model
 from t2tflow.serving import Predictor
 
@@ -141,21 +140,16 @@ def rejected_by_msgfmt(pairs: Pairs, file: Path) -> set[str]:
 
 
 def check_messages(model: Path, pairs: Pairs, work: Path) -> bool:
-    """Translate real messages, and return whether they are valid and the model placed the spans."""
+    """Translate real messages, and return whether all translations are valid."""
     # A compiled catalogue does not say which messages are format strings. One whose own
     # translation fails the check is none.
     not_formats = rejected_by_msgfmt(pairs, work / "references.po")
     inputs = [source for source, _ in pairs if source not in not_formats]
-    best = [candidates[0] for candidates in Predictor(model).candidates(inputs, 1)]
-    translated = [(source, each.text) for source, each in zip(inputs, best, strict=True)]
-    rejected = rejected_by_msgfmt(translated, work / "translations.po")
-    with_placeholders = [each for source, each in zip(inputs, best, strict=True) if "%" in source]
-    placed = statistics.mean(
-        Flag.PLACED_BY_RULE.describe() not in each.warnings for each in with_placeholders
-    )
+    texts, placed = translate_all(load_model(resolve_model(model), LoadOptions()), inputs)
+    rejected = rejected_by_msgfmt(list(zip(inputs, texts, strict=True)), work / "translations.po")
     print(
-        f"msgfmt rejects {len(rejected)} of {len(inputs):,} messages. In {placed:.1%} of the "
-        f"{len(with_placeholders):,} with a placeholder, the model placed every span.",
+        f"msgfmt rejects {len(rejected)} of {len(inputs):,} messages. The model placed "
+        f"{placed:.1%} of their own spans.",
         flush=True,
     )
     return not rejected

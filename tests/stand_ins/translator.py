@@ -11,7 +11,7 @@ from t2tflow._inference.engines.base import Hypothesis
 from t2tflow._inference.model import Model
 from t2tflow._inference.translation.glossary import Glossary
 from t2tflow._inference.translation.spans import MARKERS
-from t2tflow._inference.translation.translator import Translator
+from t2tflow._inference.translation.translator import make_handler
 from t2tflow._records.text_profile import ParallelText, TextProfile
 
 KINDS = ["placeholder", "tag", "entity", "address", "code", "number", "emoji"]
@@ -83,6 +83,8 @@ def translating(function=str, *, markers=True, glossary=None, max_length=200, **
         "words": [*(word for word in WORDS if word != "New"), "New"],
     }
     profile = TextProfile(max_length=max_length, parallel=ParallelText(**fields | changes))
-    translator = Translator(profile, encoder, glossary and Glossary(glossary.items()))
+    handler = make_handler(profile, encoder)
+    if glossary:
+        handler = handler.with_glossary(Glossary(glossary.items()))
     codec = Codec(echoing().codec.interface, dict.fromkeys(("inputs", "targets"), encoder))
-    return Model(codec, Scripted(encoder, function), 1, translator)
+    return Model(codec, Scripted(encoder, function), 1, handler)

@@ -1,18 +1,19 @@
 """Tests of reading a glossary, in the forms that people save one."""
 
 import pytest
+from stand_ins.translator import translating
 
 from t2tflow._data.readers.glossary import read_glossary
 from t2tflow.errors import InputError
 
 ENTRIES = [("dog", "Hund"), ("street corner", "Straßenecke"), ("cat", "Kätzchen")]
-ENGLISH = ["a", "dog", "cat", "street", "corner"]
+ENGLISH = translating(words=["a", "dog", "cat", "street", "corner"]).handler.data
 
 
-def entries(tmp_path, content, name="terms.csv", words=ENGLISH):
+def entries(tmp_path, content, name="terms.csv", data=ENGLISH):
     file = tmp_path / name
     file.write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_glossary(file).entries_for(words)
+    return read_glossary(file).entries_for(data)
 
 
 def table(separator=",", header="", ending="\n"):
@@ -42,6 +43,10 @@ def term_base(*languages):
         ("terms.csv", table(header="en-US,de-DE") + "\n,\nhorse,\n" + table()),
         ("terms.tsv", table("\t", "term\ttranslation")),
         ("terms.txt", table("\t").encode("utf-16")),
+        ("terms.csv", table(header="en,de,comment", ending=",a note\n").replace(",a note", "", 1)),
+        ("terms.csv", "de,en\n" + "".join(f"{target},{source}\n" for source, target in ENTRIES)),
+        ("terms.csv", "target,source\n" + "".join(f"{t},{s}\n" for s, t in ENTRIES)),
+        ("terms.csv", table() + "Acme,\n" * 4),
         ("terms.tbx", term_base("en", "de")),
         ("terms.tbx", term_base("de", "en")),
     ],
@@ -55,6 +60,12 @@ def test_a_first_row_of_terms_is_not_taken_for_a_header(tmp_path, first):
     assert entries(tmp_path, table(header=",".join(first))) == [first, *ENTRIES]
 
 
+def test_the_languages_of_a_term_base_decide_for_a_script_without_case(tmp_path):
+    chinese = ENGLISH.model_copy(update={"language": "zh", "words": []})
+    content = term_base("en", "de").replace('"de"', '"zh-CN"')
+    assert entries(tmp_path, content, "terms.tbx", chinese) == [each[::-1] for each in ENTRIES]
+
+
 def test_a_single_entry_is_a_glossary(tmp_path):
     assert entries(tmp_path, "dog\tHund", "terms.txt") == [("dog", "Hund")]
 
@@ -64,6 +75,8 @@ def test_a_single_entry_is_a_glossary(tmp_path):
     [
         ("terms.csv", "", "no term"),
         ("terms.txt", "dog\ncat\n", "no term"),
+        ("terms.json", '{"dog": "Hund", "cat": "Katze"}', "no fields"),
+        ("terms.csv", "en,de,fr\ndog,Hund,chien\n", "languages en, de, fr"),
         ("terms.csv", "dog,Hund,noun\ncat,Katze,noun\n", "more columns"),
         ("terms.csv", table() + "yes, sir,jawohl\n", "Line 4"),
         ("terms.csv", table() + "dog,Köter\n", "both as 'Hund' and as 'Köter'"),

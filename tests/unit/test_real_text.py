@@ -23,7 +23,7 @@ from t2tflow._inference.translation.spans import (
     VALUE_MARKERS,
     find_spans,
 )
-from t2tflow._inference.translation.translator import Translator
+from t2tflow._inference.translation.translator import make_handler
 from t2tflow._records.text_profile import TextProfile
 
 READABLE = str.maketrans(
@@ -107,7 +107,7 @@ def test_the_spacing_between_sentences_stays(parts, end):
 
 
 def test_a_wrapped_sentence_is_translated_whole_and_keeps_its_line_break():
-    text = "The big red dog and the big red cat sit on the\nbeach in the sun."
+    text = "The big red dog and the big red cat sit there,\nbeach and sun."
     assert seen(text) == [text.replace("\n", " ")]
     assert best(translating(), text) == (text, -1)
     assert not best(translating(), text).warnings
@@ -124,7 +124,7 @@ def test_a_sentence_far_longer_than_any_in_training_is_split_and_flagged():
 
 def test_data_that_is_no_translation_gets_each_input_as_it_is():
     model = translating()
-    model = replace(model, translator=Translator(TextProfile(max_length=40), None))
+    model = replace(model, handler=make_handler(TextProfile(max_length=40), None))
     assert not best(model, "MARCH 3, 2020. At 5 p.m.").warnings
     assert flags_of(best(model, "A dog runs. " * 9)) == (Flag.LONG_INPUT,)
     assert model.engine.batches[0] == ["MARCH 3, 2020. At 5 p.m."]
@@ -168,13 +168,30 @@ def test_each_kind_of_span_is_found_whole_and_hidden_from_the_model(kind, text):
         ("<p>A dog</p><p>a cat<br>two men</p>", ["A dog", "a cat", "two men"]),
         ("A <b>dog runs. A</b> cat sits.", ["A V dog runs.", "A V cat sits."]),
         ("He saw <i>it.</i> A cat sits.", ["He saw O it.C", "A cat sits."]),
-        ("It has %dKB, %s%s and %dx%d.", ["It has V KB, V and V x V."]),
+        ("It has %dKB, %s%s and %dx%d.", ["It has V KB, V and V."]),
         ("Łódź has a dog ☃ now.", ["V has a dog V now."]),
         ("我有3个狗。", ["我有 V 个狗。"]),
         ("{n, plural, one {# dog} other {# big dogs}}", ["V dog", "V big dogs"]),
         ("See https://example.org/a. A dog runs.", ["See V.", "A dog runs."]),
         (f"A \ufffc and {MARKERS[0]} sit.", ["A V and V sit."]),
         ("%s: %d", []),
+        ("It has %lld%s, %llu%% and % d.", ["It has V, V and V."]),
+        ("A dog has <%s> and “%s” at --foo=bar", ["A dog has V and V at V bar"]),
+        ("A **big dog** runs on the *beach* now.", ["A O big dog C runs on the O beach C now."]),
+        ("See [the dog](https://x.org/a) now.", ["See O the dog C now."]),
+        ("A dog\n```\nred = big\n```\nruns", ["A dog", "runs"]),
+        ("A dog has {0:{width}} \x1b[1mred\x1b[0m.", ["A dog has V V red V."]),
+        ("A 5kg dog runs at 10am.", ["A V dog runs at V."]),
+        ("A <b>dog at 50%</b> runs, e.g. 7", ["A O dog at V C runs, e.g. V"]),
+        ("A %s--red(--red", ["A V--red(V"]),
+        ("&Open the door", ["V Open the door"]),
+        (
+            "A dog runs.[1] A cat sits.&nbsp;Two men sit.",
+            ["A dog runs.", "A cat sits.", "Two men sit."],
+        ),
+        ("<b>A dog runs.</b><i>A cat sits.</i>", ["A dog runs.", "A cat sits."]),
+        ("A dog runs.A cat sits.", ["A dog runs.", "A cat sits."]),
+        ("A dog runs 🐕 A cat sits 🙂", ["A dog runs", "A cat sits"]),
     ],
 )
 def test_a_model_that_copies_gives_its_input_back(text, given_to_model):
@@ -183,8 +200,18 @@ def test_a_model_that_copies_gives_its_input_back(text, given_to_model):
     assert (candidate.text, candidate.warnings) == (text, [])
 
 
-def test_a_curly_apostrophe_that_the_data_lacks_is_read_as_a_straight_one():
-    assert seen("The dog’s beach") == ["The dog's beach"]
+@pytest.mark.parametrize("apostrophe", ["’", "&#39;"])
+def test_an_apostrophe_that_the_data_lacks_is_read_as_a_plain_one(apostrophe):
+    assert seen(f"The dog{apostrophe}s beach") == ["The dog's beach"]
+
+
+@pytest.mark.parametrize("text", ["Dogs", "A dog runs…", "<li>A dog</li>", "A <b>dog</b>"])
+def test_a_fragment_gains_no_full_stop_unless_that_is_the_task(text):
+    def add_stop(sentence):
+        return f"{sentence}."
+
+    assert best(translating(add_stop), text).text == text
+    assert "." in best(translating(add_stop, adds_stops=True), text).text
 
 
 def test_spans_go_where_the_model_puts_them():
@@ -194,7 +221,12 @@ def test_spans_go_where_the_model_puts_them():
 
 @pytest.mark.parametrize(
     ("text", "translation"),
-    [("dog %s runs %d fast", "fast %s runs %d dog"), ("a <b>big</b> dog", "dog <b>big</b> a")],
+    [
+        ("dog %s runs %d fast", "fast %s runs %d dog"),
+        ("dog `%s` runs %d fast", "fast `%s` runs %d dog"),
+        ('dog <a href="%s">a</a> %d fast', 'fast <a href="%s"></a> a %d dog'),
+        ("a <b>big</b> dog", "dog <b>big</b> a"),
+    ],
 )
 def test_an_order_that_would_break_the_message_is_repaired_with_a_warning(text, translation):
     candidate = best(translating(backwards), text)
@@ -204,12 +236,13 @@ def test_an_order_that_would_break_the_message_is_repaired_with_a_warning(text, 
 def test_a_model_without_markers_gets_its_spans_back_by_rule():
     text = "A <b>dog</b> 🐕 runs on {beach}."
     assert seen(text, markers=False) == ["A dog runs on."]
+    assert best(translating(markers=False), 'Open "%s" now').text == 'Open "%s" now'
     candidate = best(translating(markers=False), text)
     assert (candidate.text, flags_of(candidate)) == (text, (Flag.PLACED_BY_RULE,))
 
 
 def test_a_model_without_markers_sees_the_spans_that_its_data_is_full_of():
-    options = {"markers": False, "frequent": ["placeholder", "number"]}
+    options = {"markers": False, "frequent": ["placeholder", "number"], "symbols": " .%"}
     assert seen("A dog has %s and 15 🐕 too.", **options) == ["A dog has %s and 15 too."]
     assert not best(translating(**options), "A dog has %s and 15.").warnings
     wrong = translating(lambda text: text.replace("5", "150"), **options)
@@ -265,6 +298,15 @@ def test_every_span_survives_exactly_once_whatever_the_model_writes(
     ElementTree.fromstring(f"<root>{tags}</root>")
     unnamed = r"%(?:s|d|lld|@|\.\*s|-10\.3f)(?!\w)"
     assert re.findall(unnamed, translation) == re.findall(unnamed, text)
+
+
+PIECES = [*ALL_SPANS, *WORDS[:6], *"  ,:;()/=“”[]<>*#\n", "<b>", "</b>", "**", "Łódź", ". "]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=10).map("".join))
+def test_a_model_that_copies_changes_nothing_but_double_spaces(text):
+    translation = best(translating(cases=[]), f"A {text} b").text
+    assert translation.split() == f"A {text} b".split()
 
 
 @given(st.text(), st.booleans())
@@ -334,6 +376,15 @@ def test_a_term_that_the_model_gets_right_by_itself_keeps_its_grammar():
     )
 
 
+def test_a_term_is_not_found_within_another_word():
+    def translate(text):
+        return "Eine rothaarige Frau" if "red" in text else f"Ein {VALUE_MARKERS[0]} Wein"
+
+    model = translating(translate, glossary={"red": "rot", "can": "Dose"})
+    assert best(model, "A red wine").text == "Ein rot Wein"
+    assert seen("A dog can't run.", glossary={"can": "Dose"}) == ["A dog can't run."]
+
+
 def test_a_term_that_the_model_loses_is_put_back_with_a_warning():
     candidate = best(translating(lambda _: "Ein rennt.", glossary=GLOSSARY), "A dog runs fast.")
     assert (candidate.text, flags_of(candidate)) == ("Ein Hund rennt.", (Flag.PLACED_BY_RULE,))
@@ -348,6 +399,7 @@ LONG = "The big red dog runs on the beach in the sun."
         ("", "", (Flag.EMPTY,)),
         ("A dog.", "A dog.", (Flag.SHORT,)),
         (LONG[:-1] + " and the cat" * 9 + ".", LONG[:-1] + " and the cat.", (Flag.LOOP,)),
+        (f"{LONG} 1000000", f"{LONG} 1000000", ()),
         ("The big, big dog runs on the beach.", "The big, big dog runs on the beach.", ()),
     ],
 )

@@ -27,6 +27,7 @@ from t2tflow._inference.encoders import LabelEncoder
 from t2tflow._inference.loading import LoadOptions
 from t2tflow._inference.predictions import Candidate
 from t2tflow._records.resolver import columns_trained_on
+from t2tflow._records.text_profile import TEXT_PROFILE, TextProfile
 from t2tflow._storage import Location
 from t2tflow._storage.scratch import scratch_directory
 from t2tflow._storage.staging import restore_bucket_addresses, stage_file
@@ -47,7 +48,11 @@ def predict_table(
     with ExitStack() as stack:
         stack.enter_context(errors_with_bucket_urls())
         path = _stage_as_local_file(source, stack)
-        user_data = user_data_from_arguments(arguments, [path])
+        # Only a translator can do anything with the inline codes of TMX and XLIFF.
+        profile = None if options.raw else TextProfile.read(export / TEXT_PROFILE)
+        user_data = user_data_from_arguments(arguments, [path]).model_copy(
+            update={"keeps_inline_codes": bool(profile and profile.parallel)}
+        )
         file = InputFile(path, user_data.encoding)
         inputs = open_prediction_inputs(
             file, user_data, columns_trained_on(export).get("input_column")

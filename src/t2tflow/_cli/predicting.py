@@ -121,6 +121,9 @@ class PredictionRunner:
             }
             text = json.dumps(record | flags_to_json(candidates[0]), ensure_ascii=False)
             return text.translate(_LINE_BREAK_ESCAPES)
+        if len(candidates) > 1 or self.with_scores:
+            # A tab separates the fields, and a translation keeps those of its input.
+            candidates = [Candidate(text.replace("\t", " "), score) for text, score in candidates]
         if self._arguments.probability and candidates[0].text:
             return "\t".join(f"{text}\t{math.exp(score):.4f}" for text, score in candidates)
         # An empty input line gets an empty output line, with no score.

@@ -116,7 +116,7 @@ class RealTextRow(BaseModel):
     kept: float | None = None
     """The share of the added spans, or of the terms, that came through."""
     placed_by_model: float | None = None
-    """The share of the translations in which nothing had to be put back by rule."""
+    """The share of all spans and terms that did not have to be put back by rule."""
 
 
 class Scores(BaseModel):

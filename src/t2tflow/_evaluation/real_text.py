@@ -8,15 +8,17 @@ import random
 import string
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import regex
 
 from t2tflow._config.statistics import RealTextRow
 from t2tflow._evaluation.metrics import bleu
-from t2tflow._inference.model import Model
-from t2tflow._inference.predictions import BLANK_CANDIDATE, Candidate, Flag, flags_of
+from t2tflow._inference.codec import InvalidInputError
+from t2tflow._inference.model import Model, PreparedInput
 from t2tflow._inference.translation.glossary import Glossary
 from t2tflow._inference.translation.spans import Masked, find_spans
+from t2tflow._inference.translation.translator import Translator
 from t2tflow._records.text_profile import ParallelText, SpanKind
 
 SENTENCES_PER_LINE = 5
@@ -45,10 +47,9 @@ def check_real_text(
 
     `plain` has the model's translation of each pair's input.
     """
-    data = model.translator.data if model.translator else None
-    if data is None:
+    if not isinstance(model.handler, Translator):
         return []
-    rows = _Check(model, data, pairs, plain).rows()
+    rows = _Check(model, model.handler.data, pairs, plain).rows()
     return [row for row in rows if row]
 
 
@@ -92,14 +93,14 @@ class _Check:
         return RealTextRow(
             name="five sentences to a line",
             examples=len(groups) * SENTENCES_PER_LINE,
-            bleu=bleu([each.text for each in _translate(self._model, inputs)], references).value,
+            bleu=bleu(translate_all(self._model, inputs).texts, references).value,
             plain_bleu=bleu(plain, references).value,
         )
 
     def _capitals(self) -> RealTextRow:
         """Score the inputs in capitals, but for their placeholders and the like."""
         inputs = [masked._replace(text=masked.text.upper()).unmasked() for masked in self._masked]
-        outputs = [each.text for each in _translate(self._model, inputs)]
+        outputs = translate_all(self._model, inputs).texts
         # Folding the case makes ß equal to the SS that stands for it in capitals.
         outputs, references, plain = (
             list(map(str.casefold, texts)) for texts in (outputs, self._references, self._plain)
@@ -128,11 +129,11 @@ class _Check:
         if not inputs:
             return None
 
-        outputs = _translate(self._model, inputs)
+        outputs, placed_by_model = translate_all(self._model, inputs)
         around, num_kept = [], 0
         for source, output, texts in zip(inputs, outputs, inserted, strict=True):
-            num_kept += all(output.text.count(text) == source.count(text) for text in texts)
-            around.append(regex.sub("|".join(map(regex.escape, texts)), "", output.text))
+            num_kept += all(output.count(text) == source.count(text) for text in texts)
+            around.append(regex.sub("|".join(map(regex.escape, texts)), "", output))
         references = [self._references[index] for index in chosen]
         return RealTextRow(
             name="with a placeholder, tags, an address, a number or an emoji",
@@ -140,7 +141,7 @@ class _Check:
             bleu=bleu(around, references).value,
             plain_bleu=bleu([self._plain[index] for index in chosen], references).value,
             kept=num_kept / len(inputs),
-            placed_by_model=_share_placed_by_model(outputs),
+            placed_by_model=placed_by_model,
         )
 
     def _glossary(self) -> RealTextRow | None:
@@ -154,13 +155,13 @@ class _Check:
         chosen = [index for index, own in enumerate(words) if not own.isdisjoint(terms)]
         if not chosen:
             return None
-        assert self._model.translator
-        translator = self._model.translator.with_glossary(Glossary(terms.items()))
-        outputs = _translate(
-            replace(self._model, translator=translator), [self._inputs[index] for index in chosen]
+        assert self._model.handler
+        handler = self._model.handler.with_glossary(Glossary(terms.items()))
+        outputs, placed_by_model = translate_all(
+            replace(self._model, handler=handler), [self._inputs[index] for index in chosen]
         )
         found = [
-            terms[word] in output.text.lower()
+            terms[word] in output.lower()
             for index, output in zip(chosen, outputs, strict=True)
             for word in words[index] & terms.keys()
         ]
@@ -168,16 +169,32 @@ class _Check:
             name="with terms from a glossary",
             examples=len(chosen),
             kept=sum(found) / len(found),
-            placed_by_model=_share_placed_by_model(outputs),
+            placed_by_model=placed_by_model,
         )
 
 
-def _translate(model: Model, inputs: Sequence[str]) -> list[Candidate]:
-    """Return the best translation of each input, which is empty if the model refuses the input."""
-    outcomes = model.predict(inputs)
-    return [outcome[0] if isinstance(outcome, list) else BLANK_CANDIDATE for outcome in outcomes]
+class Translations(NamedTuple):
+    """The best translation of each input, which is empty if the model refuses the input."""
+
+    texts: list[str]
+    placed_by_model: float
+    """The share of the spans within sentences that did not have to be put back by rule."""
 
 
-def _share_placed_by_model(outputs: Sequence[Candidate]) -> float:
-    """Return the share of the translations in which no span had to be put back by rule."""
-    return sum(Flag.PLACED_BY_RULE not in flags_of(output) for output in outputs) / len(outputs)
+def translate_all(model: Model, inputs: Sequence[str]) -> Translations:
+    """Translate the inputs as `Model.predict` does, and count who placed their spans."""
+    prepared = []
+    for text in inputs:
+        try:
+            prepared.append(model.prepare(text))
+        except InvalidInputError:
+            prepared.append(PreparedInput())
+    encoded = [each for item in prepared for each in item.encoded]
+    found = iter(model.search(encoded, 1, scored=False))
+    outcomes = [model.assemble(item, found) for item in prepared]
+
+    layouts = [item.layout for item in prepared if item.layout]
+    by_model = sum(layout.num_placed_by_model for layout in layouts)
+    by_rule = sum(layout.num_placed_by_rule for layout in layouts)
+    texts = [outcome[0].text if isinstance(outcome, list) else "" for outcome in outcomes]
+    return Translations(texts, by_model / max(1, by_model + by_rule))

@@ -16,7 +16,7 @@ from t2tflow._inference.engines.base import (
 )
 from t2tflow._inference.model import MAX_BEAM_SIZE, Model, max_read_tokens
 from t2tflow._inference.translation.glossary import Glossary
-from t2tflow._inference.translation.translator import Translator
+from t2tflow._inference.translation.translator import TextHandler, make_handler
 from t2tflow._inference.user_encoders import EncoderProcess, SubprocessEncoder
 from t2tflow._records.exports import (
     ASSETS,
@@ -122,34 +122,32 @@ def _load(export: Location, options: LoadOptions, local_copy: Path | None) -> Mo
         options.truncate_at,
         all(manifest.decode_hparams.get(name) for name in ("return_beams", "write_beam_scores")),
     )
-    translator = _load_translator(export, directory, codec, options)
+    handler = _load_handler(export, directory, codec, options)
     load_engine = _load_ctranslate2_engine if use_ctranslate2 else _load_tensorflow_engine
     engine = load_engine(directory, manifest, options)
     return Model(
         codec,
         engine,
         options.beam_size or DecodingOptions.from_hparams(manifest.decode_hparams).beam_size,
-        translator,
+        handler,
         max_read_tokens(manifest.hparams),
     )
 
 
-def _load_translator(
+def _load_handler(
     export: Location, directory: Path, codec: Codec, options: LoadOptions
-) -> Translator | None:
+) -> TextHandler | None:
     """Return what handles real text for the export's model, or None if nothing is to be done."""
-    profile = TextProfile.read(directory / TEXT_PROFILE)
-    glossary = None
-    if options.glossary:
-        if codec.interface.takes != "text" or codec.interface.gives_labels:
-            raise InputError(
-                f"A glossary is for a model that translates, and {export} is none.", "Leave it out."
-            )
-        words = profile.parallel.words if profile and profile.parallel else ()
-        glossary = Glossary(options.glossary.entries_for(words))
-    if options.raw or not (profile or glossary):
-        return None
-    return Translator(profile, codec.encoders["inputs"], glossary)
+    profile = None if options.raw else TextProfile.read(directory / TEXT_PROFILE)
+    handler = make_handler(profile, codec.encoders["inputs"]) if profile else None
+    if not options.glossary:
+        return handler
+    if codec.interface.takes != "text" or codec.interface.gives_labels:
+        raise InputError(
+            f"A glossary is for a model that translates, and {export} is none.", "Leave it out."
+        )
+    entries = options.glossary.entries_for(profile.parallel if profile else None)
+    return (handler or TextHandler()).with_glossary(Glossary(entries))
 
 
 def _read_manifest(export: Location) -> Manifest:

@@ -26,7 +26,7 @@ from t2tflow._inference.predictions import (
     find_loop,
     make_candidate,
 )
-from t2tflow._inference.translation.translator import Layout, Translator
+from t2tflow._inference.translation.translator import Layout, TextHandler, Translator
 from t2tflow.errors import InputError
 
 # A beam's memory grows with its width.
@@ -51,6 +51,12 @@ class PreparedInput(NamedTuple):
     layout: Layout | None = None
     """How a translator puts the sentences together again."""
 
+    @property
+    def size(self) -> int:
+        """The number of its tokens and protected spans."""
+        tokens = sum(len(ids) for ids in self.encoded if isinstance(ids, list))
+        return tokens + (self.layout.num_spans if self.layout else 0)
+
 
 @dataclass(frozen=True)
 class Model:
@@ -59,7 +65,7 @@ class Model:
     codec: Codec
     engine: Engine
     beam_size: int
-    translator: Translator | None = None
+    handler: TextHandler | None = None
     """What handles real text. Without one, the model gets each input as it is."""
     max_read_tokens: int | None = None
     """The length to which T2T's graph truncates an input, if an hparam says so."""
@@ -67,7 +73,7 @@ class Model:
     @property
     def translates(self) -> bool:
         """Whether the model was trained on translations, and handles real text accordingly."""
-        return self.translator is not None and self.translator.data is not None
+        return isinstance(self.handler, Translator)
 
     def predict(
         self, inputs: Sequence[ModelInput], n_best: int | None = 1, *, scored: bool = False
@@ -91,8 +97,8 @@ class Model:
         """Encode an input for `search`, as `Codec.encode` does, or raise `InvalidInputError`."""
         if is_blank(model_input):
             return PreparedInput()
-        if self.translator and isinstance(model_input, str):
-            layout = self.translator.lay_out(model_input)
+        if self.handler and isinstance(model_input, str):
+            layout = self.handler.lay_out(model_input)
             return PreparedInput(list(map(self.codec.encode, layout.model_inputs)), layout)
         return PreparedInput([self.codec.encode(model_input, max_tokens)])
 
@@ -125,8 +131,8 @@ class Model:
             if isinstance(outcome, InvalidInputError):
                 return outcome
             results.append(outcome)
-        if self.translator and prepared.layout:
-            return self.translator.assemble(prepared.layout, results)
+        if self.handler and prepared.layout:
+            return self.handler.assemble(prepared.layout, results)
         return results[0] if results else [BLANK_CANDIDATE]
 
     def score(self, pairs: Sequence[tuple[ModelInput, str]]) -> list[float | InvalidInputError]:
@@ -172,18 +178,24 @@ class Model:
 
         is_cut = hypothesis.truncated and interface.stops_at_eos
         flags = [Flag.TRUNCATED] if is_cut else []
-        # Other models may have been taught to repeat themselves, but not without end.
-        loop = find_loop(hypothesis.ids) if self.translates or is_cut else None
-        if loop and self.translates and not (isinstance(encoded, list) and find_loop(encoded)):
+        if loop := self._find_unwanted_loop(hypothesis.ids, encoded):
             text = self.codec.decode([*hypothesis.ids[: loop.start], *hypothesis.ids[loop.stop :]])
             flags = [Flag.LOOP]
-        elif loop and is_cut:
+        elif is_cut and find_loop(hypothesis.ids):
+            # Any model may have been taught to repeat itself, but not without end.
             flags.append(Flag.LOOP)
         if interface.takes == "text" and not text.strip():
             flags.append(Flag.EMPTY)
         if is_partly_read:
             flags.append(Flag.INPUT_TRUNCATED)
         return make_candidate(text, score, flags, cut=is_cut)
+
+    def _find_unwanted_loop(self, ids: Ids, encoded: EncodedInput) -> range | None:
+        """Return where a translation loops, unless its input does too, or it is a long number."""
+        loop = find_loop(ids) if self.translates else None
+        if not loop or (isinstance(encoded, list) and find_loop(encoded)):
+            return None
+        return None if self.codec.decode(ids[loop.start : loop.stop]).isdecimal() else loop
 
     def _fill_missing_scores(
         self, inputs: Sequence[EncodedInput], results: list[list[Hypothesis]]

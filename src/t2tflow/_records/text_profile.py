@@ -47,6 +47,8 @@ class ParallelText(BaseModel):
     """Those of them that are frequent enough for a model to have learnt to copy them."""
     symbols: str
     """The characters, other than letters and digits, that several inputs have."""
+    adds_stops: bool = False
+    """Whether the task is also to add a final stop where an input lacks it."""
     cases: list[Case]
     """The cases that the data rarely has, so that they are taken off inputs and put on outputs."""
     usual_case: Literal["sentence", "mixed", "lower"]

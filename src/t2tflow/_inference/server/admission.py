@@ -28,7 +28,7 @@ _SLOW_SEARCH_COST = 32
 # How long one request may occupy an encoding thread before the next one gets it.
 _ENCODING_SLICE_SECONDS = 0.01
 # A text with more characters than this for each allowed token is refused before it is split.
-_MAX_TOKEN_LENGTH = 16
+_MAX_TOKEN_LENGTH = 8
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ class Admission:
         lengths = [len(ids) for ids in prepared.encoded if not isinstance(ids, EncodedImage)]
         for length, usual_limit in (
             (max(lengths, default=0), self._max_sequence_tokens),
-            (sum(lengths), self.max_input_tokens),
+            (prepared.size, self.max_input_tokens),
         ):
             # A wider beam lowers the limit.
             if length > (limit := int(usual_limit / self._beam_factor)):

@@ -114,9 +114,8 @@ class Service:
                     self.encoding_pool, admission.encode_some, len(inputs)
                 )
                 inputs += prepared
-                encoded = [each for item in prepared for each in item.encoded]
-                costs += map(admission.cost, encoded)
-                added_tokens = sum(len(ids) for ids in encoded if isinstance(ids, list))
+                costs += (admission.cost(each) for item in prepared for each in item.encoded)
+                added_tokens = sum(item.size for item in prepared)
                 tokens += added_tokens
                 self._tokens += added_tokens
                 admission.check_request_tokens(tokens)

@@ -1,11 +1,11 @@
 """Rewrites text in capitals or title case as the training data has it, and restores that case."""
 
-from collections.abc import Callable
 from typing import Literal
 
 import regex
 
-from t2tflow._inference.translation.spans import Found, Masked, Span
+from t2tflow._inference.encoders import SubwordEncoder
+from t2tflow._inference.translation.spans import SLOT, Found, Masked, Span
 from t2tflow._records.text_profile import ParallelText
 
 # In a "headline", short words such as "of" and "the" have no capital. In a "title", all words do.
@@ -25,6 +25,7 @@ _CAPITAL_AMID_WORDS = regex.compile(
     r"(?<=\S \S{1,30} \S{1,30} )(?P<last>\p{Ll}++) (?P<first>\p{Lu}\p{Ll}*+)"
     r"(?= \p{Ll}\S*+ \S++ \S++ \S)"
 )
+_CAPITAL_AFTER_SPAN = regex.compile(rf"(?P<last>{SLOT}) (?P<first>\p{{Lu}}\p{{Ll}}*+)(?= \p{{Ll}})")
 _NUM_COMMON_WORDS = 200
 _NUM_FUNCTION_WORDS = 10
 
@@ -32,13 +33,13 @@ _NUM_FUNCTION_WORDS = 10
 class Truecaser:
     """Knows how the training inputs spell each word.
 
-    `count_tokens` gives the number of subwords of a word. It decides for the words that the data
-    rarely has, since the usual spelling tends to need fewer.
+    The `vocabulary` decides for the words that the data rarely has, since the usual spelling tends
+    to need fewer subwords.
     """
 
-    def __init__(self, data: ParallelText, count_tokens: Callable[[str], int] = len) -> None:
+    def __init__(self, data: ParallelText, vocabulary: SubwordEncoder | None = None) -> None:
         self._data = data
-        self._count_tokens = count_tokens
+        self._vocabulary = vocabulary
         self._spellings = set(data.words)
         self._common_words = set(filter(str.islower, data.words[:_NUM_COMMON_WORDS]))
         # Capitals turn ß into SS, which `casefold` makes equal again.
@@ -62,29 +63,35 @@ class Truecaser:
             return None
         return "headline" if small else "title"
 
-    def find_sentence_starts(self, text: str) -> list[int]:
+    def find_sentence_starts(self, sentence: Masked, is_long: bool) -> list[int]:
         """Return where a sentence seems to begin although the one before it has no final stop.
 
-        That is at a capital on one of the commonest words, which nothing else would explain. The
-        word before it must not be an article or the like, with which no sentence ends.
+        That is at a capital on one of the commonest words, which nothing else would explain. It
+        has to follow an emoji or, in a text that `is_long`, a word with which a sentence can end.
         """
-        if self._data.usual_case != "sentence":
+        text = sentence.text
+        if self._data.usual_case != "sentence" or text[1:].islower():
             return []
-        return [
+        emoji = {offset for span, offset in sentence.offsets().items() if span.kind == "emoji"}
+        matches = [m for m in _CAPITAL_AFTER_SPAN.finditer(text) if m.start() in emoji]
+        if is_long:
+            function_words = self._data.words[:_NUM_FUNCTION_WORDS]
+            matches += (
+                m for m in _CAPITAL_AMID_WORDS.finditer(text) if m["last"] not in function_words
+            )
+        return sorted(
             match.end("last")
-            for match in _CAPITAL_AMID_WORDS.finditer(text)
+            for match in matches
             if self._usual.get(match["first"].casefold()) in self._common_words
-            and match["last"] not in self._data.words[:_NUM_FUNCTION_WORDS]
-        ]
+        )
 
-    def normalize(
-        self, sentence: Masked, case: SentenceCase | None
-    ) -> tuple[Masked, SentenceCase | None]:
-        """Return a sentence in `case` as the model should see it, and its translation's case.
+    def normalize(self, sentence: Masked) -> tuple[Masked, SentenceCase | None]:
+        """Return the sentence as the model should see it, and the case that its translation gets.
 
         Single words in capitals are enclosed in a pair of spans of the kind "emphasis".
         """
         cases = self._data.cases
+        case = self.detect(sentence.text) if cases else None
         if case and ("capitals" if case == "capitals" else "title") in cases:
             return sentence._replace(text=self._truecase_sentence(sentence.text, case)), case
         if "emphasis" in cases and not case:
@@ -112,6 +119,9 @@ class Truecaser:
         if self._data.usual_case == "lower":
             return lower
         return self._usual.get(word.casefold()) or min(lower, lower.title(), key=self._count_tokens)
+
+    def _count_tokens(self, word: str) -> int:
+        return len(self._vocabulary.encode(word)) if self._vocabulary else 1
 
     def _mark_emphasis(self, sentence: Masked) -> Masked:
         """Respell the common words that stand in capitals, and enclose each run of them."""

@@ -8,8 +8,8 @@ import regex
 from t2tflow._config.text import UNSEGMENTED_SCRIPTS
 from t2tflow._inference.translation.spans import Found, Span
 
-# In a script without spaces, a term may begin at any character.
-_TOKEN = regex.compile(rf"[^\W{UNSEGMENTED_SCRIPTS}]++|\S")
+# In a script without spaces, a term may begin at any character. The term "can" is not in "can't".
+_TOKEN = regex.compile(rf"[^\W{UNSEGMENTED_SCRIPTS}]++(?:['’][tT]\b)?|\S")  # noqa: RUF001
 
 
 def _key(token: str) -> str:

@@ -1,6 +1,6 @@
 """Puts a sentence's spans into its translation, each exactly once, whatever the model wrote."""
 
-import itertools
+import bisect
 import math
 from collections import defaultdict, deque
 from collections.abc import Collection, Mapping, Sequence
@@ -31,6 +31,7 @@ _SURPLUS_BEFORE_PUNCTUATION = regex.compile(
 _NEVER_INVENTED = ("placeholder", "tag", "boundary", "address", "emoji")
 _UNSEGMENTED = regex.compile(f"[{UNSEGMENTED_SCRIPTS}\u3000-\u303f\uff00-\uff65]")
 _WORD = regex.compile(rf"[{UNSEGMENTED_SCRIPTS}]|[^\s{SLOT}{UNSEGMENTED_SCRIPTS}]*\w")
+_ADDED_STOP = regex.compile(rf"(?<!\.)[.。](?=[ {MARKERS}]*\Z)")
 _ENDS_AN_ADDRESS = regex.compile(r"""[.,;:!?'")\]”“»«]*+(?:\s|\Z)|[\u3000-\u303f\uff00-\uff65]""")
 
 
@@ -40,7 +41,13 @@ class Sentence(NamedTuple):
     source: Masked
     stand_ins: Mapping[Span, str]
     """What the model sees in the place of each span: a marker, a text, or nothing."""
+    kinds: Collection[SpanKind] = ()
+    """The kinds of span that are protected, and that the model therefore may not make up."""
     case: SentenceCase | None = None
+    is_capitalized: bool = False
+    """Whether a term at the start of the sentence, or of its translation, gets a capital."""
+    drops_stop: bool = False
+    """Whether a full stop that the model adds at the end is removed."""
 
     @property
     def model_input(self) -> str:
@@ -56,24 +63,26 @@ class Restored(NamedTuple):
     """The spans that the model lost, or that could not stay where it put them."""
 
 
-def restore(
-    sentence: Sentence, output: str, kinds: Collection[SpanKind], reserved: str = ""
-) -> Restored:
+def restore(sentence: Sentence, output: str, reserved: str = "") -> Restored:
     """Return the model's `output` with the sentence's spans and case.
 
-    Spans of the protected `kinds` that the model made up are removed. So are the `reserved`
-    characters, such as a lone % in a format string.
+    Protected spans that the model made up are removed. So are the `reserved` characters, such as a
+    lone % in a format string.
     """
-    source = sentence.source
+    source, kinds = sentence.source, sentence.kinds
+    if sentence.drops_stop:
+        output = _ADDED_STOP.sub("", output)
     if not (source.spans or reserved or _ANY_MARKER.search(output) or find_spans(output, kinds)):
         return Restored(apply_case(output, sentence.case))
 
     target = _find_carried_spans(sentence, output)
     target = _remove_inventions(target, source, kinds, reserved)
     missing = [span for span in source.spans if span not in target.spans]
+    word_starts = [match.start() for match in _WORD.finditer(source.text)] if missing else []
+    offsets = source.offsets()
     for span in missing:
-        words_before = len(_WORD.findall(source.text, endpos=source.offsets()[span]))
-        target = _insert(target, span, words_before / max(1, len(_WORD.findall(source.text))))
+        words_before = bisect.bisect(word_starts, offsets[span])
+        target = _insert(target, span, words_before / max(1, len(word_starts)))
     target, moved = _repair_order(target, source)
     target = _apply_case(_fix_spacing(target, source), sentence)
     by_rule = [span for span in (*missing, *moved) if span.text.strip()]
@@ -104,11 +113,13 @@ def _find_carried_spans(sentence: Sentence, output: str) -> Masked:
 
 
 def _literal_pattern(text: str) -> str:
-    """Return a pattern for a span that the model writes out. A word may have an ending."""
+    """Return a pattern for a span that the model writes out. A word may have a short ending."""
     pattern = regex.escape(text)
     if text[0].isalnum() and not _UNSEGMENTED.match(text):
         pattern = rf"(?<![^\W_{UNSEGMENTED_SCRIPTS}]|\d[.,]){pattern}"
-    return rf"{pattern}(?![.,]?\d)" if text[-1].isdigit() else pattern
+    if text[-1].isdigit():
+        return rf"{pattern}(?![.,]?\d)"
+    return rf"{pattern}(?![^\W\d_{UNSEGMENTED_SCRIPTS}]{{4}})" if text[0].isalpha() else pattern
 
 
 def _remove_inventions(
@@ -122,6 +133,7 @@ def _remove_inventions(
             Found(start, end, Span(_SURPLUS, span.kind))
             for start, end, span in find_spans(part, kinds)
             if span.kind in _NEVER_INVENTED or span.text in protected
+            if span.text not in source.text
         ]
         part = Masked(part).with_spans(invented).unmasked()
         part = part.translate(dict.fromkeys(map(ord, reserved), _SURPLUS))
@@ -147,8 +159,10 @@ def _insert(target: Masked, span: Span, position: float) -> Masked:
     before, after = text[:offset], text[offset:]
     spans = list(target.spans)
     spans.insert(before.count(SLOT), span)
-    inserted = f" {SLOT}" if follows_word else f"{SLOT} "
-    return Masked(f"{before}{inserted}{after}".strip(), spans)
+    if follows_word:
+        return Masked(f"{before} {SLOT}{after}".strip(), spans)
+    gap = " " if before.endswith(SLOT) else ""
+    return Masked(f"{before}{gap}{SLOT} {after}".strip(), spans)
 
 
 def _repair_order(target: Masked, source: Masked) -> tuple[Masked, list[Span]]:
@@ -160,11 +174,12 @@ def _repair_order(target: Masked, source: Masked) -> tuple[Masked, list[Span]]:
     pairs = pair_tags(source.spans)
     tags = [span for span in source.spans if span.opens or span.closes]
     may_swap = 2 * len(pairs) == len(tags) and pair_tags(spans) == pairs
+    arguments = [span for span in source.spans if span.takes_next_argument]
+    groups = [[] if may_swap else tags, arguments]
+    if not set(tags).isdisjoint(arguments):
+        groups = [[span for span in source.spans if span in tags or span in arguments]]
     moved = []
-    for group in (
-        [] if may_swap else tags,
-        [span for span in source.spans if span.takes_next_argument],
-    ):
+    for group in groups:
         slots = [index for index, span in enumerate(spans) if span in group]
         for index, span in zip(slots, group, strict=True):
             if spans[index] is not span:
@@ -175,40 +190,43 @@ def _repair_order(target: Masked, source: Masked) -> tuple[Masked, list[Span]]:
 
 def _fix_spacing(target: Masked, source: Masked) -> Masked:
     """Remove the spaces that only set a marker off, so that each span touches what it did."""
-    source_parts = source.text.split(SLOT)
-    neighbours = {span: source_parts[index : index + 2] for index, span in enumerate(source.spans)}
+    was = _neighbours(source, "")
+    now = _neighbours(target, " ")
     parts = target.text.split(SLOT)
     for index, span in enumerate(target.spans):
-        was_before, was_after = neighbours[span]
-        before, after = parts[index].rstrip(" "), parts[index + 1].lstrip(" ")
-        word_before, word_after = _last_word(was_before), _first_word(was_after)
-        if (
-            span.kind == "line break"
-            or _UNSEGMENTED.match(before[-1:])
-            or (span.closes and not was_before[-1:].isspace())
-            or (word_before and word_before == _last_word(before))
-        ):
-            parts[index] = before
-        if (
-            span.kind == "line break"
-            or _UNSEGMENTED.match(after[:1])
-            or (span.opens and not was_after[:1].isspace())
-            or (word_after and word_after == _first_word(after))
-        ):
-            parts[index + 1] = after
+        is_break = span.kind == "line break"
+        if is_break or _touches(was[span][0], now[span][0], is_inside=bool(span.closes)):
+            parts[index] = parts[index].rstrip(" ")
+        if is_break or _touches(was[span][1], now[span][1], is_inside=bool(span.opens)):
+            parts[index + 1] = parts[index + 1].lstrip(" ")
         elif span.kind == "address" and not _ENDS_AN_ADDRESS.match(parts[index + 1]):
-            parts[index + 1] = f" {after}"
+            parts[index + 1] = f" {parts[index + 1]}"
     return target._replace(text=SLOT.join(parts))
 
 
-def _last_word(text: str) -> str:
-    """Return the letters and digits that `text` ends with."""
-    return _first_word(text[::-1])[::-1]
+def _neighbours(text: Masked, ignored: str) -> dict[Span, tuple[str | Span, str | Span]]:
+    """Return the character or span on each side of each span, looking past `ignored` characters."""
+    parts = [part.strip(ignored) for part in text.text.split(SLOT)]
+    spans: list[str | Span] = ["", *text.spans, ""]
+    return {
+        span: (parts[index][-1:] or spans[index], parts[index + 1][:1] or spans[index + 2])
+        for index, span in enumerate(text.spans)
+    }
 
 
-def _first_word(text: str) -> str:
-    """Return the letters and digits that `text` begins with."""
-    return "".join(itertools.takewhile(str.isalnum, text))
+def _touches(was: str | Span, now: str | Span, *, is_inside: bool) -> bool:
+    """Return True if no space belongs between a span and what is `now` on one side of it.
+
+    `was` stood there in the input. `is_inside` says that this is the inner side of a tag.
+    """
+    if isinstance(now, str) and _UNSEGMENTED.match(now):
+        return True
+    if isinstance(was, str) and not was.strip():
+        return False
+    if is_inside or was == now:
+        return True
+    is_word = [isinstance(side, str) and side.isalnum() for side in (was, now)]
+    return all(is_word) and not _UNSEGMENTED.match(str(was))
 
 
 def _apply_case(target: Masked, sentence: Sentence) -> Masked:
@@ -222,7 +240,7 @@ def _apply_case(target: Masked, sentence: Sentence) -> Masked:
         elif span.kind == "term":
             text = apply_case(span.text, sentence.case)
             starts_sentence = index == 0 and not any(map(str.isalnum, parts[0]))
-            if starts_sentence and not sentence.model_input[:1].islower():
+            if starts_sentence and sentence.is_capitalized:
                 text = capitalize(text)
             spans[index] = Span(text, "term")
         if is_emphasized:

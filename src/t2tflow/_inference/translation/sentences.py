@@ -16,6 +16,11 @@ _BRACKETS = "\"'“”‘’„‚«»‹›()[]「」『』（）"  # noqa: RUF
 _WITHOUT_BRACKETS = str.maketrans(dict.fromkeys(_BRACKETS, " "))
 _CLOSING_BRACKETS = "\"'“”‘’«»‹›)]」』）"  # noqa: RUF001
 _SENTENCE_END_WITHIN = regex.compile(r"\p{Sentence_Terminal}[^\p{Sentence_Terminal}]")
+_AFTER_STOP = regex.compile(
+    rf"(?<=\p{{Sentence_Terminal}}[{regex.escape(_CLOSING_BRACKETS)}{SLOT}]{{0,9}})"
+)
+# This matches between two sentences, as in "it runs.A dog", and not in a name such as "Foo.Bar".
+_MISSING_SPACE = regex.compile(r"(?<= \p{Ll}{2,30}[.!?])\p{Lu}[\p{Ll} ]")
 _NEXT_CHARACTER = regex.compile(r"\s*+(.)", regex.DOTALL)
 # The places to split a sentence that is too long, from the best to the worst.
 _WEAKER_BOUNDARIES = (
@@ -51,10 +56,13 @@ def split_sentences(line: Masked, language: str) -> list[Masked]:
     if not _SENTENCE_END_WITHIN.search(text):
         return [line]
     spans = {offset: span for span, offset in line.offsets().items()}
-    # The segmenter has rules for numbers, such as the German "am 3. Mai".
     visible = list(text.translate(_WITHOUT_BRACKETS))
     for offset, span in spans.items():
-        visible[offset] = "1" if span.kind == "number" else " " if span.kind == "tag" else SLOT
+        if span.kind == "tag" or _AFTER_STOP.match(text, offset):
+            visible[offset] = " "
+        elif span.kind == "number":
+            # The segmenter has rules for numbers, such as the German "am 3. Mai".
+            visible[offset] = "1"
     # A lone surrogate becomes one question mark, so the offsets stay the same.
     sentences = sentencex.get_sentence_boundaries(
         language, "".join(visible).encode(errors="replace").decode()
@@ -64,13 +72,18 @@ def split_sentences(line: Masked, language: str) -> list[Masked]:
     for sentence in sentences[:-1]:
         end = stop = sentence["start_index"] + len(sentence["text"].rstrip())
         while end < len(text) and (
-            text[end] in _CLOSING_BRACKETS or (end in spans and spans[end].closes)
+            text[end] in _CLOSING_BRACKETS or (end in spans and not spans[end].opens)
         ):
             end += 1
         following = _NEXT_CHARACTER.match(text, end)
         if not following or (ends and end <= ends[-1]):
             continue
-        is_set_off = text[end].isspace() or not text[stop - 1].isascii()
+        is_set_off = (
+            text[end].isspace()
+            or SLOT in text[stop : end + 1]
+            or not text[stop - 1].isascii()
+            or _MISSING_SPACE.match(text, end)
+        )
         # A sign that says "Stop!" may stand in the middle of a sentence.
         if is_set_off and not (end > stop and following[1].islower()):
             ends.append(end)
@@ -94,13 +107,18 @@ def split_to_fit(sentence: Masked, max_length: int) -> list[Masked]:
 def peel(sentence: Masked) -> list[Masked]:
     """Return what precedes a sentence's words, the part to translate, and what follows it.
 
-    White space, symbols and tags at the two ends stay where they are, without the model.
+    White space, symbols and tags at the two ends, and all spans after the final stop, stay
+    where they are, without the model.
     """
     text = sentence.text
     start, end = len(text) - len(text.lstrip()), len(text.rstrip())
     if sentence.spans:
         offsets = sentence.offsets()
-        loose = {offset for span, offset in offsets.items() if _is_decoration(span)}
+        loose = {
+            offset
+            for span, offset in offsets.items()
+            if _is_decoration(span) or _AFTER_STOP.match(text, offset)
+        }
         inner = [n for n in range(start, end) if n not in loose and not text[n].isspace()]
         start, end = (inner[0], inner[-1] + 1) if inner else (0, 0)
         # Pairs come innermost first, so an element that is taken back in brings its parents along.

@@ -31,33 +31,50 @@ _LETTER_OR_DIGIT = rf"[^\W{UNSEGMENTED_SCRIPTS}]"
 # At each place the first kind that matches is taken. Every repeat is bounded, possessive or tied to
 # the start of a word, so that no text takes quadratic time.
 _PATTERNS: dict[str, str] = {
+    "fence": r"```(?s:.){0,20000}?```",
     "verbatim": r"""
-        <(?P<element>code|kbd|pre|samp|script|style)\b[^<>]{0,500}>(?s:.){0,2000}?</(?P=element)>
-        | <!--(?s:.){0,2000}?--> | <[!?][A-Za-z][^<>]{0,500}> | `[^`'\n]{1,200}`
+        <(?P<element>code|kbd|pre|samp|script|style)\b[^<>]{0,500}>
+        (?:(?!<(?P=element))(?s:.)){0,2000}?</(?P=element)>
+        | <!--(?:(?!<!--)(?s:.)){0,2000}?--> | <[!?][A-Za-z][^<>]{0,500}> | `[^`'\n]{1,200}`
     """,
     "tag": r"""</?\w[\w:.-]{0,60}+(?:\s(?:"[^"]{0,2000}"|'[^']{0,2000}'|[^<>]){0,500}+)?/?>""",
+    # Markdown's links and bold text.
+    "link": r"!?\[(?=[^\[\]\n]{1,300}+\]\([^\s()]{1,500}+\))",
+    "link_end": r"\](?<=\[[^\[\]\n]{1,300}\])\([^\s()]{1,500}+\)",
+    "bold": r"(?<![\w*])\*\*(?=[^\s*][^*\n]{0,300}+\*\*)",
+    "bold_end": r"\*\*(?<=\*\*[^*\n]{0,300}[^\s*]\*\*)",
     "address": rf"""
         (?<!{_LETTER_OR_DIGIT})(?:[A-Za-z][A-Za-z0-9+]{{1,15}}://|www\.|mailto:)
         (?:{_ADDRESS_CHARACTER}|\({_ADDRESS_CHARACTER}{{0,200}}\))+(?<![.,;:!?'’\]*])
         | (?<![A-Za-z0-9_.+-])[A-Za-z0-9_.+-]++@{_LETTER_OR_DIGIT}[\w-]*+(?:\.[A-Za-z0-9-]++)+
     """,  # noqa: RUF001
     "placeholder": rf"""
-        %[A-Za-z_]\w{{2,40}}+% | {_PRINTF} | %L?\d+ | %[%<>] | \\[nrt]
+        %(?:[A-Z_]{{3,40}}+|[a-z]{{5,40}}+)%(?![\w%]) | {_PRINTF} | %\ [dif]\b | %L?\d+ | %%
+        | %<(?=[^\n<]{{0,200}}%>) | %>(?<=%<[^\n<]{{0,200}}%>)
+        | (?:\x1b|\\(?:x1b|033|e))\[[\d;]{{0,20}}m | \\[nrt]
+        | \{{\w*+:(?:[^{{}}\s]{{0,9}}\{{\w*+\}}){{1,2}}[^{{}}\s]{{0,9}}\}}
         | [$\#%]?\{{\{{[^{{}}\n]{{0,200}}\}}\}}\}}? | [$\#%]?\{{[^{{}}\n]{{0,200}}\}}
         | \$[A-Za-z_][A-Za-z0-9_]*+ | \$\(\w++\)
     """,
-    "entity": r"&(?:[A-Za-z]{2,10}\d?\d?|\#\d{1,7}|\#[xX][0-9A-Fa-f]{1,6});",
-    "emoji": r"(?:(?=[\p{Extended_Pictographic}\p{Regional_Indicator}]|[\d\#*]\ufe0f?\u20e3)\X)+",
+    # A menu's accelerator, as in "&Open", goes with them.
+    "entity": r"&(?:[A-Za-z]{2,10}\d?\d?|\#\d{1,7}|\#[xX][0-9A-Fa-f]{1,6});|(?<![\w&])&(?=[A-Za-z])",
+    "emoji": r"""
+        (?:\p{Regional_Indicator} | [\d\#*]\ufe0f?\u20e3
+           | \p{Extended_Pictographic}[\p{Emoji_Modifier}\ufe0e\ufe0f\U000e0020-\U000e007f]*+\u200d?
+        )++
+    """,
     # Options, paths, and names with a dot, an underscore or a digit in them.
     "code": r"""
-        (?<![^\s"'(\[|=])(?:--[A-Za-z][A-Za-z0-9_-]*+|-[A-Za-z]\b|~?(?:/[A-Za-z0-9_.-]*[A-Za-z0-9_])+/?)
+        (?<![^\s"'(\[|=])
+        (?:--[A-Za-z][A-Za-z0-9_-]*+|-[A-Za-z]\b|~?(?:/[A-Za-z0-9_.-]*[A-Za-z0-9_])+/?)
         | (?<![A-Za-z0-9_])(?:[A-Za-z][A-Za-z0-9_-]{1,60}+(?:\.[a-z][a-z0-9]++)+
                            |[A-Za-z]++(?:\d|_[A-Za-z0-9])[A-Za-z0-9_]*+)
     """,
     # In "50%off" the sign belongs to the number, and in "0%o" to the placeholder.
     "number": r"""
         (?:(?<![^\s(])[-+\u2212])?\p{Sc}?\d++(?:[.,:/\u202f-]\d++)*+
-        (?:[ \xa0\u202f]?(?:\p{Sc}(?![\w{(])|%(?![\w%({@<*]|[-+.\#']+[\w*]))|%(?=[A-Za-z]{3}))?
+        (?:[ \xa0\u202f]?(?:\p{Sc}(?![\w{(])|%(?![\w%({@*]|<PRI|[-+.\#']+[\w*]))|%(?=[A-Za-z]{3})
+           |[A-Za-z]{1,3}\b)?
     """,
 }
 _SPAN = regex.compile(
@@ -65,7 +82,7 @@ _SPAN = regex.compile(
 )
 # Each span has one of these, and most sentences have none.
 _SIGN_OF_SPAN = regex.compile(
-    r"[\d<`%{$\\&@/_\p{Extended_Pictographic}\p{Regional_Indicator}\u20e3]|(?<!\w)-|\.\w|:\w"
+    r"[\d<`%{$\\&@/_*\]\x1b\p{Extended_Pictographic}\p{Regional_Indicator}\u20e3]|(?<!\w)-|[.:]\w"
 )
 # The parts of an ICU message, such as `{n, plural, one {# dog} other {# dogs}}`, around its texts.
 _ICU_START = r"\{\s*\w+\s*,\s*(?:plural|select|selectordinal)\s*,[^{}]{0,100}\{"
@@ -74,21 +91,27 @@ _SPAN_IN_ICU = regex.compile(
     rf"(?P<boundary>{_ICU_START}|\}}\s*(?:=\d+|\w+)\s*\{{|\}}\s*\}})|{_SPAN.pattern}|(?P<count>\#)",
     regex.VERBOSE,
 )
-_KIND_BY_GROUP = {"verbatim": "code", "count": "placeholder"}
+_KIND_BY_GROUP = {"fence": "boundary", "verbatim": "code", "count": "placeholder"}
+_MARKDOWN_GROUPS = ("link", "link_end", "bold", "bold_end")
 
 _TAG_NAME = regex.compile(r"</?([\w:.-]+)")
 _CLOSING_TAG = regex.compile(r"</([\w:.-]+)")
 # These HTML elements end a sentence.
 _BLOCK_ELEMENTS = regex.compile(
     r"address|article|aside|blockquote|body|br|caption|d[dlt]|div|figcaption|figure|footer|form"
+    r"|button|label|legend|summary"
     r"|h[1-6r]|head|header|html|li|main|nav|[ou]l|option|p|section|table|tbody|t[dhr]|thead|title"
 )
 # These are tags even if nothing closes them.
 _BARE_TAG = regex.compile(r"(?i)<(?:[abipu]|br|div|em|h[1-6r]|li|[ou]l|span|strong|t[dhr]|wbr)\s*>")
 # A placeholder without a name or a number takes the next argument, so these keep their order.
-_TAKES_NEXT_ARGUMENT = regex.compile(r"%(?![%<>({]|\d+\$|L?\d+(?![\w.]))|\{(?:[:!][^{}]*)?\}")
+_TAKES_NEXT_ARGUMENT = regex.compile(r"%(?![%<>({]|\d+\$|L?\d+(?![\w.])|$)|\{(?:[:!][^{}]*)?\}")
+_NEVER_JOINED = ("tag", "boundary", "term", "line break")
+_JOINING_GAP = regex.compile(r"[-/:,.=+x]?")
 
 Kind = SpanKind | Literal["boundary", "line break", "unknown", "term", "emphasis"]
+# A program or a browser reads the spans of these kinds.
+SYNTAX_KINDS = ("placeholder", "tag", "boundary")
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,8 +129,8 @@ class Span:
 
     @property
     def takes_next_argument(self) -> bool:
-        """Whether this is a placeholder, such as %s, whose meaning depends on its order."""
-        return self.kind == "placeholder" and bool(_TAKES_NEXT_ARGUMENT.search(self.text))
+        """Whether this holds a placeholder, such as %s, whose meaning depends on its order."""
+        return self.kind != "term" and bool(_TAKES_NEXT_ARGUMENT.search(self.text))
 
 
 class Found(NamedTuple):
@@ -163,7 +186,9 @@ class Masked(NamedTuple):
         text, *rest = self.text.split(SLOT)
         for span, after in zip(self.spans, rest, strict=True):
             stand_in = stand_ins[span]
-            if not stand_in and not after[:1].isalnum():
+            if span.kind == "line break":
+                text += " "
+            elif not stand_in and not after[:1].isalnum():
                 text = text.rstrip(" ")
             for part in (stand_in, after):
                 ends = text[-1:] + part[:1]
@@ -183,13 +208,23 @@ def find_spans(text: str, kinds: Collection[SpanKind]) -> list[Found]:
     found = []
     position = 0
     while match := pattern.search(text, position):
-        kind = cast(Kind, _KIND_BY_GROUP.get(str(match.lastgroup), match.lastgroup))
-        span = _tag_span(match[0], closed) if kind == "tag" else Span(match[0], kind)
+        span = _make_span(match, closed)
         # What only looks like a tag may have a placeholder inside.
         position = match.end() if span else match.start() + 1
-        if span and (kind in kinds or (kind == "boundary" and "placeholder" in kinds)):
+        if span and (span.kind in kinds or (span.kind == "boundary" and "tag" in kinds)):
             found.append(Found(match.start(), match.end(), span))
     return found
+
+
+def _make_span(match: regex.Match[str], closed: Collection[str]) -> Span | None:
+    """Return the span for a match of `_SPAN`, or None if it only looks like a tag."""
+    group = str(match.lastgroup)
+    if group == "tag":
+        return _tag_span(match[0], closed)
+    if group in _MARKDOWN_GROUPS:
+        name, _, is_end = group.partition("_")
+        return Span(match[0], "tag", closes=name) if is_end else Span(match[0], "tag", opens=name)
+    return Span(match[0], cast(Kind, _KIND_BY_GROUP.get(group, group)))
 
 
 def _tag_span(text: str, closed: Collection[str]) -> Span | None:
@@ -208,20 +243,26 @@ def _tag_span(text: str, closed: Collection[str]) -> Span | None:
     return Span(text, "tag", opens=name if name in closed and not is_empty else "")
 
 
-def join_adjacent(found: Iterable[Found]) -> Iterator[Found]:
-    """Yield the spans, with those that touch joined into one, as in `%s%d`. Tags stay apart."""
-    apart = ("tag", "boundary", "term", "line break")
-    last = None
+def join_adjacent(text: str, found: Iterable[Found]) -> Iterator[Found]:
+    """Yield the spans of `text`, joining those that touch or nearly do, as in `%s:%d`.
+
+    Tags stay apart, since each has a partner.
+    """
+    groups: list[list[Found]] = []
     for each in found:
-        if last and last.end == each.start and not {last.span.kind, each.span.kind} & set(apart):
-            kind = each.span.kind if each.span.kind == "placeholder" else last.span.kind
-            last = Found(last.start, each.end, Span(last.span.text + each.span.text, kind))
+        last = groups[-1][-1] if groups else None
+        is_joinable = last and {last.span.kind, each.span.kind}.isdisjoint(_NEVER_JOINED)
+        if last and is_joinable and _JOINING_GAP.fullmatch(text, last.end, each.start):
+            groups[-1].append(each)
+        else:
+            groups.append([each])
+    for first, *rest in groups:
+        if not rest:
+            yield first
             continue
-        if last:
-            yield last
-        last = each
-    if last:
-        yield last
+        kinds = [each.span.kind for each in (first, *rest)]
+        kind = min(kinds, key=lambda kind: (kind != "placeholder", kind == "unknown"))
+        yield Found(first.start, rest[-1].end, Span(text[first.start : rest[-1].end], kind))
 
 
 def pair_tags(spans: Iterable[Span]) -> dict[Span, Span]:

@@ -1,16 +1,13 @@
 """Turns an input into sentences for the model, and their translations into one prediction."""
 
-import bisect
-import functools
 import heapq
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import regex
 
-from t2tflow._config.text import UNSEGMENTED_SCRIPTS, normalize_text
 from t2tflow._data.readers.limits import MAX_CHARACTERS
 from t2tflow._inference.codec import too_many_characters_error
 from t2tflow._inference.encoders import Encoder, SubwordEncoder
@@ -18,18 +15,10 @@ from t2tflow._inference.predictions import Candidate, Flag, flags_of, make_candi
 from t2tflow._inference.translation import sentences
 from t2tflow._inference.translation.casing import Truecaser, capitalize
 from t2tflow._inference.translation.glossary import Glossary
+from t2tflow._inference.translation.masking import Masker, add_where_free, find_slots
 from t2tflow._inference.translation.restoring import Sentence, restore
-from t2tflow._inference.translation.spans import (
-    MARKERS,
-    SLOT,
-    Found,
-    Masked,
-    Span,
-    assign_markers,
-    find_spans,
-    join_adjacent,
-)
-from t2tflow._records.text_profile import SpanKind, TextProfile
+from t2tflow._inference.translation.spans import SLOT, SYNTAX_KINDS, Masked, Span
+from t2tflow._records.text_profile import ParallelText, TextProfile
 
 # An input is far longer than those in training if it has this many times their characters.
 _FAR_LONGER = 1.5
@@ -37,30 +26,39 @@ _FAR_LONGER = 1.5
 _MIN_LENGTH_SHARE = 0.5
 # The translations of shorter sentences vary too much in length to tell.
 _MIN_CHARACTERS_TO_COMPARE = 30
+# A text without a final stop that is shorter than this is a label or a heading.
+_MAX_FRAGMENT_CHARACTERS = 32
 # One of these in the wrong place breaks a format string or a document.
 _SYNTAX_CHARACTERS = set("%{}<>$")
-_SYNTAX_KINDS = ("placeholder", "tag", "boundary")
-_WORD_OR_GRAPHEME = regex.compile(rf"[^\W_{UNSEGMENTED_SCRIPTS}]++|{SLOT}|[^{SLOT}]\p{{M}}*+")
-_ODD_SPACES = regex.compile(r"\s{2,}|[^\S ]")
-_CURLY_APOSTROPHE = regex.compile(r"(?<=\w)’(?=\w)")  # noqa: RUF001
 _LETTER = regex.compile(r"\p{L}")
+_FINAL_STOP = regex.compile(rf"(?r)\p{{Sentence_Terminal}}[\p{{P}} {SLOT}]*\Z")
+
+
+class Segment(NamedTuple):
+    """A part of an input that the model translates."""
+
+    alternatives: Sequence[Sentence]
+    """The ways to give it to the model. The first whose translation has all its terms is used."""
 
 
 @dataclass
 class Layout:
-    """An input, as the sentences to translate and the text around them."""
+    """An input, as the segments to translate and the texts around them, which stay as they are."""
 
-    parts: list[str | list[Sentence]] = field(default_factory=list)
-    """Each is a text that stays, or the ways to give one sentence to the model, the best first."""
+    parts: list[str | Segment] = field(default_factory=list)
+    num_spans: int = 0
     reserved: str = ""
     """The characters that only the input's spans have, and that the model may not add."""
     flags: list[Flag] = field(default_factory=list)
+    num_placed_by_model: int = 0
+    """The spans within the best prediction's sentences that the model placed, once assembled."""
+    num_placed_by_rule: int = 0
 
     @property
     def model_inputs(self) -> list[str]:
         """The texts for the model."""
-        ways = (part for part in self.parts if isinstance(part, list))
-        return [sentence.model_input for sentence in itertools.chain.from_iterable(ways)]
+        segments = (part for part in self.parts if isinstance(part, Segment))
+        return [each.model_input for segment in segments for each in segment.alternatives]
 
 
 class _Choice(NamedTuple):
@@ -71,162 +69,51 @@ class _Choice(NamedTuple):
     rank: int
 
 
-def is_far_longer(text: str, profile: TextProfile) -> bool:
-    """Return True if `text` is far longer than the inputs that the model was trained on."""
-    return len(text) > _FAR_LONGER * profile.max_length
+@dataclass(frozen=True, kw_only=True)
+class TextHandler:
+    """Gives a text-to-text model each input whole. It applies a glossary, and flags long inputs."""
 
+    max_length: int | None = None
+    """The number of characters that next to no training input exceeds, if that is known."""
+    glossary: Glossary | None = None
 
-class Translator:
-    """Handles real text for one model, as far as its training data calls for that.
-
-    Without a `profile` of parallel text, it only applies the glossary, and flags long inputs.
-    """
-
-    def __init__(
-        self, profile: TextProfile | None, encoder: Encoder | None, glossary: Glossary | None = None
-    ) -> None:
-        self._profile = profile
-        self.data = data = profile.parallel if profile else None
-        """What the training data is like, or None unless it consists of translations."""
-        self._glossary = glossary
-        self._kinds: Sequence[SpanKind] = data.protected if data else ()
-        self._subwords = encoder if isinstance(encoder, SubwordEncoder) else None
-        self._has_markers = bool(data and self._subwords and has_markers(self._subwords.subwords))
-        self._truecaser = Truecaser(data, self._count_tokens) if data else None
-
-    def with_glossary(self, glossary: Glossary) -> "Translator":
-        """Return a translator for the same model that applies `glossary`."""
-        return Translator(self._profile, self._subwords, glossary)
-
-    @functools.cached_property
-    def _known_characters(self) -> set[str]:
-        """The letters and digits of the vocabulary, and the symbols of the training inputs."""
-        assert self.data and self._subwords
-        letters = set(filter(str.isalnum, self._subwords.alphabet)) - set(MARKERS)
-        return letters | (set(self.data.symbols) & self._subwords.alphabet) | {" ", SLOT}
-
-    def _count_tokens(self, word: str) -> int:
-        return len(self._subwords.encode(word)) if self._subwords else 1
+    def with_glossary(self, glossary: Glossary) -> Self:
+        """Return a handler for the same model that applies `glossary`."""
+        return replace(self, glossary=glossary)
 
     def lay_out(self, text: str) -> Layout:
-        """Return the sentences of an input, ready for the model, or raise `InvalidInputError`."""
-        if len(text) > MAX_CHARACTERS:
-            raise too_many_characters_error()
-        masked = self._mask(text.removeprefix("\ufeff"))
-        layout = Layout()
-        if syntax := "".join(span.text for span in masked.spans if span.kind in _SYNTAX_KINDS):
-            layout.reserved = "".join(_SYNTAX_CHARACTERS.intersection(syntax) - set(masked.text))
-        for sentence in self._split(masked, layout):
-            self._add_sentence(sentence, layout)
-        return layout
+        """Return the segments of an input, ready for the model, or raise `InvalidInputError`."""
+        terms = list(self.glossary.find_terms(text)) if self.glossary else []
+        masked = Masked(text).with_spans(add_where_free(terms, find_slots(text)))
+        segment = self._segment(Sentence(masked, {}))
+        flags = [Flag.LONG_INPUT] if self._is_far_longer(text) else []
+        return Layout([segment], len(masked.spans), flags=flags)
 
-    def _mask(self, text: str) -> Masked:
-        """Return the text with its protected spans and its glossary terms masked."""
-        found = find_spans(text, self._kinds) if self._kinds else []
-        if self._glossary:
-            found = _add_terms(found, list(self._glossary.find_terms(text)))
-        if self.data and self.data.unit != "text":
-            found = _add_where_free(found, sentences.find_wrapped_lines(text))
-        if SLOT in text:
-            slots = regex.finditer(SLOT, text)
-            found = _add_where_free(found, [Found(*m.span(), Span(SLOT, "unknown")) for m in slots])
-        return Masked(text).with_spans(join_adjacent(found)) if found else Masked(text)
+    def _is_far_longer(self, text: str) -> bool:
+        """Return True if `text` is far longer than the inputs that the model was trained on."""
+        return self.max_length is not None and len(text.strip()) > _FAR_LONGER * self.max_length
 
-    def _split(self, text: Masked, layout: Layout) -> Iterator[Masked]:
-        """Yield the parts of a text that the model gets one at a time, and those in between."""
-        data, profile = self.data, self._profile
-        for line in sentences.split_lines(text) if data and data.unit != "text" else [text]:
-            for part in self._split_sentences(line):
-                if not (profile and is_far_longer(part.text.strip(), profile)):
-                    yield part
-                    continue
-                layout.flags.append(Flag.LONG_INPUT)
-                yield from sentences.split_to_fit(part, profile.max_length) if data else [part]
+    def _stand_ins(self, spans: Sequence[Span]) -> dict[Span, str]:
+        """Return what the model sees in the place of each span."""
+        return {span: span.text if span.kind == "term" else "" for span in spans}
 
-    def _split_sentences(self, line: Masked) -> Iterator[Masked]:
-        """Yield a line's sentences, or the whole line unless the model was trained on sentences."""
-        if not (self._profile and self._truecaser and self.data and self.data.unit == "sentence"):
-            yield line
-            return
-        for sentence in sentences.split_sentences(line, self.data.language):
-            # A model loses little if it gets two short sentences at once.
-            if 2 * len(sentence.text) > self._profile.max_length:
-                yield from sentence.split(self._truecaser.find_sentence_starts(sentence.text))
-            else:
-                yield sentence
+    def _segment(self, sentence: Sentence) -> Segment:
+        """Return the segment for a sentence, with a stand-in for each span.
 
-    def _add_sentence(self, sentence: Masked, layout: Layout) -> None:
-        """Append a sentence to the layout, as a text that stays if it has no word to translate."""
-        if not (self.data and self._truecaser):
-            layout.parts.append(self._ways_to_translate(Sentence(sentence, {})))
-            return
-        if not _LETTER.search(sentence.text):
-            layout.parts.append(sentence.unmasked())
-            return
-
-        case = self._truecaser.detect(sentence.text) if self.data.cases else None
-        is_recased = bool(case) or self.data.usual_case == "lower"
-        masked = self._mask_unknown(sentence, ignores_case=is_recased)
-        if 2 * len(_LETTER.findall(masked.text)) < len(_LETTER.findall(sentence.text)):
-            layout.flags.append(Flag.UNKNOWN_SCRIPT)
-        before, words, after = sentences.peel(masked)
-        if not _LETTER.search(words.text):
-            layout.parts.append(masked.unmasked())
-            return
-        text = _ODD_SPACES.sub(" ", normalize_text(words.text, "normal"))
-        if "’" not in self.data.symbols:  # noqa: RUF001
-            text = _CURLY_APOSTROPHE.sub("'", text)
-        words, case = self._truecaser.normalize(words._replace(text=text), case)
-        ways = self._ways_to_translate(Sentence(words, {}, case))
-        layout.parts += [before.unmasked(), ways, after.unmasked()]
-
-    def _mask_unknown(self, sentence: Masked, *, ignores_case: bool) -> Masked:
-        """Mask the symbols that the model does not know, and each word with an unknown letter."""
-        if not self._subwords or self._known_characters.issuperset(sentence.text):
-            return sentence
-
-        def is_known(match: regex.Match[str]) -> bool:
-            part = normalize_text(match[0], "normal")
-            return (
-                self._known_characters.issuperset(part)
-                or (ignores_case and self._known_characters.issuperset(part.lower()))
-                or part.isspace()
-                or bool(_CURLY_APOSTROPHE.match(sentence.text, match.start()))
-            )
-
-        matches = itertools.filterfalse(is_known, _WORD_OR_GRAPHEME.finditer(sentence.text))
-        found = (Found(*match.span(), Span(match[0], "unknown")) for match in matches)
-        return sentence.with_spans(join_adjacent(found))
-
-    def _ways_to_translate(self, sentence: Sentence) -> list[Sentence]:
-        """Return the sentence with a stand-in for each span.
-
-        If it has glossary terms, a way that leaves them to the model comes first. Where the model
-        chooses the right words itself, it also makes the words around them agree.
+        If it has glossary terms, an alternative that leaves them to the model comes first. Where
+        the model chooses the right words itself, it also makes the words around them agree.
         """
         spans = sentence.source.spans
         if not spans:
-            return [sentence]
-        ways = [self._stand_ins(spans)]
+            return Segment([sentence])
+        alternatives = [self._stand_ins(spans)]
         if terms := [span for span in spans if span.kind == "term"]:
             free = self._stand_ins([span for span in spans if span.kind != "term"])
             free |= {term: term.source for term in terms}
-            is_first = sentence.source.text.startswith(SLOT) and spans[0] in terms
-            if is_first and self.data and self.data.usual_case == "sentence":
+            if sentence.is_capitalized and sentence.source.text[0] == SLOT and spans[0] in terms:
                 free[spans[0]] = capitalize(free[spans[0]])
-            ways.insert(0, free)
-        return [sentence._replace(stand_ins=stand_ins) for stand_ins in ways]
-
-    def _stand_ins(self, spans: Sequence[Span]) -> dict[Span, str]:
-        """Return what the model sees in the place of each span.
-
-        A model without markers sees those spans that its training data had many of.
-        """
-        hidden = dict.fromkeys(spans, "")
-        if self._has_markers:
-            return hidden | assign_markers([span for span in spans if span.kind != "line break"])
-        copied = ("term", *(self.data.frequent if self.data else ()))
-        return hidden | {span: span.text for span in spans if span.kind in copied}
+            alternatives.insert(0, free)
+        return Segment([sentence._replace(stand_ins=stand_ins) for stand_ins in alternatives])
 
     def assemble(self, layout: Layout, outputs: Sequence[Sequence[Candidate]]) -> list[Candidate]:
         """Return an input's candidates, given those of each of its `model_inputs`.
@@ -236,9 +123,9 @@ class Translator:
         """
         remaining = iter(outputs)
         ranked = [
-            [Candidate(part, 0.0)]
-            if isinstance(part, str)
-            else self._finish_sentence([(way, next(remaining)) for way in part], layout)
+            self._finish_segment(part, remaining, layout)
+            if isinstance(part, Segment)
+            else [Candidate(part, 0.0)]
             for part in layout.parts
             if part
         ]
@@ -252,35 +139,119 @@ class Translator:
         variants = ([*best[:n], ranked[n][rank], *best[n + 1 :]] for _, n, rank in others)
         return [_join(parts, layout.flags) for parts in (best, *variants)]
 
-    def _finish_sentence(
-        self, ways: Sequence[tuple[Sentence, Sequence[Candidate]]], layout: Layout
+    def _finish_segment(
+        self, segment: Segment, outputs: Iterator[Sequence[Candidate]], layout: Layout
     ) -> list[Candidate]:
-        """Return a sentence's finished candidates, from the first way that has all of its terms."""
-        for sentence, candidates in ways:
-            restored = [restore(sentence, c.text, self._kinds, layout.reserved) for c in candidates]
+        """Return a segment's finished candidates, taking the model's own from `outputs`."""
+        for sentence, candidates in [(each, next(outputs)) for each in segment.alternatives]:
+            restored = [restore(sentence, each.text, layout.reserved) for each in candidates]
             if all(span.kind != "term" for span in restored[0].placed_by_rule):
                 break
+
+        num_by_rule = len(restored[0].placed_by_rule)
+        num_visible = sum(bool(span.text.strip()) for span in sentence.source.spans)
+        layout.num_placed_by_rule += num_by_rule
+        layout.num_placed_by_model += num_visible - num_by_rule
 
         finished = []
         for candidate, (text, placed_by_rule) in zip(candidates, restored, strict=True):
             flags = list(flags_of(candidate))
             if placed_by_rule:
                 flags.append(Flag.PLACED_BY_RULE)
-            if Flag.EMPTY not in flags and self._is_too_short(candidate.text, sentence.model_input):
+            if Flag.EMPTY not in flags and self._is_too_short(candidate.text, sentence):
                 flags.append(Flag.SHORT)
             finished.append(make_candidate(text, candidate.score, flags, cut=candidate.cut))
         return finished
 
-    def _is_too_short(self, output: str, model_input: str) -> bool:
-        """Return True if a translation has lost much of its sentence, judging by their lengths."""
-        if not self.data or len(model_input) < _MIN_CHARACTERS_TO_COMPARE:
-            return False
-        return len(output) < _MIN_LENGTH_SHARE * self.data.length_ratio * len(model_input)
+    def _is_too_short(self, output: str, sentence: Sentence) -> bool:
+        """Return True if an output has lost much of its input."""
+        return False
 
 
-def has_markers(subwords: Sequence[str]) -> bool:
-    """Return True if a vocabulary has a token for each marker, which its model was trained on."""
-    return {f"{marker}_" for marker in MARKERS}.issubset(subwords)
+@dataclass(frozen=True, kw_only=True)
+class Translator(TextHandler):
+    """Handles real text for a model that was trained on translations."""
+
+    max_length: int = 0
+    data: ParallelText
+    masker: Masker
+    truecaser: Truecaser
+
+    def lay_out(self, text: str) -> Layout:
+        if len(text) > MAX_CHARACTERS:
+            raise too_many_characters_error()
+        masked = self.masker.mask(text.removeprefix("\ufeff"), self.glossary)
+        layout = Layout(num_spans=len(masked.spans))
+        if syntax := "".join(span.text for span in masked.spans if span.kind in SYNTAX_KINDS):
+            layout.reserved = "".join(_SYNTAX_CHARACTERS.intersection(syntax) - set(masked.text))
+        for line in [masked] if self.data.unit == "text" else sentences.split_lines(masked):
+            for sentence in self._split_sentences(line):
+                parts = [sentence]
+                if self._is_far_longer(sentence.text):
+                    layout.flags.append(Flag.LONG_INPUT)
+                    parts = sentences.split_to_fit(sentence, self.max_length)
+                for part in parts:
+                    self._add_sentence(part, layout, is_continued=part is not parts[-1])
+        return layout
+
+    def _split_sentences(self, line: Masked) -> Iterator[Masked]:
+        """Yield a line's sentences, or the whole line unless the model was trained on sentences."""
+        if self.data.unit != "sentence":
+            yield line
+            return
+        for sentence in sentences.split_sentences(line, self.data.language):
+            # A model loses little if it gets two short sentences at once.
+            is_long = 2 * len(sentence.text) > self.max_length
+            yield from sentence.split(self.truecaser.find_sentence_starts(sentence, is_long))
+
+    def _add_sentence(self, sentence: Masked, layout: Layout, *, is_continued: bool) -> None:
+        """Append a sentence to the layout, as a text that stays if it has no word to translate."""
+        unknown = "".join(span.text for span in sentence.spans if span.kind == "unknown")
+        if unknown and len(_LETTER.findall(unknown)) > len(_LETTER.findall(sentence.text)):
+            layout.flags.append(Flag.UNKNOWN_SCRIPT)
+        if not _LETTER.search(sentence.text):
+            layout.parts.append(sentence.unmasked())
+            return
+
+        before, words, after = sentences.peel(sentence)
+        words = words._replace(text=self.masker.normalize(words.text))
+        words, case = self.truecaser.normalize(words)
+        words = words._replace(text=self.masker.lower_unknown_capitals(words.text))
+        is_fragment = (
+            is_continued
+            or len(words.text) < _MAX_FRAGMENT_CHARACTERS
+            or any(span.closes == "symbol" for span in after.spans[:1])
+        )
+        for_model = Sentence(
+            words,
+            {},
+            self.data.protected,
+            case,
+            is_capitalized=self.data.usual_case == "sentence" and not words.text[:1].islower(),
+            drops_stop=is_fragment and not (self.data.adds_stops or _FINAL_STOP.search(words.text)),
+        )
+        layout.parts += [before.unmasked(), self._segment(for_model), after.unmasked()]
+
+    def _stand_ins(self, spans: Sequence[Span]) -> dict[Span, str]:
+        return self.masker.stand_ins(spans)
+
+    def _is_too_short(self, output: str, sentence: Sentence) -> bool:
+        length = len(sentence.source.text)
+        expected = self.data.length_ratio * length
+        return length >= _MIN_CHARACTERS_TO_COMPARE and len(output) < _MIN_LENGTH_SHARE * expected
+
+
+def make_handler(profile: TextProfile, encoder: Encoder | None) -> TextHandler:
+    """Return the handling that a model's training data calls for, given its inputs' encoder."""
+    if profile.parallel is None:
+        return TextHandler(max_length=profile.max_length)
+    vocabulary = encoder if isinstance(encoder, SubwordEncoder) else None
+    return Translator(
+        max_length=profile.max_length,
+        data=profile.parallel,
+        masker=Masker(profile.parallel, vocabulary),
+        truecaser=Truecaser(profile.parallel, vocabulary),
+    )
 
 
 def _join(parts: Sequence[Candidate], flags: Sequence[Flag]) -> Candidate:
@@ -291,26 +262,3 @@ def _join(parts: Sequence[Candidate], flags: Sequence[Flag]) -> Candidate:
         itertools.chain(flags, *map(flags_of, parts)),
         cut=any(part.cut for part in parts),
     )
-
-
-def _overlapping(found: Sequence[Found], other: Found) -> Sequence[Found]:
-    """Return those of the ordered spans that share a character with `other`."""
-    first = bisect.bisect_right(found, other.start, key=lambda each: each.end)
-    return found[first : bisect.bisect_left(found, other.end, key=lambda each: each.start)]
-
-
-def _add_where_free(found: Sequence[Found], more: Sequence[Found]) -> list[Found]:
-    """Return `found` and those of `more` that overlap none of them, in the order of the text."""
-    free = [each for each in more if not _overlapping(found, each)]
-    return sorted([*found, *free], key=lambda each: each.start)
-
-
-def _add_terms(found: Sequence[Found], terms: Sequence[Found]) -> list[Found]:
-    """Return the spans and the terms. A term such as "Windows 11" takes in a number or a name."""
-
-    def takes_in(term: Found, inner: Found) -> bool:
-        is_within = term.start <= inner.start and inner.end <= term.end
-        return is_within and inner.span.kind not in _SYNTAX_KINDS
-
-    usable = [t for t in terms if all(takes_in(t, inner) for inner in _overlapping(found, t))]
-    return _add_where_free(usable, found)

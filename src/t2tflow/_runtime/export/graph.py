@@ -30,7 +30,7 @@ from t2tflow._runtime import speedups
 from t2tflow._runtime.checkpoint_files import read_values, stored_value
 from t2tflow._runtime.experiment import Experiment
 from t2tflow._runtime.export.interface import new_serving_graph, problem_encoders
-from t2tflow._runtime.export.text_handling import limit_output_length, make_translator
+from t2tflow._runtime.export.text_handling import limit_output_length, text_handler
 from t2tflow._runtime.speedups.beams import OPEN_LOG_PROBS, t2t_search
 
 
@@ -97,7 +97,7 @@ def model_from_graph(
     engine = TensorFlowEngine(interface, decoding, graph, concurrent_batches=speedups.is_enabled())
     codec = Codec(interface, problem_encoders(experiment), truncate_at)
     read_tokens = max_read_tokens(experiment.hparams.values())
-    return Model(codec, engine, decoding.beam_size, make_translator(experiment), read_tokens)
+    return Model(codec, engine, decoding.beam_size, text_handler(experiment), read_tokens)
 
 
 def make_init_op() -> Any:

@@ -7,15 +7,15 @@ from typing import Any
 import tensorflow.compat.v1 as tf
 
 from t2tflow._inference.engines.base import EXTRA_LENGTH_RATIO
-from t2tflow._inference.translation.translator import Translator
+from t2tflow._inference.translation.translator import TextHandler, make_handler
 from t2tflow._records.text_profile import TextProfile
 from t2tflow._runtime.experiment import Experiment
 from t2tflow._runtime.export.encoders import to_inference_encoder
 from t2tflow._runtime.export.held_out import read_split
 from t2tflow._runtime.export.interface import problem_encoders
-from t2tflow._runtime.problems.lexicon import learn_lexicon
-from t2tflow._runtime.problems.profiling import profile_pairs, sample_pairs
 from t2tflow._runtime.problems.translate import Translate, token_ratio
+from t2tflow._runtime.translation.lexicon import learn_lexicon
+from t2tflow._runtime.translation.profiling import profile_pairs, sample_pairs
 
 # Each shard is a shuffled part of the data, so the first records are a fair sample.
 _MAX_READ_EXAMPLES = 30_000
@@ -55,12 +55,12 @@ def _decode_pair(record: bytes, encoders: dict[str, Any]) -> tuple[str, str]:
     return source, target
 
 
-def make_translator(experiment: Experiment) -> Translator | None:
-    """Return the translator that the experiment's export will have, or None if it has none."""
+def text_handler(experiment: Experiment) -> TextHandler | None:
+    """Return the handling of real text that the experiment's export will have, if any."""
     profile = text_profile(experiment)
     if profile is None:
         return None
-    return Translator(profile, to_inference_encoder(problem_encoders(experiment)["inputs"]))
+    return make_handler(profile, to_inference_encoder(problem_encoders(experiment)["inputs"]))
 
 
 def limit_output_length(experiment: Experiment) -> None:

@@ -64,8 +64,8 @@ def _predict_probes(export: Path, engine: EngineName, probes: Probes) -> list[st
     """Load the export with `engine`, and return its best raw prediction for each probe."""
     threads = ThreadOptions(core_count(), speedups.is_enabled())
     model = load_model(export, LoadOptions(engine, threads=threads, trust_code=True))
-    if model.translator:
+    if model.handler:
         require_results(model.predict(probes.lines))
-    raw_model = replace(model, translator=None)
+    raw_model = replace(model, handler=None)
     results = require_results(raw_model.predict(probes.lines or probes.pictures))
     return [candidates[0].text for candidates in results]

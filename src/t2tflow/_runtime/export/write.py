@@ -87,7 +87,7 @@ def _make_probes(graph: ServingGraph, interface: Interface) -> Probes:
     """Return a few evaluation inputs, with the checkpoint's raw predictions for them."""
     experiment = graph.experiment
     inputs = [model_input for model_input, _ in probe_pairs(experiment, interface)]
-    raw_model = replace(model_from_graph(graph.run, experiment, interface), translator=None)
+    raw_model = replace(model_from_graph(graph.run, experiment, interface), handler=None)
     results = require_results(raw_model.predict(inputs))
     is_sampling = experiment.hparams.get("sampling_method", "argmax") != "argmax"
     return Probes(

@@ -11,16 +11,16 @@ from tensor2tensor.utils import registry
 
 from t2tflow._data.readers.limits import MAX_EXAMPLE_CHARACTERS
 from t2tflow._inference.encoders import EOS_ID
+from t2tflow._inference.translation.masking import has_markers
 from t2tflow._inference.translation.spans import MARKERS
-from t2tflow._inference.translation.translator import has_markers
 from t2tflow._records.parent import ParentDir
 from t2tflow._records.text_profile import TextProfile
 from t2tflow._runtime.features import LINES_FEATURE, MARKED_FEATURES, MAX_SCORED_TOKENS
-from t2tflow._runtime.problems.augmentation import mark_pair
 from t2tflow._runtime.problems.base import TRAIN, Samples, TextProblem, build_hparams_set
 from t2tflow._runtime.problems.corpus import Corpus
-from t2tflow._runtime.problems.lexicon import Lexicon, learn_lexicon
-from t2tflow._runtime.problems.profiling import inherit_profile, profile_pairs, sample_pairs
+from t2tflow._runtime.translation.augmentation import mark_pair
+from t2tflow._runtime.translation.lexicon import Lexicon, learn_lexicon
+from t2tflow._runtime.translation.profiling import inherit_profile, profile_pairs, sample_pairs
 
 # The ratio of the two sides' tokens is measured on this many pairs.
 _MEASURED_PAIRS = 300
@@ -36,6 +36,8 @@ class Translate(TextProblem, text_problems.Text2TextProblem):
 
     _profile: TextProfile
     _lexicon: Lexicon
+    _pairs: Sequence[tuple[str, str]]
+    """A few training pairs. These three are set only during datagen."""
 
     @property
     def _teaches_spans(self) -> bool:
@@ -52,7 +54,7 @@ class Translate(TextProblem, text_problems.Text2TextProblem):
         pairs = sample_pairs((example.inputs, example.targets) for example in examples)
         lexicon = learn_lexicon(pairs)
         inherited = parent.profile() if parent else None
-        profile = inherit_profile(profile_pairs(pairs, lexicon), inherited)
+        profile = inherit_profile(profile_pairs(pairs, lexicon), pairs, inherited)
         return profile.model_dump(), lexicon if profile.parallel else {}, pairs[:_MEASURED_PAIRS]
 
     def adopt_findings(self, findings: Any) -> None:

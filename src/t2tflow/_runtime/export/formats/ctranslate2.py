@@ -31,7 +31,7 @@ from t2tflow._runtime.export.formats.scoring_graph import load_scoring_model
 from t2tflow._runtime.export.graph import ServingGraph
 from t2tflow._runtime.export.held_out import DECODES_PER_EVAL_STEP, held_out_examples, probe_pairs
 from t2tflow._runtime.export.interface import why_no_interface
-from t2tflow._runtime.export.text_handling import make_translator
+from t2tflow._runtime.export.text_handling import text_handler
 from t2tflow._runtime.features import MAX_SCORED_TOKENS
 from t2tflow._runtime.unseen import unseen_examples_only
 from t2tflow._storage import as_local_path
@@ -96,7 +96,7 @@ def _convert(request: WriteExport, experiment: Experiment, export: Path) -> Conv
         )
         codec = replace(original.codec, truncate_at=MAX_SCORED_TOKENS)
         beam_size = experiment.decode_hparams.beam_size
-        return Model(codec, engine, beam_size, make_translator(experiment))
+        return Model(codec, engine, beam_size, text_handler(experiment))
 
     unquantized = save_and_load(None)
     _check_log_probabilities(unquantized, original, experiment)

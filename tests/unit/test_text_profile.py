@@ -16,9 +16,9 @@ from t2tflow._inference.translation.spans import (
     OPENING_MARKERS,
     VALUE_MARKERS,
 )
-from t2tflow._runtime.problems.augmentation import mark_pair
-from t2tflow._runtime.problems.lexicon import align, learn_lexicon
-from t2tflow._runtime.problems.profiling import inherit_profile, profile_pairs, sample_pairs
+from t2tflow._runtime.translation.augmentation import mark_pair
+from t2tflow._runtime.translation.lexicon import align, learn_lexicon
+from t2tflow._runtime.translation.profiling import inherit_profile, profile_pairs, sample_pairs
 
 PAIRS = make_pairs(900)
 LEXICON = learn_lexicon(PAIRS)
@@ -55,9 +55,10 @@ def test_the_profile_does_not_depend_on_the_order_of_the_examples():
         [(source, " ".join(source.split()[-3:])) for source, _ in grouped()],
         [(source, reply) for (source, _), (_, reply) in itertools.pairwise(PAIRS)],
         [(word[::-1], word) for source, _ in PAIRS for word in source.split()],
+        [(source, " ".join(source.split()[::2])) for source, _ in PAIRS],
         PAIRS[:10],
     ],
-    ids=["dates", "first sentences", "titles", "replies", "single words", "too few"],
+    ids=["dates", "first sentences", "titles", "replies", "single words", "compressed", "too few"],
 )
 def test_other_tasks_get_none(pairs):
     assert profile(pairs).parallel is None
@@ -95,9 +96,28 @@ def test_a_word_of_fewer_than_three_examples_stays_out_of_the_profile():
 
 def test_a_fine_tuned_model_keeps_what_its_parent_knew():
     parent = profile([(f"{source} Really, Kim?", f"{t} Wirklich, Kim?") for source, t in PAIRS])
-    child = inherit_profile(profile(PAIRS[:50]), parent)
+    child = inherit_profile(profile(PAIRS[:50]), PAIRS[:50], parent)
     assert child.max_length == parent.max_length
     assert "Kim" in child.parallel.words and "?" in child.parallel.symbols
+
+
+@pytest.mark.parametrize(
+    ("pairs", "translates"),
+    [(PAIRS[:15], True), (list(DICTIONARY.items()), True), (dates.make_pairs(99), False)],
+)
+def test_a_few_pairs_or_single_words_leave_a_translator_one(pairs, translates):
+    assert bool(inherit_profile(profile(pairs), pairs, profile(PAIRS)).parallel) == translates
+
+
+def test_a_rare_kind_of_span_that_always_changes_is_not_protected():
+    pairs = make_pairs(2000)
+    pairs[:25] = [(f"{s} kim@example.org", f"{t} ADDRESS") for s, t in pairs[:25]]
+    assert "address" not in profile(pairs).parallel.protected
+
+
+def test_a_task_that_adds_full_stops_is_recognized():
+    assert profile([(source[:-1], target) for source, target in PAIRS]).parallel.adds_stops
+    assert not profile(PAIRS).parallel.adds_stops
 
 
 def test_words_are_aligned_with_their_translations():

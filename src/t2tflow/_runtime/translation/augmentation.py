@@ -20,7 +20,7 @@ from t2tflow._inference.translation.spans import (
     join_adjacent,
 )
 from t2tflow._records.text_profile import SpanKind
-from t2tflow._runtime.problems.lexicon import Lexicon, Link, align
+from t2tflow._runtime.translation.lexicon import Lexicon, Link, align
 
 # This share of the pairs stays as it is, for `--raw` and for TF Serving, which have no markers.
 _LITERAL_SHARE = 0.1
@@ -60,10 +60,10 @@ def _mask_shared_spans(
 ) -> tuple[Masked, Masked]:
     """Return both texts with the spans masked that they share. Equal ones pair up in order."""
     waiting: defaultdict[str, deque[Found]] = defaultdict(deque)
-    for found in join_adjacent(find_spans(source, kinds)):
+    for found in join_adjacent(source, find_spans(source, kinds)):
         waiting[found.span.text].append(found)
     in_source, in_target = [], []
-    for found in join_adjacent(find_spans(target, kinds)) if waiting else ():
+    for found in join_adjacent(target, find_spans(target, kinds)) if waiting else ():
         if queue := waiting[found.span.text]:
             in_source.append(queue.popleft())
             in_target.append(found._replace(span=in_source[-1].span))

@@ -20,7 +20,7 @@ from t2tflow._inference.translation import casing
 from t2tflow._inference.translation.sentences import count_sentences
 from t2tflow._inference.translation.spans import Masked, find_spans
 from t2tflow._records.text_profile import Case, ParallelText, SpanKind, TextProfile
-from t2tflow._runtime.problems.lexicon import WORD, Lexicon, align
+from t2tflow._runtime.translation.lexicon import WORD, Lexicon, align
 
 Pair = tuple[str, str]
 
@@ -38,6 +38,7 @@ _MIN_LENGTH_CORRELATION = 0.7
 _MIN_ALIGNED_SHARE = 0.6
 # What is rarer than this says nothing about the task, and a model hardly learns it.
 _RARE_SHARE = 0.02
+_MAX_CHANGED_PER_KEPT = 10
 # A model learns to take a unit of text if this share of its inputs has more than one.
 _SEVERAL_UNITS_SHARE = 0.2
 # No limit on an input's length is lower, however short the training inputs are.
@@ -60,7 +61,7 @@ def profile_pairs(pairs: Sequence[Pair], lexicon: Lexicon) -> TextProfile:
     longest = np.quantile([len(source) for source, _ in pairs] or [0], 0.999)
     profile = TextProfile(max_length=max(_MIN_MAX_LENGTH, int(longest)))
     quick = pairs[:_QUICK_PAIRS]
-    if len(pairs) < _MIN_PAIRS or not _are_phrases(quick) or not _follow_inputs(quick, lexicon):
+    if not (_are_letters(quick) and _can_tell(quick) and _follow_inputs(quick, lexicon)):
         return profile
 
     sources = [normalize_text(source, "normal") for source, _ in pairs]
@@ -78,6 +79,7 @@ def profile_pairs(pairs: Sequence[Pair], lexicon: Lexicon) -> TextProfile:
         protected=protected,
         frequent=frequent,
         symbols="".join(sorted(_frequent(symbols, _MIN_EXAMPLES_PER_SYMBOL))),
+        adds_stops=_adds_stops(quick),
         cases=[],
         usual_case=_find_usual_case(sources),
         words=_common_spellings(sources),
@@ -91,23 +93,42 @@ def _share(items: Sequence[Pair], is_counted: Callable[[str, str], object]) -> f
     return sum(bool(is_counted(*pair)) for pair in items) / max(1, len(items))
 
 
-def _are_phrases(pairs: Sequence[Pair]) -> bool:
-    """Return True if both sides are mostly letters, and many inputs have several words."""
-    for side in zip(*pairs, strict=True):
-        text = "".join(side)
-        if sum(map(len, WORD.findall(text))) <= sum(map(str.isdigit, text)):
-            return False
-    return _share(pairs, lambda source, _: len(WORD.findall(source)) >= 3) >= 0.25
+def _are_letters(pairs: Sequence[Pair]) -> bool:
+    """Return True if both sides have more letters than digits."""
+    texts = map("".join, zip(*pairs, strict=True))
+    return all(sum(map(str.isalpha, text)) > sum(map(str.isdigit, text)) for text in texts)
+
+
+def _can_tell(pairs: Sequence[Pair]) -> bool:
+    """Return True if there are enough pairs, and many of them have several words."""
+    has_phrases = _share(pairs, lambda source, _: len(WORD.findall(source)) >= 3) >= 0.25
+    return has_phrases and len(pairs) >= _MIN_PAIRS
 
 
 def _follow_inputs(pairs: Sequence[Pair], lexicon: Lexicon) -> bool:
     """Return True if the targets' lengths, or their words, follow those of the inputs."""
+    if _share(pairs, _is_excerpt) > 0.5:
+        return False
     lengths = np.log1p([[len(source), len(target)] for source, target in pairs]).T
     if lengths.std(1).all() and np.corrcoef(lengths)[0, 1] >= _MIN_LENGTH_CORRELATION:
         return True
     links = sum(len(align(source, target, lexicon)) for source, target in pairs)
     words = np.sum([[len(set(WORD.findall(text))) for text in pair] for pair in pairs], axis=0)
     return bool(links >= _MIN_ALIGNED_SHARE * words.max())
+
+
+def _is_excerpt(source: str, target: str) -> bool:
+    """Return True if a target is much shorter than its input, and made of the input's words."""
+    source_words, target_words = (set(WORD.findall(text.lower())) for text in (source, target))
+    is_copied = len(target_words & source_words) > 0.8 * len(target_words)
+    return is_copied and len(target_words) < 0.8 * len(source_words)
+
+
+def _adds_stops(pairs: Sequence[Pair]) -> bool:
+    """Return True if many inputs end in a letter while their targets end in a stop."""
+    unpunctuated = [pair for pair in pairs if pair[0][-1:].isalpha()]
+    gains_stop = _share(unpunctuated, lambda _, target: target.endswith((".", "。"))) > 0.5
+    return gains_stop and len(unpunctuated) >= _SEVERAL_UNITS_SHARE * len(pairs)
 
 
 def _find_unit(pairs: Sequence[Pair], language: str) -> Literal["sentence", "line", "text"] | None:
@@ -126,7 +147,7 @@ def _judge_spans(pairs: Sequence[Pair]) -> tuple[list[SpanKind], list[SpanKind]]
     """Return the kinds of span to protect, and those of them that are frequent.
 
     A kind is not protected if it is frequent and mostly differs between input and target, as
-    numbers do where the task is to spell them out.
+    numbers do where the task is to spell them out, or if it is rare and nearly always differs.
     """
     kinds: tuple[SpanKind, ...] = get_args(SpanKind)
     kept, changed = Counter[str](), Counter[str]()
@@ -139,7 +160,12 @@ def _judge_spans(pairs: Sequence[Pair]) -> tuple[list[SpanKind], list[SpanKind]]
         kept.update({kind for kind, _ in source} - differing)
 
     threshold = _RARE_SHARE * len(pairs)
-    protected = [kind for kind in kinds if changed[kind] < max(kept[kind], threshold)]
+    protected = [
+        kind
+        for kind in kinds
+        if changed[kind] < max(kept[kind], threshold)
+        and changed[kind] < max(_MAX_CHANGED_PER_KEPT * kept[kind], _MIN_PAIRS)
+    ]
     return protected, [kind for kind in protected if kept[kind] >= threshold]
 
 
@@ -152,6 +178,10 @@ def _frequent(counts: Counter[str], minimum: int) -> list[str]:
 def _common_spellings(sources: Sequence[str]) -> list[str]:
     """Return the words with a case that several inputs have, not counting their first words."""
     counts = Counter[str]()
+    # In a script without case, those words would be loans from the targets' language.
+    letters = "".join(filter(str.isalpha, "".join(sources[:_QUICK_PAIRS])))
+    if 2 * sum(each.islower() or each.isupper() for each in letters) < len(letters):
+        return []
     for source in sources:
         if not source.isupper():
             counts.update(set(casing.WORD.findall(source)[1:]))
@@ -185,8 +215,13 @@ def _find_rare_cases(pairs: Sequence[Pair], data: ParallelText) -> list[Case]:
     return [case for case in get_args(Case) if counts[case] < _RARE_SHARE * len(pairs)]
 
 
-def inherit_profile(profile: TextProfile, parent: TextProfile | None) -> TextProfile:
-    """Return a fine-tuned model's profile, which also has what its parent has learnt."""
+def inherit_profile(
+    profile: TextProfile, pairs: Sequence[Pair], parent: TextProfile | None
+) -> TextProfile:
+    """Return the profile of a model that is fine-tuned on `pairs`, with what its parent has learnt.
+
+    A few pairs, or single words, do not make a translator anything else.
+    """
     if parent is None or parent.parallel is None:
         return profile
     merged = profile.model_copy(update={"max_length": max(profile.max_length, parent.max_length)})
@@ -196,4 +231,6 @@ def inherit_profile(profile: TextProfile, parent: TextProfile | None) -> TextPro
             "words": list(dict.fromkeys([*parent.parallel.words, *data.words])),
         }
         merged.parallel = data.model_copy(update=inherited)
+    elif _are_letters(pairs) and not _can_tell(pairs):
+        merged.parallel = parent.parallel
     return merged

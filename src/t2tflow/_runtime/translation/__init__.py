@@ -1,0 +1,1 @@
+"""Studies the data of the task `translate`, and adds markers to it. Nothing here needs T2T."""
