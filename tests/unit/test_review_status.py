@@ -112,9 +112,11 @@ def test_tracked_changes_are_applied(tmp_path, deleted, added):
     assert read(saved(tmp_path / "a.xlf", xliff(unit(("Open it", target))))) == [KEPT]
 
 
-def test_the_formatting_codes_of_phrase_are_left_out(tmp_path):
+def test_the_formatting_codes_of_phrase_are_read_as_tags(tmp_path):
     pair = ("{1>Open&lt;1} it", "{b>Öffnen&lt;b}")
-    assert read(saved(tmp_path / "a.mxliff", xliff(unit(pair, PHRASE)))) == [KEPT]
+    assert read(saved(tmp_path / "a.mxliff", xliff(unit(pair, PHRASE)))) == [
+        ("<g1>Open</g1> it", "<b>Öffnen</b>")
+    ]
 
 
 @pytest.mark.parametrize(

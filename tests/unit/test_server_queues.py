@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, PngImagePlugin, TiffImagePlugin
 from stand_ins.engine import echoing
+from stand_ins.translator import translating
 
 from t2tflow._config.text import normalize_text
 from t2tflow._inference.encoders import LabelEncoder, SubwordEncoder
@@ -179,7 +180,7 @@ def test_a_long_run_of_combining_marks_is_normalized_in_parts():
 
 
 def test_waiting_requests_share_a_batch_within_the_queues_limit():
-    model, batcher = echoing(), Batcher(Metrics(), max_inputs=5)
+    model, batcher = echoing(), Batcher(Metrics(), max_inputs=4)
     jobs = [job(model, "a", "", "b"), job(model, "gone"), job(model, "c")]
     for each in jobs:
         batcher.submit(each)
@@ -189,6 +190,24 @@ def test_waiting_requests_share_a_batch_within_the_queues_limit():
     batcher.run_one_batch()
     assert model.engine.batches == [3]
     assert list(map(texts, jobs[::2])) == [["a", "", "b"], ["c"]]
+
+
+def test_a_paragraph_is_sliced_into_sentences_and_fits_a_queue_with_room_for_one_input():
+    model, batcher = translating(), Batcher(Metrics(), max_inputs=1)
+    paragraph = job(model, "A dog runs. " * 40)
+    batcher.submit(paragraph)
+    with pytest.raises(QueueFullError):
+        batcher.submit(job(model, "A cat."))
+    batcher.run_one_batch()
+    batcher.run_one_batch()
+    assert list(map(len, model.engine.batches)) == [32, 8]
+    assert (texts(paragraph), batcher.queued) == (["A dog runs. " * 40], 0)
+
+
+@pytest.mark.parametrize("text", ["A dog. " * 6000, "1 " * 17_000, " " * 140_000 + "a"], ids=len)
+def test_a_translators_input_is_limited_in_tokens_spans_and_characters(text):
+    with pytest.raises(InputError, match="limit of 16,384"):
+        job(translating(), text)
 
 
 def test_failing_request_does_not_affect_others_in_its_batch():

@@ -18,8 +18,7 @@ class Flag(Enum):
         "Shorten such texts, or train the default classifier, which reads all of one."
     )
     INPUT_TRUNCATED = (
-        "came from only the beginning of a text, since the export truncates its inputs. "
-        "Split such texts."
+        "came from only the beginning of a text, which is over the model's limit. Split such texts."
     )
     LOOP = "went into a loop, so a part of the input may be lost."
     EMPTY = "came out empty, for all or a part of the input."

@@ -57,22 +57,24 @@ _PATTERNS: dict[str, str] = {
         | \$[A-Za-z_][A-Za-z0-9_]*+ | \$\(\w++\)
     """,
     # A menu's accelerator, as in "&Open", goes with them.
-    "entity": r"&(?:[A-Za-z]{2,10}\d?\d?|\#\d{1,7}|\#[xX][0-9A-Fa-f]{1,6});|(?<![\w&])&(?=[A-Za-z])",
+    "entity": r"""
+        &(?:[A-Za-z]{2,10}\d?\d?|\#\d{1,7}|\#[xX][0-9A-Fa-f]{1,6}); | (?<![\w&])&(?=[A-Za-z])
+    """,
     "emoji": r"""
         (?:\p{Regional_Indicator} | [\d\#*]\ufe0f?\u20e3
-           | \p{Extended_Pictographic}[\p{Emoji_Modifier}\ufe0e\ufe0f\U000e0020-\U000e007f]*+\u200d?
-        )++
+           | \p{Extended_Pictographic}
+             [\p{Emoji_Modifier}\ufe0e\ufe0f\U000e0020-\U000e007f]*+\u200d?)++
     """,
     # Options, paths, and names with a dot, an underscore or a digit in them.
     "code": r"""
-        (?<![^\s"'(\[|=])
+        (?<![^\s"'(\[|=>])
         (?:--[A-Za-z][A-Za-z0-9_-]*+|-[A-Za-z]\b|~?(?:/[A-Za-z0-9_.-]*[A-Za-z0-9_])+/?)
         | (?<![A-Za-z0-9_])(?:[A-Za-z][A-Za-z0-9_-]{1,60}+(?:\.[a-z][a-z0-9]++)+
                            |[A-Za-z]++(?:\d|_[A-Za-z0-9])[A-Za-z0-9_]*+)
     """,
     # In "50%off" the sign belongs to the number, and in "0%o" to the placeholder.
     "number": r"""
-        (?:(?<![^\s(])[-+\u2212])?\p{Sc}?\d++(?:[.,:/\u202f-]\d++)*+
+        (?:(?<![^\s(>])[-+\u2212])?\p{Sc}?\d++(?:[.,:/\u202f-]\d++)*+
         (?:[ \xa0\u202f]?(?:\p{Sc}(?![\w{(])|%(?![\w%({@*]|<PRI|[-+.\#']+[\w*]))|%(?=[A-Za-z]{3})
            |[A-Za-z]{1,3}\b)?
     """,

@@ -130,9 +130,9 @@ class TextHandler:
             if part
         ]
         choices = (
-            _Choice(candidates[0].score - candidate.score, part, rank)
+            _Choice(loss, part, rank)
             for part, candidates in enumerate(ranked)
-            for rank, candidate in enumerate(candidates[1:], 1)
+            for rank, loss in enumerate(_losses(candidates), 1)
         )
         best = [candidates[0] for candidates in ranked]
         others = heapq.nsmallest(max(map(len, outputs), default=1) - 1, choices)
@@ -252,6 +252,15 @@ def make_handler(profile: TextProfile, encoder: Encoder | None) -> TextHandler:
         masker=Masker(profile.parallel, vocabulary),
         truecaser=Truecaser(profile.parallel, vocabulary),
     )
+
+
+def _losses(candidates: Sequence[Candidate]) -> Iterator[float]:
+    """Yield how far each further candidate scores below the first, without changing their order.
+
+    A candidate that reached the length limit comes last, whatever its score.
+    """
+    best, *others = candidates
+    return itertools.accumulate((best.score - other.score for other in others), max)
 
 
 def _join(parts: Sequence[Candidate], flags: Sequence[Flag]) -> Candidate:

@@ -13,6 +13,7 @@ from pydantic import JsonValue
 from tensor2tensor.utils import registry
 
 from t2tflow._config.no_code_tasks import NO_CODE_PROBLEMS
+from t2tflow._config.no_code_tasks.translate import TRANSLATE
 from t2tflow._config.params.t2t_flags import own_flags
 from t2tflow._config.recipe import Recipe
 from t2tflow._config.requests import ModelRequest, ParentSource, ReadParent
@@ -73,9 +74,8 @@ def read_parent(request: ReadParent, channel: Channel) -> ParentRecord:
             result.notes.append(f"The parent's vocabulary is that in {shards}.")
         encoders.write(parent_dir.vocabulary / Encoders.file_name)
 
-        for folder in filter(None, (shards, source.export and source.export / ASSETS)):
-            if profile := TextProfile.read(folder / TextProfile.file_name):
-                profile.write(parent_dir.profile_file)
+        if source.parent.problem == TRANSLATE.problem:
+            _copy_text_profile(source, shards, parent_dir)
 
         hashes = [np.load(stage_file(file)) for file in source.seen]
         if source.test and (test := StoredExamples.read(source.test)):
@@ -95,6 +95,14 @@ def read_parent(request: ReadParent, channel: Channel) -> ParentRecord:
     }
     result.parent = source.parent.model_copy(update=resolved)
     return result
+
+
+def _copy_text_profile(source: ParentSource, shards: Location | None, to: ParentDir) -> None:
+    """Copy the profile of a parent's data from its export or its dataset, if either has one."""
+    folders = filter(None, (source.export and source.export / ASSETS, shards))
+    profiles = (TextProfile.read(folder / TextProfile.file_name) for folder in folders)
+    if profile := next(filter(None, profiles), None):
+        profile.write(to.profile_file)
 
 
 def _parent_recipe(source: ParentSource, child: Recipe) -> Recipe:
