@@ -46,7 +46,9 @@ def options(folder, pairs):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     given = options(tmp_path_factory.mktemp("translator"), make_pairs(6000))
-    return flows.pipeline(**given, hparams=HPARAMS, vocab_size=512, train_steps=500)
+    return flows.pipeline(
+        **given, hparams=HPARAMS, vocab_size=512, train_steps=500, deterministic=True
+    )
 
 
 @pytest.fixture
@@ -78,6 +80,16 @@ def test_every_interface_gives_the_warnings(run, glossary):
         assert response["warnings"] == [[], flagged["warnings"]]
         assert server.metric('t2tflow_prediction_warnings_total{kind="unknown_script"}') == 1
         assert server.predict(["The dog sees hats. " * 5000]).status_code == 400
+
+
+def test_a_message_keeps_its_line_break_but_a_spreadsheets_cell_loses_stray_spaces(run, tmp_path):
+    catalogue = saved(tmp_path / "de.po", 'msgid "The dog sees hats.\\n"\nmsgstr ""\n')
+    table = saved(tmp_path / "a.csv", "id,source\n1,The dog sees hats. \n")
+    answers = [as_json("predict", run.export_dir, f"--input={each}") for each in (catalogue, table)]
+    assert [each["answer"] for each in answers] == [
+        "Der hund sieht hüte.\n",
+        "Der hund sieht hüte.",
+    ]
 
 
 def test_raw_inputs_get_what_tf_serving_gives(run, glossary):

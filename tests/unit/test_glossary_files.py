@@ -47,6 +47,8 @@ def term_base(*languages):
         ("terms.csv", "de,en\n" + "".join(f"{target},{source}\n" for source, target in ENTRIES)),
         ("terms.csv", "target,source\n" + "".join(f"{t},{s}\n" for s, t in ENTRIES)),
         ("terms.csv", table() + "Acme,\n" * 4),
+        ("terms.csv", "source,target,note\n" + table(ending=",\n").replace(",\n", ",a pet\n", 1)),
+        ("terms.csv", "id,en,de\n" + "".join(f"7,{s},{t}\n" for s, t in ENTRIES)),
         ("terms.tbx", term_base("en", "de")),
         ("terms.tbx", term_base("de", "en")),
     ],

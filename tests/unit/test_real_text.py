@@ -10,7 +10,7 @@ from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from stand_ins.translator import KINDS, WORDS, translating
 
@@ -54,7 +54,8 @@ def backwards(text):
         ["A dog runs.", "Two men sit!", "Is it red?"],
         ["Dr. Smith met Mr. J. K. Lee, e.g. in the park.", "He left."],
         ['A sign says "Stop!" on a street.', "A dog runs."],
-        ['"A dog runs.', 'It is red," she said.', "He left."],
+        ["A dog runs.", 'It is red," she said.', "He left."],
+        ['See "Why not?" (the dog) now.', "A dog (it is big. It is red) runs."],
         ['He said "Stop."', '"No," she said.'],
         ["a dog runs .", "a cat sits ."],
         ["It is Foo.Bar here."],
@@ -106,8 +107,9 @@ def test_the_spacing_between_sentences_stays(parts, end):
     )
 
 
-def test_a_wrapped_sentence_is_translated_whole_and_keeps_its_line_break():
-    text = "The big red dog and the big red cat sit there,\nbeach and sun."
+@pytest.mark.parametrize("end", ["there,\nbeach and sun.", "with\nKim and Lee.", "there,\nI say."])
+def test_a_wrapped_sentence_is_translated_whole_and_keeps_its_line_break(end):
+    text = f"The big red dog and the big red cat sit {end}"
     assert seen(text) == [text.replace("\n", " ")]
     assert best(translating(), text) == (text, -1)
     assert not best(translating(), text).warnings
@@ -134,18 +136,21 @@ SPANS = {
     "placeholder": [
         *("%s", "%d", "%1$s", "%(name)s", "%-10.3f", "%lld", "%.*s", "%<PRIu64>", "%@", "%1"),
         *("{}", "{0}", "{user}", "{n:>5}", "{{ name }}", "${HOME}", "%{count}", "$PATH", "%APP%"),
+        *("<%= name %>", "%#@files@"),
     ],
     "tag": ["<x1/>", '<img src="a>b.png">'],
     "entity": ["&amp;", "&#8364;"],
     "address": ["https://example.org/a_(b)?c=1&d=%20", "www.example.org", "kim.lee+a@example.org"],
     "code": [
-        "--dry-run",
-        "/usr/bin",
-        "config.yaml",
-        "max_length",
-        "mp3",
-        "`a b`",
-        "<code>a</code>",
+        *(
+            "--dry-run",
+            "/usr/bin",
+            "./run",
+            "src/main.c",
+            "C:\\Users\\kim\\notes.txt",
+            ".gitignore",
+        ),
+        *("config.yaml", "core.ignoreCase", "max_length", "mp3", "`a b`", "<code>a</code>"),
     ],
     "number": ["7", "3.14", "1,000.50", "$19.99", "5 €", "12:30", "2020-03-01", "50%", "-4"],
     "emoji": ["🐕", "👩🏽‍💻", "🇩🇪", "1️⃣", "❤️"],
@@ -184,7 +189,15 @@ def test_each_kind_of_span_is_found_whole_and_hidden_from_the_model(kind, text):
         ("A 5kg dog runs at 10am.", ["A V dog runs at V."]),
         ("A <b>dog at 50%</b> runs, e.g. 7", ["A O dog at V C runs, e.g. V"]),
         ("A %s--red(--red", ["A V--red(V"]),
-        ("&Open the door", ["V Open the door"]),
+        ("&Open the door", ["Open the door"]),
+        ("A dog costs approx. $5, max. 3 men.", ["A dog costs approx. V, max. V men."]),
+        ("A dog runs. 3 men sit.", ["A dog runs.", "V men sit."]),
+        (
+            '"A dog runs. A cat sits." (Two men sit.)',
+            ["A dog runs.", "A cat sits.", "Two men sit."],
+        ),
+        ("A dog has -f/--file.", ["A dog has V."]),
+        pytest.param(f"<style>{'a < b; ' * 999}</style>", [], id="long style sheet"),
         (
             "A dog runs.[1] A cat sits.&nbsp;Two men sit.",
             ["A dog runs.", "A cat sits.", "Two men sit."],
@@ -203,6 +216,43 @@ def test_a_model_that_copies_gives_its_input_back(text, given_to_model):
 @pytest.mark.parametrize("apostrophe", ["’", "&#39;"])
 def test_an_apostrophe_that_the_data_lacks_is_read_as_a_plain_one(apostrophe):
     assert seen(f"The dog{apostrophe}s beach") == ["The dog's beach"]
+
+
+def test_a_plurals_apostrophe_is_told_from_a_closing_quotation_mark():
+    assert seen("The dogs’ beach") == ["The dogs' beach"]
+    assert seen("The ‘dogs’ beach") == ["The O dogs C beach"]
+
+
+def test_a_number_with_spaces_between_its_thousands_is_one():
+    assert seen("It has 1 000 000 dogs and 7 12 men.") == ["It has V dogs and V V men."]
+
+
+@pytest.mark.parametrize(
+    ("label", "translation"),
+    [
+        ("Be_ach", "Str_and"),
+        ("Red &beach", "&Red Strand"),
+        ("_Beach %s", "_Strand %s"),
+        ("Big red _dog",) * 2,
+        ("Bi_g beach", "Bi_g Strand"),
+        *[(text, text) for text in ("Set dog_runs", "The R&D dog", "A <a id='_Dog'>cat</a>")],
+    ],
+)
+def test_a_label_is_translated_and_keeps_its_accelerator(label, translation):
+    model = translating(lambda text: re.sub("[Bb]each", "Strand", text))
+    assert best(model, label).text == translation
+
+
+@pytest.mark.parametrize(
+    ("text", "output", "translation"),
+    [
+        ("It has '%s'", "Es hat{0}", "Es hat %s"),
+        ("Two <b>dog</b>s run", "Zwei {1} Hunde {2} rennen", "Zwei <b>Hunde</b> rennen"),
+    ],
+)
+def test_a_span_does_not_grow_together_with_another_word(text, output, translation):
+    output = output.format(VALUE_MARKERS[0], OPENING_MARKERS[0], CLOSING_MARKERS[0])
+    assert best(translating(lambda _: output), text).text == translation
 
 
 @pytest.mark.parametrize("text", ["Dogs", "A dog runs…", "<li>A dog</li>", "A <b>dog</b>"])
@@ -241,6 +291,20 @@ def test_a_model_without_markers_gets_its_spans_back_by_rule():
     assert (candidate.text, flags_of(candidate)) == (text, (Flag.PLACED_BY_RULE,))
 
 
+@pytest.mark.parametrize(
+    ("text", "given_to_model"),
+    [
+        ("Length: %s", "Length:"),
+        ("%s: cannot seek", "cannot seek"),
+        ("A 5-year-old dog runs.", "A year-old dog runs."),
+        ("A dog, 30, sits.", "A dog, sits."),
+    ],
+)
+def test_a_span_that_is_put_back_stays_on_its_side_of_punctuation(text, given_to_model):
+    assert seen(text, markers=False) == [given_to_model]
+    assert best(translating(markers=False), text).text == text
+
+
 def test_a_model_without_markers_sees_the_spans_that_its_data_is_full_of():
     options = {"markers": False, "frequent": ["placeholder", "number"], "symbols": " .%"}
     assert seen("A dog has %s and 15 🐕 too.", **options) == ["A dog has %s and 15 too."]
@@ -256,8 +320,9 @@ def test_numbers_are_left_to_a_model_whose_data_rewrites_them():
 def test_what_the_model_invents_cannot_break_a_format_string():
     model = translating(lambda text: f"{text} %d zu 100 % {{x}} <b>")
     assert best(model, "Open %s").text == "Open %s zu 100"
-    repeating = translating(lambda text: text.replace(".", f" und {VALUE_MARKERS[0]}."))
-    assert best(repeating, "Open %s.").text == "Open %s und."
+    repeating = translating(lambda text: text.replace(".", f' und "{VALUE_MARKERS[0]}".'))
+    candidate = best(repeating, "Open %s.")
+    assert (candidate.text, flags_of(candidate)) == ("Open %s und.", (Flag.INVENTED,))
 
 
 PLAIN_WORDS = st.sampled_from(WORDS[:12])
@@ -283,6 +348,7 @@ def protected(text):
     return Counter([*spans, *re.findall("☃|Łódź", text)])
 
 
+@example("{} a", "%", False, [])
 @given(SOURCES, OUTPUTS, st.booleans(), st.sampled_from([[], KINDS]))
 def test_every_span_survives_exactly_once_whatever_the_model_writes(
     text, output, markers, frequent
@@ -324,6 +390,7 @@ def test_any_text_is_translated_without_an_error(text, markers):
         ("Two Men on the Beach", "Two men on the beach", "Two Männer on the Beach"),
         ("Two BIG MEN sit.", "Two O big men C sit.", "Two BIG MÄNNER sit."),
         ("Two men in New York", "Two men in New York", "Two männer in New York"),
+        ("See the Red Beach.",) * 3,
         ("The USB men", "The USB men", "The USB männer"),
     ],
 )
@@ -376,6 +443,20 @@ def test_a_term_that_the_model_gets_right_by_itself_keeps_its_grammar():
     )
 
 
+@pytest.mark.parametrize(
+    ("entry", "text", "own", "translation"),
+    [
+        (("save", "speichern"), "Save", "", "Speichern"),
+        (("save", "speichern"), "To save it", "Zum Speichern hier", "Zum Speichern hier"),
+        (("food", "Essen"), "We eat food", "Wir essen das Essen", "Wir essen das Essen"),
+        (("bike", "Rad"), "The bike", "Das Radio", "The Rad"),
+    ],
+)
+def test_a_term_is_told_from_words_that_look_like_it(entry, text, own, translation):
+    model = translating(lambda each: own if entry[0] in each else each, glossary=dict([entry]))
+    assert best(model, text).text == translation
+
+
 def test_a_term_is_not_found_within_another_word():
     def translate(text):
         return "Eine rothaarige Frau" if "red" in text else f"Ein {VALUE_MARKERS[0]} Wein"
@@ -399,6 +480,7 @@ LONG = "The big red dog runs on the beach in the sun."
         ("", "", (Flag.EMPTY,)),
         ("A dog.", "A dog.", (Flag.SHORT,)),
         (LONG[:-1] + " and the cat" * 9 + ".", LONG[:-1] + " and the cat.", (Flag.LOOP,)),
+        (LONG + " a cat" * 9 + " sits" * 9, f"{LONG} a cat sits", (Flag.LOOP,)),
         (f"{LONG} 1000000", f"{LONG} 1000000", ()),
         ("The big, big dog runs on the beach.", "The big, big dog runs on the beach.", ()),
     ],

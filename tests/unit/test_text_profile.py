@@ -150,6 +150,15 @@ def test_made_up_markers_are_on_both_sides_around_the_same_words(seed):
         assert sorted(DICTIONARY.get(word, word) for word in inside[0]) == sorted(inside[1])
 
 
+def test_made_up_markers_never_replace_a_real_span():
+    for pair in PAIRS[:300]:
+        marked = mark_pair(
+            *(t.replace(" ", " %s ") for t in pair), ALL_KINDS, LEXICON, augments=True
+        )
+        source, target = (Counter(filter(MARKERS.count, text)) for text in marked)
+        assert source == target
+
+
 def test_most_training_pairs_and_all_evaluation_pairs_stay_plain():
     def share_changed(augments):
         marked = (mark_pair(*pair, ALL_KINDS, LEXICON, augments=augments) for pair in PAIRS)

@@ -109,8 +109,9 @@ def _predict_rows(
     A rejected input is counted as skipped in `tally`.
     """
     rows = inputs.table.rows()
+    read_input = inputs.input_with_spacing if runner.model.translates else inputs.input_text
     while batch := list(itertools.islice(rows, _ROWS_PER_BATCH)):
-        texts = list(map(inputs.input_text, batch))
+        texts = list(map(read_input, batch))
         for row, text, outcome in zip(batch, texts, runner.predict(texts), strict=True):
             if isinstance(outcome, InvalidInputError):
                 tally.kept -= 1

@@ -178,9 +178,11 @@ class Model:
 
         is_cut = hypothesis.truncated and interface.stops_at_eos
         flags = [Flag.TRUNCATED] if is_cut else []
-        if loop := self._find_unwanted_loop(hypothesis.ids, encoded):
-            text = self.codec.decode([*hypothesis.ids[: loop.start], *hypothesis.ids[loop.stop :]])
-            flags = [Flag.LOOP]
+        ids = hypothesis.ids
+        while loop := self._find_unwanted_loop(ids, encoded):
+            ids = [*ids[: loop.start], *ids[loop.stop :]]
+        if len(ids) < len(hypothesis.ids):
+            text, flags = self.codec.decode(ids), [Flag.LOOP]
         elif is_cut and find_loop(hypothesis.ids):
             # Any model may have been taught to repeat itself, but not without end.
             flags.append(Flag.LOOP)

@@ -28,6 +28,7 @@ class Flag(Enum):
     PLACED_BY_RULE = (
         "had a placeholder, tag, number, symbol or term put back by rule, maybe in the wrong place."
     )
+    INVENTED = "had a placeholder or tag that the input lacks. It was removed, and may leave a gap."
 
     def describe(self, subject: str = "The prediction") -> str:
         """Return the warning about `subject`, such as "Prediction 3"."""

@@ -163,6 +163,17 @@ class PredictionInputs:
         """Return the row's input text, or "" if the row is skipped, ignored or has no input."""
         return "" if row.skip_reason or row.ignore_reason else self.column.read_text(row)
 
+    def input_with_spacing(self, row: Row) -> str:
+        """Return a row's input with the white space around it, which a program's message needs.
+
+        In a spreadsheet or in CSV, such white space is an accident, and is left out.
+        """
+        text = self.input_text(row)
+        if not text or self.table.storage.is_grid or self.column.joined_indices:
+            return text
+        cell = row.cells[self.column.index]
+        return cell[: len(cell) - len(cell.lstrip())] + text + cell[len(cell.rstrip()) :]
+
     def tally(self) -> Tally:
         """Read the whole table, and return the counts of its usable, skipped and ignored rows."""
         tally = Tally("input")

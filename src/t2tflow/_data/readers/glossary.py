@@ -99,6 +99,8 @@ def read_glossary(path: Location) -> GlossaryFile:
     header = [name for name in table.columns if name]
     if rows and not header and _is_header(rows[0][:2]):
         header = rows.pop(0)
+    if len(header) > 2 and header[0].lower() == "id" and not table.languages:
+        header, rows = header[1:], [row[1:] for row in rows]
     _check_columns(table, header, max(map(len, rows), default=0))
     entries = [(row[0], row[1]) for row in rows if len(row) > 1 and row[0] and row[1]]
     if not entries:
@@ -116,13 +118,15 @@ def read_glossary(path: Location) -> GlossaryFile:
 
 def _read_rows(table: Table) -> list[list[str]]:
     """Return the cells of each row that is in use, without the empty ones at its end."""
-    rows = []
+    rows: list[list[str]] = []
     for row in table.rows():
         cells = [" ".join(row.cell(index).split()) for index in range(len(row.cells))]
         while cells and not cells[-1]:
             cells.pop()
-        # Rows of terms without a translation can make a table seem to have one column.
-        if row.skip_reason and not (len(cells) == 2 and len(table.columns) == 1):
+        # A table seems to lack a column that most of its rows leave empty.
+        first = rows[0] if rows else cells
+        width = len(first) if _is_header(first[:2]) else 2
+        if row.skip_reason and not len(table.columns) < len(cells) <= width:
             raise InputError(
                 f"{table.unit.capitalize()} {row.number:,} of the glossary {table.path} "
                 f"{row.skip_reason}.",

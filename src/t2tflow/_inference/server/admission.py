@@ -28,7 +28,7 @@ _SLOW_SEARCH_COST = 32
 # How long one request may occupy an encoding thread before the next one gets it.
 _ENCODING_SLICE_SECONDS = 0.01
 # A text with more characters than this for each allowed token is refused before it is split.
-_MAX_TOKEN_LENGTH = 8
+_MAX_TOKEN_CHARACTERS = 8
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,8 @@ class Admission:
         interface = self.model.codec.interface
         name = self.request.input_name(index)
         model_input = self.request.decode_input(index, images=interface.takes == "image")
-        if self.model.translates and len(model_input) > _MAX_TOKEN_LENGTH * self.max_input_tokens:
+        max_characters = _MAX_TOKEN_CHARACTERS * self.max_input_tokens
+        if self.model.translates and len(model_input) > max_characters:
             raise self._too_many_tokens_error(name, self.max_input_tokens)
         try:
             if isinstance(model_input, bytes):

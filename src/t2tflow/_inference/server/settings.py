@@ -10,7 +10,7 @@ TOKEN_VARIABLE = "T2TFLOW_TOKEN"
 DEFAULT_INPUT_TOKENS = 1024
 # A classifier that reads all of a text needs memory only in proportion to its length.
 DEFAULT_WHOLE_TEXT_TOKENS = 250_000
-# So does a translator that splits its input. This is some twenty pages.
+# A translator that splits its input into sentences can take some twenty pages.
 DEFAULT_SPLIT_TEXT_TOKENS = 16_384
 # The parameters of a run on Kubernetes that a Deployment takes too, and what they mean there.
 POD_OPTIONS = {

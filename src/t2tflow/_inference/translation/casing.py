@@ -61,7 +61,10 @@ class Truecaser:
         # Names have capitals anyway, as nouns do in German, and a name may be an ordinary word.
         if raised <= len(small) / 2 or (raised == 1 and len(later) > 1):
             return None
-        return "headline" if small else "title"
+        if not small:
+            return "title"
+        # A headline has no full stop, and "Go to Main Street." has its capitals from a name.
+        return None if text.endswith(".") else "headline"
 
     def find_sentence_starts(self, sentence: Masked, is_long: bool) -> list[int]:
         """Return where a sentence seems to begin although the one before it has no final stop.

@@ -64,5 +64,5 @@ def _choose_entry(entries: Iterable[tuple[str, str]], written: str) -> Span | No
         if written.isupper() and len(written) > 1:
             return Span(target.upper(), "term", source=source)
         if source.islower():
-            return Span(target, "term", source=source)
+            return Span(target, "term", source=source, has_capital=written[0].isupper())
     return None

@@ -27,9 +27,13 @@ from t2tflow._records.text_profile import ParallelText
 
 _WORD_OR_GRAPHEME = regex.compile(rf"[^\W_{UNSEGMENTED_SCRIPTS}]++|\S\p{{M}}*+")
 _ODD_SPACES = regex.compile(r"\s{2,}|[^\S ]")
-# An apostrophe within a word is no symbol to carry, however it is written.
-_APOSTROPHE = regex.compile(r"(?<=\w)(?:’|&\#39;|&\#x27;|&apos;|&rsquo;)(?=\w)")  # noqa: RUF001
+# An apostrophe within a word, or a plural's, is no symbol to carry, however it is written.
+_APOSTROPHE = regex.compile(
+    r"(?<=\w)(?:’|&\#39;|&\#x27;|&apos;|&rsquo;)(?=\w)|’(?<=s’)(?= \w)(?<!‘.{0,200})"  # noqa: RUF001
+)
 _QUOTES = ('""', "''", "()")
+_AFTER_PUNCTUATION = regex.compile(r"(?<=^|[,:;] )", regex.MULTILINE)
+_HYPHEN_BEFORE_WORD = regex.compile(r"-\p{L}")
 
 
 def has_markers(subwords: Sequence[str]) -> bool:
@@ -71,7 +75,7 @@ class Masker:
             return Masked(text)
         found = [_as_bracket(text, each) for each in join_adjacent(text, found)]
         if not self._has_markers:
-            found = [self._with_quotes(text, each) for each in found]
+            found = list(self._with_punctuation(text, found))
         return Masked(text).with_spans(found)
 
     def _find_unknown(self, text: str, found: Sequence[Found]) -> Iterator[Found]:
@@ -93,13 +97,23 @@ class Masker:
             each in known or each.lower() in known for each in normalize_text(text, "normal")
         )
 
-    def _with_quotes(self, text: str, found: Found) -> Found:
-        """Add the quotation marks around a span that the model will not see, to that span."""
-        start, end, span = found
-        is_quoted = start > 0 and text[start - 1] + text[end : end + 1] in _QUOTES
-        if not is_quoted or self._is_shown(span) or span.opens or span.closes:
-            return found
-        return Found(start - 1, end + 1, replace(span, text=text[start - 1 : end + 1]))
+    def _with_punctuation(self, text: str, found: Sequence[Found]) -> Iterator[Found]:
+        """Yield the spans. Those that the model will not see take in their own punctuation.
+
+        That is the quotation marks of `"%s"`, the hyphen of `5-year`, or the colon of `%s: failed`.
+        """
+        free_from = 0
+        for index, (start, end, span) in enumerate(found, 1):
+            next_start = found[index].start if index < len(found) else len(text)
+            if end < next_start and not (self._is_shown(span) or span.opens or span.closes):
+                is_own_clause = text[end] in ",:;" and _AFTER_PUNCTUATION.match(text, start)
+                if start > free_from and text[start - 1] + text[end] in _QUOTES:
+                    start, end = start - 1, end + 1
+                elif is_own_clause or _HYPHEN_BEFORE_WORD.match(text, end):
+                    end += 1
+                span = replace(span, text=text[start:end])
+            free_from = end
+            yield Found(start, end, span)
 
     def _is_shown(self, span: Span) -> bool:
         """Return True if a model without markers has learnt to copy such a span."""

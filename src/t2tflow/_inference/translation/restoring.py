@@ -22,13 +22,17 @@ from t2tflow._inference.translation.spans import (
 from t2tflow._records.text_profile import SpanKind
 
 _ANY_MARKER = regex.compile(f"[{MARKERS}{SLOT}]")
-# This stands for a part of the output that is to be removed.
+# This stands for a part of the output that is to be removed. It is a marker, because no text has
+# one of its own once the spans are found.
 _SURPLUS = MARKERS[0]
+_QUOTED_SURPLUS = regex.compile(rf"""[»«„“"'(]{_SURPLUS}[«»“”"')]""")
 _SURPLUS_BEFORE_PUNCTUATION = regex.compile(
     f"(?<![ {_SURPLUS}]) *+{_SURPLUS}[ {_SURPLUS}]*(?=[.,;:!?)])"
 )
 # A model may write "2" for "two", but a span of these kinds that its input lacks is always wrong.
 _NEVER_INVENTED = ("placeholder", "tag", "boundary", "address", "emoji")
+# A term that the model writes out may have one of these endings, as "Hundes" and "rojas" do.
+_INFLECTION = r"(?:e[mnrs]?|[ao]s?|[insx])?"
 _UNSEGMENTED = regex.compile(f"[{UNSEGMENTED_SCRIPTS}\u3000-\u303f\uff00-\uff65]")
 _WORD = regex.compile(rf"[{UNSEGMENTED_SCRIPTS}]|[^\s{SLOT}{UNSEGMENTED_SCRIPTS}]*\w")
 _ADDED_STOP = regex.compile(rf"(?<!\.)[.。](?=[ {MARKERS}]*\Z)")
@@ -61,6 +65,8 @@ class Restored(NamedTuple):
     text: str
     placed_by_rule: Sequence[Span] = ()
     """The spans that the model lost, or that could not stay where it put them."""
+    had_inventions: bool = False
+    """Whether a span that the model made up or repeated was removed."""
 
 
 def restore(sentence: Sentence, output: str, reserved: str = "") -> Restored:
@@ -75,60 +81,77 @@ def restore(sentence: Sentence, output: str, reserved: str = "") -> Restored:
     if not (source.spans or reserved or _ANY_MARKER.search(output) or find_spans(output, kinds)):
         return Restored(apply_case(output, sentence.case))
 
-    target = _find_carried_spans(sentence, output)
-    target = _remove_inventions(target, source, kinds, reserved)
+    carried, capitalized_terms = _find_carried_spans(sentence, output)
+    marked = _mark_inventions(carried, source, kinds, reserved)
+    target = _remove_surplus(marked)
     missing = [span for span in source.spans if span not in target.spans]
     word_starts = [match.start() for match in _WORD.finditer(source.text)] if missing else []
     offsets = source.offsets()
     for span in missing:
-        words_before = bisect.bisect(word_starts, offsets[span])
-        target = _insert(target, span, words_before / max(1, len(word_starts)))
+        position = bisect.bisect(word_starts, offsets[span]) / max(1, len(word_starts))
+        target = _insert(target, span, position, source.text[: offsets[span]].rstrip()[-1:])
     target, moved = _repair_order(target, source)
-    target = _apply_case(_fix_spacing(target, source), sentence)
+    target = _apply_case(_fix_spacing(target, source), sentence, capitalized_terms)
     by_rule = [span for span in (*missing, *moved) if span.text.strip()]
-    return Restored(target.unmasked(), list(dict.fromkeys(by_rule)))
+    return Restored(target.unmasked(), list(dict.fromkeys(by_rule)), _SURPLUS in marked.text)
 
 
-def _find_carried_spans(sentence: Sentence, output: str) -> Masked:
-    """Return the output with a slot for each span that it has, and `_SURPLUS` for other markers."""
+def _find_carried_spans(sentence: Sentence, output: str) -> tuple[Masked, list[Span]]:
+    """Return the output with a slot for each span that it has, and `_SURPLUS` for other markers.
+
+    Also return the spans that the model wrote out with a capital.
+    """
     waiting: defaultdict[str, deque[Span]] = defaultdict(deque)
+    patterns = {}
     for span in sentence.source.spans:
-        if stand_in := sentence.stand_ins[span]:
-            waiting[stand_in if stand_in in MARKERS else span.text.casefold()].append(span)
+        stand_in = sentence.stand_ins[span]
+        if _ANY_MARKER.fullmatch(stand_in):
+            waiting[stand_in].append(span)
+        elif stand_in:
+            waiting[span.text.casefold()].append(span)
+            patterns[span.text] = _literal_pattern(span.text, has_case=not output.islower())
 
-    texts = sorted((text for text in waiting if text not in MARKERS), key=len, reverse=True)
+    longest_first = (patterns[text] for text in sorted(patterns, key=len, reverse=True))
     pattern = regex.compile(
-        "|".join([*map(_literal_pattern, texts), _ANY_MARKER.pattern]),
-        regex.IGNORECASE | regex.FULLCASE,
+        "|".join([*longest_first, _ANY_MARKER.pattern]), regex.IGNORECASE | regex.FULLCASE
     )
-    spans = []
+    spans, capitalized = [], []
 
     def take(match: regex.Match[str]) -> str:
         if queue := waiting.get(match[0].casefold()):
             spans.append(queue.popleft())
+            if match[0][0].isupper():
+                capitalized.append(spans[-1])
             return SLOT
         return _SURPLUS if _ANY_MARKER.match(match[0]) else match[0]
 
-    return Masked(pattern.sub(take, output), spans)
+    return Masked(pattern.sub(take, output), spans), capitalized
 
 
-def _literal_pattern(text: str) -> str:
-    """Return a pattern for a span that the model writes out. A word may have a short ending."""
+def _literal_pattern(text: str, *, has_case: bool) -> str:
+    """Return a pattern for a span that the model writes out as whole words.
+
+    In an output that `has_case`, a capital counts: the noun "Essen" is not the verb "essen".
+    """
     pattern = regex.escape(text)
+    if has_case and text[0].isupper() and not text.isupper():
+        pattern = rf"(?-i:(?!\p{{Ll}})){pattern}"
     if text[0].isalnum() and not _UNSEGMENTED.match(text):
         pattern = rf"(?<![^\W_{UNSEGMENTED_SCRIPTS}]|\d[.,]){pattern}"
     if text[-1].isdigit():
         return rf"{pattern}(?![.,]?\d)"
-    return rf"{pattern}(?![^\W\d_{UNSEGMENTED_SCRIPTS}]{{4}})" if text[0].isalpha() else pattern
+    if text[0].isalpha() and text[-1].isalpha() and not _UNSEGMENTED.match(text[-1]):
+        return rf"{pattern}(?={_INFLECTION}(?![^\W\d_{UNSEGMENTED_SCRIPTS}]))"
+    return pattern
 
 
-def _remove_inventions(
+def _mark_inventions(
     target: Masked, source: Masked, kinds: Collection[SpanKind], reserved: str
 ) -> Masked:
-    """Remove made-up or repeated markers and spans, and the reserved characters."""
+    """Put `_SURPLUS` in the place of made-up or repeated spans, and of the reserved characters."""
     protected = {span.text for span in source.spans}
 
-    def clean(part: str) -> str:
+    def mark(part: str) -> str:
         invented = [
             Found(start, end, Span(_SURPLUS, span.kind))
             for start, end, span in find_spans(part, kinds)
@@ -136,16 +159,24 @@ def _remove_inventions(
             if span.text not in source.text
         ]
         part = Masked(part).with_spans(invented).unmasked()
-        part = part.translate(dict.fromkeys(map(ord, reserved), _SURPLUS))
-        # What is left must not grow together into a new span.
-        return _SURPLUS_BEFORE_PUNCTUATION.sub("", part).replace(_SURPLUS, " ")
+        return part.translate(dict.fromkeys(map(ord, reserved), _SURPLUS))
 
-    text = SLOT.join(map(clean, target.text.split(SLOT)))
-    return target._replace(text=regex.sub(" {2,}", " ", text).strip())
+    return target._replace(text=SLOT.join(map(mark, target.text.split(SLOT))))
 
 
-def _insert(target: Masked, span: Span, position: float) -> Masked:
-    """Insert a span between two words, after the share `position` of all the words."""
+def _remove_surplus(target: Masked) -> Masked:
+    """Remove each `_SURPLUS`, with the quotation marks and the spaces that it would leave over."""
+    text = _SURPLUS_BEFORE_PUNCTUATION.sub("", _QUOTED_SURPLUS.sub(_SURPLUS, target.text))
+    # What is left must not grow together into a new span.
+    return target._replace(text=regex.sub(" {2,}", " ", text.replace(_SURPLUS, " ")).strip())
+
+
+def _insert(target: Masked, span: Span, position: float, preceding: str) -> Masked:
+    """Insert a span between two words, after the share `position` of all the words.
+
+    `preceding` is the last character before the span in the input. If that is a punctuation mark,
+    the span stays behind it.
+    """
     text = target.text
     words = [match.span() for match in _WORD.finditer(text)] or [(len(text), len(text))]
     # Tags are rounded outwards, so that they enclose a word.
@@ -153,6 +184,8 @@ def _insert(target: Masked, span: Span, position: float) -> Masked:
     count = int(rounding(position * len(words)))
     follows_word = count == len(words) or (span.closes and count > 0)
     offset = words[count - 1][1] if follows_word else words[count][0]
+    if follows_word and preceding != SLOT and text.startswith(preceding, offset):
+        offset += len(preceding)
     while follows_word and text.startswith(f" {SLOT}", offset):
         offset += 2
 
@@ -189,18 +222,21 @@ def _repair_order(target: Masked, source: Masked) -> tuple[Masked, list[Span]]:
 
 
 def _fix_spacing(target: Masked, source: Masked) -> Masked:
-    """Remove the spaces that only set a marker off, so that each span touches what it did."""
+    """Make each span touch what it did in the input, and set it off from other words."""
     was = _neighbours(source, "")
     now = _neighbours(target, " ")
     parts = target.text.split(SLOT)
     for index, span in enumerate(target.spans):
-        is_break = span.kind == "line break"
-        if is_break or _touches(was[span][0], now[span][0], is_inside=bool(span.closes)):
-            parts[index] = parts[index].rstrip(" ")
-        if is_break or _touches(was[span][1], now[span][1], is_inside=bool(span.opens)):
-            parts[index + 1] = parts[index + 1].lstrip(" ")
-        elif span.kind == "address" and not _ENDS_AN_ADDRESS.match(parts[index + 1]):
-            parts[index + 1] = f" {parts[index + 1]}"
+        before, after = parts[index : index + 2]
+        if _touches(span, was[span][0], now[span][0], is_inside=bool(span.closes)):
+            before = before.rstrip(" ")
+        elif before[-1:].isalnum() or before.endswith(("%", "$")):
+            before = f"{before} "
+        if _touches(span, was[span][1], now[span][1], is_inside=bool(span.opens)):
+            after = after.lstrip(" ")
+        elif span.kind == "address" and not _ENDS_AN_ADDRESS.match(after):
+            after = f" {after}"
+        parts[index : index + 2] = before, after
     return target._replace(text=SLOT.join(parts))
 
 
@@ -214,22 +250,25 @@ def _neighbours(text: Masked, ignored: str) -> dict[Span, tuple[str | Span, str 
     }
 
 
-def _touches(was: str | Span, now: str | Span, *, is_inside: bool) -> bool:
+def _touches(span: Span, was: str | Span, now: str | Span, *, is_inside: bool) -> bool:
     """Return True if no space belongs between a span and what is `now` on one side of it.
 
     `was` stood there in the input. `is_inside` says that this is the inner side of a tag.
     """
-    if isinstance(now, str) and _UNSEGMENTED.match(now):
+    if span.kind == "line break" or (isinstance(now, str) and _UNSEGMENTED.match(now)):
         return True
     if isinstance(was, str) and not was.strip():
         return False
     if is_inside or was == now:
         return True
+    # The "s" of "<b>dog</b>s" is translated away, and the next word must not take its place.
+    if span.opens or span.closes:
+        return False
     is_word = [isinstance(side, str) and side.isalnum() for side in (was, now)]
     return all(is_word) and not _UNSEGMENTED.match(str(was))
 
 
-def _apply_case(target: Masked, sentence: Sentence) -> Masked:
+def _apply_case(target: Masked, sentence: Sentence, capitalized: Collection[Span]) -> Masked:
     """Give the translation's words, and a glossary's terms among them, the input's case."""
     parts = apply_case(target.text, sentence.case).split(SLOT)
     spans = list(target.spans)
@@ -240,7 +279,7 @@ def _apply_case(target: Masked, sentence: Sentence) -> Masked:
         elif span.kind == "term":
             text = apply_case(span.text, sentence.case)
             starts_sentence = index == 0 and not any(map(str.isalnum, parts[0]))
-            if starts_sentence and sentence.is_capitalized:
+            if span in capitalized or (starts_sentence and sentence.is_capitalized):
                 text = capitalize(text)
             spans[index] = Span(text, "term")
         if is_emphasized:

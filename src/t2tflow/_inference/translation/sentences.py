@@ -9,8 +9,16 @@ _LINE_BREAKS = r"\n\r\v\f\x85\u2028\u2029"
 # A line break, a tab or a wide space with the white space around it, or the bullet of a list.
 _GAP = regex.compile(rf"(?:\A\s*+|(?=\s*?[{_LINE_BREAKS}\t]|\s{{3}})\s++)(?:[-*•>\#]++ ++)?|\s++")
 _SEPARATING = regex.compile(rf"[{_LINE_BREAKS}\t\S]|\s{{3}}")
+# No sentence ends with one of these words of English, German, French or Spanish.
+_LEADING_ON = (
+    "a|an|and|by|for|from|of|or|the|with|der|die|eine|für|oder|und|von|de|et|la|le|les|el|y"
+)
 # A long line that ends within a sentence, as in an e-mail or a program's help.
-_WRAPPED_LINE = regex.compile(r"(?<=[^\n]{39}[\w,])\r?\n *+(?=\p{Ll})")
+_WRAPPED_LINE = regex.compile(
+    rf"""(?<=[^\n]{{39}}[\w,])
+    (?:\r?\n\ *+(?=\p{{Ll}}) | (?<=,|\ (?:{_LEADING_ON}))\r?\n\ *+(?=\p{{L}}|[<%{{]))""",
+    regex.VERBOSE,
+)
 # The segmenter never splits within these, although a quotation may have many sentences.
 _BRACKETS = "\"'“”‘’„‚«»‹›()[]「」『』（）"  # noqa: RUF001
 _WITHOUT_BRACKETS = str.maketrans(dict.fromkeys(_BRACKETS, " "))
@@ -21,7 +29,13 @@ _AFTER_STOP = regex.compile(
 )
 # This matches between two sentences, as in "it runs.A dog", and not in a name such as "Foo.Bar".
 _MISSING_SPACE = regex.compile(r"(?<= \p{Ll}{2,30}[.!?])\p{Lu}[\p{Ll} ]")
-_NEXT_CHARACTER = regex.compile(r"\s*+(.)", regex.DOTALL)
+_NEXT_CHARACTER = regex.compile(r"\s*+\(?(.)", regex.DOTALL)
+_BRACKETS_WITHIN_SENTENCE = regex.compile(rf"(?<=[\w{SLOT}] )\([^()]{{1,200}}\)")
+# These abbreviations stand before a number, and the segmenter knows only some of them.
+_BEFORE_NUMBER = regex.compile(
+    rf"(?i)(?<=\b(?:approx|avg|ca|est|excl|ext|fig|incl|max|min|nr|pp?|rev|tel|ver|vol)\.) {SLOT}"
+)
+_ENCLOSING_MARKS = (regex.compile(r'["“”„«»]'), regex.compile(r"[()]"))
 # The places to split a sentence that is too long, from the best to the worst.
 _WEAKER_BOUNDARIES = (
     regex.compile(r"(?r)[;:] | [–—] |[；：]"),  # noqa: RUF001
@@ -68,26 +82,40 @@ def split_sentences(line: Masked, language: str) -> list[Masked]:
         language, "".join(visible).encode(errors="replace").decode()
     )
 
-    ends: list[int] = []
+    in_brackets = {
+        offset
+        for match in _BRACKETS_WITHIN_SENTENCE.finditer(text)
+        for offset in range(*match.span())
+    }
+    ends = set()
     for sentence in sentences[:-1]:
         end = stop = sentence["start_index"] + len(sentence["text"].rstrip())
         while end < len(text) and (
             text[end] in _CLOSING_BRACKETS or (end in spans and not spans[end].opens)
         ):
             end += 1
-        following = _NEXT_CHARACTER.match(text, end)
-        if not following or (ends and end <= ends[-1]):
-            continue
-        is_set_off = (
-            text[end].isspace()
-            or SLOT in text[stop : end + 1]
-            or not text[stop - 1].isascii()
-            or _MISSING_SPACE.match(text, end)
-        )
-        # A sign that says "Stop!" may stand in the middle of a sentence.
-        if is_set_off and not (end > stop and following[1].islower()):
-            ends.append(end)
-    return line.split(ends)
+        if end not in in_brackets and _is_sentence_end(text, stop, end):
+            ends.add(end)
+    return line.split(sorted(ends))
+
+
+def _is_sentence_end(text: str, stop: int, end: int) -> bool:
+    """Return True if a sentence ends where the segmenter says.
+
+    Its final stop ends at `stop`, and the closing brackets and spans after that at `end`.
+    """
+    following = _NEXT_CHARACTER.match(text, end)
+    if not following or _BEFORE_NUMBER.match(text, stop):
+        return False
+    # A sign that says "Stop!" may stand in the middle of a sentence.
+    if end > stop and following[1].islower():
+        return False
+    return (
+        text[end].isspace()
+        or SLOT in text[stop : end + 1]
+        or not text[stop - 1].isascii()
+        or bool(_MISSING_SPACE.match(text, end))
+    )
 
 
 def split_to_fit(sentence: Masked, max_length: int) -> list[Masked]:
@@ -107,8 +135,8 @@ def split_to_fit(sentence: Masked, max_length: int) -> list[Masked]:
 def peel(sentence: Masked) -> list[Masked]:
     """Return what precedes a sentence's words, the part to translate, and what follows it.
 
-    White space, symbols and tags at the two ends, and all spans after the final stop, stay
-    where they are, without the model.
+    White space, symbols, tags and enclosing quotation marks at the two ends, and all spans after
+    the final stop, stay where they are, without the model.
     """
     text = sentence.text
     start, end = len(text) - len(text.lstrip()), len(text.rstrip())
@@ -126,6 +154,13 @@ def peel(sentence: Masked) -> list[Masked]:
             first, last = offsets[opening], offsets[closing]
             if (start <= first < end) != (start <= last < end):
                 start, end = min(start, first), max(end, last + 1)
+    for marks in _ENCLOSING_MARKS:
+        is_outer = end - start > 2 and not marks.search(text, start + 1, end - 1)
+        if is_outer and marks.match(text, start) and not text[start + 1].isspace():
+            start += 1
+        # The bracket of a smiley encloses nothing.
+        if is_outer and marks.match(text, end - 1) and text[end - 2] not in " :;-":
+            end -= 1
     return sentence.split([min(start, end), end])
 
 

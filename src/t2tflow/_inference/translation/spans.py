@@ -27,15 +27,18 @@ _PRINTF = r"""
     (?:<PRI\w+>|(?:hh|ll|[hlLqjztEO])?[A-Za-z@])
 """
 _ADDRESS_CHARACTER = rf"[^\s<>\"“”«»„()\u3000-\u303f\uff00-\uffef{UNSEGMENTED_SCRIPTS}]"
+_FILE_NAME = r"(?:[A-Za-z0-9_.-]*[A-Za-z0-9_])"
 _LETTER_OR_DIGIT = rf"[^\W{UNSEGMENTED_SCRIPTS}]"
 # At each place the first kind that matches is taken. Every repeat is bounded, possessive or tied to
 # the start of a word, so that no text takes quadratic time.
 _PATTERNS: dict[str, str] = {
-    "fence": r"```(?s:.){0,20000}?```",
+    "fence": r"```(?s:.)*?```",
     "verbatim": r"""
-        <(?P<element>code|kbd|pre|samp|script|style)\b[^<>]{0,500}>
-        (?:(?!<(?P=element))(?s:.)){0,2000}?</(?P=element)>
-        | <!--(?:(?!<!--)(?s:.)){0,2000}?--> | <[!?][A-Za-z][^<>]{0,500}> | `[^`'\n]{1,200}`
+        <(?P<element>code|kbd|pre|samp|script|style)\b[^<>]{0,500}>     # <code>a</code>
+          (?:[^<]++|(?!</?(?P=element)\b)<)*+</(?P=element)>
+        | <!--(?:(?!<!--|-->)(?s:.))*+-->                               # <!-- a -->
+        | <[!?][A-Za-z][^<>]{0,500}>                                    # <!DOCTYPE html>
+        | `[^`'\n]{1,200}`                                              # `a b`
     """,
     "tag": r"""</?\w[\w:.-]{0,60}+(?:\s(?:"[^"]{0,2000}"|'[^']{0,2000}'|[^<>]){0,500}+)?/?>""",
     # Markdown's links and bold text.
@@ -49,34 +52,45 @@ _PATTERNS: dict[str, str] = {
         | (?<![A-Za-z0-9_.+-])[A-Za-z0-9_.+-]++@{_LETTER_OR_DIGIT}[\w-]*+(?:\.[A-Za-z0-9-]++)+
     """,  # noqa: RUF001
     "placeholder": rf"""
-        %(?:[A-Z_]{{3,40}}+|[a-z]{{5,40}}+)%(?![\w%]) | {_PRINTF} | %\ [dif]\b | %L?\d+ | %%
-        | %<(?=[^\n<]{{0,200}}%>) | %>(?<=%<[^\n<]{{0,200}}%>)
-        | (?:\x1b|\\(?:x1b|033|e))\[[\d;]{{0,20}}m | \\[nrt]
-        | \{{\w*+:(?:[^{{}}\s]{{0,9}}\{{\w*+\}}){{1,2}}[^{{}}\s]{{0,9}}\}}
-        | [$\#%]?\{{\{{[^{{}}\n]{{0,200}}\}}\}}\}}? | [$\#%]?\{{[^{{}}\n]{{0,200}}\}}
-        | \$[A-Za-z_][A-Za-z0-9_]*+ | \$\(\w++\)
+        %(?:[A-Z_]{{3,40}}+|[a-z]{{5,40}}+)%(?![\w%])                   # %APP%
+        | %\#@\w{{1,60}}+@                                              # %#@files@
+        | {_PRINTF} | %\ [dif]\b | %%                                   # %s, % d, %%
+        | %L?\d+                                                        # %1
+        | %<(?=[^\n<]{{0,200}}%>) | %>(?<=%<[^\n<]{{0,200}}%>)          # GCC's quotation marks
+        | <%[=-]?\ [^\n]{{0,200}}?%>                                    # <%= name %>
+        | (?:\x1b|\\(?:x1b|033|e))\[[\d;]{{0,20}}m                      # a terminal's colour
+        | \\[nrt]                                                       # an escaped line break
+        | \{{\w*+:(?:[^{{}}\s]{{0,9}}\{{\w*+\}}){{1,2}}[^{{}}\s]{{0,9}}\}}  # {{0:{{width}}}}
+        | [$\#%]?\{{\{{[^{{}}\n]{{0,200}}\}}\}}\}}?                     # {{{{ name }}}}
+        | [$\#%]?\{{[^{{}}\n]{{0,200}}\}}                               # {{name}}
+        | \$[A-Za-z_][A-Za-z0-9_]*+ | \$\(\w++\)                        # $PATH, $(CC)
     """,
-    # A menu's accelerator, as in "&Open", goes with them.
     "entity": r"""
-        &(?:[A-Za-z]{2,10}\d?\d?|\#\d{1,7}|\#[xX][0-9A-Fa-f]{1,6}); | (?<![\w&])&(?=[A-Za-z])
+        &(?:[A-Za-z]{2,10}\d?\d?|\#\d{1,7}|\#[xX][0-9A-Fa-f]{1,6});     # &amp;
+        | (?<![\w&])&(?=[A-Za-z])                                       # the accelerator of &Open
     """,
     "emoji": r"""
         (?:\p{Regional_Indicator} | [\d\#*]\ufe0f?\u20e3
            | \p{Extended_Pictographic}
              [\p{Emoji_Modifier}\ufe0e\ufe0f\U000e0020-\U000e007f]*+\u200d?)++
     """,
-    # Options, paths, and names with a dot, an underscore or a digit in them.
-    "code": r"""
-        (?<![^\s"'(\[|=>])
-        (?:--[A-Za-z][A-Za-z0-9_-]*+|-[A-Za-z]\b|~?(?:/[A-Za-z0-9_.-]*[A-Za-z0-9_])+/?)
-        | (?<![A-Za-z0-9_])(?:[A-Za-z][A-Za-z0-9_-]{1,60}+(?:\.[a-z][a-z0-9]++)+
-                           |[A-Za-z]++(?:\d|_[A-Za-z0-9])[A-Za-z0-9_]*+)
+    "code": rf"""
+        (?<![^\s"'(\[|=>/])(?:--[A-Za-z][A-Za-z0-9_-]*+|-[A-Za-z]\b)    # --dry-run, -f
+        | (?<![^\s"'(\[|=>])(?:~|\.\.?)?(?:/{_FILE_NAME})+/?            # /usr/bin, ./run
+        | (?<![^\s"'(])\.[a-z]{{3}}{_FILE_NAME}?                        # .gitignore
+        | (?<![\w\\])(?:[A-Za-z]:|\\)(?:\\{_FILE_NAME})+\\?             # C:\Users\kim
+        | (?<![A-Za-z0-9_])(?:[A-Za-z][A-Za-z0-9_-]{{0,60}}+/){{0,20}}  # config.yaml, src/main.c
+          [A-Za-z][A-Za-z0-9_-]{{1,60}}+(?:\.[a-z][A-Za-z0-9_]++|\.[ch]\b(?!\.\w))+
+        | (?<![A-Za-z0-9_])[A-Za-z]++(?:\d|_[A-Za-z0-9])[A-Za-z0-9_]*+  # mp3, max_length
     """,
     # In "50%off" the sign belongs to the number, and in "0%o" to the placeholder.
     "number": r"""
-        (?:(?<![^\s(>])[-+\u2212])?\p{Sc}?\d++(?:[.,:/\u202f-]\d++)*+
-        (?:[ \xa0\u202f]?(?:\p{Sc}(?![\w{(])|%(?![\w%({@*]|<PRI|[-+.\#']+[\w*]))|%(?=[A-Za-z]{3})
-           |[A-Za-z]{1,3}\b)?
+        (?:(?<![^\s(>])[-+\u2212])?\p{Sc}?                              # a sign, a currency
+        (?:\d{1,3}+(?:[ \xa0]\d{3}\b)++|\d++)(?:[.,:/\u202f-]\d++)*+    # 1 000, 3.14, 12:30
+        (?:[ \xa0\u202f]?\p{Sc}(?![\w{(])                               # 5 €
+           | [ \xa0\u202f]?%(?![\w%({@*]|<PRI|[-+.\#']+[\w*])           # 50 %
+           | %(?=[A-Za-z]{3})                                           # 50%off
+           | [A-Za-z]{1,3}\b)?                                          # 5kg
     """,
 }
 _SPAN = regex.compile(
@@ -124,10 +138,12 @@ class Span:
     """What the translation gets."""
     kind: Kind
     opens: str = ""
-    """The name of the element that a tag opens."""
+    """The name of the element that a tag opens. Other spans that come in pairs have a name too."""
     closes: str = ""
     source: str = ""
     """For a glossary's term, the term in the input's language."""
+    has_capital: bool = False
+    """For a glossary's term, whether it begins with a capital in the input."""
 
     @property
     def takes_next_argument(self) -> bool:

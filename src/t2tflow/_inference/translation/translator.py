@@ -13,6 +13,7 @@ from t2tflow._inference.codec import too_many_characters_error
 from t2tflow._inference.encoders import Encoder, SubwordEncoder
 from t2tflow._inference.predictions import Candidate, Flag, flags_of, make_candidate
 from t2tflow._inference.translation import sentences
+from t2tflow._inference.translation.accelerators import Accelerator, remove_accelerator
 from t2tflow._inference.translation.casing import Truecaser, capitalize
 from t2tflow._inference.translation.glossary import Glossary
 from t2tflow._inference.translation.masking import Masker, add_where_free, find_slots
@@ -30,6 +31,7 @@ _MIN_CHARACTERS_TO_COMPARE = 30
 _MAX_FRAGMENT_CHARACTERS = 32
 # One of these in the wrong place breaks a format string or a document.
 _SYNTAX_CHARACTERS = set("%{}<>$")
+_CLOSING_MARKS = tuple('"“”«»)')
 _LETTER = regex.compile(r"\p{L}")
 _FINAL_STOP = regex.compile(rf"(?r)\p{{Sentence_Terminal}}[\p{{P}} {SLOT}]*\Z")
 
@@ -50,6 +52,7 @@ class Layout:
     reserved: str = ""
     """The characters that only the input's spans have, and that the model may not add."""
     flags: list[Flag] = field(default_factory=list)
+    accelerator: Accelerator | None = None
     num_placed_by_model: int = 0
     """The spans within the best prediction's sentences that the model placed, once assembled."""
     num_placed_by_rule: int = 0
@@ -137,16 +140,34 @@ class TextHandler:
         best = [candidates[0] for candidates in ranked]
         others = heapq.nsmallest(max(map(len, outputs), default=1) - 1, choices)
         variants = ([*best[:n], ranked[n][rank], *best[n + 1 :]] for _, n, rank in others)
-        return [_join(parts, layout.flags) for parts in (best, *variants)]
+        return [self._join(parts, layout) for parts in (best, *variants)]
+
+    def _join(self, parts: Sequence[Candidate], layout: Layout) -> Candidate:
+        """Return the candidate that consists of `parts`."""
+        return make_candidate(
+            self._join_texts([part.text for part in parts], layout),
+            sum(part.score for part in parts),
+            itertools.chain(layout.flags, *map(flags_of, parts)),
+            cut=any(part.cut for part in parts),
+        )
+
+    def _join_texts(self, texts: Sequence[str], layout: Layout) -> str:
+        return "".join(texts)
 
     def _finish_segment(
         self, segment: Segment, outputs: Iterator[Sequence[Candidate]], layout: Layout
     ) -> list[Candidate]:
         """Return a segment's finished candidates, taking the model's own from `outputs`."""
-        for sentence, candidates in [(each, next(outputs)) for each in segment.alternatives]:
-            restored = [restore(sentence, each.text, layout.reserved) for each in candidates]
-            if all(span.kind != "term" for span in restored[0].placed_by_rule):
-                break
+        attempts = [
+            (sentence, found, [restore(sentence, each.text, layout.reserved) for each in found])
+            for sentence, found in zip(segment.alternatives, outputs, strict=False)
+        ]
+        with_all_terms = (
+            attempt
+            for attempt in attempts
+            if all(span.kind != "term" for span in attempt[2][0].placed_by_rule)
+        )
+        sentence, candidates, restored = next(with_all_terms, attempts[-1])
 
         num_by_rule = len(restored[0].placed_by_rule)
         num_visible = sum(bool(span.text.strip()) for span in sentence.source.spans)
@@ -154,10 +175,14 @@ class TextHandler:
         layout.num_placed_by_model += num_visible - num_by_rule
 
         finished = []
-        for candidate, (text, placed_by_rule) in zip(candidates, restored, strict=True):
+        for candidate, (text, placed_by_rule, had_inventions) in zip(
+            candidates, restored, strict=True
+        ):
             flags = list(flags_of(candidate))
             if placed_by_rule:
                 flags.append(Flag.PLACED_BY_RULE)
+            if had_inventions:
+                flags.append(Flag.INVENTED)
             if Flag.EMPTY not in flags and self._is_too_short(candidate.text, sentence):
                 flags.append(Flag.SHORT)
             finished.append(make_candidate(text, candidate.score, flags, cut=candidate.cut))
@@ -180,8 +205,9 @@ class Translator(TextHandler):
     def lay_out(self, text: str) -> Layout:
         if len(text) > MAX_CHARACTERS:
             raise too_many_characters_error()
-        masked = self.masker.mask(text.removeprefix("\ufeff"), self.glossary)
-        layout = Layout(num_spans=len(masked.spans))
+        text, accelerator = remove_accelerator(text.removeprefix("\ufeff"), self.data)
+        masked = self.masker.mask(text, self.glossary)
+        layout = Layout(num_spans=len(masked.spans), accelerator=accelerator)
         if syntax := "".join(span.text for span in masked.spans if span.kind in SYNTAX_KINDS):
             layout.reserved = "".join(_SYNTAX_CHARACTERS.intersection(syntax) - set(masked.text))
         for line in [masked] if self.data.unit == "text" else sentences.split_lines(masked):
@@ -210,7 +236,11 @@ class Translator(TextHandler):
         if unknown and len(_LETTER.findall(unknown)) > len(_LETTER.findall(sentence.text)):
             layout.flags.append(Flag.UNKNOWN_SCRIPT)
         if not _LETTER.search(sentence.text):
-            layout.parts.append(sentence.unmasked())
+            spans = [
+                replace(span, text=capitalize(span.text)) if span.has_capital else span
+                for span in sentence.spans
+            ]
+            layout.parts.append(sentence._replace(spans=spans).unmasked())
             return
 
         before, words, after = sentences.peel(sentence)
@@ -220,6 +250,7 @@ class Translator(TextHandler):
         is_fragment = (
             is_continued
             or len(words.text) < _MAX_FRAGMENT_CHARACTERS
+            or after.text.startswith(_CLOSING_MARKS)
             or any(span.closes == "symbol" for span in after.spans[:1])
         )
         for_model = Sentence(
@@ -235,9 +266,15 @@ class Translator(TextHandler):
     def _stand_ins(self, spans: Sequence[Span]) -> dict[Span, str]:
         return self.masker.stand_ins(spans)
 
+    def _join_texts(self, texts: Sequence[str], layout: Layout) -> str:
+        text = "".join(texts)
+        return layout.accelerator.add_to(text, self.data) if layout.accelerator else text
+
     def _is_too_short(self, output: str, sentence: Sentence) -> bool:
         length = len(sentence.source.text)
         expected = self.data.length_ratio * length
+        if not any(map(str.isalnum, output)):
+            return True
         return length >= _MIN_CHARACTERS_TO_COMPARE and len(output) < _MIN_LENGTH_SHARE * expected
 
 
@@ -261,13 +298,3 @@ def _losses(candidates: Sequence[Candidate]) -> Iterator[float]:
     """
     best, *others = candidates
     return itertools.accumulate((best.score - other.score for other in others), max)
-
-
-def _join(parts: Sequence[Candidate], flags: Sequence[Flag]) -> Candidate:
-    """Return the candidate that consists of `parts`."""
-    return make_candidate(
-        "".join(part.text for part in parts),
-        sum(part.score for part in parts),
-        itertools.chain(flags, *map(flags_of, parts)),
-        cut=any(part.cut for part in parts),
-    )

@@ -37,7 +37,7 @@ class Translate(TextProblem, text_problems.Text2TextProblem):
     _profile: TextProfile
     _lexicon: Lexicon
     _pairs: Sequence[tuple[str, str]]
-    """A few training pairs. These three are set only during datagen."""
+    """A few training pairs. Like the profile and the lexicon, they are set only during datagen."""
 
     @property
     def _teaches_spans(self) -> bool:

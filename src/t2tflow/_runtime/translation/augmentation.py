@@ -85,7 +85,12 @@ def _invent_spans(
         if not (free.issuperset(chosen) and _is_phrase(links, chosen)):
             chosen = chosen[:1]
         free.difference_update(chosen)
-        edit = _make_edit(action, _extent([links[index] for index in chosen]), rng)
+        extent = _extent([links[index] for index in chosen])
+        words = source[slice(*extent.source)] + target[slice(*extent.target)]
+        if action == "replace" and SLOT in words:
+            # A real span between the words would be lost with them.
+            action = "insert"
+        edit = _make_edit(action, extent, rng)
         if action == "enclose" and rng.random() < _CHANCE_OF_NESTING:
             inner = _make_edit(rng.choice(("replace", "enclose")), links[rng.choice(chosen)], rng)
             edit = [[start, *more, end] for (start, end), more in zip(edit, inner, strict=True)]
