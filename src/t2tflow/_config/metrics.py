@@ -76,7 +76,8 @@ def describe_left_out(count: int | None) -> str:
     """Return a sentence on the evaluation examples that were not scored, or "" if all were."""
     if not count:
         return ""
-    return f"The scores leave out {count:,} examples that the model or an ancestor was trained on."
+    examples = "1 example" if count == 1 else f"{count:,} examples"
+    return f"The scores leave out {examples} that the model or an ancestor was trained on."
 
 
 def metric_direction(metric: str) -> str | None:

@@ -85,8 +85,8 @@ def describe_dataset(data: DataSummary) -> dict[str, str]:
         else "",
         "lengths": "; ".join(lengths),
         "classes": _format_class_balance(data.classes) if data.classes else "",
-        "duplicates": f"{data.duplicates:,} training examples are duplicates",
-        "overlap": f"{data.overlap:,} evaluation examples overlap with the training data",
+        "duplicates": f"{data.duplicates:,} among the training examples",
+        "overlap": f"the training data has {data.overlap:,} of the evaluation examples",
         "too long": f"max_length {data.max_length} {effect}" if data.max_length else "",
     }
     return {name: text for name, text in lines.items() if text}
