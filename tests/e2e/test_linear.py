@@ -37,7 +37,7 @@ def test_many_classes_and_long_texts_are_learnt_and_handed_down_to_a_child(tmp_p
         "task": "classify",
         "data_dir": tmp_path / "data",
         "output_dir": tmp_path / "parent",
-        "train_steps": 100,
+        "train_steps": 300,
     }
     result = as_json("run", *options(parent))
     assert result["metrics"]["accuracy"] > 0.95 and result["data"]["cut"] == 0

@@ -49,7 +49,8 @@ def given(tmp_path_factory):
         "train_targets": save(home / "train.de", translated(TRAINING, HALF_WRONG)),
         "eval_data": save(home / "eval.en", EVALUATION),
         "eval_targets": save(home / "eval.de", translated(EVALUATION, WORDS)),
-        "vocab_size": 64,
+        # The model needs a token for each word, beside those of the markers.
+        "vocab_size": 128,
         "train_steps": 150,
         # The markup in the evaluation data makes a copy of the input hard to beat.
         "gate_floor": 0,

@@ -203,7 +203,8 @@ def test_the_disk_use_of_a_nightly_retraining_levels_off(project):
         logs = ("decisions", "evidence")
         return [p for p in entries_under(project.root) if p.parent.name not in logs]
 
-    assert len(files_after(range(1, 7))) == len(files_after(range(7, 10)))
+    # A quality of 0.01 is no better than guessing, and would be refused.
+    assert len(files_after(range(2, 8))) == len(files_after(range(8, 11)))
     assert as_json("clean", project.root)["left_alone"] == []
     assert as_json("rollback", project.root / "serving")["gate"]["version"] == 10
 

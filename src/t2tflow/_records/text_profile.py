@@ -64,7 +64,7 @@ class TextProfile(Record):
     max_length: int
     """The number of characters that next to no training input exceeds."""
     token_ratio: float = 1.0
-    """The number of the targets' tokens for each token of the inputs."""
+    """The number of tokens to expect in a target for each token of its input."""
     has_inline_codes: bool = False
     """Whether the inline codes of TMX and XLIFF files were read as tags, and not left out."""
     parallel: ParallelText | None = None

@@ -13,14 +13,12 @@ from t2tflow._runtime.experiment import Experiment
 from t2tflow._runtime.export.encoders import to_inference_encoder
 from t2tflow._runtime.export.held_out import read_split
 from t2tflow._runtime.export.interface import problem_encoders
-from t2tflow._runtime.problems.translate import Translate, token_ratio
+from t2tflow._runtime.problems.translate import MAX_LENGTH_FACTOR, Translate, token_ratio
 from t2tflow._runtime.translation.lexicon import learn_lexicon
 from t2tflow._runtime.translation.profiling import profile_pairs, sample_pairs
 
 # Each shard is a shuffled part of the data, so the first records are a fair sample.
 _MAX_READ_EXAMPLES = 30_000
-# A translation may be this many times as long as its input would lead one to expect.
-_MAX_LENGTH_FACTOR = 2
 
 # A process has one dataset, and profiling its shards takes seconds.
 _profile_cache: dict[str, TextProfile] = {}
@@ -70,6 +68,6 @@ def limit_output_length(experiment: Experiment) -> None:
     """
     profile = text_profile(experiment)
     if profile and profile.parallel and not experiment.has_given_length_limit:
-        ratio = max(1.0, _MAX_LENGTH_FACTOR * profile.token_ratio - 1)
+        ratio = max(1.0, MAX_LENGTH_FACTOR * profile.token_ratio - 1)
         if EXTRA_LENGTH_RATIO not in experiment.decode_hparams:
             experiment.decode_hparams.add_hparam(EXTRA_LENGTH_RATIO, ratio)

@@ -11,6 +11,7 @@ from tensor2tensor.utils import registry
 
 from t2tflow._data.readers.limits import MAX_EXAMPLE_CHARACTERS
 from t2tflow._inference.encoders import EOS_ID
+from t2tflow._inference.engines.base import MIN_EXTRA_LENGTH
 from t2tflow._inference.translation.masking import has_markers
 from t2tflow._inference.translation.spans import MARKERS
 from t2tflow._records.parent import ParentDir
@@ -23,7 +24,9 @@ from t2tflow._runtime.translation.lexicon import Lexicon, learn_lexicon
 from t2tflow._runtime.translation.profiling import inherit_profile, profile_pairs, sample_pairs
 
 # The ratio of the two sides' tokens is measured on this many pairs.
-_MEASURED_PAIRS = 300
+_MEASURED_PAIRS = 3000
+# A translation may be this many times as long as its input would lead one to expect.
+MAX_LENGTH_FACTOR = 2
 
 
 @registry.register_problem("t2tflow_translate")
@@ -114,12 +117,22 @@ class Translate(TextProblem, text_problems.Text2TextProblem):
 
 
 def token_ratio(pairs: Sequence[Sequence[str]], encoders: Mapping[str, Any]) -> float:
-    """Return how many tokens the first pairs' targets have for each token of their inputs."""
-    inputs, targets = (
-        sum(len(encoders[name].encode(pair[side])) for pair in pairs[:_MEASURED_PAIRS])
-        for side, name in enumerate(("inputs", "targets"))
-    )
-    return round(targets / max(1, inputs), 2)
+    """Return how many tokens to expect in a target for each token of its input.
+
+    That is the mean, unless the length limit that follows from it would truncate targets that the
+    data really has.
+    """
+    lengths = [
+        (max(1, len(encoders["inputs"].encode(source))), len(encoders["targets"].encode(target)))
+        for source, target in pairs[:_MEASURED_PAIRS]
+    ]
+    if not lengths:
+        return 1.0
+    inputs, targets = map(sum, zip(*lengths, strict=True))
+    needed = sorted((target - MIN_EXTRA_LENGTH) / source for source, target in lengths)
+    # One pair in a thousand may be misaligned.
+    longest = needed[-1 - len(needed) // 1000]
+    return round(max(targets / inputs, longest / MAX_LENGTH_FACTOR), 2)
 
 
 @registry.register_hparams
