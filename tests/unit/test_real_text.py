@@ -136,7 +136,7 @@ SPANS = {
     "placeholder": [
         *("%s", "%d", "%1$s", "%(name)s", "%-10.3f", "%lld", "%.*s", "%<PRIu64>", "%@", "%1"),
         *("{}", "{0}", "{user}", "{n:>5}", "{{ name }}", "${HOME}", "%{count}", "$PATH", "%APP%"),
-        *("<%= name %>", "%#@files@"),
+        *("<%= name %>", "%#@files@", "%Zd", "%Iu", "%I64d"),
     ],
     "tag": ["<x1/>", '<img src="a>b.png">'],
     "entity": ["&amp;", "&#8364;"],

@@ -24,7 +24,7 @@ MARKERS = VALUE_MARKERS + OPENING_MARKERS + CLOSING_MARKERS
 
 _PRINTF = r"""
     %(?:\d+\$|\([\w.-]+\))?[-+\#0_^']*+(?:\d+|\*(?:\d+\$)?)?+(?:\.(?:\d+|\*(?:\d+\$)?))?+
-    (?:<PRI\w+>|(?:hh|ll|[hlLqjztEO])?[A-Za-z@])
+    (?:<PRI\w+>|(?:hh|ll|[hlLqjztEO]|[IZ](?=[diouxX])|I(?:32|64))?[A-Za-z@])
 """
 _ADDRESS_CHARACTER = rf"[^\s<>\"“”«»„()\u3000-\u303f\uff00-\uffef{UNSEGMENTED_SCRIPTS}]"
 _FILE_NAME = r"(?:[A-Za-z0-9_.-]*[A-Za-z0-9_])"
