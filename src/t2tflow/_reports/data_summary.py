@@ -85,7 +85,7 @@ def describe_dataset(data: DataSummary) -> dict[str, str]:
         else "",
         "lengths": "; ".join(lengths),
         "classes": _format_class_balance(data.classes) if data.classes else "",
-        "duplicates": f"{data.duplicates:,} among the training examples",
+        "duplicates": f"duplicates make up {data.duplicates:,} of the training examples",
         "overlap": f"the training data has {data.overlap:,} of the evaluation examples",
         "too long": f"max_length {data.max_length} {effect}" if data.max_length else "",
     }
