@@ -123,10 +123,7 @@ def _read_rows(table: Table) -> list[list[str]]:
         cells = [" ".join(row.cell(index).split()) for index in range(len(row.cells))]
         while cells and not cells[-1]:
             cells.pop()
-        # A table seems to lack a column that most of its rows leave empty.
-        first = rows[0] if rows else cells
-        width = len(first) if _is_header(first[:2]) else 2
-        if row.skip_reason and not len(table.columns) < len(cells) <= width:
+        if row.skip_reason and not _fills_rare_column(table, cells, rows[0] if rows else cells):
             raise InputError(
                 f"{table.unit.capitalize()} {row.number:,} of the glossary {table.path} "
                 f"{row.skip_reason}.",
@@ -135,6 +132,12 @@ def _read_rows(table: Table) -> list[list[str]]:
         if cells and not row.ignore_reason:
             rows.append(cells)
     return rows
+
+
+def _fills_rare_column(table: Table, cells: Sequence[str], first_row: Sequence[str]) -> bool:
+    """Return True if a row seems too wide only because most rows leave a column empty."""
+    width = len(first_row) if _is_header(first_row[:2]) else 2
+    return len(table.columns) < len(cells) <= width
 
 
 def _check_columns(table: Table, header: Sequence[str], width: int) -> None:

@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -140,34 +140,15 @@ class TextHandler:
         best = [candidates[0] for candidates in ranked]
         others = heapq.nsmallest(max(map(len, outputs), default=1) - 1, choices)
         variants = ([*best[:n], ranked[n][rank], *best[n + 1 :]] for _, n, rank in others)
-        return [self._join(parts, layout) for parts in (best, *variants)]
-
-    def _join(self, parts: Sequence[Candidate], layout: Layout) -> Candidate:
-        """Return the candidate that consists of `parts`."""
-        return make_candidate(
-            self._join_texts([part.text for part in parts], layout),
-            sum(part.score for part in parts),
-            itertools.chain(layout.flags, *map(flags_of, parts)),
-            cut=any(part.cut for part in parts),
-        )
-
-    def _join_texts(self, texts: Sequence[str], layout: Layout) -> str:
-        return "".join(texts)
+        return [_join(parts, layout) for parts in (best, *variants)]
 
     def _finish_segment(
         self, segment: Segment, outputs: Iterator[Sequence[Candidate]], layout: Layout
     ) -> list[Candidate]:
         """Return a segment's finished candidates, taking the model's own from `outputs`."""
-        attempts = [
-            (sentence, found, [restore(sentence, each.text, layout.reserved) for each in found])
-            for sentence, found in zip(segment.alternatives, outputs, strict=False)
-        ]
-        with_all_terms = (
-            attempt
-            for attempt in attempts
-            if all(span.kind != "term" for span in attempt[2][0].placed_by_rule)
-        )
-        sentence, candidates, restored = next(with_all_terms, attempts[-1])
+        found = list(itertools.islice(outputs, len(segment.alternatives)))
+        sentence, candidates = _choose_alternative(segment, found, layout.reserved)
+        restored = [restore(sentence, each.text, layout.reserved) for each in candidates]
 
         num_by_rule = len(restored[0].placed_by_rule)
         num_visible = sum(bool(span.text.strip()) for span in sentence.source.spans)
@@ -201,11 +182,14 @@ class Translator(TextHandler):
     data: ParallelText
     masker: Masker
     truecaser: Truecaser
+    lower_case_words: Collection[str]
 
     def lay_out(self, text: str) -> Layout:
         if len(text) > MAX_CHARACTERS:
             raise too_many_characters_error()
-        text, accelerator = remove_accelerator(text.removeprefix("\ufeff"), self.data)
+        text, accelerator = remove_accelerator(
+            text.removeprefix("\ufeff"), self.data.protected, self.lower_case_words
+        )
         masked = self.masker.mask(text, self.glossary)
         layout = Layout(num_spans=len(masked.spans), accelerator=accelerator)
         if syntax := "".join(span.text for span in masked.spans if span.kind in SYNTAX_KINDS):
@@ -266,10 +250,6 @@ class Translator(TextHandler):
     def _stand_ins(self, spans: Sequence[Span]) -> dict[Span, str]:
         return self.masker.stand_ins(spans)
 
-    def _join_texts(self, texts: Sequence[str], layout: Layout) -> str:
-        text = "".join(texts)
-        return layout.accelerator.add_to(text, self.data) if layout.accelerator else text
-
     def _is_too_short(self, output: str, sentence: Sentence) -> bool:
         length = len(sentence.source.text)
         expected = self.data.length_ratio * length
@@ -288,6 +268,7 @@ def make_handler(profile: TextProfile, encoder: Encoder | None) -> TextHandler:
         data=profile.parallel,
         masker=Masker(profile.parallel, vocabulary),
         truecaser=Truecaser(profile.parallel, vocabulary),
+        lower_case_words=set(map(str.lower, profile.parallel.words)),
     )
 
 
@@ -298,3 +279,26 @@ def _losses(candidates: Sequence[Candidate]) -> Iterator[float]:
     """
     best, *others = candidates
     return itertools.accumulate((best.score - other.score for other in others), max)
+
+
+def _choose_alternative(
+    segment: Segment, found: Sequence[Sequence[Candidate]], reserved: str
+) -> tuple[Sentence, Sequence[Candidate]]:
+    """Return the first alternative whose best candidate has all its terms, or else the last."""
+    *preferred, last = zip(segment.alternatives, found, strict=True)
+    for sentence, candidates in preferred:
+        placed_by_rule = restore(sentence, candidates[0].text, reserved).placed_by_rule
+        if all(span.kind != "term" for span in placed_by_rule):
+            return sentence, candidates
+    return last
+
+
+def _join(parts: Sequence[Candidate], layout: Layout) -> Candidate:
+    """Return the candidate that consists of `parts`."""
+    text = "".join(part.text for part in parts)
+    return make_candidate(
+        layout.accelerator.add_to(text) if layout.accelerator else text,
+        sum(part.score for part in parts),
+        itertools.chain(layout.flags, *map(flags_of, parts)),
+        cut=any(part.cut for part in parts),
+    )
