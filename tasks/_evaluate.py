@@ -100,6 +100,8 @@ def evaluate(run: Run, checkpoint: Checkpoint | None = None) -> Evaluation:
             opened.log(f"evaluate: {describe_partial_scores(partial)}")
         for text in done.scores.warnings:
             opened.log(text, warning=True)
+        if done.scores.degenerate:
+            opened.log(f"The model is not usable: {done.scores.degenerate}.", warning=True)
 
         return Evaluation(
             checkpoint=checkpoint_result(files),

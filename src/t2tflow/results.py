@@ -93,7 +93,7 @@ class DataSummary(BaseModel):
     dropped: int = 0
     """The number of examples that training leaves out for being longer than `max_length`."""
     cut: int = 0
-    """The number of examples that training truncates to `max_length`, as the classify task does."""
+    """The number of examples that training truncates to `max_length`, instead of leaving them out."""
     corpora: list[int] | None = None
     """With `train_weights`, the number of examples in each weighted corpus."""
     filtered: dict[str, int] | None = None
@@ -286,6 +286,8 @@ class RunResult(BaseModel):
     """The processes of the training job."""
     warnings: list[str] = []
     """The warnings that were printed during the run."""
+    advice: list[str] = []
+    """What limits this model, and the command to run next."""
 
     def _mark_ended(self, status: Literal["failed", "cancelled"], error: str) -> None:
         """Mark the run and its running stages as failed or cancelled, and clear the process ids."""

@@ -111,6 +111,8 @@ class Backend(ABC):
     """Whether a job shares the flow's cache of files that were downloaded from a bucket."""
     unreachable_cause: ClassVar[str] = "The jobs cannot reach {}."
     unreachable_remedy: ClassVar[str] = "Give a gs:// or s3:// address."
+    job_start_seconds: ClassVar[float] = 1
+    """How long a job usually takes to begin its work, which a time budget has to allow for."""
     provisioning_seconds: ClassVar[float] = 0
     """How much later than the others a replica may start, while a machine is made ready."""
 

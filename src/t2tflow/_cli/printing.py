@@ -168,6 +168,8 @@ def _format_run_result(result: RunResult) -> str:
     for sample in result.samples:
         rows += [("", ""), ("input", sample.inputs), ("prediction", sample.answer)]
         rows.append(("reference", sample.reference))
+    if result.advice:
+        rows += [("", ""), *(("advice", text) for text in result.advice)]
 
     return format_table(rows)
 

@@ -112,6 +112,8 @@ class Heartbeat(BaseModel):
     event: Literal["heartbeat"] = "heartbeat"
     activity: str = STARTING
     step: int | None = None
+    last_step: int | None = None
+    """The step at which training is now expected to end, if that can change."""
     loss: float | None = None
     steps_per_second: float | None = None
     batches: int = 0

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
+from t2tflow._config.durations import parse_duration
 from t2tflow._config.hparams import merge_hparams
 from t2tflow._config.metrics import metric_name
 from t2tflow._config.no_code_tasks import NO_CODE_PROBLEMS, NO_CODE_TASKS, TaskName
@@ -68,7 +69,9 @@ class UserData(_Frozen):
     encoding: str | None = None
     max_skipped: float | None = None
     drop: list[str] = []
-    vocab_size: int = 8192
+    replay: float = 0.0
+    vocab_size: int | None = 8192
+    """The target number of subwords, or None if datagen chooses it from the amount of text."""
     image_size: int = 32
     pretrained: str | None = None
     """The pretrained encoder: NAME@COMMIT on the Hugging Face Hub, or an absolute path."""
@@ -113,6 +116,8 @@ class Parent(_Frozen):
     """The hparams that differ from those of `hparams_set`."""
     vocabulary: str = ""
     """A digest of the parent's vocabulary. It is empty until the runtime has read the parent."""
+    has_examples: bool = False
+    """Whether the parent's training examples were at hand, so that a child can replay them."""
     key: str = ""
     """The name of the parent's `ParentDir` in the data directory."""
 
@@ -154,7 +159,7 @@ class Recipe(_Frozen):
     """
     hparams: str = ""
     fitted_hparams: dict[str, int | float] = {}
-    """The hparams that were scaled down for a small dataset or a short run, after datagen."""
+    """The hparams that the task chose for the data, the length of the run and the hardware."""
     parent: Parent | None = None
     freeze: list[str] = []
     usr_dir: Location | None = None
@@ -167,6 +172,7 @@ class Recipe(_Frozen):
     train_steps: int = 1000
     fits_steps_to_data: bool = False
     """Whether `train_steps` is still to be chosen, once the size of the data is known."""
+    time_budget: str | None = None
     horizon: int = 0
     """The step at which a trial's learning rate schedule ends, if that is past `train_steps`."""
     accumulate: int = 1
@@ -197,6 +203,36 @@ class Recipe(_Frozen):
     def schedule_steps(self) -> int:
         """The step at which the learning rate schedule ends."""
         return max(self.train_steps, self.horizon)
+
+    @property
+    def budget_seconds(self) -> int | None:
+        """The time budget in seconds, or None if the run has none."""
+        return parse_duration(self.time_budget) if self.time_budget else None
+
+    @property
+    def validates(self) -> bool:
+        """Whether the leader scores the model on held-out examples while it trains."""
+        return self.task_defaults is not None and self.task_defaults.validates
+
+    @property
+    def stops_on_plateau(self) -> bool:
+        """Whether training ends once it stops improving. A number of steps that was given holds."""
+        return self.validates and "train_steps" not in self.sources and not self.horizon
+
+    @property
+    def replay_share(self) -> float:
+        """The share of the training examples that come from the parent's data."""
+        has_examples = self.parent and self.parent.has_examples
+        return self.own_data.replay if self.own_data and has_examples else 0.0
+
+    @property
+    def corpus_weights(self) -> list[float]:
+        """The weight of each training corpus, with the parent's last. It is empty for just one."""
+        weights = self.own_data.train_weights if self.own_data else []
+        if not self.replay_share:
+            return weights
+        weights = weights or [1.0]
+        return [*weights, sum(weights) * self.replay_share / (1 - self.replay_share)]
 
     @property
     def all_decode_hparams(self) -> str:

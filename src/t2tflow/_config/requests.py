@@ -254,6 +254,8 @@ class Train(ModelRequest):
     scored_as: str | None = None
     """The fingerprint of the evaluator's `CheckpointScores`, or None without an evaluator."""
     early_stopping_patience: int | None = None
+    validates_on: str = ""
+    """The fingerprint of the `ValidationCurve`, or "" if the leader does not validate."""
 
 
 class Serve(_Request):

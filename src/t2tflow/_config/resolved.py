@@ -54,7 +54,7 @@ def resolve_config(recipe: Recipe, hparams: Mapping[str, JsonValue]) -> Resolved
     parameters = recipe.model_dump(mode="json", exclude=_INTERNAL_FIELDS)
     if recipe.own_data:
         del parameters["problem"]
-        parameters = _data_parameters(recipe.own_data) | parameters
+        parameters = _data_parameters(recipe.own_data, has_parent=bool(recipe.parent)) | parameters
     parameters |= {
         "init_from": str(recipe.parent.model_path) if recipe.parent else None,
         "t2t_usr_dir": str(recipe.usr_dir) if recipe.usr_dir else None,
@@ -81,11 +81,13 @@ def resolve_config(recipe: Recipe, hparams: Mapping[str, JsonValue]) -> Resolved
     return ResolvedConfig(parameters=parameters, hparams=final_hparams, sources=sources)
 
 
-def _data_parameters(data: UserData) -> dict[str, Any]:
+def _data_parameters(data: UserData, *, has_parent: bool) -> dict[str, Any]:
     """Return the parameters that describe the user's files, without those that do not apply."""
     unused = {"still_holds_out"}
     if data.no_code_task:
         unused.add(data.no_code_task.unused_option)
+    if not has_parent:
+        unused.add("replay")
     if data.pretrained:
         unused.add("vocab_size")
     parameters = data.model_dump(mode="json", exclude=unused)

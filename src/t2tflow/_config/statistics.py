@@ -135,4 +135,6 @@ class Scores(BaseModel):
     left_out: int | None = 0
     """The number of examples that were trained on and so not scored, or None if not checked."""
     real_text: list[RealTextRow] = []
+    degenerate: str | None = None
+    """A clause that says how most predictions are useless, such as by being empty, if they are."""
     warnings: list[str] = []

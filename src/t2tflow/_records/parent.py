@@ -118,6 +118,11 @@ class ParentDir:
         return self.path / "test.json"
 
     @property
+    def replay(self) -> Location:
+        """The file with a sample of the parent's training examples, if a child replays them."""
+        return self.path / "replay.json"
+
+    @property
     def weights(self) -> CheckpointFiles:
         """The copy of the parent's weights, stored as a checkpoint of step 0."""
         return CheckpointFiles(0, self.path / "weights")
@@ -138,7 +143,7 @@ class ParentDir:
     def files(self) -> list[Location]:
         """Return the files that t2tflow wrote here."""
         files = [self.path / ParentRecord.file_name, self.seen, self.test, self.profile_file]
-        files += self.weights.files()
+        files += [self.replay, *self.weights.files()]
         if encoders := Encoders.read(record := self.vocabulary / Encoders.file_name):
             stored = {self.vocabulary / s.file for s in encoders.features.values() if s.file}
             # The originals keep the names that the parent's own problem gave them, so they are

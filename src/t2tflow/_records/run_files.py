@@ -22,6 +22,7 @@ from t2tflow.errors import InputError
 
 # The file name of every `RunRecord`. A test checks that none is missing.
 RECORD_NAMES = (
+    "budget.json",
     "checkpoints.json",
     "curve.json",
     "evaluate.json",
@@ -40,6 +41,7 @@ RECORD_NAMES = (
     "sweep.json",
     "temperatures.json",
     "train.json",
+    "validation.json",
     "verdicts.json",
 )
 _LOCK_FILES = ("run.lock", "run.holder", "job.lock", "job.guard", "saving.lock", "cancel")

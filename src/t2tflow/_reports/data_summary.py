@@ -100,7 +100,12 @@ def dataset_warnings(data: DataSummary) -> list[str]:
             f"Training will leave out {data.dropped:,} of {data.examples['train']:,} examples "
             f"that have over {data.max_length} tokens. Raise max_length with --hparams."
         )
-    if data.cut:
+    if data.cut and not data.classes:
+        warnings.append(
+            f"The model takes only the first {data.max_length:,} tokens of an input or a target, "
+            f"and {data.cut:,} of {data.examples['train']:,} training examples have more."
+        )
+    elif data.cut:
         warnings.append(
             f"This model reads only the first {data.max_length:,} tokens of a text, and "
             f"{data.cut:,} of {data.examples['train']:,} training examples have more. "

@@ -29,7 +29,7 @@ from t2tflow._records.groups import (
     SweepState,
     iter_group_settings,
 )
-from t2tflow._records.run_dir import ExportDone, Lineage, RunDir, Settings
+from t2tflow._records.run_dir import ExportDone, Lineage, RunDir, Settings, TrainDone
 from t2tflow._records.sources import find_changed_source
 from t2tflow._storage import BucketPath, Location
 from t2tflow.errors import InputError
@@ -86,14 +86,17 @@ def parameters_for_recipe(recipe: Recipe, given: ParameterValues) -> ParameterVa
     values["t2t_flag"] = [f"{name}={value}" for name, value in recipe.flags.items()]
     values["hparams"] = merge_hparams(_format_hparams(adopted), recipe.hparams)
 
-    ranks_checkpoints = bool(given.get("evaluator")) or recipe.export_checkpoint == "best"
+    needs_evaluator = recipe.export_checkpoint == "best" and not recipe.validates
+    ranks_checkpoints = bool(given.get("evaluator")) or needs_evaluator
     values["evaluator"] = ranks_checkpoints
     has_effect = {
         "tmp_dir": recipe.tmp_dir != recipe.data_dir / "tmp",
         "accumulate": recipe.accumulate > 1,
         "best_metric": ranks_checkpoints,
         "average_last": recipe.export_checkpoint == "average",
-        "export_checkpoint": recipe.export_checkpoint != "last",
+        "export_checkpoint": recipe.export_checkpoint != ("best" if recipe.validates else "last"),
+        # The budget decides how far such a run gets.
+        "train_steps": not recipe.time_budget or "train_steps" in recipe.sources,
     }
     values |= {name: None for name, is_effective in has_effect.items() if not is_effective}
     return {k: v for k, v in (given | values).items() if k not in values or not _is_unset(v)}
@@ -221,6 +224,10 @@ def load_run_reproduction(directory: RunDir) -> Reproduction:
         changes["hparams"] = merge_hparams(_format_hparams(recipe.fitted_hparams), recipe.hparams)
 
     values = parameters_for_recipe(recipe.model_copy(update=changes), given)
+    done = directory.read(TrainDone)
+    if recipe.stops_on_plateau and done and done.stopped_early:
+        # Steps that are given are all taken.
+        values.pop("train_steps", None)
     if former := _former_default_hparams(settings):
         values["hparams"] = merge_hparams(_format_hparams(former), values.get("hparams", ""))
 

@@ -18,6 +18,7 @@ from t2tflow._evaluation.confusion import (
     confused_pairs,
 )
 from t2tflow._records.parent import LoadedWeights
+from t2tflow._records.progress import ValidationCurve
 from t2tflow._records.run_dir import REPORT, EvaluateDone, Lineage, RunDir, Settings
 from t2tflow._records.training import CheckpointScores, LossCurve
 from t2tflow._reports.charts import Line, bar_chart, line_chart
@@ -168,7 +169,8 @@ def metric_points(history: list[Lineage], scores: CheckpointScores) -> dict[str,
         invocation.result.global_step: invocation.result.metrics
         for invocation in history
         if invocation.result.metrics and invocation.result.global_step is not None
-        if invocation.recipe.export_checkpoint == "last"
+        if invocation.recipe.export_checkpoint != "average"
+        and str(invocation.result.checkpoint).endswith(f"-{invocation.result.global_step}")
         and invocation.data["id"] == history[-1].data["id"]
     }
     for step, metrics in sorted((by_step | scores.by_step).items()):
@@ -200,7 +202,10 @@ def render_run_page(directory: RunDir, result: RunResult, command: str, scored_a
             restarts[f"{replica.role}-{replica.index}"] += replica.restarts
             batches[f"{replica.role}-{replica.index}"] += replica.steps
 
+    validation = ValidationCurve.resumed_at(directory, scored_as, result.global_step or 0).points
     charts = [
+        line_chart("Validation loss", [Line([(p.step, p.loss) for p in validation])]),
+        line_chart("Validation accuracy", [Line([(p.step, p.accuracy) for p in validation])]),
         line_chart("Training loss", [Line(loss_points(curve))]),
         *(
             line_chart(f"Evaluation: {name}", [Line(list(points[name].items()))])

@@ -25,6 +25,7 @@ from t2tflow._records.checkpoints import (
 from t2tflow._records.data_dir import TOP_LEVEL, DataDir, DatasetUse, work_unit_files
 from t2tflow._records.groups import TRIALS
 from t2tflow._records.parent import ParentDir
+from t2tflow._records.progress import ValidationCurve
 from t2tflow._records.run_dir import OwnCheckpoints, RunDir, Settings, Status, TrainDone
 from t2tflow._records.search import SearchResult, real_path, search_directories
 from t2tflow._records.training import CheckpointScores
@@ -220,7 +221,9 @@ def find_old_checkpoints(
     steps = {checkpoint.step for checkpoint in checkpoints}
     scores = run.read(CheckpointScores) or CheckpointScores()
     best_step = scores.best_step(recipe.best_metric, steps)
-    removable_steps = set((run.read(OwnCheckpoints) or OwnCheckpoints()).steps) - {best_step}
+    best_validated_step = (run.read(ValidationCurve) or ValidationCurve()).best_step(steps)
+    own_steps = (run.read(OwnCheckpoints) or OwnCheckpoints()).steps
+    removable_steps = set(own_steps) - {best_step, best_validated_step}
     old = [c for c in checkpoints[:-num_kept] if c.step in removable_steps]
 
     all_averages = run.averages()

@@ -30,7 +30,7 @@ from t2tflow._reports.data_summary import dataset_warnings
 from t2tflow._run.execution import execute_job
 from t2tflow._run.jobs import datagen_job, single_replica_job
 from t2tflow._run.parent import locate_parent_dir, prepare_pretrained_encoder
-from t2tflow._run.planning.defaults import batches_per_epoch
+from t2tflow._run.planning.defaults import steps_per_epoch
 from t2tflow._run.planning.user_data import check_stored_files_exist
 from t2tflow._run.run import OpenRun
 from t2tflow._storage import Location, relative_name
@@ -204,15 +204,28 @@ def _use_dataset(run: OpenRun, dataset: DatasetRecord) -> None:
 
 def _log_automatic_train_steps(run: OpenRun, statistics: DatasetStatistics) -> None:
     """Log the number of steps that was chosen, as a warning if they cover less than an epoch."""
-    params, steps = run.params, run.recipe.train_steps
-    batches = batches_per_epoch(run.recipe, run.description, statistics)
+    params, recipe = run.params, run.recipe
+    if recipe.time_budget:
+        run.log(f"Training will take the steps that fit in {recipe.time_budget}.")
+        return
     is_synchronous = params.sync or params.all_reduce
     trainers_per_step = params.num_masters + params.num_workers if is_synchronous else 1
-    if batches <= steps * run.recipe.accumulate * trainers_per_step:
-        run.log(f"{steps:,} steps suit this data. --train-steps changes that.")
-        return
-    text = f"The default is {steps:,} steps, and this data makes about {batches:,} batches."
-    run.log(f"{text} To learn from all of it, give more --train-steps.", warning=True)
+    batches = recipe.train_steps * recipe.accumulate * trainers_per_step
+    epochs = batches / (steps_per_epoch(run.fitted_description, statistics) or batches)
+    text = f"The plan is {recipe.train_steps:,} steps"
+    if recipe.replay_share:
+        run.log(f"{text}. --train-steps or --time-budget changes that.")
+    elif epochs < 1:
+        run.log(
+            f"{text}, which see about {epochs:.0%} of this data. To learn from all of it, give "
+            "more --train-steps.",
+            warning=True,
+        )
+    else:
+        passes = "one pass" if round(epochs) == 1 else f"{epochs:,.0f} passes"
+        run.log(
+            f"{text}, about {passes} over the data. --train-steps or --time-budget changes that."
+        )
 
 
 def _definition_digest(
@@ -237,6 +250,9 @@ def _definition_digest(
     ]
     if recipe.parent:
         inputs.append(recipe.parent.vocabulary)
+    if recipe.parent and recipe.own_data and recipe.own_data.replay:
+        # The dataset then holds this parent's labels and examples.
+        inputs += [recipe.parent.digest, recipe.parent.has_examples]
     if variant is None and recipe.task_defaults:
         variant = recipe.task_defaults.dataset_variant
     if variant:

@@ -127,7 +127,8 @@ class _RunWatcher(Watcher):
         self.states = states
         run, leader = self.run, states[0]
         heartbeat = leader.heartbeat.model_copy(update={"activity": leader.activity})
-        run.reporter.report_progress(Progress(self.job.stage, heartbeat, run.recipe.train_steps))
+        last_step = heartbeat.last_step or run.recipe.train_steps
+        run.reporter.report_progress(Progress(self.job.stage, heartbeat, last_step))
         if self.job.stage == "train":
             self._record_training_progress(states)
         if time.monotonic() >= self.next_status_time:

@@ -7,7 +7,7 @@ starts from an earlier member's model.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from pydantic import JsonValue
@@ -132,7 +132,10 @@ def plan_retraining_run(
     init_from = str(parent.checkpoint) if parent else None
     params = member_params(plan.params, member.path, init_from=init_from)
     automatic = ["init_from"] if plan.params.warm_start and not _is_given(plan, parent) else []
-    return make_plan(params, defaults=plan.defaults, automatic=automatic)
+    if plan.params.replay is None:
+        automatic.append("replay")
+    run_plan = make_plan(params, defaults=plan.defaults, automatic=automatic)
+    return replace(run_plan, started=plan.shared_data.started)
 
 
 def _is_given(plan: GroupPlan[RetrainParams], parent: Parent | None) -> bool:
@@ -154,10 +157,14 @@ def training_settings(shared: OpenRun) -> dict[str, JsonValue]:
         "parent": recipe.parent.digest[:16] if recipe.parent else None,
         "freeze": recipe.freeze,
         "train_weights": recipe.own_data.train_weights if recipe.own_data else None,
+        "time_budget": recipe.time_budget,
         "deterministic": recipe.deterministic,
         "accumulate": recipe.accumulate if recipe.accumulate > 1 else None,
     }
     settings |= {name: value for name, value in optional.items() if value}
+    if recipe.time_budget and "train_steps" not in recipe.sources:
+        # These steps follow from the budget and the machine. Another machine is no reason to train.
+        del settings["train_steps"]
     return settings | {
         "early_stopping_patience": shared.params.early_stopping_patience,
         "training data": statistics.train_digest[:16],

@@ -150,7 +150,7 @@ def train_job(
 ) -> Job:
     """Return the training job, with a replica for each of `roles` and `gpus` divided among them.
 
-    The evaluator, if there is one, stores each checkpoint's scores under `evaluation_digest`.
+    Validation, and the evaluator if there is one, store their scores under `evaluation_digest`.
     """
     membership = cluster_membership(params)
     bare_servers = None
@@ -164,6 +164,7 @@ def train_job(
         all_reduce=params.all_reduce,
         starts_together=not params.stagger,
         scored_as=evaluation_digest if params.evaluator else None,
+        validates_on=evaluation_digest if model.recipe.validates else "",
         early_stopping_patience=params.early_stopping_patience,
     )
     serve = Serve(

@@ -18,6 +18,7 @@ from t2tflow._records.run_dir import REPORT, Lineage, Status
 from t2tflow._records.verdicts import clear_pending_verdict
 from t2tflow._reports.repeat import format_reproduction_command, load_run_reproduction
 from t2tflow._reports.tracking.following import sync_to_mlflow
+from t2tflow._run.advice import give_advice
 from t2tflow._run.parent import report_parent
 from t2tflow._run.planning.plan import Plan
 from t2tflow._run.reporter import Reporter
@@ -154,11 +155,15 @@ def _store_outcome(run: OpenRun, previous: Status | None, error: BaseException |
         _store_failure(run)
     else:
         _finish_successful_run(run)
-    _record_lineage(run)
     result = _merge_earlier_stages(run.result, previous)
+    if not error:
+        run.result.advice = result.advice = give_advice(run, result)
+    _record_lineage(run)
     if run.written_settings and run.result.stages.keys() - {"datagen"}:
         _write_report(run, result, previous.result if previous else None)
     run.directory.write(Status(result=result))
+    if run.clock:
+        run.clock.save(at_once=True)
 
 
 def _store_failure(run: OpenRun) -> None:
@@ -172,6 +177,8 @@ def _store_failure(run: OpenRun) -> None:
 
 def _finish_successful_run(run: OpenRun) -> None:
     """Store the settings of a run that has only data, and release an export that had no gate."""
+    if run.clock and (text := run.clock.describe_overrun()):
+        run.log(text, warning=True)
     if run.dataset and not run.written_settings and not run.directory.has_trained():
         # With the settings stored, a later stage needs no option but the output directory.
         claim_directory(run)

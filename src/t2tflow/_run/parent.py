@@ -106,12 +106,16 @@ def _parent_key_inputs(source: ParentSource, child: Recipe) -> list[object]:
             if file.is_file()
         )
     inputs: list[object] = [
-        source.model_dump(mode="json", exclude={"parent": {"given"}, "flags": True}),
+        source.model_dump(
+            mode="json", exclude={"parent": {"given", "has_examples"}, "flags": True}
+        ),
         vocabulary_digests,
         code_digest(child.usr_dir or source.usr_dir),
         [child.model, child.hparams_set] if source.parent.hparams_set is None else None,
         child.task_defaults.hparams_sets if child.task_defaults else None,
     ]
+    if child.own_data and child.own_data.replay:
+        inputs.append("replay")
     # Stored keys of parents without flags depend on there being no entry for those.
     flags = own_flags(child.flags) | source.flags
     return [*inputs, flags] if flags else inputs
@@ -160,6 +164,26 @@ def report_parent(run: OpenRun) -> None:
         run.result.parent = ParentResult(path=str(path), step=parent.step, digest=parent.digest)
         if "train" in run.plan.stages and not run.plan.trial:
             run.log(f"The parent is {path}, a {parent.model} at step {parent.step:,}.")
+            _report_replay(run, parent)
+
+
+def _report_replay(run: OpenRun, parent: Parent) -> None:
+    """Say that the parent's data is mixed in, or warn that it is wanted and not at hand."""
+    user_data = run.recipe.own_data
+    if not (user_data and user_data.replay):
+        return
+    if parent.has_examples:
+        labels = " and its labels" if user_data.has_labels else ""
+        run.log(
+            f"So that the model does not forget, {user_data.replay:.0%} of what it trains on is "
+            f"the parent's data. --replay 0 leaves that{labels} out."
+        )
+    else:
+        run.log(
+            "The parent's training data is not at hand, so the model will forget much of it. "
+            "To prevent that, add it to --train-data, with --train-weights.",
+            warning=True,
+        )
 
 
 def copy_parent_into_run(run: OpenRun) -> None:

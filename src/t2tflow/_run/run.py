@@ -17,7 +17,13 @@ from t2tflow._records.parent import ParentDir
 from t2tflow._records.run_dir import Settings, Status
 from t2tflow._records.text_profile import TextProfile
 from t2tflow._reports.data_summary import summarize_dataset
-from t2tflow._run.planning.defaults import fit_to_data, min_decode_extra_length
+from t2tflow._run.budget import BudgetClock
+from t2tflow._run.planning.defaults import (
+    apply_fitted_hparams,
+    fit_to_data,
+    min_decode_extra_length,
+    training_hardware,
+)
 from t2tflow._run.planning.plan import Plan, Stage
 from t2tflow._run.reporter import Reporter
 from t2tflow._run.stopping import StopController
@@ -63,6 +69,8 @@ class OpenRun:
         """This is set when another run takes over the lock on the output directory."""
         cancel_request = plan.directory.cancel_request if plan.owns_directory else None
         self.stop_controller = StopController(plan.params.timeout, cancel_request, group=group)
+        self.is_in_group = group is not None
+        """Whether the run is a part of a sweep or a retraining history."""
         self.started = datetime.now(UTC)
         output_dir = str(plan.directory.path) if plan.params.output_dir else None
         self.result = RunResult(status="running", output_dir=output_dir)
@@ -73,6 +81,8 @@ class OpenRun:
         """The settings that this invocation has stored, or None until it claims the directory."""
         self.new_dataset_uses: list[DatasetUse] = []
         """The uses of datasets that this invocation has recorded in the data directory."""
+        self.clock: BudgetClock | None = None
+        """The account of the time budget, once this invocation trains under one."""
         self.failures: dict[str, BaseException] = {}
         """Maps the name of each stage whose task failed to its error."""
         self._fitted_recipe: Recipe | None = None
@@ -91,6 +101,11 @@ class OpenRun:
         return self.described.description
 
     @property
+    def fitted_description(self) -> Description:
+        """The description with the hparams that the task has chosen for the data."""
+        return apply_fitted_hparams(self.recipe, self.description)
+
+    @property
     def statistics(self) -> DatasetStatistics:
         """The counts, lengths and digests of the run's dataset."""
         assert self.dataset, "each task finds the dataset first"
@@ -103,17 +118,19 @@ class OpenRun:
         existing = self.plan.existing
         trained_with = existing.settings if existing.has_trained else None
         self.dataset = dataset
-        self._fitted_recipe = fit_to_data(recipe, self.description, statistics, trained_with)
+        self._fitted_recipe = fit_to_data(
+            recipe, self.description, statistics, trained_with, training_hardware(self.params)
+        )
 
         if self.plan.data.record_use(dataset, self.directory.path):
             use = DatasetUse(output_dir=self.directory.path, dataset=dataset.id)
             self.new_dataset_uses.append(use)
 
         self.result.data_dir = str(self.plan.data.shards_dir(dataset))
-        truncates = bool(recipe.own_data and recipe.own_data.has_labels)
-        self.result.data = summarize_dataset(
-            statistics, self.description.max_length, cuts=truncates
-        )
+        has_labels = bool(recipe.own_data and recipe.own_data.has_labels)
+        truncates = has_labels or "max_input_seq_length" in self.recipe.fitted_hparams
+        max_length = self.fitted_description.max_length
+        self.result.data = summarize_dataset(statistics, max_length, cuts=truncates)
 
     def set_checkpoint(self, checkpoint: str) -> None:
         """Make the result describe `checkpoint`.
@@ -150,6 +167,8 @@ class OpenRun:
         self.check_lock()
         if self.plan.owns_directory:
             self.directory.write(Status(result=self.result))
+        if self.clock:
+            self.clock.save()
 
     def model_request(self, *, training: bool = False) -> ModelRequest:
         """Return the request fields that all jobs which build the model have in common.
@@ -170,7 +189,7 @@ class OpenRun:
             training_shards=self.description.shard_patterns["train"],
             output_dir=self.directory.path,
             min_decode_extra_length=min_decode_extra_length(
-                self.recipe, self.description, self.statistics.profile
+                self.recipe, self.fitted_description, self.statistics.profile
             ),
         )
 

@@ -182,6 +182,7 @@ def _fixed_run_settings(recipe: Recipe) -> dict[str, JsonValue]:
         is_folder = encoder_folder(user_data.pretrained or "")
         values["pretrained"] = "a folder" if is_folder else user_data.pretrained
         weights = user_data.train_weights
+        values["replay"] = user_data.replay
         values["train_weights"] = [weight / sum(weights) for weight in weights] or None
     if recipe.parent:
         values["parent"] = f"weights with the digest {recipe.parent.digest[:12]}"

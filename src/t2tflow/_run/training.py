@@ -6,8 +6,10 @@ last one, the best one, or an average of the last few.
 
 from t2tflow._config.requests import Average, EmptyResult
 from t2tflow._records.checkpoints import CheckpointFiles, list_checkpoints
+from t2tflow._records.progress import TimeBudget, ValidationCurve
 from t2tflow._records.run_dir import TrainDone
 from t2tflow._records.training import CheckpointScores
+from t2tflow._run.budget import BudgetClock
 from t2tflow._run.datasets import check_splits_have_examples, use_existing_dataset
 from t2tflow._run.execution import execute_job
 from t2tflow._run.jobs import cluster_roles, single_replica_job, train_job
@@ -39,6 +41,7 @@ def run_train_stage(run: OpenRun) -> None:
         if done is None:
             if not run.has_running_job:
                 run.directory.remove_record(TrainDone)
+            _start_budget_clock(run)
             _run_training_job(run)
             done = _find_completed_training(run)
             if done is None:
@@ -56,6 +59,15 @@ def run_train_stage(run: OpenRun) -> None:
         run.result.global_step = done.step
         run.result.steps_per_second = done.steps_per_second
         run.set_checkpoint(str(latest_checkpoint(run).prefix))
+
+
+def _start_budget_clock(run: OpenRun) -> None:
+    """Store the deadline of a run with a time budget, and forget that of a run without one."""
+    if budget := run.recipe.budget_seconds:
+        run.clock = BudgetClock(run.plan, budget, attaches=run.has_running_job)
+        run.clock.reserve_for_later_stages(run.recipe, run.fitted_description, run.statistics)
+    else:
+        run.directory.remove_record(TimeBudget)
 
 
 def train_as_cluster_member(plan: Plan) -> RunResult:
@@ -101,8 +113,7 @@ def _find_completed_training(run: OpenRun) -> TrainDone | None:
     if not done or not latest or done.step != latest.step:
         return None
 
-    may_stop_early = run.params.early_stopping_patience and done.target == run.recipe.train_steps
-    if done.step < run.recipe.train_steps and not (done.stopped_early and may_stop_early):
+    if done.step < run.recipe.train_steps and not _has_stopped_for_good(run, done):
         return None
 
     if run.params.evaluator and run.plan.role is None:
@@ -110,6 +121,17 @@ def _find_completed_training(run: OpenRun) -> TrainDone | None:
         if run.recipe.best_metric_name not in scores.by_step.get(done.step, ()):
             return None
     return done if fingerprints_match(run.directory.path, done.files) else None
+
+
+def _has_stopped_for_good(run: OpenRun, done: TrainDone) -> bool:
+    """Return True if training stopped short of its steps for a reason that still holds."""
+    recipe = run.recipe
+    if not done.stopped_early or done.target != recipe.train_steps:
+        return False
+    if recipe.budget_seconds:
+        used = run.directory.read(TimeBudget)
+        return used is not None and used.seconds >= recipe.budget_seconds
+    return bool(run.params.early_stopping_patience or recipe.stops_on_plateau)
 
 
 def _warn_about_idle_trainers(run: OpenRun) -> None:
@@ -178,12 +200,17 @@ def _verify_given_checkpoint(run: OpenRun, given: Checkpoint) -> CheckpointFiles
 
 
 def _best_checkpoint(run: OpenRun) -> CheckpointFiles:
-    """Return the checkpoint that the evaluator scored best. Raise InputError if that is unknown."""
+    """Return the checkpoint that the evaluator scored best, or else the one that validation did.
+
+    This raises InputError if the run has neither kind of scores.
+    """
     metric, directory = run.recipe.best_metric_name, run.directory
     steps = {checkpoint.step for checkpoint in list_checkpoints(directory.path)}
     scores = CheckpointScores.current(directory, run.evaluation_digest())
     best_step = scores.best_step(run.recipe.best_metric, among=steps)
     if best_step is None or max(steps) not in scores.by_step:
+        if run.recipe.validates:
+            return _best_validated_checkpoint(run, steps)
         raise InputError(
             f"The best checkpoint is unknown: the last one has no score for {metric} "
             "on this evaluation data.",
@@ -191,6 +218,16 @@ def _best_checkpoint(run: OpenRun) -> CheckpointFiles:
         )
     run.log(f"The checkpoint at step {best_step} has the best {metric}.")
     return CheckpointFiles(best_step, directory.path)
+
+
+def _best_validated_checkpoint(run: OpenRun, steps: set[int]) -> CheckpointFiles:
+    """Return the last of the checkpoints at `steps`, unless validation found a clearly better one."""
+    curve = run.directory.read(ValidationCurve) or ValidationCurve()
+    is_last_scored = curve.best_step({max(steps)}) is not None
+    best_step = curve.best_step(steps) if is_last_scored else None
+    if best_step and best_step != max(steps):
+        run.log(f"The checkpoint at step {best_step:,} has the best validation accuracy.")
+    return CheckpointFiles(best_step or max(steps), run.directory.path)
 
 
 def _average_checkpoints(run: OpenRun) -> CheckpointFiles:

@@ -126,6 +126,7 @@ def load_recipe(recipe: Recipe, *, generates_data: bool = False, **overrides: ob
     if recipe.own_data:
         NoCodeProblem.source = recipe.own_data
     NoCodeProblem.defaults = recipe.task_defaults
+    NoCodeProblem.corpus_weights = recipe.corpus_weights
 
     settings = {
         "problem": recipe.problem,

@@ -4,11 +4,13 @@ The first trainer is the leader, which drives the steps and writes the checkpoin
 trainer is a follower, which computes batches when the leader lets it.
 """
 
+import copy
+import time
 from contextlib import suppress
 from typing import Any
 
 import tensorflow.compat.v1 as tf
-from tensor2tensor.utils import trainer_lib
+from tensor2tensor.utils import registry, trainer_lib
 
 from t2tflow._config.requests import EmptyResult, Train
 from t2tflow._records.run_dir import RunDir
@@ -35,8 +37,10 @@ from t2tflow._runtime.training.inputs import (
     fetch_training_shards,
 )
 from t2tflow._runtime.training.leader import Leader
+from t2tflow._runtime.training.pacing import Pacer, schedule_ending_at
 from t2tflow._runtime.training.start import WarmStart
 from t2tflow._runtime.training.strategy import SingleTrainer, Strategy
+from t2tflow._runtime.training.validation import Validator, is_worth_validating
 from t2tflow._storage import as_local_path
 from t2tflow._storage.digests import value_digest
 from t2tflow.errors import InputError
@@ -65,24 +69,69 @@ def train(request: Train, channel: Channel) -> EmptyResult:
             check_reserved_ids(experiment.problem, shards, request.unfetched)
 
     _set_random_seed(request, role)
+    # These are stored for T2T's own tools, with the batch size of a whole step.
+    hparams = copy.copy(experiment.hparams)
+    if _shares_batches(request, role):
+        _divide_batch(experiment, request, len(role.trainers))
 
     with suppress(TrainingEndedError):
         pipeline = GradientPipeline()
         accumulation_ops = add_accumulation(pipeline, request.recipe.accumulate)
         strategy = _create_strategy(request, role, experiment, pipeline, channel)
         warm_start = WarmStart(request, experiment, channel)
-        with strategy.build_scope(), pipeline.build_scope(), warm_start.build_scope():
+        build_started = time.monotonic()
+        with (
+            strategy.build_scope(),
+            pipeline.build_scope(),
+            schedule_ending_at(strategy.schedule_end, request.recipe),
+            warm_start.build_scope(strategy.schedule_end),
+        ):
             inputs = _create_inputs(request, experiment, strategy, channel)
             graph = TrainingGraph(experiment, inputs, accumulation_ops, leads=role.leads)
         if role.leads:
             _report_unused_gpus(request, channel)
+            pacer = Pacer(request, channel, build_seconds=time.monotonic() - build_started)
+            validator = None
+            if is_worth_validating(request):
+                validator = Validator(request, experiment, channel)
             with open_checkpointer(request, channel) as checkpointer:
-                leader = Leader(request, strategy, graph, warm_start, checkpointer, channel)
-                leader.run(experiment.hparams)
+                parts = (strategy, graph, warm_start, checkpointer, pacer, validator)
+                Leader(request, *parts, channel).run(hparams)
         else:
             assert isinstance(strategy, DistributedStrategy)
             _run_follower(strategy, graph, channel)
     return EmptyResult()
+
+
+def _adapts_to_cluster(request: Train) -> bool:
+    """Return True if the run's task decides how its trainers work together."""
+    defaults = request.recipe.task_defaults
+    is_chosen_by_user = request.sync or request.all_reduce
+    return bool(defaults and defaults.shares_batches) and not is_chosen_by_user
+
+
+def _shares_batches(request: Train, role: Role) -> bool:
+    """Return True if the trainers compute each step together, each on a part of its batch.
+
+    They then make the model that one trainer would. A model with sparse gradients stays
+    asynchronous: its updates seldom collide, and their mean would have to be sent in full.
+    """
+    is_sparse = getattr(registry.model(request.recipe.model), "has_sparse_gradients", False)
+    return _adapts_to_cluster(request) and len(role.trainers) > 1 and not is_sparse
+
+
+def _divide_batch(experiment: Experiment, request: Train, num_trainers: int) -> None:
+    """Set the hparam `batch_size` to one trainer's part of a step.
+
+    Below half of the task's usual batch, a part would mostly wait for the network. So with many
+    trainers a step gets more examples instead.
+    """
+    assert request.recipe.task_defaults
+    hparams = experiment.hparams
+    # Without this hparam, T2T would take the smaller batch size for the limit on an example.
+    hparams.max_length = hparams.max_length or hparams.batch_size
+    min_size = request.recipe.task_defaults.length.batch_size // 2
+    hparams.batch_size = min(hparams.batch_size, max(hparams.batch_size // num_trainers, min_size))
 
 
 def _create_inputs(
@@ -141,11 +190,12 @@ def _create_strategy(
 
     if request.all_reduce:
         return AllReduceStrategy(link, settings_digest, pipeline, request, channel)
-    if request.sync:
+    if request.sync or _shares_batches(request, role):
         return SynchronousStrategy(link, settings_digest, pipeline)
 
-    # T2T divides the learning rate by the square root of this, to make up for stale gradients.
-    config.t2t_device_info["num_async_replicas"] = len(role.trainers)
+    if not _adapts_to_cluster(request):
+        # T2T divides the learning rate by the square root of this, to make up for stale gradients.
+        config.t2t_device_info["num_async_replicas"] = len(role.trainers)
     return AsynchronousStrategy(
         link, settings_digest, request.recipe.train_steps, starts_together=request.starts_together
     )

@@ -43,6 +43,7 @@ class KubernetesBackend(Backend):
         "mounted in the same place."
     )
     # One wait for a node, and another for the image.
+    job_start_seconds = 25
     provisioning_seconds = 2 * PROVISIONING_SECONDS
 
     @functools.cached_property

@@ -19,6 +19,9 @@ DECAY_STEPS = "learning_rate_decay_steps"
 # How a task's defaults can change its dataset. Stored definitions of datasets depend on the names.
 DATASET_VARIANTS = ("", "whole texts", "marked spans")
 
+# T2T pads a batch's examples and rounds their number down, so a batch of text is about this full.
+BATCH_FILL = 0.8
+
 # Longer examples are dropped or truncated, so they add no more than this to a dataset's size.
 _MAX_COUNTED_TOKENS = 1024
 _MIN_STEPS = 200
@@ -26,6 +29,11 @@ _MIN_STEPS = 200
 _FINE_TUNING_SHARE = 0.2
 _MIN_FINE_TUNING_STEPS = 300
 _MAX_SHUFFLED_EPOCHS = 4
+# Training speed grows with this power of the number of cores.
+_CORE_SCALING = 0.7
+# A GPU is taken to be this many times as fast as two cores, down to a step of this many seconds.
+_GPU_SPEEDUP = 60
+_MIN_GPU_STEP_SECONDS = 0.03
 
 
 class TrainingLength(BaseModel, frozen=True):
@@ -39,6 +47,20 @@ class TrainingLength(BaseModel, frozen=True):
     """About five minutes on two cores, for the model that this was set for."""
     min_example_size: int = 0
     """In a batch, a text takes the room of at least this many tokens."""
+
+
+class ModelSize(BaseModel, frozen=True):
+    """One of the sizes that a task's own model comes in, and what it needs to pay off."""
+
+    hparams: AutoHparams = {}
+    """The changes to the task's hparams set."""
+    step_seconds: float
+    """How long a step takes on two cores."""
+    min_tokens: int = 0
+    """The smallest corpus that gets this size on a CPU."""
+    min_tokens_on_gpu: int = 0
+    min_steps: int = 0
+    """With fewer steps than this, the next smaller size makes better use of the time."""
 
 
 class TaskDefaults(BaseModel, frozen=True):
@@ -61,6 +83,16 @@ class TaskDefaults(BaseModel, frozen=True):
     """Whether a temperature is fitted to the model's probabilities."""
     teaches_spans: bool = False
     """Whether translations are rewritten with markers, for placeholders, tags and the like."""
+    validates: bool = False
+    """Whether training is validated as it goes, ends on a plateau, and exports its best weights."""
+    covers_data: bool = False
+    """Whether the automatic steps make at least one pass over the data, whatever `length` says."""
+    shares_batches: bool = False
+    """Whether several trainers share each step's batch, unless an option says how they work."""
+    replay: float = 0.0
+    """The share of a child's training examples that come from its parent's data."""
+    model_sizes: list[ModelSize] = []
+    """The sizes of the task's own model, smallest first. With any, the vocabulary is sized too."""
     length: TrainingLength
     model_lengths: dict[str, TrainingLength] = {}
     """The lengths of the models that `length` does not suit."""
@@ -78,6 +110,20 @@ class TaskDefaults(BaseModel, frozen=True):
         return "whole texts" if self.encodes_whole_texts else ""
 
 
+@dataclass(frozen=True)
+class Hardware:
+    """What each of a run's trainers computes with."""
+
+    cores: float = 2
+    has_gpu: bool = False
+
+    def step_seconds(self, seconds_on_two_cores: float) -> float:
+        """Return a rough estimate of a step's time here, good enough to choose a model's size."""
+        if self.has_gpu:
+            return max(seconds_on_two_cores / _GPU_SPEEDUP, _MIN_GPU_STEP_SECONDS)
+        return seconds_on_two_cores / math.pow(self.cores / 2, _CORE_SCALING)
+
+
 @dataclass(frozen=True, kw_only=True)
 class TrainingSetup:
     """What a task knows about a run when it chooses the automatic settings, after datagen."""
@@ -92,6 +138,18 @@ class TrainingSetup:
     has_parent: bool
     image_size: int
     statistics: DatasetStatistics
+    hardware: Hardware = Hardware()
+    budget_seconds: int | None = None
+    replay_share: float = 0.0
+    """The share of the training examples that come from the parent's data, the last corpus."""
+    trained_hparams: AutoHparams | None = None
+    """The automatic hparams that the run has been trained with so far, if it has been."""
+
+    @property
+    def own_data_fraction(self) -> float:
+        """The fraction of the dataset's training examples that are not the parent's."""
+        corpora = self.statistics.profile.corpora
+        return 1 - corpora[-1] / sum(corpora) if self.replay_share and corpora else 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,18 +205,30 @@ class NoCodeTask:
 
     def auto_steps(self, setup: TrainingSetup) -> int:
         """Return the number of training steps for a run without --train-steps."""
-        length = setup.defaults.model_lengths.get(str(setup.model), setup.defaults.length)
+        length = _training_length(setup)
         # A text that is read whole fills one batch at most.
         is_unlimited = _has_unlimited_length(setup.hparams)
         max_example_size = length.batch_size if is_unlimited else _MAX_COUNTED_TOKENS
-        size = dataset_size(setup.statistics, length.min_example_size, max_example_size)
-        batches = size / length.batch_size
-        wanted = max(length.epochs * batches, length.min_steps)
-        affordable = length.max_steps / self._relative_step_cost(setup)
-        steps = max(_round_up_to_100(min(wanted, affordable)), _MIN_STEPS)
+        size = setup.own_data_fraction * dataset_size(
+            setup.statistics, length.min_example_size, max_example_size
+        )
+        steps = max(round_up_to_100(self._steps_from_scratch(setup, size)), _MIN_STEPS)
         if setup.has_parent:
-            return max(_round_up_to_100(_FINE_TUNING_SHARE * steps), _MIN_FINE_TUNING_STEPS)
-        return steps
+            steps = max(round_up_to_100(_FINE_TUNING_SHARE * steps), _MIN_FINE_TUNING_STEPS)
+        if setup.defaults.covers_data:
+            steps = max(steps, round_up_to_100(size / (BATCH_FILL * length.batch_size)))
+        steps = round_up_to_100(steps / (1 - setup.replay_share))
+        return self._steps_for_budget(setup, steps) if setup.budget_seconds else steps
+
+    def _steps_from_scratch(self, setup: TrainingSetup, size: float) -> float:
+        """Return the steps that suit a new model, and data of `size` tokens or images."""
+        length = _training_length(setup)
+        wanted = max(length.epochs * size / length.batch_size, length.min_steps)
+        return min(wanted, length.max_steps / self._relative_step_cost(setup))
+
+    def _steps_for_budget(self, setup: TrainingSetup, usual_steps: int) -> int:
+        """Return the most steps that a run with a time budget may take."""
+        return usual_steps
 
     def _relative_step_cost(self, setup: TrainingSetup) -> float:
         """Return a step's cost relative to one with default options. It divides `max_steps`."""
@@ -183,6 +253,39 @@ class NoCodeTask:
         return {"batch_shuffle_size": max(2, batches)}
 
 
+def _training_length(setup: TrainingSetup) -> TrainingLength:
+    return setup.defaults.model_lengths.get(str(setup.model), setup.defaults.length)
+
+
+def max_warmup_steps(steps: int) -> int:
+    """Return the longest warm-up for a run of `steps`."""
+    return max(steps // 4, 1)
+
+
+def shorten_warmup(setup: TrainingSetup, warmup_steps: int) -> AutoHparams:
+    """Return the hparams that reach the same peak learning rate within `warmup_steps`.
+
+    In T2T's inverse square root schedules, a shorter warm-up alone would raise the peak. Other
+    schedules, and any whose learning rate the user has set, are left as they are.
+    """
+    schedule = str(setup.hparams.get("learning_rate_schedule"))
+    if schedule == "legacy" and setup.hparams.get("learning_rate_decay_scheme") == "noam":
+        rate_name = "learning_rate"
+    elif {"constant", "linear_warmup", "rsqrt_decay"} <= set(schedule.split("*")):
+        rate_name = "learning_rate_constant"
+    else:
+        return {}
+    if any("learning_rate" in name for name in setup.user_hparams):
+        return {}
+    rate, usual_steps = setup.hparams.get(rate_name), setup.hparams.get(WARMUP_STEPS)
+    if (
+        not (isinstance(rate, float) and isinstance(usual_steps, int))
+        or usual_steps <= warmup_steps
+    ):
+        return {}
+    return {WARMUP_STEPS: warmup_steps, rate_name: rate * math.sqrt(warmup_steps / usual_steps)}
+
+
 def _has_unlimited_length(hparams: Mapping[str, object]) -> bool:
     return hparams.get("max_length") == UNLIMITED_LENGTH
 
@@ -200,5 +303,6 @@ def dataset_size(
     return tokens or statistics.examples["train"]
 
 
-def _round_up_to_100(steps: float) -> int:
+def round_up_to_100(steps: float) -> int:
+    """Return the next whole hundred."""
     return 100 * math.ceil(steps / 100)

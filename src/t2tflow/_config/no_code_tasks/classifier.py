@@ -6,6 +6,7 @@ from t2tflow._config.no_code_tasks.base import (
     HparamValues,
     NoCodeTask,
     TrainingSetup,
+    max_warmup_steps,
 )
 
 LABELS_FILE = "t2tflow_labels.json"
@@ -33,8 +34,3 @@ class ClassifierTask(NoCodeTask):
         if setup.hparams_set in setup.defaults.hparams_sets:
             limits |= {WARMUP_STEPS: max_warmup_steps(steps), DECAY_STEPS: max(steps // 2, 2)}
         return limits
-
-
-def max_warmup_steps(steps: int) -> int:
-    """Return the longest warm-up for a classifier that trains for `steps`."""
-    return max(steps // 4, 1)

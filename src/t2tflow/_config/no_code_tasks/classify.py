@@ -1,21 +1,20 @@
 """The task `classify`, which learns to label texts."""
 
-import math
 from collections.abc import Collection
 
 from t2tflow._config.no_code_tasks.base import (
-    WARMUP_STEPS,
     AutoHparams,
     TaskDefaults,
     TrainingLength,
     TrainingSetup,
     dataset_size,
+    max_warmup_steps,
+    shorten_warmup,
 )
 from t2tflow._config.no_code_tasks.classifier import (
     CLASSIFIER_HPARAMS,
     CLASSIFIER_METRIC,
     ClassifierTask,
-    max_warmup_steps,
 )
 from t2tflow._config.statistics import DatasetStatistics
 from t2tflow._config.text import UNLIMITED_LENGTH
@@ -77,7 +76,7 @@ class _TextClassifierTask(ClassifierTask):
         is_t2t_encoder = setup.model != LINEAR and setup.model in setup.defaults.model_lengths
         # A child has a learning rate schedule of its own.
         if is_t2t_encoder and not setup.has_parent:
-            changes |= _shorten_warmup(setup, max_warmup_steps(steps))
+            changes |= shorten_warmup(setup, max_warmup_steps(steps))
         return changes
 
 
@@ -94,30 +93,6 @@ def _bucket_count(statistics: DatasetStatistics) -> int:
     wanted = max(_BUCKETS_PER_TOKEN * dataset_size(statistics), _BUCKETS_FOR_SMALL_DATA)
     affordable = _MAX_WEIGHTS // max(len(statistics.profile.classes), 1)
     return max(min(wanted, affordable), _MIN_BUCKETS)
-
-
-def _shorten_warmup(setup: TrainingSetup, warmup_steps: int) -> AutoHparams:
-    """Return the hparams that reach the same peak learning rate within `warmup_steps`.
-
-    In T2T's inverse square root schedules, a shorter warm-up alone would raise the peak. Other
-    schedules, and any whose learning rate the user has set, are left as they are.
-    """
-    schedule = str(setup.hparams.get("learning_rate_schedule"))
-    if schedule == "legacy" and setup.hparams.get("learning_rate_decay_scheme") == "noam":
-        rate_name = "learning_rate"
-    elif {"constant", "linear_warmup", "rsqrt_decay"} <= set(schedule.split("*")):
-        rate_name = "learning_rate_constant"
-    else:
-        return {}
-    if any("learning_rate" in name for name in setup.user_hparams):
-        return {}
-    rate, usual_steps = setup.hparams.get(rate_name), setup.hparams.get(WARMUP_STEPS)
-    if (
-        not (isinstance(rate, float) and isinstance(usual_steps, int))
-        or usual_steps <= warmup_steps
-    ):
-        return {}
-    return {WARMUP_STEPS: warmup_steps, rate_name: rate * math.sqrt(warmup_steps / usual_steps)}
 
 
 CLASSIFY = _TextClassifierTask(
@@ -166,6 +141,10 @@ CLASSIFY = _TextClassifierTask(
         },
         best_metric=CLASSIFIER_METRIC,
         calibrates=True,
+        validates=True,
+        covers_data=True,
+        shares_batches=True,
+        replay=0.5,
         length=TrainingLength(batch_size=4096, epochs=12, min_steps=300, max_steps=15_000),
         model_lengths={
             LINEAR: TrainingLength(

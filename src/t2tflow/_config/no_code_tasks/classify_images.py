@@ -40,6 +40,10 @@ CLASSIFY_IMAGES = _ImageClassifierTask(
         },
         best_metric=CLASSIFIER_METRIC,
         calibrates=True,
+        validates=True,
+        covers_data=True,
+        shares_batches=True,
+        replay=0.5,
         length=TrainingLength(batch_size=64, epochs=30, min_steps=600, max_steps=6000),
     ),
     other_models={

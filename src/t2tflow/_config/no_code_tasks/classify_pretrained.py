@@ -3,6 +3,7 @@
 import math
 
 from t2tflow._config.no_code_tasks.base import (
+    BATCH_FILL,
     DECAY_STEPS,
     WARMUP_STEPS,
     AutoHparams,
@@ -22,8 +23,6 @@ from t2tflow._config.statistics import DatasetStatistics
 _EXAMPLES_PER_BATCH = 32
 _MIN_BATCH_TOKENS = 256
 _MAX_BATCH_TOKENS = 2048
-# T2T rounds a batch's number of examples down, and pads them, so a batch is about this full.
-_BATCH_FILL = 0.8
 
 
 class _PretrainedClassifierTask(ClassifierTask):
@@ -32,9 +31,13 @@ class _PretrainedClassifierTask(ClassifierTask):
     def auto_steps(self, setup: TrainingSetup) -> int:
         """Return the steps for the task's number of epochs, within its limits on the length."""
         length, batch_size = setup.defaults.length, _batch_size(setup.statistics)
-        wanted = length.epochs * _token_count(setup.statistics) / (_BATCH_FILL * batch_size)
+        tokens = setup.own_data_fraction * _token_count(setup.statistics) / (1 - setup.replay_share)
+        steps_per_epoch = tokens / (BATCH_FILL * batch_size)
         affordable = length.max_steps * length.batch_size / batch_size
-        return max(10 * math.ceil(min(wanted, affordable) / 10), length.min_steps)
+        steps = min(length.epochs * steps_per_epoch, affordable)
+        if setup.defaults.covers_data:
+            steps = max(steps, steps_per_epoch)
+        return max(10 * math.ceil(steps / 10), length.min_steps)
 
     def auto_hparams(self, setup: TrainingSetup, steps: int) -> AutoHparams:
         """Return a batch size, and a learning rate that rises for a tenth of the steps."""
@@ -96,6 +99,10 @@ PRETRAINED = _PretrainedClassifierTask(
         },
         best_metric=CLASSIFIER_METRIC,
         calibrates=True,
+        validates=True,
+        covers_data=True,
+        shares_batches=True,
+        replay=0.5,
         length=TrainingLength(batch_size=1024, epochs=3, min_steps=30, max_steps=1200),
     ),
 )

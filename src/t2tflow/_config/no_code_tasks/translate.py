@@ -1,8 +1,13 @@
 """The task `translate`, which learns to turn one text into another."""
 
-from t2tflow._config.no_code_tasks.base import NoCodeTask, TaskDefaults, TrainingLength
+from t2tflow._config.no_code_tasks.base import TaskDefaults, TrainingLength
+from t2tflow._config.no_code_tasks.generation import (
+    GENERATION_HPARAMS,
+    GENERATION_SIZES,
+    GenerationTask,
+)
 
-TRANSLATE = NoCodeTask(
+TRANSLATE = GenerationTask(
     name="translate",
     takes="text",
     gives="text",
@@ -10,16 +15,15 @@ TRANSLATE = NoCodeTask(
         problem="t2tflow_translate",
         model="transformer",
         hparams_set="t2tflow_translate",
-        hparams_sets={
-            # This is `transformer_tiny`, with a warm-up that is over in minutes.
-            "t2tflow_translate": {
-                "batch_size": 2048,
-                "learning_rate_warmup_steps": 500,
-                "learning_rate_constant": 0.7,
-            },
-        },
+        hparams_sets={"t2tflow_translate": GENERATION_HPARAMS},
+        decode_hparams="alpha=1.2",
         teaches_spans=True,
-        length=TrainingLength(batch_size=2048, epochs=20, min_steps=600, max_steps=1500),
+        validates=True,
+        covers_data=True,
+        shares_batches=True,
+        replay=0.5,
+        model_sizes=GENERATION_SIZES,
+        length=TrainingLength(batch_size=2048, epochs=22, min_steps=600, max_steps=1500),
     ),
     other_models={
         "universal_transformer": "universal_transformer_tiny",

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic.fields import FieldInfo
 
+from t2tflow._config.durations import format_duration, parse_duration
 from t2tflow._diagnostics.explanations import unknown_name_error
 from t2tflow._storage import PREFIXES, BucketPath, Location, parse_location
 from t2tflow.errors import InputError
@@ -137,6 +138,11 @@ def _validate_paths(value: object) -> object:
     return paths or None
 
 
+def _normalize_duration(value: object) -> str:
+    """Return a length of time in its usual form, such as 1h30m, or raise ValueError."""
+    return format_duration(parse_duration(str(value)))
+
+
 def _wrap_string_in_list(value: object) -> object:
     """Return a string as a list of one item, and any other value unchanged."""
     return [value] if isinstance(value, str) else value
@@ -182,6 +188,7 @@ class HoldsPath:
 
 _IS_PATH = HoldsPath()
 Name = Annotated[str, BeforeValidator(_validate_name)]
+Duration = Annotated[str, BeforeValidator(_normalize_duration)]
 PathParam = Annotated[str, BeforeValidator(_validate_path), _IS_PATH]
 PathsParam = Annotated[str | list[str] | None, BeforeValidator(_validate_paths), _IS_PATH]
 NameOrFolder = Annotated[str, BeforeValidator(_validate_path), HoldsPath(_resolve_if_folder)]

@@ -7,6 +7,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from t2tflow._config.backends import BACKENDS, BackendName
 from t2tflow._config.params import t2t_flags
 from t2tflow._config.params.base import (
+    Duration,
     HoldsPath,
     Name,
     OneOrMore,
@@ -58,6 +59,8 @@ class CoreParams(UserDataParams, _ModelParams):
 
     train_steps: int | None = Field(default=None, ge=1, lt=2**62)
     """The step to train up to, earlier steps included. The default is 1000, or fits your data."""
+    time_budget: Duration | None = None
+    """Make the best model that fits in this time, all stages included: 90s, 20m or 2h."""
     eval_steps: int | None = Field(default=None, ge=1, lt=2**31)
     """The maximum number of batches to evaluate on. The default is 100."""
     checkpoint_steps: int | None = Field(default=None, ge=1)
@@ -107,7 +110,7 @@ class CoreParams(UserDataParams, _ModelParams):
     early_stopping_patience: int | None = Field(default=None, ge=1)
     """Stop once this many checkpoints in a row are no better than the best. Needs evaluator."""
     export_checkpoint: Literal["last", "best", "average"] | None = None
-    """What to evaluate and export: last (the default), best (needs evaluator) or average."""
+    """What to evaluate and export. The default is best for your own data, and otherwise last."""
     average_last: int | None = Field(default=None, ge=2)
     """How many of the latest checkpoints to average. The default is 5."""
     quantize: Literal["int8", "none"] | None = None
@@ -189,6 +192,7 @@ RECIPE_PARAMETERS = (
     "deterministic",
     "decode_hparams",
     "train_steps",
+    "time_budget",
     "accumulate",
     "eval_steps",
     "checkpoint_steps",

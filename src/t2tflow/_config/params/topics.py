@@ -28,6 +28,7 @@ _COMMON_PARAMETERS = (
     "data_dir",
     "output_dir",
     "train_steps",
+    "time_budget",
     "model",
     "hparams_set",
     "hparams",

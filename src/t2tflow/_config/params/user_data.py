@@ -59,8 +59,10 @@ class UserDataParams(ParamGroup):
     """The percentage of examples that may be skipped as invalid. The default is 10."""
     drop: Annotated[list[str] | None, OneOrMore] = None
     """Training examples to drop: duplicates, copies, length-ratio[=2] or in-evaluation."""
+    replay: float | None = Field(default=None, ge=0, lt=1)
+    """With init_from: the share of examples from the parent's data. 0 also drops its labels."""
     vocab_size: int | None = Field(default=None, ge=16, le=2**20)
-    """The target number of subwords in the vocabulary. The default is 8192."""
+    """The target number of subwords in the vocabulary. By default it suits the data."""
     image_size: int | None = Field(default=None, ge=8, le=1024)
     """The side, in pixels, of the square that images are scaled to. The default is 32."""
     pretrained: NameOrFolder | None = None

@@ -65,7 +65,7 @@ def check_has_trained(directory: RunDir) -> None:
 
 def check_best_checkpoint_has_scores(params: Params, recipe: Recipe, directory: RunDir) -> None:
     """Raise InputError if the best checkpoint is wanted, but training would run without scores."""
-    if recipe.export_checkpoint == "best" and not params.evaluator:
+    if recipe.export_checkpoint == "best" and not (params.evaluator or recipe.validates):
         done = directory.read(TrainDone)
         if params.restart or not done or done.step < recipe.train_steps:
             raise InputError(
@@ -166,8 +166,14 @@ def _obstacle_to_determinism(params: Params, recipe: Recipe, role: Role | None) 
         return f"with --backend {params.backend}, whose pods land on any machine"
     if params.early_stopping_patience:
         return "with --early-stopping-patience, which stops when a score happens to arrive"
+    if recipe.time_budget:
+        return "with --time-budget, which fits the steps to the machine's speed"
     saves_by_time = recipe.flags.get("save_checkpoints_secs", "0") != "0"
-    if saves_by_time and recipe.export_checkpoint != "last":
+    if (
+        saves_by_time
+        and recipe.export_checkpoint != "last"
+        and "export_checkpoint" in recipe.sources
+    ):
         return "where save_checkpoints_secs decides which checkpoints there are to choose from"
     return None
 

@@ -3,15 +3,24 @@
 import math
 from typing import Any
 
+from t2tflow._config.cores import core_count
 from t2tflow._config.hparams import parse_hparams
-from t2tflow._config.no_code_tasks.base import NoCodeTask, TaskDefaults, TrainingSetup, dataset_size
+from t2tflow._config.no_code_tasks.base import (
+    BATCH_FILL,
+    Hardware,
+    NoCodeTask,
+    TaskDefaults,
+    TrainingSetup,
+    dataset_size,
+)
 from t2tflow._config.no_code_tasks.classify_pretrained import PRETRAINED
-from t2tflow._config.recipe import Description, Recipe
+from t2tflow._config.recipe import Description, Recipe, UserData
 from t2tflow._config.statistics import DatasetStatistics, Profile
 from t2tflow._records.run_dir import Settings
 from t2tflow._run.planning.built_in_names import check_built_in_name, list_built_in_names
 from t2tflow._run.planning.user_data import apply_pretrained_model, names_pretrained_model
 from t2tflow.errors import InputError
+from t2tflow.params import Params
 
 # The hparams that limit the length of a training target.
 _LENGTH_LIMIT_HPARAMS = ("max_length", "max_target_seq_length", "split_to_length")
@@ -55,7 +64,10 @@ def apply_task_defaults(
             f"Give both. For {task.name}, these models need no set: {models}.",
         )
 
+    if defaults.validates:
+        values = {"export_checkpoint": "best"} | values
     return values | {
+        "own_data": _complete_user_data(values, defaults),
         "problem": task.problem,
         "task_defaults": defaults,
         "model": model,
@@ -63,6 +75,16 @@ def apply_task_defaults(
         "best_metric": values.get("best_metric", defaults.best_metric),
         "fits_steps_to_data": "train_steps" not in values,
     }
+
+
+def _complete_user_data(values: dict[str, Any], defaults: TaskDefaults) -> UserData:
+    """Return the recipe's user data, with the task's choices for options that were not given."""
+    user_data: UserData = values["own_data"]
+    automatic: dict[str, object] = {"replay": defaults.replay if values.get("parent") else 0.0}
+    if defaults.model_sizes:
+        automatic["vocab_size"] = None
+    changes = {name: value for name, value in automatic.items() if name not in values["sources"]}
+    return user_data.model_copy(update=changes)
 
 
 def _select_task_defaults(task: NoCodeTask, stored: object) -> TaskDefaults:
@@ -82,6 +104,7 @@ def fit_to_data(
     description: Description,
     statistics: DatasetStatistics,
     trained_with: Settings | None,
+    hardware: Hardware,
 ) -> Recipe:
     """Return `recipe` with the number of steps and the hparams that its task chooses for the data.
 
@@ -101,12 +124,16 @@ def fit_to_data(
         has_parent=recipe.parent is not None,
         image_size=user_data.image_size,
         statistics=statistics,
+        hardware=hardware,
+        budget_seconds=recipe.budget_seconds,
+        replay_share=recipe.replay_share,
+        trained_hparams=trained_with.recipe.fitted_hparams if trained_with else None,
     )
     if recipe.fits_steps_to_data:
         changes = {"train_steps": task.auto_steps(setup), "fits_steps_to_data": False}
         recipe = recipe.model_copy(update=changes)
 
-    if trained_with and trained_with.recipe.schedule_steps == recipe.schedule_steps:
+    if trained_with and _has_same_length(trained_with.recipe, recipe):
         stored = trained_with.recipe.fitted_hparams
         hparams = {name: stored[name] for name in stored if name not in setup.user_hparams}
     else:
@@ -114,14 +141,32 @@ def fit_to_data(
     return recipe.model_copy(update={"fitted_hparams": hparams})
 
 
-def batches_per_epoch(
-    recipe: Recipe, description: Description, statistics: DatasetStatistics
-) -> int:
-    """Return roughly how many batches one pass over the user's data has, or 0 if it is unknown."""
-    batch_size = (description.hparams | recipe.fitted_hparams).get("batch_size")
-    if isinstance(batch_size, int) and batch_size > 0:
-        return dataset_size(statistics) // batch_size
-    return 0
+def _has_same_length(first: Recipe, second: Recipe) -> bool:
+    return (first.schedule_steps, first.time_budget) == (second.schedule_steps, second.time_budget)
+
+
+def training_hardware(params: Params) -> Hardware:
+    """Return what each trainer will compute with, as far as the parameters and this machine tell."""
+    if params.backend == "local":
+        return Hardware(core_count(), has_gpu=params.worker_gpu > 0)
+    return Hardware(params.cpu or Hardware.cores, has_gpu=params.worker_gpu > 0)
+
+
+def apply_fitted_hparams(recipe: Recipe, description: Description) -> Description:
+    """Return `description` with the recipe's automatic hparams, and the length limit they set."""
+    changes: dict[str, object] = {"hparams": description.hparams | recipe.fitted_hparams}
+    if "max_length" in recipe.fitted_hparams:
+        changes["max_length"] = recipe.fitted_hparams["max_length"]
+    return description.model_copy(update=changes)
+
+
+def steps_per_epoch(description: Description, statistics: DatasetStatistics) -> float | None:
+    """Return roughly how many batches one pass over the user's data has, or None if unknown."""
+    batch_size = description.hparams.get("batch_size")
+    if not isinstance(batch_size, int) or batch_size < 1:
+        return None
+    fill = BATCH_FILL if statistics.profile.lengths.get("longer") else 1
+    return dataset_size(statistics) / (fill * batch_size)
 
 
 def min_decode_extra_length(recipe: Recipe, description: Description, profile: Profile) -> int:
@@ -140,9 +185,11 @@ def min_decode_extra_length(recipe: Recipe, description: Description, profile: P
     limits = (description.hparams.get(name) for name in _LENGTH_LIMIT_HPARAMS)
     set_limits = [limit for limit in limits if isinstance(limit, int) and limit > 0]
     max_extra_tokens = min([*set_limits, _MAX_EXTRA_LENGTH_TOKENS])
+    # A longer example is dropped, unless it is truncated.
+    truncates = description.hparams.get("max_target_seq_length")
     extra_tokens_in_training = (
         min(extra_tokens, max_extra_tokens)
         for length, extra_tokens in extra_tokens_by_length.items()
-        if not description.max_length or length <= description.max_length
+        if truncates or not description.max_length or length <= description.max_length
     )
     return math.ceil(_EXTRA_LENGTH_MARGIN * max(extra_tokens_in_training, default=0))

@@ -134,6 +134,8 @@ def plan_group(params: GroupParams, *, offline: bool = False) -> GroupPlan[Group
     if isinstance(params, SweepParams):
         kind = "sweep history" if params.periodic else "sweep"
         metrics.append(params.rank_by)
+        if params.time_budget:
+            raise InputError("A sweep cannot keep a --time-budget.", "Give --train-steps.")
         # These calls are made only for their checks: of the grid's size, and of the other sets.
         list_trials(params, str(example.recipe.hparams_set), [])
         for name in (params.hparams_sets or ())[1:]:
@@ -178,9 +180,12 @@ def member_params(params: Params, output_dir: Location | None, **changes: Any) -
         values["hparams_set"] = params.hparams_sets[0]
     values["output_dir"] = str(output_dir) if output_dir else None
     values |= changes
-    if isinstance(params, RetrainParams) and params.warm_start and not values["init_from"]:
-        # --freeze applies only to the runs that have a parent.
-        values["freeze"] = None
+    if isinstance(params, RetrainParams) and params.warm_start:
+        # A history's files hold all of its data, so what was removed from them must not return.
+        values["replay"] = params.replay or 0.0
+        if not values["init_from"]:
+            # These apply only to the runs that have a parent.
+            values["freeze"] = values["replay"] = None
     # The group's parameters have been validated already.
     return Params.model_construct(**values)
 

@@ -159,8 +159,9 @@ def _check_data_options_match_parent(
     for name, option in (("task", "--task"), ("vocab_size", "--vocab-size")):
         requested = getattr(params, name)
         if requested is not None and requested != defaults.get(name, requested):
+            setting = f"{option} {defaults[name]}" if defaults[name] else f"an automatic {option}"
             raise InputError(
-                f"{given} was trained with {option} {defaults[name]}, which a child keeps.",
+                f"{given} was trained with {setting}, which a child keeps.",
                 f"Leave out {option}, or --init-from.",
             )
 
@@ -186,6 +187,8 @@ def check_initial_weights(recipe: Recipe) -> None:
         raise InputError(
             "--init-from and warm_start_from both name weights to start from.", "Give one of them."
         )
+    if recipe.own_data and recipe.own_data.replay and not recipe.parent:
+        raise InputError("--replay mixes in the data of a parent.", "Give --init-from too.")
     if recipe.freeze and not recipe.starts_from_weights:
         raise InputError(
             "--freeze would leave weights at their random start.",

@@ -1,7 +1,8 @@
 """The plan of one invocation: what it is about to do, worked out without starting any job."""
 
+import time
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 from t2tflow._backends.base import Backend, Share, backend_class
@@ -77,6 +78,8 @@ class Plan:
     """This is set if the run is a trial of a sweep."""
     automatic: Collection[str] = ()
     """The parameters whose values in `params` come from a sweep or a retraining, not the user."""
+    started: float = field(default_factory=time.time, compare=False)
+    """The Unix time at which the invocation began, from which a time budget counts."""
 
     @property
     def owns_directory(self) -> bool:
@@ -112,7 +115,7 @@ class Plan:
             params = params.model_copy(update={"restart": False})
         if params == self.params and _inspect_output_dir(self.directory, params) == self.existing:
             return self
-        return make_plan(
+        plan = make_plan(
             params,
             self.stages,
             role=self.role,
@@ -120,6 +123,7 @@ class Plan:
             defaults=GroupDefaults.from_recipe(self.recipe),
             automatic=self.automatic,
         )
+        return replace(plan, started=self.started)
 
 
 def make_plan(
@@ -146,6 +150,7 @@ def make_plan(
     Raises:
         InputError: The parameters are invalid, or do not fit the output directory.
     """
+    started = time.time()
     planned = _select_stages(stages, params)
     trains = "train" in planned
     with translate_os_errors():
@@ -181,7 +186,7 @@ def make_plan(
         plan = Plan(params, planned, recipe, directory, backend, existing, role, trial, automatic)
         if can_read_output and trains and plan.uses_checkpoint:
             checks.check_best_checkpoint_has_scores(params, recipe, directory)
-    return plan
+    return replace(plan, started=started)
 
 
 def _select_stages(stages: Collection[str], params: Params) -> tuple[Stage, ...]:

@@ -14,6 +14,9 @@ from t2tflow._storage import Location, is_accessible, parse_location
 from t2tflow.errors import InputError
 from t2tflow.params import Params
 
+# With only a time budget, a T2T problem gets more steps than any budget has room for.
+_UNLIMITED_STEPS = 10**9
+
 
 def make_recipe(
     params: Params,
@@ -61,6 +64,8 @@ def make_recipe(
         values = apply_task_defaults(values, user_data.no_code_task, needs_model=needs_model)
     else:
         values["task_defaults"] = None
+        if values.get("time_budget"):
+            values.setdefault("train_steps", _UNLIMITED_STEPS)
 
     _check_required_values(values, needs_model=needs_model)
     values.setdefault("tmp_dir", parse_location(values["data_dir"]) / "tmp")
@@ -114,6 +119,15 @@ def inherit_from_stored_recipe(
     checkpoint depends on them.
     """
     values = recipe.model_dump(exclude_none=True, exclude={"fitted_hparams"})
+    if recipe.own_data:
+        values["own_data"]["vocab_size"] = recipe.own_data.vocab_size
+    # A length that is given in one way replaces the one that was stored in the other.
+    if params.train_steps and not params.time_budget:
+        values.pop("time_budget", None)
+        values["sources"].pop("time_budget", None)
+    elif params.time_budget not in (None, recipe.time_budget) and not params.train_steps:
+        del values["train_steps"]
+        values["sources"].pop("train_steps", None)
     if not has_trained:
         del values["vocabulary_rule"], values["split_rule"]
         for name in recipe.inferred:

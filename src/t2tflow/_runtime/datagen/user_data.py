@@ -39,6 +39,7 @@ from t2tflow._runtime.datagen.statistics import (
     compute_statistics,
     finalize_statistics,
 )
+from t2tflow._runtime.parent.replay import read_replayed_examples
 from t2tflow._runtime.problems.base import (
     EVAL,
     TRAIN,
@@ -100,16 +101,7 @@ def generate_from_user_data(
 
     with scratch_directory() as scratch:
         if units.is_leader and not (units.exists(_PLAN) and units.load(_PLAN)):
-            defaults = request.recipe.task_defaults
-            keeps_inline_codes = bool(defaults and defaults.teaches_spans)
-            corpus = Corpus(
-                user_data.model_copy(update={"keeps_inline_codes": keeps_inline_codes}),
-                scratch,
-                request.corpora,
-                units.report_progress,
-                drops_rare_words=request.recipe.vocabulary_rule == "no_rare_words",
-                joins_near_duplicates=request.recipe.split_rule == "near_duplicates_together",
-            )
+            corpus = _read_corpus(request, user_data, scratch, units)
             findings = problem.study(corpus, request.parent_dir and ParentDir(request.parent_dir))
             if not _should_split(corpus, problem, request):
                 problem.adopt_findings(findings)
@@ -140,6 +132,25 @@ def generate_from_user_data(
         add_fragmentation_warnings(statistics, problem, directory, request)
         _add_reading_report(statistics, reading_report)
         return statistics
+
+
+def _read_corpus(request: Generate, user_data: UserData, scratch: Path, units: WorkUnits) -> Corpus:
+    """Read the user's files into `scratch`, with the parent's labels and examples to replay."""
+    recipe = request.recipe
+    parent = ParentDir(request.parent_dir) if request.parent_dir and user_data.replay else None
+    keeps_inline_codes = bool(recipe.task_defaults and recipe.task_defaults.teaches_spans)
+    corpus = Corpus(
+        user_data.model_copy(update={"keeps_inline_codes": keeps_inline_codes}),
+        scratch,
+        request.corpora,
+        units.report_progress,
+        drops_rare_words=recipe.vocabulary_rule == "no_rare_words",
+        joins_near_duplicates=recipe.split_rule == "near_duplicates_together",
+        inherited_labels=parent.encoders().labels if parent else (),
+    )
+    if parent and recipe.replay_share:
+        corpus.add_replayed(read_replayed_examples(parent), scratch / "replayed")
+    return corpus
 
 
 def _create_problem(request: Generate) -> Any:
@@ -200,7 +211,7 @@ def _split_corpus(corpus: Corpus, problem: Any, units: WorkUnits, request: Gener
     """
     sizes = corpus.training_bytes
     chunk_counts = [1 + size // request.work_unit_bytes for size in sizes]
-    if problem.source.train_weights:
+    if problem.corpus_weights:
         shard_paths = mixture_shard_paths(problem.dataset_filename(), ".", chunk_counts)
     else:
         shard_paths = problem.training_filepaths(".", chunk_counts[0], shuffled=True)
@@ -274,7 +285,7 @@ class ChunkedGenerator:
             self._units.download_files(self._directory, shard_files)
             totals.merge(state)
             eval_records += held_out
-        for corpus_index in range(len(problem.source.train_weights or ())):
+        for corpus_index in range(len(problem.corpus_weights)):
             if not totals.profiler.corpus_counts[corpus_index]:
                 raise empty_corpus_error(corpus_index)
 

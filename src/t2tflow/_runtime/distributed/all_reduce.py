@@ -26,6 +26,7 @@ from t2tflow._diagnostics.explanations import summarize_error
 from t2tflow._runtime.channel import Channel, StoppedError
 from t2tflow._runtime.distributed import nccl
 from t2tflow._runtime.distributed.link import CLUSTER_ERRORS, ClusterLink
+from t2tflow._runtime.distributed.server import Signal
 from t2tflow._runtime.distributed.strategies import DistributedStrategy
 from t2tflow._runtime.training.batches import BatchRunner
 from t2tflow._runtime.training.ending import TrainingStatus
@@ -171,6 +172,10 @@ class AllReduceStrategy(DistributedStrategy):
                 }
                 for name in ("identity", "admitted")
             )
+            # All trainers must apply one learning rate. The leader may change its signal as soon
+            # as a round's sums are complete, so each trainer copies the signal before that.
+            self._own_schedule_end = Signal("t2tflow_own_schedule_end", link.own_task)
+        self.schedule_end = self._own_schedule_end.variable
 
         self._identity = 1 + secrets.randbits(62)
         self._round = 0
@@ -236,6 +241,7 @@ class AllReduceStrategy(DistributedStrategy):
 
     def _take_step(self, runner: BatchRunner) -> None:
         """Sum the gradients with the other trainers, and apply their mean locally."""
+        self._own_schedule_end.set(runner.session, self._schedule_end_signal.get(runner.session))
         self._run_collective(runner, lambda: runner.compute(self._collectives.sum_gradients_op))
         runner.session.run(self._pipeline.apply_op)
 

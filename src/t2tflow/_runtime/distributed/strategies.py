@@ -58,6 +58,11 @@ class DistributedStrategy(Strategy):
                 self.create_signal(f"mark_{trainer_index}")
                 for trainer_index in range(self.num_trainers)
             ]
+            self._schedule_end_signal = self.create_signal("schedule_end")
+        self.schedule_end = self._schedule_end_signal.variable
+
+    def set_schedule_end(self, session: Any, step: int) -> None:
+        self._schedule_end_signal.set(session, step)
 
     def create_signal(self, name: str) -> Signal:
         """Add a signal on the first host to the graph."""

@@ -26,6 +26,7 @@ from t2tflow._data.examples import EvalExample
 from t2tflow._data.readers.images import encode_png, read_image
 from t2tflow._diagnostics.spreadsheet import escape_cell
 from t2tflow._evaluation.baseline import frequency_baselines, trivial_baseline
+from t2tflow._evaluation.degenerate import describe_degeneracy
 from t2tflow._evaluation.real_text import check_real_text
 from t2tflow._evaluation.scorer import Scored, score
 from t2tflow._inference.model import Model
@@ -155,6 +156,7 @@ def evaluate_checkpoint(
             _write_predictions_csv(
                 predictions_file, examples, predictions, has_labels=interface.gives_labels
             )
+        scores.degenerate = describe_degeneracy(predictions, [e.reference for e in examples])
         # T2T has measured the accuracy already.
         measures = {name: m for name, m in scored.measures.items() if name != "accuracy"}
         scores.metrics |= {name: measure.value for name, measure in measures.items()}

@@ -18,7 +18,7 @@ from t2tflow._config.params.t2t_flags import own_flags
 from t2tflow._config.recipe import Recipe
 from t2tflow._config.requests import ModelRequest, ParentSource, ReadParent
 from t2tflow._config.user_flags import flags_taken_by
-from t2tflow._data.examples import StoredExamples
+from t2tflow._data.examples import StoredExamples, hash_pairs
 from t2tflow._records.data_dir import DataDir
 from t2tflow._records.exports import ASSETS
 from t2tflow._records.parent import Encoders, ParentDir, ParentRecord
@@ -26,7 +26,7 @@ from t2tflow._records.text_profile import TextProfile
 from t2tflow._runtime import registries
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.experiment import Experiment, make_experiment
-from t2tflow._runtime.export.held_out import hash_training_examples, parse_example, read_split
+from t2tflow._runtime.export.held_out import parse_example, read_split
 from t2tflow._runtime.export.interface import find_interface
 from t2tflow._runtime.parent.encoders import (
     MISSING_VOCABULARY_ERRORS,
@@ -36,6 +36,7 @@ from t2tflow._runtime.parent.encoders import (
     encoders_from_export,
     vocabulary_digest,
 )
+from t2tflow._runtime.parent.replay import ReplaySampler
 from t2tflow._runtime.parent.weights import read_checkpoint_shapes
 from t2tflow._runtime.problems.base import NoCodeProblem
 from t2tflow._storage import Location, as_local_path
@@ -83,7 +84,8 @@ def read_parent(request: ReadParent, channel: Channel) -> ParentRecord:
             test.write(parent_dir.test)
         if experiment and shards:
             channel.heartbeat.activity = "reading the parent's data"
-            hashes += _read_parent_data(experiment, shards, parent_dir)
+            replays = bool(child.own_data and child.own_data.replay)
+            hashes += _read_parent_data(experiment, shards, parent_dir, replays=replays)
     if hashes:
         np.save(as_local_path(parent_dir.seen), np.unique(np.concatenate(hashes)))
 
@@ -91,6 +93,7 @@ def read_parent(request: ReadParent, channel: Channel) -> ParentRecord:
         "model": recipe.model,
         "hparams_set": recipe.hparams_set,
         "hparams": recipe.adopted_hparams,
+        "has_examples": parent_dir.replay.is_file(),
         "vocabulary": vocabulary_digest(encoders, as_local_path(parent_dir.vocabulary)),
     }
     result.parent = source.parent.model_copy(update=resolved)
@@ -222,9 +225,12 @@ def _store_encoders(
     return encoders
 
 
-def _read_parent_data(experiment: Experiment, shards: Location, parent_dir: ParentDir) -> list[Any]:
+def _read_parent_data(
+    experiment: Experiment, shards: Location, parent_dir: ParentDir, *, replays: bool
+) -> list[Any]:
     """Store a sample of the parent's evaluation examples, and hash its training examples.
 
+    If the child `replays` those, a sample of them is stored too.
     Returns a list with one array of hashes, or an empty list if the training data is unavailable.
     """
     interface = find_interface(experiment)
@@ -244,4 +250,8 @@ def _read_parent_data(experiment: Experiment, shards: Location, parent_dir: Pare
     if not any(shards.glob(patterns["train"])):
         return []
     stage_directory(shards, [patterns["train"]])
-    return [hash_training_examples(experiment, interface)]
+    training = (parse_example(experiment, interface, r) for r in read_split(experiment, "train"))
+    sampler = ReplaySampler(interface)
+    hashes = np.unique(hash_pairs(sampler.observe(training) if replays else training))
+    sampler.write(parent_dir)
+    return [hashes]

@@ -57,6 +57,8 @@ class NoCodeProblem:
     """The run's user data settings."""
     defaults: ClassVar[TaskDefaults | None] = None
     """The task defaults that the run has stored."""
+    corpus_weights: ClassVar[Sequence[float]] = ()
+    """The weight of each corpus, if the training data is a mixture."""
     corpus: ClassVar[Corpus | CorpusChunk]
     """The examples to generate shards from. This is set only during datagen."""
     normalization: Normalization = "normal"
@@ -80,7 +82,7 @@ class NoCodeProblem:
 
     def training_filepaths(self: Any, data_dir: str, num_shards: int, shuffled: bool) -> Any:
         """Return the paths of the training shards. Each corpus of a mixture has its own."""
-        if not self.source.train_weights:
+        if not self.corpus_weights:
             return problem.Problem.training_filepaths(self, data_dir, num_shards, shuffled)
 
         basename = self.dataset_filename()
@@ -93,9 +95,9 @@ class NoCodeProblem:
         """Return T2T's dataset, or for training on weighted corpora an endless mixture of them."""
         read_dataset = functools.partial(problem.Problem.dataset, self, mode, *args, **kwargs)
         is_one_pass = mode != TRAIN or kwargs.get("shuffle_files") is False
-        if is_one_pass or not self.source.train_weights:
+        if is_one_pass or not self.corpus_weights:
             return read_dataset()
-        return mixture_dataset(self, read_dataset, self.source.train_weights)
+        return mixture_dataset(self, read_dataset, self.corpus_weights)
 
 
 class TextProblem(NoCodeProblem):
@@ -120,10 +122,6 @@ class TextProblem(NoCodeProblem):
     @property
     def vocab_filename(self) -> str:
         return f"vocab.{self.name}.subwords"
-
-    @property
-    def approx_vocab_size(self) -> int:
-        return self.source.vocab_size
 
     @property
     def dataset_splits(self) -> list[dict[str, Any]]:
@@ -172,7 +170,7 @@ class TextProblem(NoCodeProblem):
             words,
             unsegmented,
             limits,
-            self.approx_vocab_size,
+            self.source.vocab_size or words.suitable_vocabulary_size(),
             drops_rare_words=self.drops_rare_words,
         )
         encoder.store_to_file(str(Path(data_dir, self.vocab_filename)))

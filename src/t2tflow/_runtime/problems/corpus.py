@@ -2,8 +2,8 @@
 
 The user's files are read once, into temporary files, so that memory use does not grow with them.
 
-With `--train-weights`, the training data is a *mixture* of several corpora. Each corpus then has
-its own shards, and training samples from the corpora according to their weights.
+With `--train-weights` or a parent's replayed examples, the training data is a *mixture* of several
+corpora. Each corpus then has its own shards, and training samples from them by their weights.
 """
 
 import itertools
@@ -20,6 +20,8 @@ from tensor2tensor.data_generators import generator_utils
 
 from t2tflow._config.filters import describe_filter_counts
 from t2tflow._config.recipe import UserData
+from t2tflow._config.text import normalize_text
+from t2tflow._data.examples import image_identity, text_identity
 from t2tflow._data.readers.reading import Example, ExampleReader, Files
 from t2tflow._data.readers.selection import (
     Filters,
@@ -95,6 +97,7 @@ class Corpus:
         *,
         drops_rare_words: bool,
         joins_near_duplicates: bool = True,
+        inherited_labels: Iterable[str] = (),
     ) -> None:
         self._joins_near_duplicates = joins_near_duplicates
         num_corpora = len(corpora) or 1
@@ -116,7 +119,7 @@ class Corpus:
 
         self.tallies: list[Tally] = [train_reader.tally]
         """The readers' counts and warnings, for the training files and any evaluation files."""
-        self.labels = sorted(train_reader.tally.labels)
+        self.labels = sorted(train_reader.tally.labels.union(inherited_labels))
         if len(self.labels) == 1:
             raise InputError(
                 f"Every training example has the label {self.labels[0]!r}.",
@@ -141,6 +144,19 @@ class Corpus:
         """The exceptions to that threshold, which keep near-duplicates on one side."""
         if joins_near_duplicates and self.holdout_limit is not None:
             self.moved = near_duplicates_to_move(self._read_training(), self.holdout_limit)
+
+    def add_replayed(self, examples: Sequence[Example], path: Path) -> None:
+        """Add a parent's examples as a last corpus, which is stored at `path`.
+
+        Where the user's files have the same input, their example takes its place, since it may be
+        a correction. None of the corpus is held out.
+        """
+        keys = set(map(_input_key, examples))
+        newer = {key: e for e in self._read_training() if (key := _input_key(e)) in keys}
+        current = (newer.get(_input_key(example), example) for example in examples)
+        file = ExampleFile(path)
+        file.write(e for e in current if not is_held_out(e, self.holdout_limit, self.moved))
+        self._train_files.append(file)
 
     @property
     def training_bytes(self) -> list[int]:
@@ -223,6 +239,13 @@ class Corpus:
             f"{count:,} of {eval_tally.kept:,} evaluation examples have a label that no training "
             f"example has, and count as wrong predictions: {label_list}.",
         )
+
+
+def _input_key(example: Example) -> bytes:
+    """Return what identifies an example's input, both in a file and decoded from a shard."""
+    if example.digest:
+        return image_identity(example.digest)
+    return text_identity(normalize_text(example.inputs or example.targets, "lower"))
 
 
 def _with_progress(

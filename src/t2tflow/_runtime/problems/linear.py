@@ -38,6 +38,7 @@ class Linear(t2t_model.T2TModel):
 
     # With all-reduce only the leader's counts of terms are saved, so it has to see every shard.
     needs_all_shards = True
+    has_sparse_gradients = True
 
     @property
     def _num_sparse_weights(self) -> int:

@@ -9,6 +9,7 @@ An export holds its vocabulary and may be handed to anyone. So a subword of seve
 occur in three different examples, which keeps out a person's name or card number.
 """
 
+import math
 import re
 import zlib
 from collections import Counter
@@ -42,6 +43,10 @@ _MAX_SUBWORD_LENGTH = 200
 ALWAYS_KEPT_COUNT = int(_MIN_COUNT_SEARCH_RANGE[1]) + 1
 # A word is common once it occurs in this many different examples.
 _MIN_EXAMPLES = 3
+# This gives the 3.5 million letters of Multi30k 4,096 subwords.
+_SUBWORDS_PER_ROOT_OF_LENGTH = 2.3
+_MIN_AUTOMATIC_SIZE = 512
+_MAX_AUTOMATIC_SIZE = 16_384
 
 
 class SubwordLimits(NamedTuple):
@@ -130,6 +135,19 @@ class WordCounts:
         for word, example_ids in rare_word_examples.items():
             for example_id in example_ids:
                 self._record_occurrence(word, example_id)
+
+    def suitable_vocabulary_size(self) -> int:
+        """Return a number of subwords that each occur often enough in this text to be learnt.
+
+        It grows with the square root of the text's length. A script with many letters gets room for
+        those as well.
+        """
+        counts = self.counts + self._overlong_counts
+        characters = sum(len(word) * count for word, count in counts.items())
+        size = 2 ** round(math.log2(_SUBWORDS_PER_ROOT_OF_LENGTH * math.sqrt(max(characters, 1))))
+        size = min(max(size, _MIN_AUTOMATIC_SIZE), _MAX_AUTOMATIC_SIZE)
+        letters = len(set().union(*counts))
+        return int(size + letters if letters > size // 4 else size)
 
     def find_unsegmented(self, limits: SubwordLimits) -> set[str]:
         """Return the words that are really unsegmented text.

@@ -17,6 +17,7 @@ from t2tflow._records.checkpoints import (
     remove_checkpoints,
     write_checkpoint_state,
 )
+from t2tflow._records.progress import ValidationCurve
 from t2tflow._records.run_dir import OwnCheckpoints, RunDir
 from t2tflow._records.training import CheckpointScores
 from t2tflow._runtime.channel import Channel
@@ -122,6 +123,13 @@ class Checkpointer:
         self._uploads[self._uploader.submit(self._publish, staging, checkpoint)] = staging
         return checkpoint
 
+    def save_earlier(self, values: Values) -> None:
+        """Publish a checkpoint of an earlier step than the latest, unless it exists already."""
+        self.flush()
+        if not CheckpointFiles(int(values["global_step"]), self._run_dir.path).index.is_file():
+            self.save(values)
+            self.flush()
+
     def flush(self) -> None:
         """Wait until all saved checkpoints are published, and raise any upload's error.
 
@@ -205,8 +213,10 @@ class Checkpointer:
             scores = CheckpointScores.current(self._run_dir, self._request.scored_as)
             old = [checkpoint for checkpoint in old if checkpoint.step <= scores.last_step()]
 
-        best = scores.best_step(recipe.best_metric)
-        return [checkpoint for checkpoint in old if checkpoint.step != best]
+        curve = self._run_dir.read(ValidationCurve) or ValidationCurve()
+        most_accurate = curve.most_accurate({checkpoint.step for checkpoint in own_checkpoints})
+        best = (scores.best_step(recipe.best_metric), most_accurate and most_accurate.step)
+        return [checkpoint for checkpoint in old if checkpoint.step not in best]
 
     def _prune(self, own: OwnCheckpoints) -> None:
         """Delete the run's own prunable and incomplete checkpoints, and update the records."""

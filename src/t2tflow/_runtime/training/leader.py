@@ -17,8 +17,10 @@ from t2tflow._runtime.registries import FLAGS
 from t2tflow._runtime.training.batches import BatchRunner, EventWriter, TrainingGraph
 from t2tflow._runtime.training.checkpointer import Checkpointer
 from t2tflow._runtime.training.ending import TrainingStatus
+from t2tflow._runtime.training.pacing import Pacer
 from t2tflow._runtime.training.start import WarmStart
 from t2tflow._runtime.training.strategy import Strategy, TrainerLostError
+from t2tflow._runtime.training.validation import Validator
 from t2tflow._storage.digests import fingerprint_files
 from t2tflow.errors import RunFailedError
 
@@ -68,6 +70,8 @@ class Leader:
         graph: TrainingGraph,
         warm_start: WarmStart,
         checkpointer: Checkpointer,
+        pacer: Pacer,
+        validator: Validator | None,
         channel: Channel,
     ) -> None:
         self._request = request
@@ -77,6 +81,8 @@ class Leader:
         self._warm_start = warm_start
         self._run_dir = RunDir(request.output_dir)
         self._checkpointer = checkpointer
+        self._pacer = pacer
+        self._validator = validator
         self._events = EventWriter(request.local_output, channel.heartbeat)
         self._meter = RateMeter()
         self._first_step: int | None = None
@@ -132,6 +138,10 @@ class Leader:
             stopped_early = self._saved_step < self._request.recipe.train_steps
             if stopped_early and self._channel.stop_requested:
                 raise StoppedError
+            if self._validator:
+                values = self._graph.variables.fetch(session)
+                values["global_step"] = self._saved_step
+                self._validator.validate(values, self._checkpointer, ends_training=True)
             self._strategy.wait_for_all_trainers(session)
             self._record_completion(stopped_early)
         except StoppedError:
@@ -162,6 +172,10 @@ class Leader:
             self._first_step = step
         if step:
             self._channel.note(f"train: resuming from the checkpoint at step {step}")
+        else:
+            self._pacer.check_time_to_train()
+        if self._validator:
+            self._validator.resume(step)
 
         self._starts_since_checkpoint += 1
         self._meter.restart()
@@ -173,7 +187,18 @@ class Leader:
         """Take steps and save checkpoints until the last step, a stop request or early stopping."""
         recipe = self._request.recipe
         heartbeat = self._channel.heartbeat
-        while step < recipe.train_steps and not self._channel.stop_requested:
+        schedule_end = None
+        while not self._channel.stop_requested:
+            plateau_step = self._validator.curve.plateau_step() if self._validator else None
+            planned_end = self._pacer.last_step(step, self._meter.rate, plateau_step)
+            last_step = heartbeat.last_step = min(recipe.train_steps, planned_end)
+            if step >= last_step:
+                return
+            if planned_end != schedule_end:
+                schedule_end = planned_end
+                self._strategy.set_schedule_end(runner.session, schedule_end)
+            self._pacer.announce_duration(last_step - step, self._meter.rate)
+
             interval = recipe.checkpoint_steps
             checkpoint_step = min(recipe.train_steps, (step // interval + 1) * interval)
             self._strategy.lead(runner, step, checkpoint_step)
@@ -181,6 +206,11 @@ class Leader:
             self._meter.tick(step, heartbeat.batches)
             heartbeat.steps_per_second = self._meter.rate
             overdue = 0 < FLAGS.save_checkpoints_secs < time.monotonic() - self._saved_at
+            if self._validator and self._validator.is_due(step, last_step):
+                values = self._graph.variables.fetch(runner.session)
+                self._validator.validate(values, self._checkpointer)
+                # Steps that a restart loses cannot be made up within a time budget.
+                overdue = overdue or recipe.time_budget is not None
             if step >= checkpoint_step or overdue:
                 self._save(runner.session)
                 if step < recipe.train_steps and self._has_stopped_improving():

@@ -90,17 +90,17 @@ def fine_tuning_rate(recipe: Recipe, hparams: Any) -> float | None:
 
 
 @contextmanager
-def fine_tuning_schedule(rate: float | None) -> Iterator[None]:
+def fine_tuning_schedule(rate: float | None, last_step: Any) -> Iterator[None]:
     """Make a model that is built in this context warm up to `rate`, hold it, and decay to 0.
 
-    If `rate` is None, the model keeps T2T's schedule.
+    The decay ends at the tensor `last_step`. If `rate` is None, the model keeps T2T's schedule.
     """
 
     def schedule(hparams: Any) -> Any:
         step = tf.to_float(tf.train.get_or_create_global_step())
-        steps = hparams.train_steps
-        rising = (step + 1) / max(1.0, _WARM_UP_FRACTION * steps)
-        falling = (steps - step) / max(1.0, _DECAY_FRACTION * steps)
+        steps = tf.to_float(last_step)
+        rising = (step + 1) / tf.maximum(1.0, _WARM_UP_FRACTION * steps)
+        falling = (steps - step) / tf.maximum(1.0, _DECAY_FRACTION * steps)
         return rate * tf.clip_by_value(tf.minimum(rising, falling), 0.0, 1.0)
 
     chosen = learning_rate.learning_rate_schedule if rate is None else schedule
@@ -120,10 +120,10 @@ class WarmStart:
         self._frozen: list[str] = []
 
     @contextmanager
-    def build_scope(self) -> Iterator[None]:
-        """Apply the fine-tuning schedule and --freeze to a model that is built in this context."""
+    def build_scope(self, last_step: Any) -> Iterator[None]:
+        """Apply --freeze, and the fine-tuning schedule up to `last_step`, to a model built here."""
         with (
-            fine_tuning_schedule(self._rate),
+            fine_tuning_schedule(self._rate, last_step),
             freeze_variables(self._recipe.freeze) as self._frozen,
         ):
             yield

@@ -19,6 +19,12 @@ class Strategy(ABC):
 
     transient_errors: tuple[type[Exception], ...] = ()
     """After one of these errors, training resumes from the last checkpoint in a new session."""
+    schedule_end: Any
+    """The integer tensor with the step at which the learning rate schedule ends."""
+
+    @abstractmethod
+    def set_schedule_end(self, session: Any, step: int) -> None:
+        """As the leader, set `schedule_end` for all trainers."""
 
     @abstractmethod
     def session(self) -> AbstractContextManager[Any]:
@@ -60,6 +66,10 @@ class SingleTrainer(Strategy):
 
     def __init__(self, config: Any) -> None:
         self._config = config
+        self.schedule_end = tf.Variable(0, dtype=tf.int64, trainable=False, collections=[])
+
+    def set_schedule_end(self, session: Any, step: int) -> None:
+        self.schedule_end.load(step, session)
 
     def session(self) -> Any:
         return tf.Session(config=self._config)

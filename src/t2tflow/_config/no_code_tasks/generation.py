@@ -1,0 +1,217 @@
+"""The automatic settings of the tasks that generate text, with a Transformer that fits the data.
+
+The corpus and the hardware decide the model's size, the corpus decides the number of steps, and the
+number of passes over the corpus decides the dropout. `docs/benchmarks.md` has the measurements.
+"""
+
+import math
+
+from t2tflow._config.no_code_tasks.base import (
+    BATCH_FILL,
+    DECAY_STEPS,
+    WARMUP_STEPS,
+    AutoHparams,
+    HparamValues,
+    ModelSize,
+    NoCodeTask,
+    TrainingSetup,
+    dataset_size,
+    max_warmup_steps,
+    round_up_to_100,
+    shorten_warmup,
+)
+
+# The tasks' hparams sets are built on T2T's `transformer_tiny`, and begin with these changes.
+GENERATION_HPARAMS: HparamValues = {
+    "batch_size": 2048,
+    "optimizer": "t2tflow_muon",
+    "optimizer_adam_beta2": 0.98,
+    "muon_weight_decay": 0.1,
+    # The peak rate is the constant divided by hidden_size, since a wider model needs a lower one.
+    "learning_rate_schedule": (
+        "constant*linear_warmup*linear_decay*rsqrt_hidden_size*rsqrt_hidden_size"
+    ),
+    "learning_rate_constant": 0.8,
+    "learning_rate_warmup_steps": 100,
+    "learning_rate_decay_steps": 1000,
+    # These two cost a sixth of a step on a CPU, and the residual dropout does their work.
+    "attention_dropout": 0.0,
+    "relu_dropout": 0.0,
+}
+GENERATION_SIZES = [
+    ModelSize(step_seconds=0.18),
+    ModelSize(
+        hparams={
+            "hidden_size": 256,
+            "filter_size": 1024,
+            "num_hidden_layers": 3,
+            "batch_size": 4096,
+        },
+        step_seconds=1.6,
+        min_tokens=5_000_000,
+        min_tokens_on_gpu=300_000,
+        min_steps=4000,
+    ),
+    ModelSize(
+        hparams={
+            "hidden_size": 512,
+            "filter_size": 2048,
+            "num_hidden_layers": 6,
+            "num_heads": 8,
+            "batch_size": 8192,
+        },
+        step_seconds=17,
+        min_tokens=1_000_000_000,
+        min_tokens_on_gpu=20_000_000,
+        min_steps=10_000,
+    ),
+]
+
+_DROPOUT = "layer_prepostprocess_dropout"
+# If the user sets one of these, the model's size is theirs to choose.
+_SHAPE_HPARAMS = {
+    "hidden_size",
+    "filter_size",
+    "num_heads",
+    "num_hidden_layers",
+    "num_encoder_layers",
+    "num_decoder_layers",
+}
+# The learning rate falls to 0 over this last share of the steps.
+_DECAY_SHARE = 0.7
+# A corpus of this many tokens gets the task's number of epochs.
+_REFERENCE_TOKENS = 540_000
+# The epochs fall with this power of the corpus's size. A GPU can afford to let them fall slowly.
+_CPU_EPOCH_EXPONENT = 0.75
+_GPU_EPOCH_EXPONENT = 0.3
+_MAX_EPOCHS = 60
+# Each pair gives the dropout for a run of up to so many epochs.
+_DROPOUT_BY_EPOCHS = ((12, 0.1), (40, 0.2), (math.inf, 0.3))
+# A time budget may extend a run to this many times its usual length.
+_MAX_BUDGET_FACTOR = 4
+# A machine may be this many times as fast as its estimate, and still use all of a time budget.
+_SPEED_UNCERTAINTY = 2
+# Start-up, datagen, evaluation and export take about this much of a time budget.
+_OVERHEAD_SECONDS = 50
+# Attention needs memory in proportion to the square of the length, so longer texts are truncated.
+_MAX_LENGTH = 1024
+# Markers can make an example longer than the statistics say.
+_LENGTH_MARGIN = 1.25
+
+
+class GenerationTask(NoCodeTask):
+    """A task that generates text. Stored defaults without `model_sizes` get the shared settings."""
+
+    def _steps_from_scratch(self, setup: TrainingSetup, size: float) -> float:
+        """Return the steps that bring the task's own model close to the best that the data allows."""
+        if not _is_own_model(setup):
+            return super()._steps_from_scratch(setup, size)
+        return _usual_steps(setup, _choose_size(setup, steps=None), size)
+
+    def _steps_for_budget(self, setup: TrainingSetup, usual_steps: int) -> int:
+        """Return more steps than usual if the time budget has room for them."""
+        if not _is_own_model(setup):
+            return usual_steps
+        affordable = _SPEED_UNCERTAINTY * _affordable_steps(setup, _choose_size(setup, steps=None))
+        return max(usual_steps, round_up_to_100(min(affordable, _MAX_BUDGET_FACTOR * usual_steps)))
+
+    def auto_hparams(self, setup: TrainingSetup, steps: int) -> AutoHparams:
+        """Return the model's size, its dropout, its schedule and its length limits."""
+        changes = super().auto_hparams(setup, steps)
+        if not setup.defaults.model_sizes:
+            return changes
+        suited = _length_limits(setup)
+        # A child keeps its parent's model, and has a schedule of its own.
+        if _is_own_model(setup) and not setup.has_parent:
+            suited |= _model_hparams(setup, steps)
+        elif not setup.has_parent:
+            suited |= shorten_warmup(setup, max_warmup_steps(steps))
+        return changes | {name: v for name, v in suited.items() if name not in setup.user_hparams}
+
+
+def _is_own_model(setup: TrainingSetup) -> bool:
+    """Return True if the run has the task's own hparams set, with sizes to choose from."""
+    return bool(setup.defaults.model_sizes) and setup.hparams_set in setup.defaults.hparams_sets
+
+
+def _choose_size(setup: TrainingSetup, steps: int | None) -> ModelSize:
+    """Return the largest model that the corpus can fill, and that gets enough steps to pay off.
+
+    `steps` is the length of the run, if that is known already. A trained run keeps its size.
+    """
+    smallest, *larger = setup.defaults.model_sizes
+    if setup.has_parent or _SHAPE_HPARAMS.intersection(setup.user_hparams):
+        return smallest
+    tokens = dataset_size(setup.statistics)
+    for size in reversed(larger):
+        if setup.trained_hparams is not None:
+            is_suitable = all(
+                setup.trained_hparams.get(name) == size.hparams[name]
+                for name in _SHAPE_HPARAMS.intersection(size.hparams)
+            )
+        else:
+            min_tokens = size.min_tokens_on_gpu if setup.hardware.has_gpu else size.min_tokens
+            available_steps = min(steps or math.inf, _affordable_steps(setup, size))
+            is_suitable = tokens >= min_tokens and available_steps >= size.min_steps
+        if is_suitable:
+            return size
+    return smallest
+
+
+def _batch_size(setup: TrainingSetup, size: ModelSize) -> int:
+    return int(size.hparams.get("batch_size", setup.defaults.length.batch_size))
+
+
+def _usual_steps(setup: TrainingSetup, size: ModelSize, tokens: float) -> float:
+    """Return the steps for a corpus of `tokens`, without a time budget."""
+    length = setup.defaults.length
+    exponent = _GPU_EPOCH_EXPONENT if setup.hardware.has_gpu else _CPU_EPOCH_EXPONENT
+    epochs = min(length.epochs * (_REFERENCE_TOKENS / tokens) ** exponent, _MAX_EPOCHS)
+    steps = epochs * tokens / (BATCH_FILL * _batch_size(setup, size))
+    return max(steps, length.min_steps, size.min_steps)
+
+
+def _affordable_steps(setup: TrainingSetup, size: ModelSize) -> float:
+    """Return an estimate of the steps that fit in the time budget, or infinity without one."""
+    if not setup.budget_seconds:
+        return math.inf
+    seconds = max(setup.budget_seconds - _OVERHEAD_SECONDS, setup.budget_seconds / 4)
+    return seconds / setup.hardware.step_seconds(size.step_seconds)
+
+
+def _model_hparams(setup: TrainingSetup, steps: int) -> AutoHparams:
+    """Return the size, the dropout and the schedule of the task's own model."""
+    size = _choose_size(setup, steps)
+    expected_steps = min(steps, _affordable_steps(setup, size))
+    tokens = expected_steps * BATCH_FILL * _batch_size(setup, size)
+    epochs = tokens / dataset_size(setup.statistics)
+    warmup_steps = setup.hparams[WARMUP_STEPS]
+    assert isinstance(warmup_steps, int)
+    return size.hparams | {
+        _DROPOUT: next(rate for max_epochs, rate in _DROPOUT_BY_EPOCHS if epochs <= max_epochs),
+        WARMUP_STEPS: min(warmup_steps, max_warmup_steps(steps)),
+        DECAY_STEPS: math.ceil(_DECAY_SHARE * steps),
+    }
+
+
+def _length_limits(setup: TrainingSetup) -> AutoHparams:
+    """Return the hparams that keep T2T from dropping long examples.
+
+    The limit is raised as far as `_MAX_LENGTH`, and each side of a longer example is truncated.
+    """
+    limit = setup.hparams.get("max_length") or setup.hparams.get("batch_size")
+    longest = max(setup.statistics.profile.lengths.get("longer", {}), default=0)
+    is_limit_given = any(
+        name.startswith("max_") and "length" in name for name in setup.user_hparams
+    )
+    if not isinstance(limit, int) or longest <= limit or is_limit_given:
+        return {}
+
+    needed = 2 ** math.ceil(math.log2(_LENGTH_MARGIN * longest))
+    # Learnt position embeddings have one row for each position, so their limit has to stay.
+    if setup.hparams.get("pos") != "emb":
+        limit = max(limit, min(needed, _MAX_LENGTH))
+    limits: AutoHparams = {"max_length": limit}
+    if longest > limit:
+        limits |= {"max_input_seq_length": limit, "max_target_seq_length": limit}
+    return limits

@@ -1,0 +1,85 @@
+"""Keeps a sample of a parent's training examples, for a child to train on beside its own.
+
+Without them, a few hundred steps on new data erase most of what the parent could do.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from pydantic import BaseModel, ConfigDict
+
+from t2tflow._data.examples import EvalExample
+from t2tflow._data.readers.reading import Example
+from t2tflow._records.exports import Interface
+from t2tflow._records.parent import ParentDir
+from t2tflow._records.record import Record
+
+# The sample holds about this many characters of text, or bytes of images.
+_MAX_SAMPLE_SIZE = 16_000_000
+# A rare label keeps this many examples, even if the sample has missed them.
+_MIN_EXAMPLES_PER_LABEL = 5
+
+
+class _ReplayedExample(BaseModel, frozen=True):
+    """The stored form of an `Example`."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    inputs: str
+    targets: str
+    image: bytes = b""
+    digest: str = ""
+
+
+class ReplayedExamples(Record):
+    """The stored sample of a parent's training examples."""
+
+    file_name = "replay.json"
+    examples: list[_ReplayedExample]
+
+
+class ReplaySampler:
+    """Draws the sample from a stream of examples: those with the lowest hashes, in any order."""
+
+    def __init__(self, interface: Interface) -> None:
+        self._interface = interface
+        self._heap: list[tuple[int, Example]] = []
+        """The examples by their negated hashes, so that the next one to drop comes first."""
+        self._size = 0
+        self._by_label: defaultdict[str, list[Example]] = defaultdict(list)
+
+    def observe(self, examples: Iterable[EvalExample]) -> Iterator[EvalExample]:
+        """Yield `examples` unchanged, and sample from them on the way."""
+        for parsed in examples:
+            example = self._as_read(parsed)
+            heapq.heappush(self._heap, (-parsed.exact_hash, example))
+            self._size += sum(map(len, example))
+            while self._size > _MAX_SAMPLE_SIZE:
+                self._size -= sum(map(len, heapq.heappop(self._heap)[1]))
+            if self._interface.gives_labels:
+                same_label = self._by_label[example.targets]
+                if len(same_label) < _MIN_EXAMPLES_PER_LABEL:
+                    same_label.append(example)
+            yield parsed
+
+    def _as_read(self, parsed: EvalExample) -> Example:
+        """Return an example from the parent's shards as a reader of user data would give it."""
+        if isinstance(parsed.input, bytes):
+            return Example("", parsed.reference, parsed.input, parsed.identity.decode("latin-1"))
+        if self._interface.takes == "prompt":
+            return Example("", parsed.identity.decode())
+        return Example(parsed.input, parsed.reference)
+
+    def write(self, parent_dir: ParentDir) -> None:
+        """Store the sample, unless it is empty."""
+        sample = {example for _, example in self._heap}.union(*self._by_label.values())
+        stored = [_ReplayedExample(**example._asdict()) for example in sorted(sample)]
+        if stored:
+            ReplayedExamples(examples=stored).write(parent_dir.replay)
+
+
+def read_replayed_examples(parent_dir: ParentDir) -> list[Example]:
+    """Return the stored sample of a parent's training examples, which may be empty."""
+    record = ReplayedExamples.read(parent_dir.replay)
+    return [Example(**dict(example)) for example in record.examples] if record else []
