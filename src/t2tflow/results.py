@@ -93,7 +93,7 @@ class DataSummary(BaseModel):
     dropped: int = 0
     """The number of examples that training leaves out for being longer than `max_length`."""
     cut: int = 0
-    """The number of examples that training truncates to `max_length`, instead of leaving them out."""
+    """The number of examples that training truncates to `max_length`."""
     corpora: list[int] | None = None
     """With `train_weights`, the number of examples in each weighted corpus."""
     filtered: dict[str, int] | None = None

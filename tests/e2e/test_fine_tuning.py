@@ -180,3 +180,26 @@ def test_warm_retraining_keeps_shared_labels_and_excludes_ancestors_examples(tmp
     table(data, rows(300, 360, ["ant", "bee", "cat", "dog"]))
     third = as_json("retrain", *options(series), "--train-steps=10", "--no-bleu")
     assert third["gate"]["left_out_because"] == {"served_model_trained_on": 30}
+
+
+def test_a_classifier_keeps_the_labels_that_its_new_file_lacks(tmp_path):
+    def rows(words):
+        return [(f"{word} {n} {word}s", word) for n in range(60) for word in words]
+
+    shared = {"task": "classify", "data_dir": tmp_path / "data", "no_bleu": True}
+    parent = tmp_path / "parent"
+    old = table(tmp_path / "old.csv", rows(["bee", "cat", "dog"]))
+    as_json("run", *options(shared | {"train_data": old, "output_dir": parent}), "--no-export")
+
+    # The new file has one new label, and corrects another.
+    corrections = [(text, "hound") for text, _ in rows(["dog"])]
+    new = table(tmp_path / "new.csv", rows(["ant"]) + corrections)
+    child = shared | {"train_data": new, "init_from": parent, "output_dir": tmp_path / "child"}
+    result = as_json("run", *options(child))
+    texts = [f"{word} 99 {word}s" for word in ("ant", "bee", "cat", "dog")]
+    assert predict(result["export_dir"], texts) == ["ant", "bee", "cat", "hound"]
+    assert "dog" not in result["data"]["classes"] and result["data"]["overlap"] == 0
+
+    del child["output_dir"]
+    without = as_json("datagen", *options(child), "--replay=0")
+    assert without["data"]["classes"].keys() == {"ant", "hound"}

@@ -13,7 +13,7 @@ _MIN_EXCESS_SHARE = 0.5
 
 
 def describe_degeneracy(predictions: Sequence[Candidate], references: Sequence[str]) -> str | None:
-    """Return a clause that says how most of `predictions` are degenerate, or None if they are not."""
+    """Return a clause that says how most of `predictions` are degenerate, or else None."""
     total = len(predictions)
     if total < _MIN_PREDICTIONS:
         return None

@@ -435,6 +435,7 @@ MIGRATIONS: dict[tuple[str, int], Migration] = {
     ("status.json", 2): _drop_flattering_metrics,
     ("sweep.json", 2): _drop_flattering_metrics,
     ("sweep-status.json", 2): _drop_flattering_metrics,
+    ("found.json", 1): _new_fields_have_defaults,
     ("parent-scores.json", 1): _new_fields_have_defaults,
     ("decisions/*.json", 1): _new_fields_have_defaults,
     ("assets.extra/t2tflow.json", 1): _new_fields_have_defaults,

@@ -9,7 +9,7 @@ import json
 from dataclasses import dataclass
 from typing import ClassVar
 
-from pydantic import BaseModel, JsonValue
+from pydantic import BaseModel, ConfigDict, JsonValue
 
 from t2tflow._config.pretrained import Architecture
 from t2tflow._config.recipe import Parent
@@ -50,9 +50,28 @@ class ParentRecord(Record):
     """The result of reading a parent. It is written last, so it marks a `ParentDir` complete."""
 
     file_name = "found.json"
+    format_version: int = 2
     parent: Parent
     notes: list[str] = []
     warnings: list[str] = []
+
+
+class ReplayedExample(BaseModel, frozen=True):
+    """One of a parent's training examples, with the fields that a reader gives an example."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    inputs: str
+    targets: str
+    image: bytes = b""
+    digest: str = ""
+
+
+class ReplayedExamples(Record):
+    """The stored sample of a parent's training examples."""
+
+    file_name = "replay.json"
+    examples: list[ReplayedExample]
 
 
 class LoadedWeights(RunRecord):
@@ -120,7 +139,7 @@ class ParentDir:
     @property
     def replay(self) -> Location:
         """The file with a sample of the parent's training examples, if a child replays them."""
-        return self.path / "replay.json"
+        return self.path / ReplayedExamples.file_name
 
     @property
     def weights(self) -> CheckpointFiles:

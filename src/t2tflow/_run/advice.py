@@ -38,7 +38,7 @@ def give_advice(run: OpenRun, result: RunResult) -> list[str]:
 
 
 def _find_faults(run: OpenRun, result: RunResult) -> Iterator[str]:
-    """Yield a sentence if the predictions are degenerate, and one if a trivial rule does as well."""
+    """Yield a sentence for degenerate predictions, and one if a trivial rule does as well."""
     evaluation = run.directory.read(EvaluateDone)
     if result.metrics and evaluation and evaluation.scores.degenerate:
         yield f"The output is degenerate: {evaluation.scores.degenerate}."

@@ -5,6 +5,7 @@ will have. The leader of the training job knows the machine's speed, and so deci
 """
 
 import time
+from collections.abc import Collection
 from contextlib import suppress
 
 from t2tflow._config.durations import format_duration
@@ -86,7 +87,7 @@ class BudgetClock:
 
 
 def _later_batches(
-    stages: list[str], recipe: Recipe, description: Description, statistics: DatasetStatistics
+    stages: Collection[str], recipe: Recipe, description: Description, statistics: DatasetStatistics
 ) -> float:
     """Return roughly how many training steps take as long as the model's work in `stages`."""
     batches_per_epoch = steps_per_epoch(description, statistics) or 0

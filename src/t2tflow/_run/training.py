@@ -221,7 +221,7 @@ def _best_checkpoint(run: OpenRun) -> CheckpointFiles:
 
 
 def _best_validated_checkpoint(run: OpenRun, steps: set[int]) -> CheckpointFiles:
-    """Return the last of the checkpoints at `steps`, unless validation found a clearly better one."""
+    """Return the last checkpoint of `steps`, unless validation found a clearly better one."""
     curve = run.directory.read(ValidationCurve) or ValidationCurve()
     is_last_scored = curve.best_step({max(steps)}) is not None
     best_step = curve.best_step(steps) if is_last_scored else None

@@ -103,7 +103,7 @@ class GenerationTask(NoCodeTask):
     """A task that generates text. Stored defaults without `model_sizes` get the shared settings."""
 
     def _steps_from_scratch(self, setup: TrainingSetup, size: float) -> float:
-        """Return the steps that bring the task's own model close to the best that the data allows."""
+        """Return the steps that bring the task's own model close to its best on this data."""
         if not _is_own_model(setup):
             return super()._steps_from_scratch(setup, size)
         return _usual_steps(setup, _choose_size(setup, steps=None), size)

@@ -146,7 +146,7 @@ def _has_same_length(first: Recipe, second: Recipe) -> bool:
 
 
 def training_hardware(params: Params) -> Hardware:
-    """Return what each trainer will compute with, as far as the parameters and this machine tell."""
+    """Return what each trainer will compute with, as far as the parameters tell."""
     if params.backend == "local":
         return Hardware(core_count(), has_gpu=params.worker_gpu > 0)
     return Hardware(params.cpu or Hardware.cores, has_gpu=params.worker_gpu > 0)

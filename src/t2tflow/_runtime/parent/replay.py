@@ -7,36 +7,15 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from pydantic import BaseModel, ConfigDict
-
 from t2tflow._data.examples import EvalExample
 from t2tflow._data.readers.reading import Example
 from t2tflow._records.exports import Interface
-from t2tflow._records.parent import ParentDir
-from t2tflow._records.record import Record
+from t2tflow._records.parent import ParentDir, ReplayedExample, ReplayedExamples
 
 # The sample holds about this many characters of text, or bytes of images.
 _MAX_SAMPLE_SIZE = 16_000_000
 # A rare label keeps this many examples, even if the sample has missed them.
 _MIN_EXAMPLES_PER_LABEL = 5
-
-
-class _ReplayedExample(BaseModel, frozen=True):
-    """The stored form of an `Example`."""
-
-    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
-
-    inputs: str
-    targets: str
-    image: bytes = b""
-    digest: str = ""
-
-
-class ReplayedExamples(Record):
-    """The stored sample of a parent's training examples."""
-
-    file_name = "replay.json"
-    examples: list[_ReplayedExample]
 
 
 class ReplaySampler:
@@ -74,7 +53,7 @@ class ReplaySampler:
     def write(self, parent_dir: ParentDir) -> None:
         """Store the sample, unless it is empty."""
         sample = {example for _, example in self._heap}.union(*self._by_label.values())
-        stored = [_ReplayedExample(**example._asdict()) for example in sorted(sample)]
+        stored = [ReplayedExample(**example._asdict()) for example in sorted(sample)]
         if stored:
             ReplayedExamples(examples=stored).write(parent_dir.replay)
 

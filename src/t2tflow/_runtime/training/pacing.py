@@ -30,7 +30,7 @@ _CLOSING_STEPS = 8
 # This fraction of a budget is kept back, for later stages that take longer than expected.
 _BUDGET_MARGIN = 0.01
 # The speed is measured for this long before the duration is announced.
-_SETTLING_SECONDS = 5.0
+_SETTLING_SECONDS = 10.0
 
 
 class Pacer:

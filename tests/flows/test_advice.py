@@ -1,0 +1,79 @@
+"""Tests of the verdict at the end of a run, and of the checkpoint that its curve selects."""
+
+import shlex
+
+import pytest
+from helpers import as_json, t2tflow
+
+from t2tflow import flows
+from t2tflow._records.progress import ValidationCurve, ValidationPoint
+from t2tflow._records.run_dir import EvaluateDone, RunDir
+from t2tflow._storage.digests import value_digest
+from t2tflow.results import BaselineScore
+
+
+@pytest.fixture
+def trained(given, tmp_path, out):
+    """Return the directory of a classifier's run, with checkpoints at steps 40 and 80."""
+    rows = "".join(f"word {number},{'ab'[number % 2]}\n" for number in range(40))
+    (tmp_path / "a.csv").write_text(f"text,label\n{rows}")
+    places = {name: given[name] for name in ("data_dir", "output_dir", "tmp_dir")}
+    for steps in (40, 80):
+        flows.pipeline(**places, train_data=str(tmp_path / "a.csv"), train_steps=steps)
+    return RunDir(out)
+
+
+def with_curve(directory, first, last):
+    """Store a curve of two (loss, accuracy) points, and return the result of running again."""
+    points = [
+        ValidationPoint(step=step, loss=loss, accuracy=accuracy, count=1000)
+        for step, (loss, accuracy) in ((40, first), (80, last))
+    ]
+    directory.write(ValidationCurve(fingerprint=value_digest("", 100, "eval"), points=points))
+    return as_json("run", f"--output-dir={directory.path}")
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "verdict", "step"),
+    [
+        ((2.0, 0.5), (1.5, 0.6), "still improving", 80),
+        ((1.5, 0.6), (2.0, 0.5), "overfitted", 40),
+        ((1.5, 0.6), (1.6, 0.599), "too little data", 80),
+        ((0.2, 0.9), (0.1, 1.0), "shows no limit", 80),
+    ],
+)
+def test_the_curve_decides_the_verdict_and_the_checkpoint(trained, first, last, verdict, step):
+    result = with_curve(trained, first, last)
+    (advice,) = result["advice"]
+    assert verdict in advice and "t2tflow " in advice
+    assert result["checkpoint"].endswith(f"model.ckpt-{step}")
+
+
+def test_the_best_checkpoint_survives_cleaning_and_can_be_declined(trained):
+    with_curve(trained, (1.5, 0.6), (2.0, 0.5))
+    last = as_json("run", f"--output-dir={trained.path}", "--export-checkpoint=last")
+    assert last["checkpoint"].endswith("-80") and "is used" not in last["advice"][0]
+    t2tflow("clean", trained.path, "--yes")
+    assert (trained.path / "model.ckpt-40.index").is_file()
+
+
+def test_the_suggested_command_trains_on(trained, tmp_path):
+    moved = RunDir(trained.path.rename(tmp_path / "it's here"))
+    (advice,) = with_curve(moved, (2.0, 0.5), (1.5, 0.6))["advice"]
+    assert as_json(*shlex.split(advice.partition("t2tflow ")[2]))["global_step"] == 160
+
+
+def test_a_useless_model_is_called_that(trained):
+    done = trained.read(EvaluateDone)
+    done.scores.degenerate = "9 of 9 predictions are empty"
+    done.scores.baselines = {"accuracy": BaselineScore(score=0.5, description="guessing")}
+    trained.write(done)
+    result = with_curve(trained, (1.5, 0.5), (1.5, 0.5))
+    degenerate, baseline, limit = result["advice"]
+    assert "predictions are empty" in degenerate and "are empty" in result["warnings"][0]
+    assert "no better than the baseline" in baseline and "will not help" in limit
+
+
+def test_a_run_without_validation_says_that_its_limit_is_unknown(given):
+    (advice,) = flows.pipeline(**given).advice
+    assert "unknown whether" in advice and advice.endswith("--train-steps 160 --evaluator")
