@@ -39,6 +39,7 @@ BENCHMARKS = {
     "speed": Benchmark("speed:SPEED", "Speed and memory against T2T on TensorFlow 1.15."),
     "pytorch": Benchmark("pytorch:PYTORCH", "Training speed against PyTorch."),
     "multi30k": Benchmark("multi30k:MULTI30K", "BLEU of English to German, from raw files."),
+    "quality": Benchmark("quality:QUALITY", "The BLEU and the time of a translator's defaults."),
     "real-text": Benchmark("real_text:REAL_TEXT", "Paragraphs, capitals, spans and glossaries."),
     "deterministic": Benchmark("training:DETERMINISTIC", "The cost of --deterministic."),
     "halving": Benchmark("training:HALVING", "A sweep with and without successive halving."),

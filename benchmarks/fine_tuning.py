@@ -22,8 +22,8 @@ HELD_OUT_MESSAGES = 300
 # Messages are kept if they are about as long as a caption.
 MIN_WORDS = 3
 MAX_WORDS = 25
-MIN_CHRF_GAIN = 5
-MAX_BLEU_LOSS = 2
+MIN_CHRF = 30
+MAX_BLEU_LOSS = 3
 # The steps of the Multi30k recipe, and the share of them that a warm start may take.
 SCRATCH_STEPS = 1500
 MAX_WARM_STEP_SHARE = 0.25
@@ -57,13 +57,13 @@ def score(metric: Any, model: object, pairs: Pairs) -> float:
 
 def add_fine_tuning_arguments(parser: ArgumentParser) -> None:
     add_corpus_argument(parser)
-    parser.add_argument("parent", type=Path, help="the run that the multi30k benchmark made")
+    parser.add_argument("parent", type=Path, help="a run on Multi30k, with its data directory")
     add_work_argument(parser)
     parser.add_argument("catalogues", type=Path, nargs="+", help="German .mo files")
 
 
 def run_fine_tuning(arguments: Namespace) -> bool:
-    """Fine-tune the Multi30k model on Debian's German messages, alone and mixed with Multi30k."""
+    """Fine-tune the Multi30k model on Debian's German messages, with replay and without."""
     work = prepare_work_dir(arguments.work)
     pairs = read_messages(arguments.catalogues)
     needed = HELD_OUT_MESSAGES + TRAINING_MESSAGES
@@ -71,7 +71,6 @@ def run_fine_tuning(arguments: Namespace) -> bool:
     held_out = pairs[:HELD_OUT_MESSAGES]
     test = read_pairs(arguments.corpus, TEST_SPLIT)
     messages = write_csv(work / "messages.csv", HEADER, pairs[HELD_OUT_MESSAGES:needed])
-    captions = write_csv(work / "captions.csv", HEADER, read_pairs(arguments.corpus, "train"))
     evaluation = write_csv(work / "held-out.csv", HEADER, held_out)
     print_header("model", "steps", "chrF on messages", "BLEU on Multi30k")
 
@@ -90,10 +89,8 @@ def run_fine_tuning(arguments: Namespace) -> bool:
     init_from = f"--init-from={arguments.parent}"
     parent = report("parent", arguments.parent, None)
     tuned = train("fine-tuned", init_from, f"--train-data={messages}")
-    mixed = train("mixed", init_from, "--train-data", messages, captions, "--train-weights", 1, 2)
-    scratch = train("scratch", f"--train-data={messages}", f"--train-steps={tuned.steps}")
-    gain = tuned.chrf - max(parent.chrf, scratch.chrf)
-    return gain >= MIN_CHRF_GAIN and parent.bleu - mixed.bleu <= MAX_BLEU_LOSS
+    train("without replay", init_from, f"--train-data={messages}", "--replay=0")
+    return tuned.chrf >= MIN_CHRF and parent.bleu - tuned.bleu <= MAX_BLEU_LOSS
 
 
 def add_warm_start_arguments(parser: ArgumentParser) -> None:

@@ -286,8 +286,8 @@ class RunResult(BaseModel):
     """The processes of the training job."""
     warnings: list[str] = []
     """The warnings that were printed during the run."""
-    advice: list[str] = []
-    """What limits this model, and the command to run next."""
+    advice: list[str] | None = None
+    """What limits this model, and the command to run next, once it has been trained."""
 
     def _mark_ended(self, status: Literal["failed", "cancelled"], error: str) -> None:
         """Mark the run and its running stages as failed or cancelled, and clear the process ids."""

@@ -94,9 +94,8 @@ def rates(hparams_set, parent_step, changes=""):
     places = {"problem": "p", "data_dir": ".", "tmp_dir": "."}
     recipe = Recipe(**places, hparams_set=hparams_set, hparams=changes, parent=parent)
     hparams = registries.make_hparams(recipe)
-    hparams.train_steps = 100
     with (
-        fine_tuning_schedule(fine_tuning_rate(recipe, hparams)),
+        fine_tuning_schedule(fine_tuning_rate(recipe, hparams), last_step=100),
         tf.Graph().as_default(),
         tf.Session() as s,
     ):

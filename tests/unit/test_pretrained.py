@@ -329,5 +329,6 @@ def test_default_training_length_is_three_epochs_within_limits(examples, length)
     )
     steps = PRETRAINED.auto_steps(setup)
     batch = PRETRAINED.auto_hparams(setup, steps)["batch_size"]
-    assert 256 <= batch <= 2048 and steps >= 30 and steps * batch < 1_300_000
-    assert steps * batch >= min(3 * examples * min(length, 256), 1_200_000)
+    tokens = examples * min(length, 256)
+    assert 256 <= batch <= 2048 and steps >= 30
+    assert max(tokens, min(3 * tokens, 1_200_000)) <= steps * batch < max(1_300_000, 1.3 * tokens)

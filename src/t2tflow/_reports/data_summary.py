@@ -112,7 +112,8 @@ def dataset_warnings(data: DataSummary) -> list[str]:
             "The default classifier reads all of a text, in a new run."
         )
 
-    if rare := [name for name, count in data.classes.items() if count < _MIN_EXAMPLES_PER_CLASS]:
+    # A label without any example is a parent's.
+    if rare := [name for name, n in data.classes.items() if 0 < n < _MIN_EXAMPLES_PER_CLASS]:
         warnings.append(
             f"These labels have under {_MIN_EXAMPLES_PER_CLASS} training examples, "
             "and may be typos: "

@@ -23,14 +23,14 @@ _LAST_PART = 0.4
 _MIN_RELATIVE_GAIN = 0.01
 
 
-def give_advice(run: OpenRun, result: RunResult) -> list[str]:
-    """Return the verdict on a run that has succeeded, or nothing if it has not trained.
+def give_advice(run: OpenRun, result: RunResult) -> list[str] | None:
+    """Return the verdict on a run that has succeeded, or None if it has not trained.
 
     `result` includes what earlier invocations have found about the same checkpoint.
     """
     done = run.directory.read(TrainDone)
     if not (done and run.dataset and result.checkpoint):
-        return []
+        return None
     curve = ValidationCurve.resumed_at(run.directory, run.evaluation_digest(), done.step)
     faults = list(_find_faults(run, result))
     chosen_step = CheckpointFiles.from_prefix(parse_location(result.checkpoint)).step

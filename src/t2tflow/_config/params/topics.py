@@ -33,7 +33,6 @@ _COMMON_PARAMETERS = (
     "hparams_set",
     "hparams",
     "config",
-    "restart",
 )
 
 

@@ -182,7 +182,7 @@ def member_params(params: Params, output_dir: Location | None, **changes: Any) -
     values |= changes
     if isinstance(params, RetrainParams) and params.warm_start:
         # A history's files hold all of its data, so what was removed from them must not return.
-        values["replay"] = params.replay or 0.0
+        values["replay"] = (params.replay or 0.0) if params.train_data else None
         if not values["init_from"]:
             # These apply only to the runs that have a parent.
             values["freeze"] = values["replay"] = None

@@ -45,6 +45,8 @@ class Validator:
         """The best weights of this process, unless they have a checkpoint already."""
 
         with tf.Graph().as_default():
+            # No random number is drawn here, but --deterministic refuses an op without a seed.
+            tf.set_random_seed(0)
             self._session = tf.Session(config=tf.ConfigProto(allow_soft_placement=True))
             with unseen_examples_only(request, experiment, request.recipe.held_out_split):
                 features, _ = self._build_input_pipeline(experiment)
