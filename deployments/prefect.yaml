@@ -22,15 +22,12 @@ definitions:
     train_data: ~/t2tflow/corpus/train.src
     train_targets: ~/t2tflow/corpus/train.tgt
     data_dir: ~/t2tflow/data
-    train_steps: 1500
-    hparams: batch_size=2048,learning_rate_warmup_steps=500,learning_rate_constant=0.7
   kubernetes: &kubernetes
     backend: job
     image: europe-docker.pkg.dev/your-project/your-repository/t2tflow:0.2.0
     train_data: gs://your-bucket/corpus/train.src
     train_targets: gs://your-bucket/corpus/train.tgt
     data_dir: gs://your-bucket/data
-    train_steps: 20000
     num_workers: 2
     num_ps: 1
     cpu: 3
@@ -77,8 +74,7 @@ deployments:
     schedules: *weekly
     parameters:
       <<: [*laptop, *retention]
-      hparams_sets: transformer_tiny,transformer_small
-      grid: ["learning_rate_constant=0.35,0.7"]
+      grid: ["learning_rate_constant=0.5,1.0", "layer_prepostprocess_dropout=0.1,0.3"]
       periodic: true
       output_dir: ~/t2tflow/weekly
       serving_dir: ~/t2tflow/serving
@@ -90,7 +86,7 @@ deployments:
     schedules: *weekly
     parameters:
       <<: [*kubernetes, *retention]
-      hparams_sets: transformer_tiny,transformer_small,transformer_base_single_gpu
+      grid: ["learning_rate_constant=0.4,0.8,1.6"]
       max_parallel: 3
       periodic: true
       output_dir: gs://your-bucket/weekly

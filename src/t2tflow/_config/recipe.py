@@ -70,8 +70,8 @@ class UserData(_Frozen):
     max_skipped: float | None = None
     drop: list[str] = []
     replay: float = 0.0
-    vocab_size: int | None = 8192
-    """The target number of subwords, or None if datagen chooses it from the amount of text."""
+    vocab_size: int = 8192
+    """The target number of subwords, or 0 if datagen chooses it from the amount of text."""
     image_size: int = 32
     pretrained: str | None = None
     """The pretrained encoder: NAME@COMMIT on the Hugging Face Hub, or an absolute path."""

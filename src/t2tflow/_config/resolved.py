@@ -88,7 +88,7 @@ def _data_parameters(data: UserData, *, has_parent: bool) -> dict[str, Any]:
         unused.add(data.no_code_task.unused_option)
     if not has_parent:
         unused.add("replay")
-    if data.pretrained:
+    if data.pretrained or not data.vocab_size:
         unused.add("vocab_size")
     parameters = data.model_dump(mode="json", exclude=unused)
     for name in DATA_FILE_PARAMETERS:

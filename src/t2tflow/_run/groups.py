@@ -132,8 +132,6 @@ def plan_retraining_run(
     init_from = str(parent.checkpoint) if parent else None
     params = member_params(plan.params, member.path, init_from=init_from)
     automatic = ["init_from"] if plan.params.warm_start and not _is_given(plan, parent) else []
-    if plan.params.replay is None:
-        automatic.append("replay")
     run_plan = make_plan(params, defaults=plan.defaults, automatic=automatic)
     return replace(run_plan, started=plan.shared_data.started)
 

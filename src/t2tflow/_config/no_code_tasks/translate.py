@@ -21,7 +21,7 @@ TRANSLATE = GenerationTask(
         validates=True,
         covers_data=True,
         shares_batches=True,
-        replay=0.5,
+        replay=0.7,
         model_sizes=GENERATION_SIZES,
         length=TrainingLength(batch_size=2048, epochs=22, min_steps=600, max_steps=1500),
     ),

@@ -82,7 +82,7 @@ def _complete_user_data(values: dict[str, Any], defaults: TaskDefaults) -> UserD
     user_data: UserData = values["own_data"]
     automatic: dict[str, object] = {"replay": defaults.replay if values.get("parent") else 0.0}
     if defaults.model_sizes:
-        automatic["vocab_size"] = None
+        automatic["vocab_size"] = 0
     changes = {name: value for name, value in automatic.items() if name not in values["sources"]}
     return user_data.model_copy(update=changes)
 

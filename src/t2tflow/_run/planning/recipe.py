@@ -119,8 +119,6 @@ def inherit_from_stored_recipe(
     checkpoint depends on them.
     """
     values = recipe.model_dump(exclude_none=True, exclude={"fitted_hparams"})
-    if recipe.own_data:
-        values["own_data"]["vocab_size"] = recipe.own_data.vocab_size
     # A length that is given in one way replaces the one that was stored in the other.
     if params.train_steps and not params.time_budget:
         values.pop("time_budget", None)
