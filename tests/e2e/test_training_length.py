@@ -43,6 +43,7 @@ def test_a_model_that_only_memorizes_stops_early_and_can_be_trained_on(translato
     result = as_json("run", *translator(pairs[:40], pairs[40:]), "--no-export", "--no-bleu")
 
     directory = RunDir(out)
+    assert directory.read(Settings).recipe.own_data.vocab_size == 0
     planned = directory.read(Settings).recipe.train_steps
     curve = directory.read(ValidationCurve)
     assert curve.points[-1].step == result["global_step"] < planned

@@ -8,7 +8,7 @@ from helpers import as_json, t2tflow
 from t2tflow import flows
 from t2tflow._records.progress import ValidationCurve, ValidationPoint
 from t2tflow._records.run_dir import EvaluateDone, RunDir
-from t2tflow._storage.digests import value_digest
+from t2tflow._records.training import LossCurve
 from t2tflow.results import BaselineScore
 
 
@@ -29,7 +29,7 @@ def with_curve(directory, first, last):
         ValidationPoint(step=step, loss=loss, accuracy=accuracy, count=1000)
         for step, (loss, accuracy) in ((40, first), (80, last))
     ]
-    directory.write(ValidationCurve(fingerprint=value_digest("", 100, "eval"), points=points))
+    directory.write(ValidationCurve(points=points))
     return as_json("run", f"--output-dir={directory.path}")
 
 
@@ -39,13 +39,14 @@ def with_curve(directory, first, last):
         ((2.0, 0.5), (1.5, 0.6), "still improving", 80),
         ((1.5, 0.6), (2.0, 0.5), "overfitted", 40),
         ((1.5, 0.6), (1.6, 0.599), "too little data", 80),
+        ((1.5, 0.5), (1.6, 0.6), "still improving", 80),
         ((0.2, 0.9), (0.1, 1.0), "shows no limit", 80),
     ],
 )
 def test_the_curve_decides_the_verdict_and_the_checkpoint(trained, first, last, verdict, step):
     result = with_curve(trained, first, last)
     (advice,) = result["advice"]
-    assert verdict in advice and "t2tflow " in advice
+    assert verdict in advice and ("t2tflow " in advice or "the same command" in advice)
     assert result["checkpoint"].endswith(f"model.ckpt-{step}")
 
 
@@ -55,6 +56,16 @@ def test_the_best_checkpoint_survives_cleaning_and_can_be_declined(trained):
     assert last["checkpoint"].endswith("-80") and "is used" not in last["advice"][0]
     t2tflow("clean", trained.path, "--yes")
     assert (trained.path / "model.ckpt-40.index").is_file()
+
+
+def test_a_model_that_has_memorized_its_data_needs_more(trained):
+    trained.write(LossCurve(points=[(79, 0.4, None), (80, 0.5, None)]))
+    assert "too little data" in with_curve(trained, (2.0, 0.5), (1.5, 0.6))["advice"][0]
+
+
+def test_the_verdict_outlasts_an_evaluation_with_other_options(trained):
+    advice = with_curve(trained, (1.5, 0.6), (2.0, 0.5))["advice"]
+    assert as_json("evaluate", f"--output-dir={trained.path}", "--eval-steps=7")["advice"] == advice
 
 
 def test_the_suggested_command_trains_on(trained, tmp_path):

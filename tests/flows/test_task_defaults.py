@@ -65,6 +65,18 @@ def test_changed_task_defaults_affect_only_new_runs(labelled, tmp_path, monkeypa
     assert new.fitted_hparams == {"batch_shuffle_size": 3} != before.fitted_hparams
 
 
+def test_an_hparam_that_was_automatic_can_be_given_only_with_its_value(labelled, monkeypatch):
+    monkeypatch.setattr(type(CLASSIFY), "auto_hparams", lambda *_: {"dropout": 3})
+    flows.pipeline(**labelled)
+    with pytest.raises(InputError, match="hparam dropout: was 3, now"):
+        flows.pipeline(**labelled, hparams="dropout=0.1")
+
+
+def test_a_warm_start_refuses_to_replay(labelled):
+    with pytest.raises(InputError, match="replays nothing"):
+        flows.retrain(**labelled, warm_start=True, replay=0.5)
+
+
 def test_a_stored_run_that_truncates_shares_no_dataset_with_a_new_one(labelled, monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setitem(CLASSIFY.defaults.hparams_sets[LINEAR], "max_length", 1024)

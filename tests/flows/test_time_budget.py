@@ -29,7 +29,7 @@ def test_the_same_budget_or_none_reuses_the_run(used_up, out):
     for budget in ("60m", None):
         result = flows.pipeline(output_dir=str(out), time_budget=budget)
         assert stages(result)["train"] == "reused"
-        assert result.advice[0].endswith("--time-budget 2h --evaluator")
+        assert result.advice[0].endswith("--time-budget 2h --train-steps 500 --evaluator")
 
 
 def test_a_larger_budget_gets_the_difference(used_up, out):

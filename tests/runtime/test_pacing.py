@@ -14,7 +14,7 @@ from t2tflow._config.recipe import Recipe
 from t2tflow._records.progress import TimeBudget
 from t2tflow._records.run_dir import RunDir
 from t2tflow._runtime.problems.translate import t2tflow_translate
-from t2tflow._runtime.training import pacing
+from t2tflow._runtime.training import leader, pacing
 from t2tflow.errors import RunFailedError
 
 
@@ -64,6 +64,21 @@ def test_a_budget_without_time_to_train_is_refused(make_pacer):
     clock.now = 590
     with pytest.raises(RunFailedError, match=r"(?s)leaves no time to train.*--time-budget 31m"):
         pacer.check_time_to_train()
+
+
+def test_a_budget_that_the_later_stages_use_up_is_refused_once_the_speed_is_known(make_pacer):
+    pacer, _ = make_pacer(time_budget="10m")
+    with pytest.raises(RunFailedError, match="leaves no time to train"):
+        pacer.last_step(3, 0.1, None)
+
+
+def test_a_stall_does_not_count_towards_the_speed(monkeypatch):
+    times = iter([0, 1, 2, 3, 303, 304])
+    monkeypatch.setattr(leader, "time", SimpleNamespace(monotonic=lambda: next(times)))
+    meter = leader.RateMeter()
+    for step in range(1, 7):
+        meter.tick(step, step)
+    assert meter.rate == 1
 
 
 def test_a_plateau_ends_only_a_run_whose_steps_are_automatic(make_pacer):

@@ -87,6 +87,13 @@ class UserData(_Frozen):
         """Map each of `DATA_FILE_PARAMETERS` to the paths that it names."""
         return {name: getattr(self, name) for name in DATA_FILE_PARAMETERS}
 
+    def corpus_weights(self, *, replays: bool) -> list[float]:
+        """Return `train_weights`, and if a run `replays`, a last weight for its parent's data."""
+        if not replays:
+            return self.train_weights
+        weights = self.train_weights or [1.0]
+        return [*weights, sum(weights) * self.replay / (1 - self.replay)]
+
     @property
     def no_code_task(self) -> NoCodeTask | None:
         """The no-code task that `task` names, or None if it is not set."""
@@ -228,11 +235,8 @@ class Recipe(_Frozen):
     @property
     def corpus_weights(self) -> list[float]:
         """The weight of each training corpus, with the parent's last. It is empty for just one."""
-        weights = self.own_data.train_weights if self.own_data else []
-        if not self.replay_share:
-            return weights
-        weights = weights or [1.0]
-        return [*weights, sum(weights) * self.replay_share / (1 - self.replay_share)]
+        data = self.own_data
+        return data.corpus_weights(replays=self.replay_share > 0) if data else []
 
     @property
     def all_decode_hparams(self) -> str:

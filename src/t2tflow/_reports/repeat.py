@@ -94,7 +94,7 @@ def parameters_for_recipe(recipe: Recipe, given: ParameterValues) -> ParameterVa
         "accumulate": recipe.accumulate > 1,
         "best_metric": ranks_checkpoints,
         "average_last": recipe.export_checkpoint == "average",
-        "export_checkpoint": recipe.export_checkpoint != ("best" if recipe.validates else "last"),
+        "export_checkpoint": recipe.export_checkpoint != ("best" if recipe.task else "last"),
         # The budget decides how far such a run gets.
         "train_steps": not recipe.time_budget or "train_steps" in recipe.sources,
     }
@@ -233,7 +233,9 @@ def load_run_reproduction(directory: RunDir) -> Reproduction:
 
     task, defaults = recipe.task, recipe.task_defaults
     if task and defaults and defaults.decode_hparams != task.defaults.decode_hparams:
-        values["decode_hparams"] = recipe.all_decode_hparams
+        # T2T's own length penalty applied where the stored defaults have none.
+        t2t_values = "alpha=0.6" if "alpha" in task.defaults.decode_hparams else ""
+        values["decode_hparams"] = merge_hparams(t2t_values, recipe.all_decode_hparams)
 
     config = settings.config
     reproduction = Reproduction("run", values | {"output_dir": str(directory.path)})
@@ -271,7 +273,10 @@ def _former_default_hparams(settings: Settings) -> ParameterValues:
         defaults.hparams_sets.get(str(recipe.hparams_set), {})
         for defaults in (recipe.task_defaults, recipe.task.defaults)
     )
-    changed = (name for name in stored | current if stored.get(name) != current.get(name))
+    changed = [name for name in stored | current if stored.get(name) != current.get(name)]
+    if current and recipe.task.defaults.model_sizes and not recipe.task_defaults.model_sizes:
+        # A new run would fit these to the data. A width that is given fixes the whole shape.
+        changed += ["hidden_size", "layer_prepostprocess_dropout"]
     return {name: settings.config.hparams[name] for name in changed if name in in_set}
 
 

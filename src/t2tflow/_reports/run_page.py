@@ -202,7 +202,7 @@ def render_run_page(directory: RunDir, result: RunResult, command: str, scored_a
             restarts[f"{replica.role}-{replica.index}"] += replica.restarts
             batches[f"{replica.role}-{replica.index}"] += replica.steps
 
-    validation = ValidationCurve.resumed_at(directory, scored_as, result.global_step or 0).points
+    validation = (directory.read(ValidationCurve) or ValidationCurve()).points
     charts = [
         line_chart("Validation loss", [Line([(p.step, p.loss) for p in validation])]),
         line_chart("Validation accuracy", [Line([(p.step, p.accuracy) for p in validation])]),

@@ -2,13 +2,16 @@
 
 import shlex
 from collections.abc import Iterator
+from statistics import fmean
 
 from t2tflow._config.durations import format_duration
+from t2tflow._config.hparams import parse_hparams
 from t2tflow._config.metrics import metric_cost
 from t2tflow._config.no_code_tasks.base import WARMUP_STEPS
 from t2tflow._records.checkpoints import CheckpointFiles
 from t2tflow._records.progress import ValidationCurve, ValidationPoint
 from t2tflow._records.run_dir import EvaluateDone, TrainDone
+from t2tflow._records.training import CheckpointScores, LossCurve
 from t2tflow._run.run import OpenRun
 from t2tflow._storage import parse_location
 from t2tflow.results import RunResult
@@ -21,6 +24,8 @@ _NEARLY_PERFECT = 0.995
 _LAST_PART = 0.4
 # A model is still improving if the last part has lowered its validation loss by this fraction.
 _MIN_RELATIVE_GAIN = 0.01
+# A model has memorized its data if its training loss is below this share of its validation loss.
+_MEMORIZED_LOSS_RATIO = 0.65
 
 
 def give_advice(run: OpenRun, result: RunResult) -> list[str] | None:
@@ -31,10 +36,27 @@ def give_advice(run: OpenRun, result: RunResult) -> list[str] | None:
     done = run.directory.read(TrainDone)
     if not (done and run.dataset and result.checkpoint):
         return None
-    curve = ValidationCurve.resumed_at(run.directory, run.evaluation_digest(), done.step)
     faults = list(_find_faults(run, result))
     chosen_step = CheckpointFiles.from_prefix(parse_location(result.checkpoint)).step
-    return [*faults, _find_limit(run, done, curve.points, chosen_step, is_faulty=bool(faults))]
+    return [
+        *faults,
+        _find_limit(run, done, _validation_points(run), chosen_step, is_faulty=bool(faults)),
+    ]
+
+
+def _validation_points(run: OpenRun) -> list[ValidationPoint]:
+    """Return the validation curve, or else what the evaluator has found of the same two metrics."""
+    if curve := run.directory.read(ValidationCurve):
+        return curve.points
+    scores = run.directory.read(CheckpointScores) or CheckpointScores()
+    count = max(run.statistics.examples[run.recipe.held_out_split], 1)
+    return [
+        ValidationPoint(
+            step=step, loss=-found["neg_log_perplexity"], accuracy=found["accuracy"], count=count
+        )
+        for step, found in sorted(scores.by_step.items())
+        if {"neg_log_perplexity", "accuracy"} <= found.keys()
+    ]
 
 
 def _find_faults(run: OpenRun, result: RunResult) -> Iterator[str]:
@@ -67,21 +89,28 @@ def _find_limit(
     if done.step < warmup_steps:
         command = _train_on(run, done, min_steps=2 * warmup_steps)
         return f"Training ended inside its warm-up of {warmup_steps:,} steps. Train on: {command}"
-    if len(points) < 2:
-        command = _train_on(run, done)
-        if run.recipe.validates:
-            return f"Training was too short to show its progress. Train on: {command}"
-        return (
-            "It is unknown whether the model is still improving. To find out, train on and "
-            f"score each checkpoint: {command} --evaluator"
-        )
+    if len(points) > 1:
+        return _read_curve(run, done, points, chosen_step, is_faulty=is_faulty)
+    command = _train_on(run, done)
+    if run.recipe.validates or run.params.evaluator:
+        return f"There are too few validation scores to show the progress. Train on: {command}"
+    return (
+        "It is unknown whether the model is still improving. To find out, train on and "
+        f"score each checkpoint: {command} --evaluator"
+    )
 
+
+def _read_curve(
+    run: OpenRun,
+    done: TrainDone,
+    points: list[ValidationPoint],
+    chosen_step: int,
+    *,
+    is_faulty: bool,
+) -> str:
+    """Return the limit that a validation curve of several points shows, with its remedy."""
     last = points[-1]
-    earlier = [point for point in points if point.step <= (1 - _LAST_PART) * last.step]
-    best_earlier_loss = min(point.loss for point in earlier or points[:1])
     best = max(points, key=lambda point: point.accuracy)
-    examples = run.statistics.examples["train"]
-
     if last.accuracy >= _NEARLY_PERFECT and not is_faulty:
         return (
             f"The validation data shows no limit: the accuracy on it is {last.accuracy:.1%}. "
@@ -91,24 +120,37 @@ def _find_limit(
         kept = ", whose checkpoint is used" if chosen_step == best.step else ""
         return (
             f"The model has overfitted. Its validation accuracy was {best.accuracy:.1%} at step "
-            f"{best.step:,}{kept}, and {last.accuracy:.1%} at the end. More data would help most: "
-            f"{_add_data(run)}"
+            f"{best.step:,}{kept}, and {last.accuracy:.1%} at the end. {_add_data(run, is_faulty)}"
         )
-    if last.loss < (1 - _MIN_RELATIVE_GAIN) * best_earlier_loss:
+
+    training_loss = _final_training_loss(run)
+    if training_loss is not None and training_loss < _MEMORIZED_LOSS_RATIO * last.loss:
         return (
-            f"The model was still improving. Its validation loss fell from {best_earlier_loss:.3f} "
-            f"to {last.loss:.3f} in the last {_LAST_PART:.0%} of the steps. Train on: "
-            f"{_train_on(run, done)}"
+            f"There is too little data for a much better model. Its loss is {training_loss:.3f} "
+            f"on the training examples, and {last.loss:.3f} on others. {_add_data(run, is_faulty)}"
         )
-    if is_faulty:
+
+    earlier = [point for point in points if point.step <= (1 - _LAST_PART) * last.step] or points[
+        :1
+    ]
+    before = max(earlier, key=lambda point: point.accuracy)
+    has_lower_loss = last.loss < (1 - _MIN_RELATIVE_GAIN) * min(point.loss for point in earlier)
+    if has_lower_loss or last.is_clearly_better(before):
         return (
-            "More steps will not help, since validation has stopped improving. Check that the "
-            "inputs and targets belong together, with t2tflow preview and the same data options."
+            f"The model was still improving. Since step {before.step:,}, its validation loss went "
+            f"from {before.loss:.3f} to {last.loss:.3f}, and its accuracy from "
+            f"{before.accuracy:.1%} to {last.accuracy:.1%}. Train on: {_train_on(run, done)}"
         )
     return (
-        f"There is too little data for a better model. Validation has stopped improving on these "
-        f"{examples:,} examples, so more steps will not help. Add examples: {_add_data(run)}"
+        "There is too little data for a better model. Validation has stopped improving, so more "
+        f"steps will not help. {_add_data(run, is_faulty)}"
     )
+
+
+def _final_training_loss(run: OpenRun) -> float | None:
+    """Return the mean of the last tenth of the training losses, or None if there are none."""
+    points = (run.directory.read(LossCurve) or LossCurve()).points
+    return fmean(point.loss for point in points[-1 - len(points) // 10 :]) if points else None
 
 
 def _warmup_steps(run: OpenRun) -> int:
@@ -116,7 +158,8 @@ def _warmup_steps(run: OpenRun) -> int:
     recipe = run.recipe
     hparams = run.fitted_description.hparams
     schedule = str(hparams.get("learning_rate_schedule"))
-    is_fitted = recipe.parent or (recipe.task and recipe.time_budget and "linear_decay" in schedule)
+    shrinks = recipe.task and recipe.time_budget and "linear_decay" in schedule
+    is_fitted = (recipe.parent or shrinks) and WARMUP_STEPS not in parse_hparams(recipe.hparams)
     steps = hparams.get(WARMUP_STEPS)
     has_warmup = "linear_warmup" in schedule or schedule == "legacy"
     return steps if has_warmup and isinstance(steps, int) and not is_fitted else 0
@@ -126,13 +169,20 @@ def _train_on(run: OpenRun, done: TrainDone, min_steps: int = 0) -> str:
     """Return the command that trains for twice as long, or to `min_steps`."""
     budget = run.recipe.budget_seconds
     if budget and done.stopped_early and not min_steps:
-        return _command(run, f"--time-budget {format_duration(2 * budget)}")
+        # A budget alone would replace steps that the user has given.
+        steps = f" --train-steps {done.target}" if "train_steps" in run.recipe.sources else ""
+        return _command(run, f"--time-budget {format_duration(2 * budget)}{steps}")
     return _command(run, f"--train-steps {max(2 * done.step, min_steps)}")
 
 
-def _add_data(run: OpenRun) -> str:
-    """Return the command that trains a new model on more of the user's data."""
-    return _command(run, "--train-data LARGER_FILE" + ("" if run.is_in_group else " --restart"))
+def _add_data(run: OpenRun, is_faulty: bool) -> str:
+    """Return the remedy for a model that its data limits."""
+    data = "more --train-data" if run.recipe.own_data else "more data in the problem"
+    place = "" if run.is_in_group else ", in a new --output-dir"
+    remedy = f"Add examples, and run the same command with {data}{place}."
+    if is_faulty and run.recipe.own_data:
+        return f"Check with t2tflow preview that the inputs and targets belong together. {remedy}"
+    return remedy
 
 
 def _command(run: OpenRun, options: str) -> str:

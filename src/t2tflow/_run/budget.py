@@ -9,8 +9,9 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from t2tflow._config.durations import format_duration
+from t2tflow._config.no_code_tasks.translate import TRANSLATE
 from t2tflow._config.recipe import Description, Recipe
-from t2tflow._config.statistics import DatasetStatistics
+from t2tflow._config.statistics import DatasetStatistics, Profile
 from t2tflow._records.progress import TimeBudget
 from t2tflow._run.planning.defaults import steps_per_epoch
 from t2tflow._run.planning.plan import Plan
@@ -95,14 +96,31 @@ def _later_batches(
     held_out = statistics.examples[recipe.held_out_split]
     decoded = min(held_out, _DECODES_PER_EVAL_STEP * recipe.eval_steps)
 
-    predictions = 2 * decoded if "gate" in stages else 0
     forward_batches = 0.0
+    predictions = 2 * decoded if "gate" in stages else 0
     if "evaluate" in stages:
         forward_batches = min(recipe.eval_steps, held_out * batches_per_example)
-        if recipe.decodes:
-            predictions += decoded + min(4 * decoded, _REAL_TEXT_DECODES)
-        if recipe.decodes and recipe.parent:
+    if "evaluate" in stages and recipe.decodes:
+        predictions += decoded
+        if recipe.task is TRANSLATE:
+            predictions += min(4 * decoded, _REAL_TEXT_DECODES)
+        if recipe.parent:
             predictions += 2 * (min(held_out, _COMPARED_EXAMPLES) + _COMPARED_EXAMPLES)
-    prediction_cost = _FORWARD_COST if statistics.profile.classes else _DECODING_COST
+
+    prediction_cost = _FORWARD_COST + _DECODING_COST * _decoded_share(statistics.profile)
     batches = _FORWARD_COST * forward_batches + prediction_cost * predictions * batches_per_example
     return batches / recipe.accumulate
+
+
+def _decoded_share(profile: Profile) -> float:
+    """Return the tokens that a prediction generates, as a share of those in an example's length.
+
+    A classifier generates none, and a language model is scored without generating any.
+    """
+    if profile.classes or not {"inputs", "targets"} <= profile.lengths.keys():
+        return 0
+    targets, longer = (
+        sum(length * count for length, count in profile.lengths[side].items())
+        for side in ("targets", "longer")
+    )
+    return targets / longer

@@ -155,6 +155,7 @@ def training_settings(shared: OpenRun) -> dict[str, JsonValue]:
         "parent": recipe.parent.digest[:16] if recipe.parent else None,
         "freeze": recipe.freeze,
         "train_weights": recipe.own_data.train_weights if recipe.own_data else None,
+        "replay": recipe.replay_share,
         "time_budget": recipe.time_budget,
         "deterministic": recipe.deterministic,
         "accumulate": recipe.accumulate if recipe.accumulate > 1 else None,

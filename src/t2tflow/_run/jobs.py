@@ -147,10 +147,12 @@ def train_job(
     roles: list[Role],
     gpus: Sequence[str],
     evaluation_digest: str,
+    eval_data_digest: str = "DIGEST",
 ) -> Job:
     """Return the training job, with a replica for each of `roles` and `gpus` divided among them.
 
-    Validation, and the evaluator if there is one, store their scores under `evaluation_digest`.
+    The evaluator, if there is one, stores each checkpoint's scores under `evaluation_digest`.
+    The validation curve is stored under `eval_data_digest`.
     """
     membership = cluster_membership(params)
     bare_servers = None
@@ -164,7 +166,7 @@ def train_job(
         all_reduce=params.all_reduce,
         starts_together=not params.stagger,
         scored_as=evaluation_digest if params.evaluator else None,
-        validates_on=evaluation_digest if model.recipe.validates else "",
+        validates_on=eval_data_digest if model.recipe.validates else "",
         early_stopping_patience=params.early_stopping_patience,
     )
     serve = Serve(

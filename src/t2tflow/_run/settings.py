@@ -12,6 +12,7 @@ from importlib import metadata
 from pydantic import JsonValue
 
 from t2tflow._config.filters import IN_EVALUATION
+from t2tflow._config.hparams import parse_hparams
 from t2tflow._config.params import t2t_flags
 from t2tflow._config.params.ignored import find_ignored_decode_hparams
 from t2tflow._config.pretrained import encoder_folder
@@ -200,7 +201,11 @@ def _diff_from_stored(settings: Settings, recipe: Recipe, description: Descripti
     if recipe.deterministic:
         stored["deterministic"] = settings.recipe.deterministic
         current["deterministic"] = True
-    hparam_differences = diff_settings(settings.description.hparams, description.hparams, "hparam ")
+    # An hparam that the user sets now has to equal the automatic value that was trained with.
+    given = parse_hparams(recipe.hparams)
+    replaced = {name: v for name, v in settings.recipe.fitted_hparams.items() if name in given}
+    trained_hparams = settings.description.hparams | replaced
+    hparam_differences = diff_settings(trained_hparams, description.hparams, "hparam ")
     return diff_settings(stored, current) + hparam_differences
 
 

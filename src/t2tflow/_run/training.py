@@ -98,9 +98,8 @@ def _run_training_job(run: OpenRun) -> None:
         roles = [role] if role else cluster_roles(params, ports)
         gpus = backend.take_gpus(training_gpu_count(params, role))
         model = run.model_request(training=True)
-        execute_job(
-            run, train_job(params, model, roles, gpus, run.evaluation_digest()), EmptyResult
-        )
+        digests = (run.evaluation_digest(), run.statistics.eval_digest)
+        execute_job(run, train_job(params, model, roles, gpus, *digests), EmptyResult)
 
 
 def _find_completed_training(run: OpenRun) -> TrainDone | None:

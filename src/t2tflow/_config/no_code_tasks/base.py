@@ -146,6 +146,12 @@ class TrainingSetup:
     """The automatic hparams that the run has been trained with so far, if it has been."""
 
     @property
+    def given_batch_size(self) -> int | None:
+        """The batch size, if the user has set it."""
+        size = self.hparams.get("batch_size")
+        return size if "batch_size" in self.user_hparams and isinstance(size, int) else None
+
+    @property
     def own_data_fraction(self) -> float:
         """The fraction of the dataset's training examples that are not the parent's."""
         corpora = self.statistics.profile.corpora
@@ -216,7 +222,8 @@ class NoCodeTask:
         if setup.has_parent:
             steps = max(round_up_to_100(_FINE_TUNING_SHARE * steps), _MIN_FINE_TUNING_STEPS)
         if setup.defaults.covers_data:
-            steps = max(steps, round_up_to_100(size / (BATCH_FILL * length.batch_size)))
+            batch_size = setup.given_batch_size or length.batch_size
+            steps = max(steps, round_up_to_100(size / (BATCH_FILL * batch_size)))
         steps = round_up_to_100(steps / (1 - setup.replay_share))
         return self._steps_for_budget(setup, steps) if setup.budget_seconds else steps
 

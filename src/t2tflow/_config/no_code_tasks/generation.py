@@ -121,7 +121,9 @@ class GenerationTask(NoCodeTask):
         if not setup.defaults.model_sizes:
             return changes
         suited = _length_limits(setup)
-        # A child keeps its parent's model, and has a schedule of its own.
+        if _is_own_model(setup):
+            suited[DECAY_STEPS] = math.ceil(_DECAY_SHARE * steps)
+        # A child keeps its parent's model, and has a warm-up of its own.
         if _is_own_model(setup) and not setup.has_parent:
             suited |= _model_hparams(setup, steps)
         elif not setup.has_parent:
@@ -159,7 +161,10 @@ def _choose_size(setup: TrainingSetup, steps: int | None) -> ModelSize:
 
 
 def _batch_size(setup: TrainingSetup, size: ModelSize) -> int:
-    return int(size.hparams.get("batch_size", setup.defaults.length.batch_size))
+    """Return the batch size that the user has set, or else that of the model's size."""
+    return setup.given_batch_size or int(
+        size.hparams.get("batch_size", setup.defaults.length.batch_size)
+    )
 
 
 def _usual_steps(setup: TrainingSetup, size: ModelSize, tokens: float) -> float:
@@ -180,7 +185,7 @@ def _affordable_steps(setup: TrainingSetup, size: ModelSize) -> float:
 
 
 def _model_hparams(setup: TrainingSetup, steps: int) -> AutoHparams:
-    """Return the size, the dropout and the schedule of the task's own model."""
+    """Return the size, the dropout and the warm-up of the task's own model."""
     size = _choose_size(setup, steps)
     expected_steps = min(steps, _affordable_steps(setup, size))
     tokens = expected_steps * BATCH_FILL * _batch_size(setup, size)
@@ -190,7 +195,6 @@ def _model_hparams(setup: TrainingSetup, steps: int) -> AutoHparams:
     return size.hparams | {
         _DROPOUT: next(rate for max_epochs, rate in _DROPOUT_BY_EPOCHS if epochs <= max_epochs),
         WARMUP_STEPS: min(warmup_steps, max_warmup_steps(steps)),
-        DECAY_STEPS: math.ceil(_DECAY_SHARE * steps),
     }
 
 

@@ -123,6 +123,11 @@ def plan_group(params: GroupParams, *, offline: bool = False) -> GroupPlan[Group
 
     The parameters are checked by planning an example run. With `offline`, no bucket is contacted.
     """
+    if isinstance(params, RetrainParams) and params.warm_start and params.replay:
+        raise InputError(
+            "--warm-start replays nothing, or examples that you remove would come back.",
+            "Leave out --replay, and keep the old examples in --train-data.",
+        )
     params = _pin_pretrained_encoder(params, offline=offline)
     directory = require_output_dir(params)
     init_from = params.init_from if offline else _init_from_for_planning(params, directory)
@@ -182,7 +187,7 @@ def member_params(params: Params, output_dir: Location | None, **changes: Any) -
     values |= changes
     if isinstance(params, RetrainParams) and params.warm_start:
         # A history's files hold all of its data, so what was removed from them must not return.
-        values["replay"] = (params.replay or 0.0) if params.train_data else None
+        values["replay"] = 0.0 if params.train_data else None
         if not values["init_from"]:
             # These apply only to the runs that have a parent.
             values["freeze"] = values["replay"] = None

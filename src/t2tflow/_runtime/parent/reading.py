@@ -5,6 +5,7 @@ the evaluation examples and the hashes of the training examples.
 """
 
 import heapq
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,10 @@ from tensor2tensor.utils import registry
 from t2tflow._config.no_code_tasks import NO_CODE_PROBLEMS
 from t2tflow._config.no_code_tasks.translate import TRANSLATE
 from t2tflow._config.params.t2t_flags import own_flags
-from t2tflow._config.recipe import Recipe
+from t2tflow._config.recipe import Recipe, UserData
 from t2tflow._config.requests import ModelRequest, ParentSource, ReadParent
 from t2tflow._config.user_flags import flags_taken_by
-from t2tflow._data.examples import StoredExamples, hash_pairs
+from t2tflow._data.examples import EvalExample, StoredExamples, hash_pairs
 from t2tflow._records.data_dir import DataDir
 from t2tflow._records.exports import ASSETS
 from t2tflow._records.parent import Encoders, ParentDir, ParentRecord
@@ -39,6 +40,8 @@ from t2tflow._runtime.parent.encoders import (
 from t2tflow._runtime.parent.replay import ReplaySampler
 from t2tflow._runtime.parent.weights import read_checkpoint_shapes
 from t2tflow._runtime.problems.base import NoCodeProblem
+from t2tflow._runtime.problems.corpus import corpus_index_of_shard
+from t2tflow._runtime.shards import read_records, shard_files
 from t2tflow._storage import Location, as_local_path
 from t2tflow._storage.scratch import scratch_directory
 from t2tflow._storage.staging import stage_directory, stage_file
@@ -85,7 +88,9 @@ def read_parent(request: ReadParent, channel: Channel) -> ParentRecord:
         if experiment and shards:
             channel.heartbeat.activity = "reading the parent's data"
             replays = bool(child.own_data and child.own_data.replay)
-            hashes += _read_parent_data(experiment, shards, parent_dir, replays=replays)
+            hashes += _read_parent_data(
+                experiment, shards, source.own_data, parent_dir, replays=replays
+            )
     if hashes:
         np.save(as_local_path(parent_dir.seen), np.unique(np.concatenate(hashes)))
 
@@ -226,12 +231,17 @@ def _store_encoders(
 
 
 def _read_parent_data(
-    experiment: Experiment, shards: Location, parent_dir: ParentDir, *, replays: bool
+    experiment: Experiment,
+    shards: Location,
+    user_data: UserData | None,
+    parent_dir: ParentDir,
+    *,
+    replays: bool,
 ) -> list[Any]:
     """Store a sample of the parent's evaluation examples, and hash its training examples.
 
     If the child `replays` those, a sample of them is stored too.
-    Returns a list with one array of hashes, or an empty list if the training data is unavailable.
+    Returns arrays of hashes, or an empty list if the training data is unavailable.
     """
     interface = find_interface(experiment)
     patterns = registries.shard_patterns(experiment.problem)
@@ -250,8 +260,23 @@ def _read_parent_data(
     if not any(shards.glob(patterns["train"])):
         return []
     stage_directory(shards, [patterns["train"]])
-    training = (parse_example(experiment, interface, r) for r in read_split(experiment, "train"))
     sampler = ReplaySampler(interface)
-    hashes = np.unique(hash_pairs(sampler.observe(training) if replays else training))
-    sampler.write(parent_dir)
-    return [hashes]
+    files = shard_files(experiment.problem, Path(experiment.hparams.data_dir), "train")
+    hashes = []
+    for file in files:
+        training: Iterator[EvalExample] = (
+            parse_example(experiment, interface, r) for r in read_records([file])
+        )
+        if replays:
+            training = sampler.observe(training, corpus_index_of_shard(file) or 0)
+        hashes.append(hash_pairs(training).ravel())
+    num_corpora = len({corpus_index_of_shard(file) for file in files})
+    sampler.write(parent_dir, _corpus_weights(user_data, num_corpora))
+    return hashes
+
+
+def _corpus_weights(user_data: UserData | None, num_corpora: int) -> list[float]:
+    """Return the weights of the `num_corpora` corpora that the parent was trained on, if any."""
+    if not user_data or num_corpora == 1:
+        return []
+    return user_data.corpus_weights(replays=num_corpora > max(len(user_data.train_weights), 1))

@@ -4,8 +4,9 @@ Without them, a few hundred steps on new data erase most of what the parent coul
 """
 
 import heapq
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from t2tflow._data.examples import EvalExample
 from t2tflow._data.readers.reading import Example
@@ -16,6 +17,7 @@ from t2tflow._records.parent import ParentDir, ReplayedExample, ReplayedExamples
 _MAX_SAMPLE_SIZE = 16_000_000
 # A rare label keeps this many examples, even if the sample has missed them.
 _MIN_EXAMPLES_PER_LABEL = 5
+_MAX_REPEATS = 20
 
 
 class ReplaySampler:
@@ -23,19 +25,19 @@ class ReplaySampler:
 
     def __init__(self, interface: Interface) -> None:
         self._interface = interface
-        self._heap: list[tuple[int, Example]] = []
-        """The examples by their negated hashes, so that the next one to drop comes first."""
+        self._heap: list[tuple[int, int, Example]] = []
+        """Each example after its negated hash and its corpus. The next one to drop comes first."""
         self._size = 0
         self._by_label: defaultdict[str, list[Example]] = defaultdict(list)
 
-    def observe(self, examples: Iterable[EvalExample]) -> Iterator[EvalExample]:
-        """Yield `examples` unchanged, and sample from them on the way."""
+    def observe(self, examples: Iterable[EvalExample], corpus: int) -> Iterator[EvalExample]:
+        """Yield the `examples` of one of the parent's corpora, and sample from them on the way."""
         for parsed in examples:
             example = self._as_read(parsed)
-            heapq.heappush(self._heap, (-parsed.exact_hash, example))
+            heapq.heappush(self._heap, (-parsed.exact_hash, corpus, example))
             self._size += sum(map(len, example))
             while self._size > _MAX_SAMPLE_SIZE:
-                self._size -= sum(map(len, heapq.heappop(self._heap)[1]))
+                self._size -= sum(map(len, heapq.heappop(self._heap)[2]))
             if self._interface.gives_labels:
                 same_label = self._by_label[example.targets]
                 if len(same_label) < _MIN_EXAMPLES_PER_LABEL:
@@ -50,10 +52,18 @@ class ReplaySampler:
             return Example("", parsed.identity.decode())
         return Example(parsed.input, parsed.reference)
 
-    def write(self, parent_dir: ParentDir) -> None:
-        """Store the sample, unless it is empty."""
-        sample = {example for _, example in self._heap}.union(*self._by_label.values())
-        stored = [ReplayedExample(**example._asdict()) for example in sorted(sample)]
+    def write(self, parent_dir: ParentDir, weights: Sequence[float]) -> None:
+        """Store the sample, unless it is empty.
+
+        If the parent drew from its corpora by `weights`, a small corpus is repeated to match them.
+        """
+        sizes = Counter(corpus for _, corpus, _ in self._heap)
+        shares = {corpus: weights[corpus] / size for corpus, size in sizes.items() if weights}
+        repeats = Counter(dict.fromkeys(itertools.chain(*self._by_label.values()), 1))
+        for _, corpus, example in self._heap:
+            ratio = shares[corpus] / min(shares.values()) if shares else 1
+            repeats[example] = min(round(ratio), _MAX_REPEATS)
+        stored = [ReplayedExample(**example._asdict()) for example in sorted(repeats.elements())]
         if stored:
             ReplayedExamples(examples=stored).write(parent_dir.replay)
 

@@ -26,10 +26,13 @@ from t2tflow.errors import RunFailedError
 
 # TensorFlow compiles the graph in a session's first batches, once with summaries and once without.
 _WARM_UP_BATCHES = 2
+# A step has stalled if it takes longer than both of these.
+_MIN_STALL_SECONDS = 5
+_MIN_STALL_STEPS = 20
 
 
 class RateMeter:
-    """Measures the steady training speed in steps per second, without each session's warm-up."""
+    """Measures the steady training speed in steps per second, without warm-ups and stalls."""
 
     def __init__(self) -> None:
         self._steps = 0
@@ -47,12 +50,18 @@ class RateMeter:
         now = time.monotonic()
         if self._last_tick:
             last_step, last_time = self._last_tick
-            self._steps += step - last_step
-            self._seconds += now - last_time
+            if not self._is_stall(now - last_time):
+                self._steps += step - last_step
+                self._seconds += now - last_time
         if self._warm_at_batch is None:
             self._warm_at_batch = batches + _WARM_UP_BATCHES - 1
         if batches >= self._warm_at_batch:
             self._last_tick = step, now
+
+    def _is_stall(self, seconds: float) -> bool:
+        """Return True for a pause that says nothing of the speed, such as a worker's restart."""
+        usual_seconds = self._seconds / self._steps if self._steps else seconds
+        return seconds > max(_MIN_STALL_SECONDS, _MIN_STALL_STEPS * usual_seconds)
 
     @property
     def rate(self) -> float | None:
@@ -130,13 +139,14 @@ class Leader:
                         self._train(runner, step)
                 except TrainerLostError:
                     self._save(session)
-                    self._checkpointer.flush()
+                    self._flush_for_interruption()
                     raise
                 self._strategy.pause_followers(session)
                 self._save(session)
             self._checkpointer.flush()
             stopped_early = self._saved_step < self._request.recipe.train_steps
             if stopped_early and self._channel.stop_requested:
+                self._flush_for_interruption()
                 raise StoppedError
             if self._validator:
                 values = self._graph.variables.fetch(session)
@@ -155,6 +165,12 @@ class Leader:
             self._strategy.end(session, TrainingStatus.FAILED)
             raise
         self._strategy.end(session, TrainingStatus.FINISHED)
+
+    def _flush_for_interruption(self) -> None:
+        """Wait for the checkpoints to be published, and add one of the best weights so far."""
+        self._checkpointer.flush()
+        if self._validator:
+            self._validator.save_best(self._checkpointer)
 
     def _restore_or_initialize(self, session: Any) -> int:
         """Load the latest checkpoint, or initialize and save step 0. Return the global step."""

@@ -14,6 +14,8 @@ import tensorflow.compat.v1 as tf
 from tensor2tensor.utils import learning_rate
 
 from t2tflow._config.durations import describe_duration, format_duration
+from t2tflow._config.hparams import parse_hparams
+from t2tflow._config.no_code_tasks.base import WARMUP_STEPS
 from t2tflow._config.recipe import Recipe
 from t2tflow._config.requests import Train
 from t2tflow._records.progress import TimeBudget
@@ -27,6 +29,8 @@ _ANNEALING_FRACTION = 0.15
 _MAX_WARMUP_FRACTION = 0.25
 # The last validation and checkpoint take about as long as this many steps.
 _CLOSING_STEPS = 8
+# A budget must have room for this many steps.
+_MIN_STEPS = 20
 # This fraction of a budget is kept back, for later stages that take longer than expected.
 _BUDGET_MARGIN = 0.01
 # The speed is measured for this long before the duration is announced.
@@ -54,7 +58,8 @@ class Pacer:
         """Return where the schedule should end, as seen from `step`.
 
         `rate` is the speed in steps per second, once it is known. `plateau_step` is the step at
-        which validation was seen to have stopped improving, if it has.
+        which validation was seen to have stopped improving, if it has. This raises
+        `RunFailedError` if the time budget turns out to have room for hardly any steps.
         """
         last_step = self._recipe.schedule_steps
         if plateau_step and self._recipe.stops_on_plateau:
@@ -63,7 +68,10 @@ class Pacer:
             seconds = self._training_seconds_left(budget)
             later_steps = budget.later_steps + _CLOSING_STEPS
             if rate:
-                last_step = min(last_step, step + int(rate * seconds - later_steps))
+                affordable = step + int(rate * seconds - later_steps)
+                if step <= _MIN_STEPS and affordable < min(_MIN_STEPS, last_step):
+                    raise _no_time_error(budget, seconds - later_steps / rate)
+                last_step = min(last_step, affordable)
             elif step > _CLOSING_STEPS:
                 # A resumed run goes by its pace so far, or it would return to the peak rate.
                 spent = budget.seconds - (budget.deadline - time.time())
@@ -83,12 +91,7 @@ class Pacer:
     def check_time_to_train(self) -> None:
         """Raise `RunFailedError` if a run that has not trained yet has no time left for it."""
         if (budget := self._budget) and (seconds := self._training_seconds_left(budget)) <= 0:
-            needed = budget.seconds - seconds
-            raise RunFailedError(
-                f"--time-budget {format_duration(budget.seconds)} leaves no time to train. "
-                f"Starting and the other stages take about {format_duration(needed)}.",
-                f"Give --time-budget {format_duration(60 * math.ceil(3 * needed / 60))} or more.",
-            )
+            raise _no_time_error(budget, seconds)
 
     def _training_seconds_left(self, budget: TimeBudget) -> float:
         """Return the time to the deadline, less the later stages' start-up and graph building."""
@@ -96,13 +99,24 @@ class Pacer:
         return budget.deadline - time.time() - reserved - _BUDGET_MARGIN * budget.seconds
 
 
+def _no_time_error(budget: TimeBudget, training_seconds: float) -> RunFailedError:
+    """Return the error for a budget that leaves only `training_seconds`, which may be negative."""
+    needed = budget.seconds - training_seconds
+    return RunFailedError(
+        f"--time-budget {format_duration(budget.seconds)} leaves no time to train. "
+        f"Starting and the other stages take about {format_duration(needed)}.",
+        f"Give --time-budget {format_duration(60 * math.ceil(3 * needed / 60))} or more.",
+    )
+
+
 @contextmanager
 def schedule_ending_at(last_step: Any, recipe: Recipe) -> Iterator[None]:
     """Make the linear decay of a model that is built in this context end at the tensor `last_step`.
 
-    The decay keeps its share of the run. A no-code task's warm-up shrinks too, where it has to.
+    The decay keeps its share of the run. An automatic warm-up shrinks too, where it has to.
     """
     t2t_factor = learning_rate.learning_rate_factor
+    given = parse_hparams(recipe.hparams)
     may_end_early = recipe.time_budget or recipe.stops_on_plateau
 
     def factor(name: str, step: Any, hparams: Any) -> Any:
@@ -114,7 +128,7 @@ def schedule_ending_at(last_step: Any, recipe: Recipe) -> Iterator[None]:
             if recipe.task:
                 length = hparams.learning_rate_decay_steps * end / hparams.train_steps
             return tf.clip_by_value((end - step) / length, 0.0, 1.0)
-        if name == "linear_warmup" and recipe.task:
+        if name == "linear_warmup" and recipe.task and WARMUP_STEPS not in given:
             length = tf.to_float(hparams.learning_rate_warmup_steps)
             return tf.minimum(1.0, step / tf.minimum(length, _MAX_WARMUP_FRACTION * end))
         return t2t_factor(name, step, hparams)

@@ -33,7 +33,8 @@ _SAMPLE_BATCHES = 12
 class Validator:
     """Measures the validation curve, and sees to it that the best weights have a checkpoint.
 
-    Those weights are kept in memory, and written only once later ones turn out clearly worse.
+    Those weights are kept in memory, and written only if later ones turn out clearly worse or
+    training is interrupted.
     """
 
     def __init__(self, request: Train, experiment: Experiment, channel: Channel) -> None:
@@ -41,6 +42,7 @@ class Validator:
         self._channel = channel
         self._run_dir = RunDir(request.output_dir)
         self.curve = ValidationCurve()
+        self._previous_step = 0
         self._best: tuple[ValidationPoint, Values] | None = None
         """The best weights of this process, unless they have a checkpoint already."""
 
@@ -79,6 +81,7 @@ class Validator:
     def resume(self, step: int) -> None:
         """Continue the stored curve from `step`, where a session begins."""
         self.curve = ValidationCurve.resumed_at(self._run_dir, self._request.validates_on, step)
+        self._previous_step = self.curve.points[-1].step if self.curve.points else 0
         if self._best and self._best[0].step > step:
             self._best = None
 
@@ -87,14 +90,14 @@ class Validator:
         interval = np.clip(
             last_step // _VALIDATIONS_PER_RUN, _MIN_INTERVAL_STEPS, _MAX_INTERVAL_STEPS
         )
-        previous = self.curve.points[-1].step if self.curve.points else 0
-        return bool(step - previous >= interval and last_step - step >= interval / 2)
+        return bool(step - self._previous_step >= interval and last_step - step >= interval / 2)
 
     def validate(
         self, values: Values, checkpointer: Checkpointer, *, ends_training: bool = False
     ) -> None:
         """Score `values`, and add them to the stored curve."""
         self._channel.heartbeat.activity = EVALUATING
+        step = self._previous_step = int(values["global_step"])
         self._variables.load(self._session, values)
         totals = np.zeros(3)
         for batch in self._batches:
@@ -105,7 +108,7 @@ class Validator:
             return
 
         point = ValidationPoint(
-            step=int(values["global_step"]),
+            step=step,
             loss=round(-log_probability / count, 5),
             accuracy=round(correct / count, 5),
             count=round(count),
@@ -122,6 +125,11 @@ class Validator:
         if all(point.accuracy >= known.accuracy for known in earlier):
             self._best = point, values
         elif self._best and self._best[0].is_clearly_better(point):
+            self.save_best(checkpointer)
+
+    def save_best(self, checkpointer: Checkpointer) -> None:
+        """Write a checkpoint of the best weights, if they are only in memory."""
+        if self._best:
             checkpointer.save_earlier(self._best[1])
             self._best = None
 
