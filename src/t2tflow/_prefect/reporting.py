@@ -195,6 +195,7 @@ def summary_markdown(result: RunResult) -> str:
             ("input", "prediction", "reference"),
             ((sample.inputs, sample.answer, sample.reference) for sample in result.samples),
         ),
+        _markdown_table(("advice",), ((text,) for text in result.advice or ())),
         _markdown_table(("warning",), ((warning,) for warning in result.warnings)),
     )
     return "\n\n".join(filter(None, parts))

@@ -119,7 +119,11 @@ class OpenRun:
         trained_with = existing.settings if existing.has_trained else None
         self.dataset = dataset
         self._fitted_recipe = fit_to_data(
-            recipe, self.description, statistics, trained_with, training_hardware(self.params)
+            recipe,
+            self.description,
+            statistics,
+            trained_with,
+            training_hardware(self.params, self.plan.role),
         )
 
         if self.plan.data.record_use(dataset, self.directory.path):

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 
 from t2tflow._diagnostics.redaction import redact_examples
 from t2tflow._records.groups import SweepState
+from t2tflow._records.progress import ValidationCurve
 from t2tflow._records.run_dir import LEADERBOARD, REPORT, RunDir, Settings
 from t2tflow._records.training import CheckpointScores, LossCurve
 from t2tflow._storage import Location
@@ -111,11 +112,14 @@ def _add_settings(run_data: RunData, settings: Settings, result: RunResult) -> N
 
 
 def _add_curves(run_data: RunData, directory: RunDir) -> None:
-    """Add the training loss and speed, and the evaluator's score for each checkpoint."""
+    """Add the training loss and speed, the validation curve, and the evaluator's scores."""
     for point in (directory.read(LossCurve) or LossCurve()).points:
         run_data.curves["train/loss"][point.step] = point.loss
         if point.steps_per_second is not None:
             run_data.curves["train/steps_per_second"][point.step] = point.steps_per_second
+    for validated in (directory.read(ValidationCurve) or ValidationCurve()).points:
+        run_data.scores["validation/loss"][validated.step] = validated.loss
+        run_data.scores["validation/accuracy"][validated.step] = validated.accuracy
     for step, metrics in (directory.read(CheckpointScores) or CheckpointScores()).by_step.items():
         for name, value in metrics.items():
             run_data.scores[f"evaluator/{to_mlflow_name(name)}"][step] = value

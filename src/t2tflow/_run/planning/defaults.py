@@ -21,6 +21,7 @@ from t2tflow._run.planning.built_in_names import check_built_in_name, list_built
 from t2tflow._run.planning.user_data import apply_pretrained_model, names_pretrained_model
 from t2tflow.errors import InputError
 from t2tflow.params import Params
+from t2tflow.role import Role
 
 # The hparams that limit the length of a training target.
 _LENGTH_LIMIT_HPARAMS = ("max_length", "max_target_seq_length", "split_to_length")
@@ -145,9 +146,10 @@ def _has_same_length(first: Recipe, second: Recipe) -> bool:
     return (first.schedule_steps, first.time_budget) == (second.schedule_steps, second.time_budget)
 
 
-def training_hardware(params: Params) -> Hardware:
+def training_hardware(params: Params, role: Role | None) -> Hardware:
     """Return what each trainer will compute with, as far as the parameters tell."""
-    if params.backend == "local":
+    # Replicas that the user starts must all choose the same settings, whatever their machines.
+    if params.backend == "local" and role is None:
         return Hardware(core_count(), has_gpu=params.worker_gpu > 0)
     return Hardware(params.cpu or Hardware.cores, has_gpu=params.worker_gpu > 0)
 
