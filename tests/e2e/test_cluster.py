@@ -51,7 +51,7 @@ def test_three_trainers_share_steps_on_loopback_and_learn_the_demo(tmp_path_fact
         assert run.leaves_nothing()
     steps = trainers_steps(result)
     assert len(steps) == 3 and min(steps) >= 0.15 * sum(steps)
-    assert sum(steps) == (180 if "--sync" in mode else 500)
+    assert sum(steps) == 3 * result["global_step"] == (180 if "--sync" in mode else 1500)
     # A short sync run is enough: the next test shows that its steps match a single trainer's.
     assert result["metrics"]["accuracy"] >= 0.4
     assert "--sync" in mode or result["metrics"]["accuracy_per_sequence"] >= 0.95

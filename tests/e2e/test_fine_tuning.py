@@ -84,7 +84,7 @@ def test_fine_tuning_starts_from_tf1_weights_and_resumes_after_the_parent_is_del
     assert next((tmp_path / "data").glob("vocab.*")).read_bytes() == vocabulary
     new, old = result["parent"]["new_data"], result["parent"]["parent_data"]
     assert new["child"]["chrf"] > new["parent"]["chrf"]
-    assert old["child"]["chrf"] < old["parent"]["chrf"]
+    assert old["child"]["chrf"] > old["parent"]["chrf"] - 3
     assert any("times as many subwords" in text for text in result["warnings"])
     assert f"{old['parent']['chrf']:.2f}" in (out / "report.html").read_text()
 

@@ -91,7 +91,7 @@ def test_an_excel_file_yields_a_classifier_a_report_and_a_gate_decision(tmp_path
     recorded = json.loads(max((out / "t2tflow" / "history").iterdir()).read_text())["hparams"]
     for name in ("batch_shuffle_size", "learning_rate_decay_steps"):
         assert recorded[name] == trained_with[name]
-    assert trained_with["learning_rate_decay_steps"] == result["global_step"] // 2
+    assert trained_with["learning_rate_decay_steps"] == trained_with["train_steps"] // 2
 
     test_file = saved(tmp_path / "test.csv", as_csv([("Text", "Label"), unseen]))
     tested = flows.pipeline(output_dir=str(out), eval_data=str(test_file), train_steps=9, cpu=1)
@@ -194,7 +194,7 @@ def test_one_very_long_pair_is_reported_and_fails_no_stage(tmp_path, places):
     assert not list(Path(places["output_dir"]).glob("model.ckpt*"))
 
     result = flows.pipeline(**places, **quick, train_data=file, eval_data=test)
-    assert (result.data.dropped, result.data.overlap, result.left_out) == (1, 50, 50)
+    assert (result.data.cut, result.data.overlap, result.left_out) == (1, 50, 50)
     assert result.export_dir and [sample.inputs[:5] for sample in result.samples] == ["other"]
     assert result.baselines["bleu"].description == "copying the input"
     assert not [name for name in result.metrics if "approx" in name or "rouge" in name]

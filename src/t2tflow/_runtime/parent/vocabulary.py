@@ -19,6 +19,7 @@ from t2tflow._runtime.export.encoders import store_encoder
 from t2tflow._runtime.export.interface import problem_encoders
 from t2tflow._runtime.parent.encoders import encoder_digests
 from t2tflow._runtime.problems.base import TextProblem
+from t2tflow._runtime.problems.corpus import corpus_index_of_shard
 from t2tflow._runtime.shards import read_records, shard_files
 from t2tflow._storage import as_local_path, files_under, relative_name
 from t2tflow._storage.scratch import scratch_directory
@@ -186,6 +187,10 @@ def _describe_fragmentation(
 def _sample_training_texts(problem: Any, directory: Path, feature: str, encoder: Any) -> list[str]:
     """Return one feature's decoded text for the first examples of each training shard."""
     shards = shard_files(problem, directory, "train")
+    if isinstance(problem, TextProblem):
+        # A corpus beyond the user's own is the parent's replayed text.
+        num_corpora = max(len(problem.source.train_weights), 1)
+        shards = [shard for shard in shards if (corpus_index_of_shard(shard) or 0) < num_corpora]
     per_shard = max(1, _FRAGMENTATION_SAMPLE_SIZE // max(1, len(shards)))
     texts = []
     for shard in shards:
