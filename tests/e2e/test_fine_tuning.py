@@ -199,7 +199,7 @@ def test_a_classifier_keeps_the_labels_that_its_new_file_lacks(tmp_path):
     texts = [f"{word} 99 {word}s" for word in ("ant", "bee", "cat", "dog")]
     assert predict(result["export_dir"], texts) == ["ant", "bee", "cat", "hound"]
     assert result["data"]["classes"]["dog"] == result["data"]["overlap"] == 0
-    assert result["warnings"] == []
+    assert not any("typos" in text for text in result["warnings"])
 
     del child["output_dir"]
     without = as_json("datagen", *options(child), "--replay=0")

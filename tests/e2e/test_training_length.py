@@ -7,7 +7,7 @@ import signal
 import dates
 import pytest
 import toy_language
-from helpers import as_json, options, predict, steps_of
+from helpers import as_json, options, predict, steps_of, t2tflow
 
 from benchmarks.harness import Background, read_status, replica_in, write_csv
 from t2tflow._records.progress import ValidationCurve
@@ -40,7 +40,9 @@ def test_a_model_that_only_memorizes_stops_early_and_can_be_trained_on(translato
     sources, targets = zip(*toy_language.make_pairs(240), strict=True)
     # With targets that belong to other inputs, all that training adds is memory of them.
     pairs = list(zip(sources, random.Random(0).sample(targets, len(targets)), strict=True))
-    result = as_json("run", *translator(pairs[:40], pairs[40:]), "--no-export", "--no-bleu")
+    done = t2tflow("run", *translator(pairs[:40], pairs[40:]), "--no-export", "--no-bleu")
+    result = as_json("status", out)
+    assert f"so training ends at step {result['global_step']:,}" in done.stderr
 
     directory = RunDir(out)
     assert directory.read(Settings).recipe.own_data.vocab_size == 0

@@ -35,9 +35,15 @@ def test_no_step_is_clearly_better_than_the_best(accuracies, count):
     assert not any(point.is_clearly_better(best) for point in scores.points)
 
 
-@given(st.lists(st.floats(0, 1), unique=True, max_size=20))
-def test_a_rising_accuracy_is_never_a_plateau_though_the_loss_rises(accuracies):
-    assert curve(sorted(accuracies), losses=sorted(accuracies)).plateau_step() is None
+@given(st.lists(st.integers(0, 100), unique=True, max_size=20))
+def test_a_rising_accuracy_is_never_a_plateau_though_the_loss_rises(percentages):
+    accuracies = [percentage / 100 for percentage in sorted(percentages)]
+    assert curve(accuracies, losses=accuracies).plateau_step() is None
+
+
+def test_gains_within_the_noise_are_a_plateau():
+    accuracies = [0.445, 0.446, 0.448, 0.45]
+    assert curve(accuracies, losses=[2, 3, 4, 5], count=1000).plateau_step() == 400
 
 
 def test_a_falling_loss_is_not_a_plateau():

@@ -10,10 +10,16 @@ from t2tflow._records.run_dir import RunDir, RunRecord
 
 # A smaller fall of the validation loss, in nats, is not an improvement.
 _MIN_LOSS_GAIN = 0.002
+# Nor is a smaller rise of the accuracy, in standard errors.
+_MIN_ACCURACY_GAIN = 0.5
 # Training has stopped improving once this many validations in a row have set no record.
 _PATIENCE_VALIDATIONS = 3
 # They must also span this fraction of the steps so far.
 _PATIENCE_FRACTION = 0.25
+
+
+def _standard_error(accuracy: float, count: int) -> float:
+    return math.sqrt(accuracy * (1 - accuracy) / count)
 
 
 class ValidationPoint(BaseModel, frozen=True):
@@ -35,7 +41,7 @@ class ValidationPoint(BaseModel, frozen=True):
         confidence has made the loss rise.
         """
         mean = (self.accuracy + other.accuracy) / 2
-        return self.accuracy - other.accuracy > math.sqrt(mean * (1 - mean) / self.count)
+        return self.accuracy - other.accuracy > _standard_error(mean, self.count)
 
 
 class ValidationCurve(RunRecord):
@@ -78,7 +84,9 @@ class ValidationCurve(RunRecord):
         improved_at = since_improved = 0
         for point in self.points[max(restarts, default=0) :]:
             since_improved += 1
-            if point.loss < best_loss - _MIN_LOSS_GAIN or point.accuracy > best_accuracy:
+            min_accuracy_gain = _MIN_ACCURACY_GAIN * _standard_error(point.accuracy, point.count)
+            is_more_accurate = point.accuracy > best_accuracy + min_accuracy_gain
+            if is_more_accurate or point.loss < best_loss - _MIN_LOSS_GAIN:
                 best_loss = min(best_loss, point.loss)
                 best_accuracy = max(best_accuracy, point.accuracy)
                 improved_at = point.step

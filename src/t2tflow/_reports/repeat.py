@@ -232,10 +232,8 @@ def load_run_reproduction(directory: RunDir) -> Reproduction:
         values["hparams"] = merge_hparams(_format_hparams(former), values.get("hparams", ""))
 
     task, defaults = recipe.task, recipe.task_defaults
-    if task and defaults and defaults.decode_hparams != task.defaults.decode_hparams:
-        # T2T's own length penalty applied where the stored defaults have none.
-        t2t_values = "alpha=0.6" if "alpha" in task.defaults.decode_hparams else ""
-        values["decode_hparams"] = merge_hparams(t2t_values, recipe.all_decode_hparams)
+    if task and defaults and defaults.decode_hparams not in ("", task.defaults.decode_hparams):
+        values["decode_hparams"] = recipe.all_decode_hparams
 
     config = settings.config
     reproduction = Reproduction("run", values | {"output_dir": str(directory.path)})
@@ -256,6 +254,16 @@ def load_run_reproduction(directory: RunDir) -> Reproduction:
         }
 
     reproduction.notes = _reproducibility_warnings(history, training)
+    if (
+        task
+        and "alpha" in task.defaults.decode_hparams
+        and "alpha" not in recipe.all_decode_hparams
+    ):
+        # Among the values, this would have the run's own directory evaluate and export again.
+        reproduction.notes.append(
+            "A new directory gets another length penalty. To keep T2T's, add "
+            "--decode-hparams alpha=0.6 there."
+        )
     if recipe.own_data and recipe.own_data.has_labels and not recipe.calibrates:
         reproduction.notes.append(
             "In a new directory, the model is calibrated and may get a shorter warm-up."

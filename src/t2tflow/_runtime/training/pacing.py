@@ -64,6 +64,8 @@ class Pacer:
         last_step = self._recipe.schedule_steps
         if plateau_step and self._recipe.stops_on_plateau:
             last_step = min(last_step, math.ceil(plateau_step * (1 + _ANNEALING_FRACTION)))
+            if step == plateau_step and last_step < self._recipe.schedule_steps:
+                self._announce_plateau(last_step)
         if budget := self._budget:
             seconds = self._training_seconds_left(budget)
             later_steps = budget.later_steps + _CLOSING_STEPS
@@ -77,6 +79,11 @@ class Pacer:
                 spent = budget.seconds - (budget.deadline - time.time())
                 last_step = min(last_step, step + int(step / max(spent, 1) * seconds))
         return max(last_step, step)
+
+    def _announce_plateau(self, last_step: int) -> None:
+        self._channel.note(
+            f"train: validation has stopped improving, so training ends at step {last_step:,}"
+        )
 
     def announce_duration(self, steps_left: int, rate: float | None) -> None:
         """Tell the user, once, how long training will take, when `rate` has had time to settle."""
