@@ -27,6 +27,12 @@ BYTES_PER_SHARD = 8 << 20
 VOCABULARY_BYTES = 64 << 20
 # The name of the work unit which marks that this job has prepared the problem for its tasks.
 PREPARED = "prepared"
+# How many examples are decoded for each of `--eval-steps`.
+DECODES_PER_EVAL_STEP = 32
+# How many of those a translator is tried on as real text. Each is translated four more times.
+MAX_REAL_TEXT_EXAMPLES = 200
+# The most examples in each test set on which a child is compared with its parent.
+MAX_COMPARED_EXAMPLES = 1000
 
 
 class Staging(Enum):

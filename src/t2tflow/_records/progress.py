@@ -113,3 +113,7 @@ class TimeBudget(RunRecord):
     """The work that they have in building graphs, as a multiple of the training graph's."""
     later_steps: float = 0
     """The work that they have in running the model, as a number of training steps."""
+
+    def spent_at(self, now: float) -> float:
+        """Return the seconds of the budget that are used up at the Unix time `now`."""
+        return self.seconds - (self.deadline - now)

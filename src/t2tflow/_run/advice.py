@@ -37,11 +37,16 @@ def give_advice(run: OpenRun, result: RunResult) -> list[str] | None:
     if not (done and run.dataset and result.checkpoint):
         return None
     faults = list(_find_faults(run, result))
-    chosen_step = CheckpointFiles.from_prefix(parse_location(result.checkpoint)).step
-    return [
-        *faults,
-        _find_limit(run, done, _validation_points(run), chosen_step, is_faulty=bool(faults)),
-    ]
+    warmup_steps = _warmup_steps(run)
+    if done.step < warmup_steps:
+        command = _train_on(run, done, min_steps=2 * warmup_steps)
+        limit = f"Training ended inside its warm-up of {warmup_steps:,} steps. Train on: {command}"
+    elif len(points := _validation_points(run)) > 1:
+        chosen_step = CheckpointFiles.from_prefix(parse_location(result.checkpoint)).step
+        limit = _read_curve(run, done, points, chosen_step, is_faulty=bool(faults))
+    else:
+        limit = _advise_without_curve(run, done)
+    return [*faults, limit]
 
 
 def _validation_points(run: OpenRun) -> list[ValidationPoint]:
@@ -76,21 +81,8 @@ def _find_faults(run: OpenRun, result: RunResult) -> Iterator[str]:
             )
 
 
-def _find_limit(
-    run: OpenRun,
-    done: TrainDone,
-    points: list[ValidationPoint],
-    chosen_step: int,
-    *,
-    is_faulty: bool,
-) -> str:
-    """Return what keeps the model from being better, with the command that addresses it."""
-    warmup_steps = _warmup_steps(run)
-    if done.step < warmup_steps:
-        command = _train_on(run, done, min_steps=2 * warmup_steps)
-        return f"Training ended inside its warm-up of {warmup_steps:,} steps. Train on: {command}"
-    if len(points) > 1:
-        return _read_curve(run, done, points, chosen_step, is_faulty=is_faulty)
+def _advise_without_curve(run: OpenRun, done: TrainDone) -> str:
+    """Return the advice for a run whose progress is unknown."""
     command = _train_on(run, done)
     if run.recipe.validates or run.params.evaluator:
         return f"There are too few validation scores to show the progress. Train on: {command}"
@@ -130,9 +122,8 @@ def _read_curve(
             f"on the training examples, and {last.loss:.3f} on others. {_add_data(run, is_faulty)}"
         )
 
-    earlier = [point for point in points if point.step <= (1 - _LAST_PART) * last.step] or points[
-        :1
-    ]
+    last_part_start = (1 - _LAST_PART) * last.step
+    earlier = [point for point in points if point.step <= last_part_start] or points[:1]
     before = max(earlier, key=lambda point: point.accuracy)
     has_lower_loss = last.loss < (1 - _MIN_RELATIVE_GAIN) * min(point.loss for point in earlier)
     if has_lower_loss or last.is_clearly_better(before):

@@ -11,6 +11,11 @@ from contextlib import suppress
 from t2tflow._config.durations import format_duration
 from t2tflow._config.no_code_tasks.translate import TRANSLATE
 from t2tflow._config.recipe import Description, Recipe
+from t2tflow._config.requests import (
+    DECODES_PER_EVAL_STEP,
+    MAX_COMPARED_EXAMPLES,
+    MAX_REAL_TEXT_EXAMPLES,
+)
 from t2tflow._config.statistics import DatasetStatistics, Profile
 from t2tflow._records.progress import TimeBudget
 from t2tflow._run.planning.defaults import steps_per_epoch
@@ -26,11 +31,6 @@ _CLOSING_SECONDS = 3.0
 # The cost of a token in a forward pass and in a beam search, relative to its cost in training.
 _FORWARD_COST = 0.4
 _DECODING_COST = 5.0
-# An evaluation decodes this many examples for each of `--eval-steps`, and up to this many more as
-# real text. The comparison with a parent has two models decode up to this many.
-_DECODES_PER_EVAL_STEP = 32
-_REAL_TEXT_DECODES = 800
-_COMPARED_EXAMPLES = 1000
 
 
 class BudgetClock:
@@ -55,7 +55,7 @@ class BudgetClock:
     @property
     def spent(self) -> float:
         """The seconds that this invocation and the earlier ones have taken."""
-        return self.record.seconds - (self.record.deadline - time.time())
+        return self.record.spent_at(time.time())
 
     def reserve_for_later_stages(
         self, recipe: Recipe, description: Description, statistics: DatasetStatistics
@@ -94,7 +94,7 @@ def _later_batches(
     batches_per_epoch = steps_per_epoch(description, statistics) or 0
     batches_per_example = batches_per_epoch / statistics.examples["train"]
     held_out = statistics.examples[recipe.held_out_split]
-    decoded = min(held_out, _DECODES_PER_EVAL_STEP * recipe.eval_steps)
+    decoded = min(held_out, DECODES_PER_EVAL_STEP * recipe.eval_steps)
 
     forward_batches = 0.0
     predictions = 2 * decoded if "gate" in stages else 0
@@ -103,9 +103,9 @@ def _later_batches(
     if "evaluate" in stages and recipe.decodes:
         predictions += decoded
         if recipe.task is TRANSLATE:
-            predictions += min(4 * decoded, _REAL_TEXT_DECODES)
+            predictions += 4 * min(decoded, MAX_REAL_TEXT_EXAMPLES)
         if recipe.parent:
-            predictions += 2 * (min(held_out, _COMPARED_EXAMPLES) + _COMPARED_EXAMPLES)
+            predictions += 2 * (min(held_out, MAX_COMPARED_EXAMPLES) + MAX_COMPARED_EXAMPLES)
 
     prediction_cost = _FORWARD_COST + _DECODING_COST * _decoded_share(statistics.profile)
     batches = _FORWARD_COST * forward_batches + prediction_cost * predictions * batches_per_example

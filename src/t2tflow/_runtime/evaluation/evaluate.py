@@ -20,7 +20,7 @@ from tensor2tensor.utils import metrics as t2t_metrics
 
 from t2tflow._config.job import DECODING, EVALUATING, Heartbeat
 from t2tflow._config.metrics import is_flattering
-from t2tflow._config.requests import Evaluate
+from t2tflow._config.requests import MAX_REAL_TEXT_EXAMPLES, Evaluate
 from t2tflow._config.statistics import Confusion, Mistake, Scores, Temperatures
 from t2tflow._data.examples import EvalExample
 from t2tflow._data.readers.images import encode_png, read_image
@@ -53,8 +53,6 @@ from t2tflow.results import Coverage, Sample
 
 _NUM_SAMPLES = 5
 _NUM_WORST_MISTAKES = 12
-# Each of these is translated four more times.
-_MAX_REAL_TEXT_EXAMPLES = 200
 _THUMBNAIL_PIXELS = 64
 # An Excel cell holds 32,767 UTF-16 code units, and the rest would spill into new rows.
 _MAX_CELL_CHARACTERS = 16_000
@@ -167,7 +165,7 @@ def evaluate_checkpoint(
         subject = f"Of {len(predictions):,} evaluation predictions, {count:,}"
         scores.warnings.append(flag.describe(subject))
     if predictions_file and model.translates:
-        sample = examples[:_MAX_REAL_TEXT_EXAMPLES]
+        sample = examples[:MAX_REAL_TEXT_EXAMPLES]
         pairs = [(str(example.input), example.reference) for example in sample]
         scores.real_text = check_real_text(model, pairs, scored.texts[: len(sample)])
     if interface.gives_labels:

@@ -19,12 +19,11 @@ from t2tflow._config.gate import (
     GateTestSetSummary,
     Selection,
 )
-from t2tflow._config.requests import BuildTestSet
+from t2tflow._config.requests import DECODES_PER_EVAL_STEP, BuildTestSet
 from t2tflow._data.examples import EvalExample, SeenExamples, StoredExamples
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.experiment import make_experiment
 from t2tflow._runtime.export.held_out import (
-    DECODES_PER_EVAL_STEP,
     hash_training_examples,
     parse_example,
     read_split,

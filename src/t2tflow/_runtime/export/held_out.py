@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow.compat.v1 as tf
 
+from t2tflow._config.requests import DECODES_PER_EVAL_STEP
 from t2tflow._config.text import normalize_text
 from t2tflow._data.examples import (
     EvalExample,
@@ -31,8 +32,6 @@ from t2tflow._runtime.features import (
 from t2tflow._runtime.registries import FLAGS
 from t2tflow._runtime.shards import read_records, shard_files
 
-# How many examples are decoded for each of `--eval-steps`.
-DECODES_PER_EVAL_STEP = 32
 _NUM_PROBES = 4
 _MAX_PROBE_WORDS = 20
 # Only this limit shortens text without spaces, where an unknown character takes seven tokens.

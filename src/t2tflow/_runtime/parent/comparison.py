@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from t2tflow._config.job import DECODING
-from t2tflow._config.requests import CompareWithParent
+from t2tflow._config.requests import DECODES_PER_EVAL_STEP, MAX_COMPARED_EXAMPLES, CompareWithParent
 from t2tflow._data.examples import EvalExample, SeenExamples, StoredExamples
 from t2tflow._evaluation.baseline import trivial_baseline
 from t2tflow._records.exports import Interface
@@ -18,7 +18,6 @@ from t2tflow._runtime.evaluation.gate_test_set import select_test_examples
 from t2tflow._runtime.experiment import Experiment, make_experiment
 from t2tflow._runtime.export.graph import ServingGraph, model_from_graph
 from t2tflow._runtime.export.held_out import (
-    DECODES_PER_EVAL_STEP,
     hash_training_examples,
     parse_example,
     read_split,
@@ -27,7 +26,6 @@ from t2tflow._runtime.export.interface import find_interface
 from t2tflow._runtime.export.text_handling import text_profile
 from t2tflow._runtime.features import MAX_SCORED_TOKENS
 from t2tflow._runtime.parent.fit import make_experiment_without_data
-from t2tflow._runtime.parent.reading import MAX_COMPARED_EXAMPLES
 from t2tflow._storage import as_local_path
 from t2tflow._storage.scratch import scratch_directory
 from t2tflow.results import BaselineScore, ParentComparison

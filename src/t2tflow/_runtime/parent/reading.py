@@ -17,7 +17,7 @@ from t2tflow._config.no_code_tasks import NO_CODE_PROBLEMS
 from t2tflow._config.no_code_tasks.translate import TRANSLATE
 from t2tflow._config.params.t2t_flags import own_flags
 from t2tflow._config.recipe import Recipe, UserData
-from t2tflow._config.requests import ModelRequest, ParentSource, ReadParent
+from t2tflow._config.requests import MAX_COMPARED_EXAMPLES, ModelRequest, ParentSource, ReadParent
 from t2tflow._config.user_flags import flags_taken_by
 from t2tflow._data.examples import EvalExample, StoredExamples, hash_pairs
 from t2tflow._records.data_dir import DataDir
@@ -47,8 +47,6 @@ from t2tflow._storage.scratch import scratch_directory
 from t2tflow._storage.staging import stage_directory, stage_file
 from t2tflow.errors import InputError
 
-# The most examples in each test set on which a child is compared with its parent.
-MAX_COMPARED_EXAMPLES = 1000
 # `warm_start_from_second` would load another model's weights over the parent's.
 _HPARAMS_NOT_INHERITED = ("modality", "warm_start_from_second")
 

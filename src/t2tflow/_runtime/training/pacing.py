@@ -76,7 +76,7 @@ class Pacer:
                 last_step = min(last_step, affordable)
             elif step > _CLOSING_STEPS:
                 # A resumed run goes by its pace so far, or it would return to the peak rate.
-                spent = budget.seconds - (budget.deadline - time.time())
+                spent = budget.spent_at(time.time())
                 last_step = min(last_step, step + int(step / max(spent, 1) * seconds))
         return max(last_step, step)
 

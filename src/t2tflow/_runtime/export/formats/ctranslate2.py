@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from t2tflow._config.requests import WriteExport
+from t2tflow._config.requests import DECODES_PER_EVAL_STEP, WriteExport
 from t2tflow._data.examples import EvalExample
 from t2tflow._diagnostics.explanations import summarize_error
 from t2tflow._evaluation.scorer import score
@@ -29,7 +29,7 @@ from t2tflow._runtime.experiment import Experiment
 from t2tflow._runtime.export.ctranslate2_support import why_not_convertible
 from t2tflow._runtime.export.formats.scoring_graph import load_scoring_model
 from t2tflow._runtime.export.graph import ServingGraph
-from t2tflow._runtime.export.held_out import DECODES_PER_EVAL_STEP, held_out_examples, probe_pairs
+from t2tflow._runtime.export.held_out import held_out_examples, probe_pairs
 from t2tflow._runtime.export.interface import why_no_interface
 from t2tflow._runtime.export.text_handling import text_handler
 from t2tflow._runtime.features import MAX_SCORED_TOKENS
