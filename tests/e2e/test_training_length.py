@@ -1,7 +1,6 @@
 """Real runs that validate as they train, and end on a plateau or with their time budget."""
 
 import os
-import random
 import signal
 
 import dates
@@ -36,11 +35,13 @@ def translator(tmp_path, out):
     return given
 
 
-def test_a_model_that_only_memorizes_stops_early_and_can_be_trained_on(translator, out):
-    sources, targets = zip(*toy_language.make_pairs(240), strict=True)
-    # With targets that belong to other inputs, all that training adds is memory of them.
-    pairs = list(zip(sources, random.Random(0).sample(targets, len(targets)), strict=True))
-    done = t2tflow("run", *translator(pairs[:40], pairs[40:]), "--no-export", "--no-bleu")
+def test_a_model_that_gets_worse_stops_early_and_can_be_trained_on(translator, out):
+    sources = [source for source, _ in toy_language.make_pairs(80)]
+    # The splits disagree on the last word, so the validation loss can only rise with confidence.
+    pairs = [(source, "Die Antwort ist ja") for source in sources[:40]]
+    held_out = [(source, "Die Antwort ist Antwort") for source in sources[40:]]
+    given = [*translator(pairs, held_out), "--hparams=label_smoothing=0.0"]
+    done = t2tflow("run", *given, "--no-export", "--no-bleu")
     result = as_json("status", out)
     assert f"so training ends at step {result['global_step']:,}" in done.stderr
 
