@@ -1,6 +1,6 @@
 """The score that a translator's default settings reach, and the time that they take for it."""
 
-import itertools
+import gzip
 import sys
 import time
 from argparse import ArgumentParser, Namespace
@@ -12,21 +12,34 @@ from typing import NamedTuple
 import sacrebleu
 
 from benchmarks.cli import Command, add_corpus_and_work_arguments
-from benchmarks.harness import prepare_work_dir, run_json
+from benchmarks.harness import ROOT, prepare_work_dir, run_json, write_csv
 from benchmarks.measuring import print_header, print_row
-from benchmarks.multi30k import TEST_SPLIT, data_options, read_pairs
-from benchmarks.real_text import translate
+from benchmarks.multi30k import TEST_SPLIT, USEFUL_BLEU, read_lines, read_pairs
+from benchmarks.real_text import HELD_OUT_MESSAGES, Pairs, read_messages, translate
 from t2tflow._config.durations import parse_duration
 from t2tflow.serving import Predictor
 
 SMALL_CORPUS_PAIRS = 5000
 # Release 0.1.0's default run takes this long on the machine of docs/benchmarks.md.
 BUDGET = "398s"
+# That run has its first checkpoint of 30 BLEU after 69% of its time. This is two thirds of that.
+QUICK_SHARE = 0.46
 BUDGET_TOLERANCE = 0.1
 MAX_DEFAULT_SECONDS = 30 * 60
 CLUSTER_STEPS = 1300
 MAX_CLUSTER_BLEU_LOSS = 0.5
-MIN_BLEU = {"budget": 35, "default": 37, "small": 23}
+PUBLISHED_SETTINGS = ROOT / "examples" / "multi30k.yaml"
+PUBLISHED_BLEU = 41.02
+# For the messages, this is what 1,500 steps of release 0.1.0's recipe score with markers.
+MIN_BLEU = {"budget": 35, "default": 37, "small": 23, "messages": 35.36}
+
+
+class Corpus(NamedTuple):
+    """The options that give a run its data, and how the run's export is tested."""
+
+    options: Sequence[str]
+    test_pairs: Pairs
+    tokenizer: str = "13a"
 
 
 class Outcome(NamedTuple):
@@ -35,35 +48,44 @@ class Outcome(NamedTuple):
     bleu: float
     seconds: list[float]
 
+    def kept_to(self, budget_seconds: float) -> bool:
+        """Return True if every run took about as long as its budget."""
+        return all(abs(each / budget_seconds - 1) <= BUDGET_TOLERANCE for each in self.seconds)
+
 
 class Trainer:
     """Trains with each seed, and prints a row for each run."""
 
     def __init__(self, arguments: Namespace) -> None:
-        self.corpus: Path = arguments.corpus
-        self.budget: str = arguments.budget
+        self.folder: Path = arguments.corpus
+        self.budget_seconds = parse_duration(arguments.budget)
         self.work = prepare_work_dir(arguments.work)
         self._seeds: Sequence[int] = arguments.seeds
 
-    def train(self, name: str, *options: object) -> Outcome:
-        """Run the pipeline on Multi30k from its raw files, with `options` over the usual ones."""
-        sources, references = zip(*read_pairs(self.corpus, TEST_SPLIT), strict=True)
+    def multi30k(self, variant: str = "", *, train_prefix: Path | None = None) -> Corpus:
+        """Return Multi30k's files whose names end with `variant`, or other training files."""
+        training = train_prefix or self.folder / f"train{variant}"
+        options = [
+            f"--train-data={training}.en.gz",
+            f"--train-targets={training}.de.gz",
+            f"--eval-data={self.folder}/val{variant}.en.gz",
+            f"--eval-targets={self.folder}/val{variant}.de.gz",
+        ]
+        return Corpus(options, read_pairs(self.folder, TEST_SPLIT + variant))
+
+    def train(self, name: str, corpus: Corpus, *options: str) -> Outcome:
+        """Run the pipeline from the raw files of `corpus`, and score each export."""
+        sources, references = zip(*corpus.test_pairs, strict=True)
+        metric = sacrebleu.BLEU(tokenize=corpus.tokenizer, force=True)
         scores, durations = [], []
         for seed in self._seeds:
             directory = self.work / f"{name}-{seed}"
-            given = {
-                str(option).partition("=")[0]: option
-                for option in itertools.chain(
-                    data_options(self.corpus, directory / "data"), options
-                )
-            }
+            places = (f"--data-dir={directory}/data", f"--output-dir={directory}/model")
             began = time.monotonic()
-            result = run_json(
-                "run", *given.values(), f"--seed={seed}", f"--output-dir={directory}/model"
-            )
+            result = run_json("run", *corpus.options, *options, *places, f"--seed={seed}")
             durations.append(time.monotonic() - began)
             translations = translate(Predictor(result["export_dir"]), sources)
-            scores.append(sacrebleu.corpus_bleu(translations, [references]).score)
+            scores.append(metric.corpus_score(translations, [references]).score)
             figures = (f"{result['metrics']['bleu']:.2f}", f"{scores[-1]:.2f}")
             print_row(name, seed, f"{result['global_step']:,}", f"{durations[-1]:.0f}", *figures)
             sys.stdout.flush()
@@ -71,35 +93,59 @@ class Trainer:
 
 
 def within_budget(trainer: Trainer) -> bool:
-    outcome = trainer.train("budget", f"--time-budget={trainer.budget}")
-    errors = (abs(seconds / parse_duration(trainer.budget) - 1) for seconds in outcome.seconds)
-    return outcome.bleu >= MIN_BLEU["budget"] and max(errors) <= BUDGET_TOLERANCE
+    seconds = trainer.budget_seconds
+    outcome = trainer.train("budget", trainer.multi30k(), f"--time-budget={seconds}s")
+    return outcome.bleu >= MIN_BLEU["budget"] and outcome.kept_to(seconds)
+
+
+def within_short_budget(trainer: Trainer) -> bool:
+    seconds = round(QUICK_SHARE * trainer.budget_seconds)
+    outcome = trainer.train("quick", trainer.multi30k(), f"--time-budget={seconds}s")
+    return outcome.bleu >= USEFUL_BLEU and outcome.kept_to(seconds)
 
 
 def with_no_option(trainer: Trainer) -> bool:
-    outcome = trainer.train("default")
+    outcome = trainer.train("default", trainer.multi30k())
     return outcome.bleu >= MIN_BLEU["default"] and max(outcome.seconds) <= MAX_DEFAULT_SECONDS
 
 
 def on_a_small_corpus(trainer: Trainer) -> bool:
-    pairs = read_pairs(trainer.corpus, "train")[:SMALL_CORPUS_PAIRS]
-    files = [trainer.work / "small.en", trainer.work / "small.de"]
-    for file, lines in zip(files, zip(*pairs, strict=True), strict=True):
-        file.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-    outcome = trainer.train("small", f"--train-data={files[0]}", f"--train-targets={files[1]}")
+    for language in ("en", "de"):
+        lines = read_lines(trainer.folder, "train", language)[:SMALL_CORPUS_PAIRS]
+        text = "".join(f"{line}\n" for line in lines)
+        (trainer.work / f"small.{language}.gz").write_bytes(gzip.compress(text.encode()))
+    outcome = trainer.train("small", trainer.multi30k(train_prefix=trainer.work / "small"))
     return outcome.bleu >= MIN_BLEU["small"]
 
 
+def on_messages(trainer: Trainer) -> bool:
+    pairs = read_messages()
+    table = trainer.work / "messages.csv"
+    write_csv(table, ("source", "target"), pairs[HELD_OUT_MESSAGES:])
+    corpus = Corpus([f"--train-data={table}", "--quotes=csv"], pairs[:HELD_OUT_MESSAGES])
+    return trainer.train("messages", corpus).bleu > MIN_BLEU["messages"]
+
+
+def with_published_settings(trainer: Trainer) -> bool:
+    corpus = trainer.multi30k(".lc.tok")._replace(tokenizer="none")
+    outcome = trainer.train("published", corpus, f"--config={PUBLISHED_SETTINGS}")
+    return outcome.bleu >= PUBLISHED_BLEU - 1
+
+
 def with_two_trainers(trainer: Trainer) -> bool:
-    one = trainer.train("one trainer", f"--train-steps={CLUSTER_STEPS}")
-    two = trainer.train("two trainers", f"--train-steps={CLUSTER_STEPS}", "--num-workers=1")
+    corpus = trainer.multi30k()
+    one = trainer.train("one trainer", corpus, f"--train-steps={CLUSTER_STEPS}")
+    two = trainer.train("two trainers", corpus, f"--train-steps={CLUSTER_STEPS}", "--num-workers=1")
     return one.bleu - two.bleu <= MAX_CLUSTER_BLEU_LOSS
 
 
 CASES: dict[str, Callable[[Trainer], bool]] = {
     "budget": within_budget,
+    "quick": within_short_budget,
     "default": with_no_option,
     "small": on_a_small_corpus,
+    "messages": on_messages,
+    "published": with_published_settings,
     "trainers": with_two_trainers,
 }
 
@@ -108,13 +154,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_corpus_and_work_arguments(parser)
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
-    parser.add_argument("--budget", default=BUDGET, help="the --time-budget of the case `budget`")
+    parser.add_argument("--budget", default=BUDGET, help="the time of release 0.1.0's default run")
 
 
 def run(arguments: Namespace) -> bool:
-    """Train translators with the default settings, and score each on Multi30k's test set.
+    """Train translators with the default settings, and score each on a test set.
 
-    The cases are a time budget, no option at all, the first 5,000 pairs, and two trainers.
+    The cases on Multi30k are two time budgets, no option at all, the first 5,000 pairs, a published
+    model's settings, and two trainers. The case `messages` trains on this machine's catalogues.
     """
     trainer = Trainer(arguments)
     print_header("case", "seed", "steps", "seconds", "validation BLEU", "test BLEU")
