@@ -49,15 +49,19 @@ def read_pairs(corpus: Path, split: str) -> list[tuple[str, str]]:
     return list(zip(read_lines(corpus, split, "en"), read_lines(corpus, split, "de"), strict=True))
 
 
+def file_options(training: Path, validation: Path) -> tuple[str, ...]:
+    """Return the options that name two splits, given each one's path without `.en.gz`."""
+    return (
+        f"--train-data={training}.en.gz",
+        f"--train-targets={training}.de.gz",
+        f"--eval-data={validation}.en.gz",
+        f"--eval-targets={validation}.de.gz",
+    )
+
+
 def data_options(corpus: Path, data_dir: Path) -> tuple[str, ...]:
     """Return the options with which t2tflow trains and evaluates on the corpus."""
-    return (
-        f"--train-data={corpus}/train.en.gz",
-        f"--train-targets={corpus}/train.de.gz",
-        f"--eval-data={corpus}/val.en.gz",
-        f"--eval-targets={corpus}/val.de.gz",
-        f"--data-dir={data_dir}",
-    )
+    return (*file_options(corpus / "train", corpus / "val"), f"--data-dir={data_dir}")
 
 
 def bleu_on_test_set(corpus: Path, model: Path, work: Path) -> tuple[float, Measurement]:

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import sacrebleu
 
 from benchmarks.cli import Command, add_corpus_and_work_arguments
-from benchmarks.harness import ROOT, prepare_work_dir, run_json, write_csv
+from benchmarks.harness import ROOT, prepare_work_dir, run_json
 from benchmarks.measuring import print_header, print_row
-from benchmarks.multi30k import TEST_SPLIT, USEFUL_BLEU, read_lines, read_pairs
-from benchmarks.real_text import HELD_OUT_MESSAGES, Pairs, read_messages, translate
+from benchmarks.multi30k import TEST_SPLIT, USEFUL_BLEU, file_options, read_lines, read_pairs
+from benchmarks.real_text import HELD_OUT_MESSAGES, Pairs, read_messages, translate, write_messages
 from t2tflow._config.durations import parse_duration
 from t2tflow.serving import Predictor
 
@@ -65,12 +65,7 @@ class Trainer:
     def multi30k(self, variant: str = "", *, train_prefix: Path | None = None) -> Corpus:
         """Return Multi30k's files whose names end with `variant`, or other training files."""
         training = train_prefix or self.folder / f"train{variant}"
-        options = [
-            f"--train-data={training}.en.gz",
-            f"--train-targets={training}.de.gz",
-            f"--eval-data={self.folder}/val{variant}.en.gz",
-            f"--eval-targets={self.folder}/val{variant}.de.gz",
-        ]
+        options = file_options(training, self.folder / f"val{variant}")
         return Corpus(options, read_pairs(self.folder, TEST_SPLIT + variant))
 
     def train(self, name: str, corpus: Corpus, *options: str) -> Outcome:
@@ -120,9 +115,8 @@ def on_a_small_corpus(trainer: Trainer) -> bool:
 
 def on_messages(trainer: Trainer) -> bool:
     pairs = read_messages()
-    table = trainer.work / "messages.csv"
-    write_csv(table, ("source", "target"), pairs[HELD_OUT_MESSAGES:])
-    corpus = Corpus([f"--train-data={table}", "--quotes=csv"], pairs[:HELD_OUT_MESSAGES])
+    options = write_messages(pairs[HELD_OUT_MESSAGES:], trainer.work)
+    corpus = Corpus(options, pairs[:HELD_OUT_MESSAGES])
     return trainer.train("messages", corpus).bleu > MIN_BLEU["messages"]
 
 

@@ -176,11 +176,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--messages", type=Path, help="the run that an earlier call made")
 
 
+def write_messages(pairs: Pairs, work: Path) -> tuple[str, ...]:
+    """Write `pairs` as a table, and return the options with which t2tflow trains on it."""
+    table = write_csv(work / "messages.csv", ("source", "target"), pairs)
+    return (f"--train-data={table}", "--quotes=csv")
+
+
 def train_on_messages(pairs: Pairs, work: Path) -> Path:
     """Train the default translator on `pairs`, and return its output directory."""
-    table = write_csv(work / "messages.csv", ("source", "target"), pairs)
     directories = (f"--data-dir={work}/data", f"--output-dir={work}/model")
-    run_json("run", f"--train-data={table}", "--quotes=csv", "--seed=1", *directories)
+    run_json("run", *write_messages(pairs, work), "--seed=1", *directories)
     return work / "model"
 
 
