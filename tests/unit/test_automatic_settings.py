@@ -15,6 +15,7 @@ T2T_TRANSFORMER = {
     "batch_size": 4096,
     "max_length": 256,
     "hidden_size": 128,
+    DROPOUT: 0.1,
     "learning_rate_schedule": "constant*linear_warmup*rsqrt_decay*rsqrt_hidden_size",
     "learning_rate_constant": 2.0,
     "learning_rate_warmup_steps": 8000,
@@ -87,8 +88,24 @@ def test_a_shape_that_the_user_sets_is_left_alone():
 
 
 def test_more_passes_get_more_dropout():
-    short = choose({18: 29_000}, budget_seconds=400)[1][DROPOUT]
-    assert short < choose({18: 29_000})[1][DROPOUT] < choose({18: 5000})[1][DROPOUT]
+    by_budget = [choose({18: 29_000}, budget_seconds=s)[1][DROPOUT] for s in (180, 400, None)]
+    assert by_budget == [0, 0.05, 0.2] and choose({18: 5000})[1][DROPOUT] == 0.3
+
+
+def test_a_short_run_on_a_cpu_gets_half_the_batch_size():
+    def batch_size(examples, **changes):
+        return choose({18: examples}, **changes)[1]["batch_size"]
+
+    assert batch_size(29_000) == batch_size(29_000, budget_seconds=3600) == 2048
+    assert batch_size(29_000, budget_seconds=400) == batch_size(5000) == 1024
+    assert batch_size(5000, hardware=GPU) == batch_size(5000, user_hparams=["batch_size"]) == 2048
+    # Otherwise a number of steps that the user gives would mean half of the training.
+    assert batch_size(29_000, steps=1500) == 2048
+
+
+def test_a_trained_run_keeps_its_batch_size_when_it_trains_on():
+    short = TRANSLATE.auto_hparams(setup({18: 29_000}, budget_seconds=400), 3000)
+    assert choose({18: 29_000}, steps=20_000, trained_hparams=short)[1]["batch_size"] == 1024
 
 
 def test_a_long_budget_allows_more_steps_but_not_without_end():
@@ -122,3 +139,15 @@ def test_a_childs_steps_follow_its_own_data_and_allow_for_replay():
     for replayed in (2000, 100_000):
         changes = {"has_parent": True, "replay_share": 0.5, "corpora": [2000, replayed]}
         assert choose({20: 2000 + replayed}, **changes)[0] == pytest.approx(2 * alone, abs=200)
+
+
+def test_a_child_sees_all_its_data_in_batches_of_its_parents_size():
+    inherited = setup({20: 1}).hparams | {"batch_size": 1024}
+    steps, hparams = choose({20: 4_500_000}, has_parent=True, hparams=inherited)
+    assert hparams["batch_size"] == 1024 and steps * BATCH_FILL * 1024 >= 20 * 4_500_000
+
+
+@pytest.mark.parametrize(("parents", "childs"), [(0.0, 0.2), (0.3, 0.3)])
+def test_a_child_gets_at_least_the_dropout_that_its_own_passes_need(parents, childs):
+    inherited = setup({20: 1}).hparams | {DROPOUT: parents}
+    assert choose({20: 2000}, steps=500, has_parent=True, hparams=inherited)[1][DROPOUT] == childs

@@ -222,8 +222,7 @@ class NoCodeTask:
         if setup.has_parent:
             steps = max(round_up_to_100(_FINE_TUNING_SHARE * steps), _MIN_FINE_TUNING_STEPS)
         if setup.defaults.covers_data:
-            batch_size = setup.given_batch_size or length.batch_size
-            steps = max(steps, round_up_to_100(size / (BATCH_FILL * batch_size)))
+            steps = max(steps, round_up_to_100(size / (BATCH_FILL * self._batch_size(setup))))
         steps = round_up_to_100(steps / (1 - setup.replay_share))
         return self._steps_for_budget(setup, steps) if setup.budget_seconds else steps
 
@@ -232,6 +231,10 @@ class NoCodeTask:
         length = _training_length(setup)
         wanted = max(length.epochs * size / length.batch_size, length.min_steps)
         return min(wanted, length.max_steps / self._relative_step_cost(setup))
+
+    def _batch_size(self, setup: TrainingSetup) -> int:
+        """Return the batch size by which the steps of one pass over the data are counted."""
+        return setup.given_batch_size or _training_length(setup).batch_size
 
     def _steps_for_budget(self, setup: TrainingSetup, usual_steps: int) -> int:
         """Return the most steps that a run with a time budget may take."""

@@ -1,10 +1,12 @@
 """The automatic settings of the tasks that generate text, with a Transformer that fits the data.
 
-The corpus and the hardware decide the model's size, the corpus decides the number of steps, and the
-number of passes over the corpus decides the dropout. `docs/benchmarks.md` has the measurements.
+The corpus and the hardware decide the model's size, and the corpus decides the number of steps.
+A short run gets smaller batches, and the number of passes over the corpus decides the dropout.
+`docs/benchmarks.md` has the measurements.
 """
 
 import math
+from typing import cast
 
 from t2tflow._config.no_code_tasks.base import (
     BATCH_FILL,
@@ -86,7 +88,11 @@ _CPU_EPOCH_EXPONENT = 0.75
 _GPU_EPOCH_EXPONENT = 0.3
 _MAX_EPOCHS = 60
 # Each pair gives the dropout for a run of up to so many epochs.
-_DROPOUT_BY_EPOCHS = ((12, 0.1), (40, 0.2), (math.inf, 0.3))
+_DROPOUT_BY_EPOCHS = ((3, 0.0), (8, 0.05), (12, 0.1), (40, 0.2), (math.inf, 0.3))
+# On a CPU, a run of fewer steps than this learns more from twice as many steps of half the size.
+_MIN_FULL_BATCH_STEPS = 5000
+# This share of a step's time does not depend on the size of the batch.
+_FIXED_STEP_COST = 0.2
 # A time budget may extend a run to this many times its usual length.
 _MAX_BUDGET_FACTOR = 4
 # A machine may be this many times as fast as its estimate, and still use all of a time budget.
@@ -106,25 +112,30 @@ class GenerationTask(NoCodeTask):
         """Return the steps that bring the task's own model close to its best on this data."""
         if not _is_own_model(setup):
             return super()._steps_from_scratch(setup, size)
-        return _usual_steps(setup, _choose_size(setup, steps=None), size)
+        model_size = _choose_size(setup, steps=None)
+        return _usual_steps(setup, model_size, size, _choose_batch_size(setup, model_size))
+
+    def _batch_size(self, setup: TrainingSetup) -> int:
+        """Return the batch size of the task's own model, or the usual one for any other."""
+        if not _is_own_model(setup):
+            return super()._batch_size(setup)
+        return _choose_batch_size(setup, _choose_size(setup, steps=None))
 
     def _steps_for_budget(self, setup: TrainingSetup, usual_steps: int) -> int:
         """Return more steps than usual if the time budget has room for them."""
         if not _is_own_model(setup):
             return usual_steps
-        affordable = _SPEED_UNCERTAINTY * _affordable_steps(setup, _choose_size(setup, steps=None))
+        size = _choose_size(setup, steps=None)
+        affordable = _SPEED_UNCERTAINTY * _affordable_steps(setup, size, self._batch_size(setup))
         return max(usual_steps, round_up_to_100(min(affordable, _MAX_BUDGET_FACTOR * usual_steps)))
 
     def auto_hparams(self, setup: TrainingSetup, steps: int) -> AutoHparams:
-        """Return the model's size, its dropout, its schedule and its length limits."""
+        """Return the model's size, batch size, dropout, schedule and length limits."""
         changes = super().auto_hparams(setup, steps)
         if not setup.defaults.model_sizes:
             return changes
         suited = _length_limits(setup)
         if _is_own_model(setup):
-            suited[DECAY_STEPS] = math.ceil(_DECAY_SHARE * steps)
-        # A child keeps its parent's model, and has a warm-up of its own.
-        if _is_own_model(setup) and not setup.has_parent:
             suited |= _model_hparams(setup, steps)
         elif not setup.has_parent:
             suited |= shorten_warmup(setup, max_warmup_steps(steps))
@@ -153,48 +164,77 @@ def _choose_size(setup: TrainingSetup, steps: int | None) -> ModelSize:
             )
         else:
             min_tokens = size.min_tokens_on_gpu if setup.hardware.has_gpu else size.min_tokens
-            available_steps = min(steps or math.inf, _affordable_steps(setup, size))
+            batch_size = setup.given_batch_size or _full_batch_size(setup, size)
+            available_steps = min(steps or math.inf, _affordable_steps(setup, size, batch_size))
             is_suitable = tokens >= min_tokens and available_steps >= size.min_steps
         if is_suitable:
             return size
     return smallest
 
 
-def _batch_size(setup: TrainingSetup, size: ModelSize) -> int:
-    """Return the batch size that the user has set, or else that of the model's size."""
-    return setup.given_batch_size or int(
-        size.hparams.get("batch_size", setup.defaults.length.batch_size)
-    )
+def _full_batch_size(setup: TrainingSetup, size: ModelSize) -> int:
+    """Return the batch size that belongs to the model's size."""
+    return int(size.hparams.get("batch_size", setup.defaults.length.batch_size))
 
 
-def _usual_steps(setup: TrainingSetup, size: ModelSize, tokens: float) -> float:
+def _choose_batch_size(setup: TrainingSetup, size: ModelSize) -> int:
+    """Return the model's full batch size, or half of it if the corpus or the time budget is small.
+
+    A batch size that the user has set stays, as does that of a parent or of a trained run.
+    """
+    if setup.given_batch_size or setup.has_parent:
+        return cast(int, setup.hparams["batch_size"])
+    if setup.trained_hparams and "batch_size" in setup.trained_hparams:
+        return int(setup.trained_hparams["batch_size"])
+
+    full = _full_batch_size(setup, size)
+    if setup.hardware.has_gpu or size != setup.defaults.model_sizes[0]:
+        return full
+    usual_steps = _usual_steps(setup, size, dataset_size(setup.statistics), full)
+    is_short = min(usual_steps, _affordable_steps(setup, size, full)) < _MIN_FULL_BATCH_STEPS
+    return full // 2 if is_short else full
+
+
+def _usual_steps(setup: TrainingSetup, size: ModelSize, tokens: float, batch_size: int) -> float:
     """Return the steps for a corpus of `tokens`, without a time budget."""
     length = setup.defaults.length
     exponent = _GPU_EPOCH_EXPONENT if setup.hardware.has_gpu else _CPU_EPOCH_EXPONENT
     epochs = min(length.epochs * (_REFERENCE_TOKENS / tokens) ** exponent, _MAX_EPOCHS)
-    steps = epochs * tokens / (BATCH_FILL * _batch_size(setup, size))
+    steps = epochs * tokens / (BATCH_FILL * batch_size)
     return max(steps, length.min_steps, size.min_steps)
 
 
-def _affordable_steps(setup: TrainingSetup, size: ModelSize) -> float:
+def _affordable_steps(setup: TrainingSetup, size: ModelSize, batch_size: int) -> float:
     """Return an estimate of the steps that fit in the time budget, or infinity without one."""
     if not setup.budget_seconds:
         return math.inf
     seconds = max(setup.budget_seconds - _OVERHEAD_SECONDS, setup.budget_seconds / 4)
-    return seconds / setup.hardware.step_seconds(size.step_seconds)
+    batch_cost = (1 - _FIXED_STEP_COST) * batch_size / _full_batch_size(setup, size)
+    return seconds / setup.hardware.step_seconds(
+        size.step_seconds * (_FIXED_STEP_COST + batch_cost)
+    )
 
 
 def _model_hparams(setup: TrainingSetup, steps: int) -> AutoHparams:
-    """Return the size, the dropout and the warm-up of the task's own model."""
+    """Return the size, the batch size, the dropout and the schedule of the task's own model."""
     size = _choose_size(setup, steps)
-    expected_steps = min(steps, _affordable_steps(setup, size))
-    tokens = expected_steps * BATCH_FILL * _batch_size(setup, size)
-    epochs = tokens / dataset_size(setup.statistics)
-    warmup_steps = setup.hparams[WARMUP_STEPS]
-    assert isinstance(warmup_steps, int)
+    batch_size = _choose_batch_size(setup, size)
+    expected_steps = min(steps, _affordable_steps(setup, size, batch_size))
+    tokens = expected_steps * BATCH_FILL * batch_size * (1 - setup.replay_share)
+    epochs = tokens / (setup.own_data_fraction * dataset_size(setup.statistics))
+    dropout = next(rate for max_epochs, rate in _DROPOUT_BY_EPOCHS if epochs <= max_epochs)
+    decay_steps = math.ceil(_DECAY_SHARE * steps)
+
+    if setup.has_parent:
+        # A child keeps its parent's model, and has a warm-up of its own. A parent that saw its
+        # data only once has no dropout, which a child with a small corpus needs.
+        inherited_dropout = cast(float, setup.hparams[_DROPOUT])
+        return {_DROPOUT: max(dropout, inherited_dropout), DECAY_STEPS: decay_steps}
     return size.hparams | {
-        _DROPOUT: next(rate for max_epochs, rate in _DROPOUT_BY_EPOCHS if epochs <= max_epochs),
-        WARMUP_STEPS: min(warmup_steps, max_warmup_steps(steps)),
+        "batch_size": batch_size,
+        _DROPOUT: dropout,
+        WARMUP_STEPS: min(cast(int, setup.hparams[WARMUP_STEPS]), max_warmup_steps(steps)),
+        DECAY_STEPS: decay_steps,
     }
 
 
