@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from stand_ins.translator import KINDS, WORDS, translating
 
 from t2tflow._evaluation.real_text import check_real_text
+from t2tflow._inference.engines.caching import CachingEngine
 from t2tflow._inference.predictions import Flag, find_loop, flags_of
 from t2tflow._inference.translation.spans import (
     CLOSING_MARKERS,
@@ -538,3 +539,17 @@ def test_the_reports_table_shows_what_a_model_loses():
     forgetful = translating(lambda text: re.sub(f"[{MARKERS}]", "", text))
     *_, spans, terms = check_real_text(forgetful, pairs, inputs)
     assert (spans.kept, spans.placed_by_model, terms.kept, terms.placed_by_model) == (1, 0, 1, 0)
+
+
+def test_a_cache_spares_the_engine_the_sentences_that_it_has_seen_and_changes_no_result():
+    inputs = [f"The {word}{word}{word} beaches dog runs on the beach." for word in "abcdefghij"]
+    pairs = [(text, text) for text in inputs]
+    model = translating(str.swapcase)
+    cached = replace(model, engine=CachingEngine(model.engine))
+    plain = [candidates[0].text for candidates in cached.predict(inputs)]
+
+    rows = check_real_text(cached, pairs, plain)
+    _, paragraphs, capitals, spans, _ = model.engine.batches
+    assert paragraphs == capitals == [] and len(spans) == len(inputs)
+    assert rows == check_real_text(model, pairs, plain)
+    assert cached.predict(inputs * 2, n_best=2) == model.predict(inputs * 2, n_best=2)

@@ -31,6 +31,8 @@ _CLOSING_SECONDS = 3.0
 # The cost of a token in a forward pass and in a beam search, relative to its cost in training.
 _FORWARD_COST = 0.4
 _DECODING_COST = 5.0
+# Trying an example as real text takes about as long as this many predictions.
+_REAL_TEXT_COST = 3
 
 
 class BudgetClock:
@@ -103,7 +105,7 @@ def _later_batches(
     if "evaluate" in stages and recipe.decodes:
         predictions += decoded
         if recipe.task is TRANSLATE:
-            predictions += 4 * min(decoded, MAX_REAL_TEXT_EXAMPLES)
+            predictions += _REAL_TEXT_COST * min(decoded, MAX_REAL_TEXT_EXAMPLES)
         if recipe.parent:
             predictions += 2 * (min(held_out, MAX_COMPARED_EXAMPLES) + MAX_COMPARED_EXAMPLES)
 

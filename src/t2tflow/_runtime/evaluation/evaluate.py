@@ -10,6 +10,7 @@ import io
 import math
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -29,6 +30,7 @@ from t2tflow._evaluation.baseline import frequency_baselines, trivial_baseline
 from t2tflow._evaluation.degenerate import describe_degeneracy
 from t2tflow._evaluation.real_text import check_real_text
 from t2tflow._evaluation.scorer import Scored, score
+from t2tflow._inference.engines.caching import CachingEngine
 from t2tflow._inference.model import Model
 from t2tflow._inference.predictions import Candidate, count_flags
 from t2tflow._records.exports import Interface
@@ -186,7 +188,9 @@ def _make_eval_model(graph: ServingGraph, interface: Interface, heartbeat: Heart
 
     # One long example must not fail the evaluation, although `predict` would refuse it.
     truncate_at = max(MAX_SCORED_TOKENS, graph.experiment.hparams.get("max_length") or 0)
-    return model_from_graph(run_and_count, graph.experiment, interface, truncate_at)
+    model = model_from_graph(run_and_count, graph.experiment, interface, truncate_at)
+    # Of the sentences that a translator is tried on as real text, most reach the engine unchanged.
+    return replace(model, engine=CachingEngine(model.engine)) if model.translates else model
 
 
 def _partial_coverage(
