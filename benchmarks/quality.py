@@ -21,9 +21,11 @@ from t2tflow.serving import Predictor
 
 SMALL_CORPUS_PAIRS = 5000
 # Release 0.1.0's default run takes this long on the machine of docs/benchmarks.md.
-BUDGET = "398s"
-# That run has its first checkpoint of 30 BLEU after 69% of its time. This is two thirds of that.
-QUICK_SHARE = 0.46
+BUDGET = "284s"
+# That run has its first checkpoint of 30 BLEU after 60% of its time. The target is a third less.
+MAX_SHARE_TO_USEFUL_BLEU = 0.4
+# This share of that run's time has room for so much training, and for the later stages.
+QUICK_SHARE = 0.53
 BUDGET_TOLERANCE = 0.1
 MAX_DEFAULT_SECONDS = 30 * 60
 CLUSTER_STEPS = 1300
@@ -47,6 +49,7 @@ class Outcome(NamedTuple):
 
     bleu: float
     seconds: list[float]
+    seconds_to_checkpoint: list[float]
 
     def kept_to(self, budget_seconds: float) -> bool:
         """Return True if every run took about as long as its budget."""
@@ -72,19 +75,22 @@ class Trainer:
         """Run the pipeline from the raw files of `corpus`, and score each export."""
         sources, references = zip(*corpus.test_pairs, strict=True)
         metric = sacrebleu.BLEU(tokenize=corpus.tokenizer, force=True)
-        scores, durations = [], []
+        scores, durations, to_checkpoint = [], [], []
         for seed in self._seeds:
             directory = self.work / f"{name}-{seed}"
             places = (f"--data-dir={directory}/data", f"--output-dir={directory}/model")
-            began = time.monotonic()
+            began = time.time()
             result = run_json("run", *corpus.options, *options, *places, f"--seed={seed}")
-            durations.append(time.monotonic() - began)
+            durations.append(time.time() - began)
+            checkpoint = directory / "model" / f"model.ckpt-{result['global_step']}.index"
+            to_checkpoint.append(checkpoint.stat().st_mtime - began)
             translations = translate(Predictor(result["export_dir"]), sources)
             scores.append(metric.corpus_score(translations, [references]).score)
             figures = (f"{result['metrics']['bleu']:.2f}", f"{scores[-1]:.2f}")
-            print_row(name, seed, f"{result['global_step']:,}", f"{durations[-1]:.0f}", *figures)
+            times = (f"{to_checkpoint[-1]:.0f}", f"{durations[-1]:.0f}")
+            print_row(name, seed, f"{result['global_step']:,}", *times, *figures)
             sys.stdout.flush()
-        return Outcome(fmean(scores), durations)
+        return Outcome(fmean(scores), durations, to_checkpoint)
 
 
 def within_budget(trainer: Trainer) -> bool:
@@ -96,7 +102,9 @@ def within_budget(trainer: Trainer) -> bool:
 def within_short_budget(trainer: Trainer) -> bool:
     seconds = round(QUICK_SHARE * trainer.budget_seconds)
     outcome = trainer.train("quick", trainer.multi30k(), f"--time-budget={seconds}s")
-    return outcome.bleu >= USEFUL_BLEU and outcome.kept_to(seconds)
+    share = fmean(outcome.seconds_to_checkpoint) / trainer.budget_seconds
+    is_useful_in_time = outcome.bleu >= USEFUL_BLEU and share <= MAX_SHARE_TO_USEFUL_BLEU
+    return is_useful_in_time and outcome.kept_to(seconds)
 
 
 def with_no_option(trainer: Trainer) -> bool:
@@ -158,7 +166,8 @@ def run(arguments: Namespace) -> bool:
     model's settings, and two trainers. The case `messages` trains on this machine's catalogues.
     """
     trainer = Trainer(arguments)
-    print_header("case", "seed", "steps", "seconds", "validation BLEU", "test BLEU")
+    times = ("seconds to the last checkpoint", "seconds in all")
+    print_header("case", "seed", "steps", *times, "validation BLEU", "test BLEU")
     passed = [CASES[name](trainer) for name in arguments.only]
     return all(passed)
 
