@@ -7,7 +7,7 @@ from helpers import as_json, t2tflow
 
 from t2tflow import flows
 from t2tflow._records.progress import ValidationCurve, ValidationPoint
-from t2tflow._records.run_dir import EvaluateDone, RunDir
+from t2tflow._records.run_dir import EvaluateDone, ExportDone, RunDir, Settings
 from t2tflow._records.training import LossCurve
 from t2tflow.results import BaselineScore
 
@@ -61,6 +61,33 @@ def test_the_best_checkpoint_survives_cleaning_and_can_be_declined(trained):
 def test_a_model_that_has_memorized_its_data_needs_more(trained):
     trained.write(LossCurve(points=[(79, 0.4, None), (80, 0.5, None)]))
     assert "too little data" in with_curve(trained, (2.0, 0.5), (1.5, 0.6))["advice"][0]
+
+
+@pytest.mark.parametrize(
+    ("smoothing", "training", "held_out"), [(0.1, 0.106, 0.189), (0, 0.01, 0.03)]
+)
+def test_a_small_loss_is_not_taken_for_memorizing(trained, smoothing, training, held_out):
+    settings = trained.read(Settings)
+    settings.description.hparams["label_smoothing"] = smoothing
+    trained.write(settings)
+    trained.write(LossCurve(points=[(80, training, None)]))
+    assert "still improving" in with_curve(trained, (0.5, 0.9), (held_out, 0.984))["advice"][0]
+
+
+def test_a_run_without_an_export_is_told_to_export_before_it_is_scored(trained):
+    with_curve(trained, (0.2, 0.9), (0.1, 1.0))
+    trained.remove_record(ExportDone)
+    (advice,) = as_json("run", f"--output-dir={trained.path}", "--no-export")["advice"]
+    assert f"t2tflow export --output-dir {trained.path} && t2tflow score" in advice
+
+
+def test_the_suggested_command_keeps_the_options_that_are_not_stored(trained, tmp_path):
+    with_curve(trained, (2.0, 0.5), (1.5, 0.6))
+    options = (f"--serving-dir={tmp_path / 'serving'}", "--no-bleu", "--timeout=900")
+    (advice,) = as_json("run", f"--output-dir={trained.path}", *options)["advice"]
+    longer = as_json(*shlex.split(advice.partition("t2tflow ")[2]))
+    assert (longer["global_step"], longer["promoted"]) == (160, True)
+    assert "--no-bleu" in advice and "--timeout" not in advice
 
 
 def test_the_verdict_outlasts_an_evaluation_with_other_options(trained):

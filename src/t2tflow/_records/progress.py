@@ -16,6 +16,7 @@ _MIN_ACCURACY_GAIN = 0.5
 _PATIENCE_VALIDATIONS = 3
 # They must also span this fraction of the steps so far.
 _PATIENCE_FRACTION = 0.25
+_BUDGET_TOLERANCE = 0.1
 
 
 def _standard_error(accuracy: float, count: int) -> float:
@@ -113,6 +114,11 @@ class TimeBudget(RunRecord):
     """The work that they have in building graphs, as a multiple of the training graph's."""
     later_steps: float = 0
     """The work that they have in running the model, as a number of training steps."""
+
+    @property
+    def is_overrun(self) -> bool:
+        """Whether the time spent exceeds the budget by more than a tenth."""
+        return self.spent > (1 + _BUDGET_TOLERANCE) * self.seconds
 
     def spent_at(self, now: float) -> float:
         """Return the seconds of the budget that are used up at the Unix time `now`."""

@@ -401,6 +401,13 @@ def _format_command(verb: str, values: ParameterValues) -> str:
     return " \\\n    ".join([f"t2tflow {verb}", *options])
 
 
+def unstored_options(params: Params) -> list[str]:
+    """Return the options of `params` that a later command does not inherit, and has to repeat."""
+    left_out = {"output_dir", *STORED_PARAMETERS, *_PER_INVOCATION_PARAMETERS}
+    given = non_default_values(params).keys() - left_out
+    return [option for name, v in params if name in given for option in _format_options(name, v)]
+
+
 def _format_options(name: str, value: object) -> list[str]:
     """Return the shell-quoted options for one parameter, with one option per item of a list."""
     if isinstance(value, bool):

@@ -1,5 +1,6 @@
 """The verdict at the end of a run: what limits its model, and the command to run next."""
 
+import math
 import shlex
 from collections.abc import Iterator
 from statistics import fmean
@@ -9,9 +10,10 @@ from t2tflow._config.hparams import parse_hparams
 from t2tflow._config.metrics import metric_cost
 from t2tflow._config.no_code_tasks.base import WARMUP_STEPS
 from t2tflow._records.checkpoints import CheckpointFiles
-from t2tflow._records.progress import ValidationCurve, ValidationPoint
-from t2tflow._records.run_dir import EvaluateDone, TrainDone
+from t2tflow._records.progress import TimeBudget, ValidationCurve, ValidationPoint
+from t2tflow._records.run_dir import EvaluateDone, ExportDone, TrainDone
 from t2tflow._records.training import CheckpointScores, LossCurve
+from t2tflow._reports.repeat import unstored_options
 from t2tflow._run.run import OpenRun
 from t2tflow._storage import parse_location
 from t2tflow.results import RunResult
@@ -26,6 +28,8 @@ _LAST_PART = 0.4
 _MIN_RELATIVE_GAIN = 0.01
 # A model has memorized its data if its training loss is below this share of its validation loss.
 _MEMORIZED_LOSS_RATIO = 0.65
+# The two must also be this many nats apart, since the ratio of two tiny losses says nothing.
+_MIN_MEMORIZED_GAP = 0.05
 
 
 def give_advice(run: OpenRun, result: RunResult) -> list[str] | None:
@@ -104,9 +108,12 @@ def _read_curve(
     last = points[-1]
     best = max(points, key=lambda point: point.accuracy)
     if last.accuracy >= _NEARLY_PERFECT and not is_faulty:
+        command = f"t2tflow score {_directory(run)} --eval-data FILE"
+        if not run.directory.read(ExportDone):
+            command = f"t2tflow export --output-dir {_directory(run)} && {command}"
         return (
             f"The validation data shows no limit: the accuracy on it is {last.accuracy:.1%}. "
-            f"Try harder examples: t2tflow score {_directory(run)} --eval-data FILE"
+            f"Try harder examples: {command}"
         )
     if best.is_clearly_better(last):
         kept = ", whose checkpoint is used" if chosen_step == best.step else ""
@@ -116,10 +123,12 @@ def _read_curve(
         )
 
     training_loss = _final_training_loss(run)
-    if training_loss is not None and training_loss < _MEMORIZED_LOSS_RATIO * last.loss:
+    memorized_below = min(_MEMORIZED_LOSS_RATIO * last.loss, last.loss - _MIN_MEMORIZED_GAP)
+    if training_loss is not None and training_loss < memorized_below:
         return (
-            f"There is too little data for a much better model. Its loss is {training_loss:.3f} "
-            f"on the training examples, and {last.loss:.3f} on others. {_add_data(run, is_faulty)}"
+            "There is too little data for a much better model. Its loss is about "
+            f"{training_loss:.2f} on the training examples, and {last.loss:.2f} on others. "
+            f"{_add_data(run, is_faulty)}"
         )
 
     last_part_start = (1 - _LAST_PART) * last.step
@@ -139,9 +148,19 @@ def _read_curve(
 
 
 def _final_training_loss(run: OpenRun) -> float | None:
-    """Return the mean of the last tenth of the training losses, or None if there are none."""
+    """Return the cross-entropy on the user's training examples at the end, or None if unknown.
+
+    It is unknown for a child that replays, whose loss is mostly that of its parent's examples.
+    """
     points = (run.directory.read(LossCurve) or LossCurve()).points
-    return fmean(point.loss for point in points[-1 - len(points) // 10 :]) if points else None
+    if not points or run.recipe.replay_share:
+        return None
+    loss = fmean(point.loss for point in points[-1 - len(points) // 10 :])
+    # T2T's smoothed loss is 0 for a perfect model, whose plain cross-entropy is then this much.
+    smoothing = run.fitted_description.hparams.get("label_smoothing")
+    if isinstance(smoothing, float) and smoothing < 1:
+        loss -= math.log(1 - smoothing)
+    return loss
 
 
 def _warmup_steps(run: OpenRun) -> int:
@@ -162,7 +181,9 @@ def _train_on(run: OpenRun, done: TrainDone, min_steps: int = 0) -> str:
     if budget and done.stopped_early and not min_steps:
         # A budget alone would replace steps that the user has given.
         steps = f" --train-steps {done.target}" if "train_steps" in run.recipe.sources else ""
-        return _command(run, f"--time-budget {format_duration(2 * budget)}{steps}")
+        account = run.directory.read(TimeBudget)
+        doubled = 2 * max(budget, account.spent if account and account.is_overrun else 0)
+        return _command(run, f"--time-budget {format_duration(doubled)}{steps}")
     return _command(run, f"--train-steps {max(2 * done.step, min_steps)}")
 
 
@@ -177,15 +198,15 @@ def _add_data(run: OpenRun, is_faulty: bool) -> str:
 
 
 def _command(run: OpenRun, options: str) -> str:
-    """Return the command for this run with `options`.
+    """Return the command for this run with `options`, and with those that the run does not store.
 
-    A cluster's options are not stored, and a group's runs are not to be changed one by one. Such a
+    A cluster has too many of those, and a group's runs are not to be changed one by one. Such a
     command is therefore described, and not spelt out.
     """
-    params = run.params
-    if run.is_in_group or params.backend != "local" or params.num_workers or params.worker_gpu:
+    if run.is_in_group or run.params.backend != "local" or run.plan.role:
         return f"the same command with {options}"
-    return f"t2tflow run --output-dir {_directory(run)} {options}"
+    words = ["t2tflow run --output-dir", _directory(run), *unstored_options(run.params), options]
+    return " ".join(words)
 
 
 def _directory(run: OpenRun) -> str:

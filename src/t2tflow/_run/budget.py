@@ -23,7 +23,6 @@ from t2tflow._run.planning.plan import Plan
 from t2tflow.errors import _ContactLostError
 
 _SAVE_INTERVAL_SECONDS = 10.0
-_TOLERANCE = 0.1
 # For each later stage: its jobs, and its graph building as a multiple of the training graph's.
 _JOBS_AND_GRAPHS = {"evaluate": (1, 1.0), "export": (2, 2.0), "gate": (3, 1.0)}
 # Writing the report and the records takes about this long.
@@ -75,7 +74,8 @@ class BudgetClock:
 
     def describe_overrun(self) -> str | None:
         """Return a warning if the run has exceeded its budget by more than a tenth, or None."""
-        if self.spent <= (1 + _TOLERANCE) * self.record.seconds:
+        self.record.spent = self.spent
+        if not self.record.is_overrun:
             return None
         budget = format_duration(self.record.seconds)
         return f"The run took {format_duration(self.spent)}, which is over --time-budget {budget}."
