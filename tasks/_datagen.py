@@ -1,5 +1,7 @@
 """The datagen task, which turns raw data into shards and a vocabulary."""
 
+import fnmatch
+
 from t2tflow._records.text_profile import TextProfile
 from t2tflow._reports.data_summary import dataset_warnings, describe_dataset
 from t2tflow._run.datasets import find_or_generate_dataset
@@ -43,6 +45,10 @@ def datagen(run: Run) -> Dataset:
             for text in describe_dataset(summary).values():
                 opened.log(f"datagen: {text}")
             shards = opened.plan.data.shards_dir(opened.dataset)
+            if opened.recipe.builds_vocabulary:
+                for name in fnmatch.filter(opened.statistics.vocabulary, "vocab.*"):
+                    size = (shards / name).read_bytes().count(b"\n")
+                    opened.log(f"datagen: the vocabulary has {size:,} subwords")
             if opened.has_text_profile and (
                 profile := TextProfile.read(shards / TextProfile.file_name)
             ):

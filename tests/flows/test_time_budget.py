@@ -32,6 +32,13 @@ def test_the_same_budget_or_none_reuses_the_run(used_up, out):
         assert result.advice[0].endswith("--time-budget 2h --train-steps 500 --evaluator")
 
 
+def test_a_budget_that_is_spent_starts_no_job_and_the_advice_is_for_more(used_up, out, started):
+    used_up.write(used_up.read(TimeBudget).model_copy(update={"spent": 9000}))
+    started.clear()
+    result = flows.pipeline(output_dir=str(out), time_budget="2h")
+    assert "train" not in dict(started) and "--time-budget 5h" in result.advice[0]
+
+
 def test_a_larger_budget_gets_the_difference(used_up, out):
     before = time.time()
     assert stages(flows.train(output_dir=str(out), time_budget="3h"))["train"] == "ran"

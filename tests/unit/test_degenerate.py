@@ -33,4 +33,4 @@ def test_a_frequent_label_is_degenerate_only_if_no_other_is_predicted():
 
 @pytest.mark.parametrize("flag", [Flag.LOOP, Flag.TRUNCATED])
 def test_endless_predictions_are_degenerate(flag):
-    assert describe(TEXTS, flags=[flag]) == "10 of 10 predictions repeat themselves or never end"
+    assert describe(TEXTS, flags=[flag]).startswith("10 of 10 predictions never end")

@@ -31,5 +31,5 @@ def describe_degeneracy(predictions: Sequence[Candidate], references: Sequence[s
     if is_constant or count - expected[text] > _MIN_EXCESS_SHARE * total:
         return f"{count:,} of {total:,} predictions are the same"
     if endless > _MIN_EXCESS_SHARE * total:
-        return f"{endless:,} of {total:,} predictions repeat themselves or never end"
+        return f"{endless:,} of {total:,} predictions never end, or had a loop that was cut out"
     return None

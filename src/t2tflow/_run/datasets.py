@@ -206,7 +206,7 @@ def _log_automatic_train_steps(run: OpenRun, statistics: DatasetStatistics) -> N
     """Log the number of steps that was chosen, as a warning if they cover less than an epoch."""
     params, recipe = run.params, run.recipe
     if recipe.time_budget:
-        run.log(f"Training will take the steps that fit in {recipe.time_budget}.")
+        run.log(f"The plan is up to {recipe.train_steps:,} steps, within {recipe.time_budget}.")
         return
     is_synchronous = params.sync or params.all_reduce
     trainers_per_step = params.num_masters + params.num_workers if is_synchronous else 1

@@ -146,13 +146,14 @@ def train_job(
     model: ModelRequest,
     roles: list[Role],
     gpus: Sequence[str],
-    evaluation_digest: str,
-    eval_data_digest: str = "DIGEST",
+    *,
+    scored_as: str,
+    validates_on: str,
 ) -> Job:
     """Return the training job, with a replica for each of `roles` and `gpus` divided among them.
 
-    The evaluator, if there is one, stores each checkpoint's scores under `evaluation_digest`.
-    The validation curve is stored under `eval_data_digest`.
+    The evaluator, if there is one, stores each checkpoint's scores under the fingerprint
+    `scored_as`. The validation curve is stored under `validates_on`.
     """
     membership = cluster_membership(params)
     bare_servers = None
@@ -165,15 +166,15 @@ def train_job(
         sync=params.sync,
         all_reduce=params.all_reduce,
         starts_together=not params.stagger,
-        scored_as=evaluation_digest if params.evaluator else None,
-        validates_on=eval_data_digest if model.recipe.validates else "",
+        scored_as=scored_as if params.evaluator else None,
+        validates_on=validates_on if model.recipe.validates else "",
         early_stopping_patience=params.early_stopping_patience,
     )
     serve = Serve(
         membership=membership, output_dir=model.output_dir, train_steps=model.recipe.train_steps
     )
     score = ScoreCheckpoints(
-        **model.fields_with_gpus(0), scored_as=evaluation_digest, patience=membership.patience
+        **model.fields_with_gpus(0), scored_as=scored_as, patience=membership.patience
     )
     non_trainers: dict[str, tuple[Request, int]] = {
         "ps": (serve, params.ps_gpu),
@@ -320,13 +321,14 @@ def dry_run_jobs(plan: Plan) -> list[Job]:
         latest = directory.latest_checkpoint()
     checkpoint = latest or CheckpointFiles(recipe.train_steps, directory.path)
     ports = range(params.grpc_port, params.grpc_port + ClusterShape.from_params(params).num_ports)
+    roles = cluster_roles(params, ports)
     gpus = [str(number) for number in range(training_gpu_count(params, None))]
     work_units = plan.data.work_units / "DIGEST"
 
     generate = Generate(recipe=recipe, directory=plan.data.staging, work_units_dir=work_units)
     jobs = [
         datagen_job(params, generate),
-        train_job(params, model, cluster_roles(params, ports), gpus, evaluation_digest="DIGEST"),
+        train_job(params, model, roles, gpus, scored_as="DIGEST", validates_on="DIGEST"),
         evaluate_job(model, checkpoint, gpus[: evaluation_gpu_count(params)]),
     ]
     if recipe.parent and recipe.decodes:

@@ -4,6 +4,7 @@ Training is reused if it has already gone far enough. The checkpoint to evaluate
 last one, the best one, or an average of the last few.
 """
 
+from t2tflow._config.durations import format_duration
 from t2tflow._config.requests import Average, EmptyResult
 from t2tflow._records.checkpoints import CheckpointFiles, list_checkpoints
 from t2tflow._records.progress import TimeBudget, ValidationCurve
@@ -55,6 +56,8 @@ def run_train_stage(run: OpenRun) -> None:
         elif done.step > run.recipe.train_steps:
             text = f"train: the run is already at step {done.step}, past --train-steps"
             run.log(text, warning=run.params.train_steps is not None)
+        elif run.params.time_budget and (used := run.directory.read(TimeBudget)):
+            run.log(f"train: the run has used {format_duration(used.spent)} of its time budget")
 
         run.result.global_step = done.step
         run.result.steps_per_second = done.steps_per_second
@@ -98,8 +101,15 @@ def _run_training_job(run: OpenRun) -> None:
         roles = [role] if role else cluster_roles(params, ports)
         gpus = backend.take_gpus(training_gpu_count(params, role))
         model = run.model_request(training=True)
-        digests = (run.evaluation_digest(), run.statistics.eval_digest)
-        execute_job(run, train_job(params, model, roles, gpus, *digests), EmptyResult)
+        job = train_job(
+            params,
+            model,
+            roles,
+            gpus,
+            scored_as=run.evaluation_digest(),
+            validates_on=run.statistics.eval_digest,
+        )
+        execute_job(run, job, EmptyResult)
 
 
 def _find_completed_training(run: OpenRun) -> TrainDone | None:
@@ -125,10 +135,12 @@ def _find_completed_training(run: OpenRun) -> TrainDone | None:
 def _has_stopped_for_good(run: OpenRun, done: TrainDone) -> bool:
     """Return True if training stopped short of its steps for a reason that still holds."""
     recipe = run.recipe
+    used = run.directory.read(TimeBudget)
+    if recipe.budget_seconds and used and used.spent >= recipe.budget_seconds:
+        return True
     if not done.stopped_early or done.target != recipe.train_steps:
         return False
     if recipe.budget_seconds:
-        used = run.directory.read(TimeBudget)
         return used is not None and used.seconds >= recipe.budget_seconds
     return bool(run.params.early_stopping_patience or recipe.stops_on_plateau)
 

@@ -95,8 +95,10 @@ def train(request: Train, channel: Channel) -> EmptyResult:
             if is_worth_validating(request):
                 validator = Validator(request, experiment, channel)
             with open_checkpointer(request, channel) as checkpointer:
-                parts = (strategy, graph, warm_start, checkpointer, pacer, validator)
-                Leader(request, *parts, channel).run(hparams)
+                leader = Leader(
+                    request, strategy, graph, warm_start, checkpointer, pacer, validator, channel
+                )
+                leader.run(hparams)
         else:
             assert isinstance(strategy, DistributedStrategy)
             _run_follower(strategy, graph, channel)

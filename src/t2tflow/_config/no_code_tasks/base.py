@@ -16,6 +16,8 @@ AutoHparams = dict[str, int | float]
 
 WARMUP_STEPS = "learning_rate_warmup_steps"
 DECAY_STEPS = "learning_rate_decay_steps"
+# An automatic warm-up takes at most this fraction of a run.
+MAX_WARMUP_FRACTION = 0.25
 # How a task's defaults can change its dataset. Stored definitions of datasets depend on the names.
 DATASET_VARIANTS = ("", "whole texts", "marked spans")
 
@@ -152,7 +154,7 @@ class TrainingSetup:
         return size if "batch_size" in self.user_hparams and isinstance(size, int) else None
 
     @property
-    def own_data_fraction(self) -> float:
+    def user_data_fraction(self) -> float:
         """The fraction of the dataset's training examples that are not the parent's."""
         corpora = self.statistics.profile.corpora
         return 1 - corpora[-1] / sum(corpora) if self.replay_share and corpora else 1
@@ -215,7 +217,7 @@ class NoCodeTask:
         # A text that is read whole fills one batch at most.
         is_unlimited = _has_unlimited_length(setup.hparams)
         max_example_size = length.batch_size if is_unlimited else _MAX_COUNTED_TOKENS
-        size = setup.own_data_fraction * dataset_size(
+        size = setup.user_data_fraction * dataset_size(
             setup.statistics, length.min_example_size, max_example_size
         )
         steps = max(round_up_to_100(self._steps_from_scratch(setup, size)), _MIN_STEPS)
@@ -269,7 +271,7 @@ def _training_length(setup: TrainingSetup) -> TrainingLength:
 
 def max_warmup_steps(steps: int) -> int:
     """Return the longest warm-up for a run of `steps`."""
-    return max(steps // 4, 1)
+    return max(int(MAX_WARMUP_FRACTION * steps), 1)
 
 
 def shorten_warmup(setup: TrainingSetup, warmup_steps: int) -> AutoHparams:

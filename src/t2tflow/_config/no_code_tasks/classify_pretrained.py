@@ -31,7 +31,9 @@ class _PretrainedClassifierTask(ClassifierTask):
     def auto_steps(self, setup: TrainingSetup) -> int:
         """Return the steps for the task's number of epochs, within its limits on the length."""
         length, batch_size = setup.defaults.length, _batch_size(setup.statistics)
-        tokens = setup.own_data_fraction * _token_count(setup.statistics) / (1 - setup.replay_share)
+        tokens = (
+            setup.user_data_fraction * _token_count(setup.statistics) / (1 - setup.replay_share)
+        )
         steps_per_epoch = tokens / (BATCH_FILL * batch_size)
         affordable = length.max_steps * length.batch_size / batch_size
         steps = min(length.epochs * steps_per_epoch, affordable)

@@ -110,20 +110,20 @@ class GenerationTask(NoCodeTask):
 
     def _steps_from_scratch(self, setup: TrainingSetup, size: float) -> float:
         """Return the steps that bring the task's own model close to its best on this data."""
-        if not _is_own_model(setup):
+        if not _has_default_model(setup):
             return super()._steps_from_scratch(setup, size)
         model_size = _choose_size(setup, steps=None)
         return _usual_steps(setup, model_size, size, _choose_batch_size(setup, model_size))
 
     def _batch_size(self, setup: TrainingSetup) -> int:
         """Return the batch size of the task's own model, or the usual one for any other."""
-        if not _is_own_model(setup):
+        if not _has_default_model(setup):
             return super()._batch_size(setup)
         return _choose_batch_size(setup, _choose_size(setup, steps=None))
 
     def _steps_for_budget(self, setup: TrainingSetup, usual_steps: int) -> int:
         """Return more steps than usual if the time budget has room for them."""
-        if not _is_own_model(setup):
+        if not _has_default_model(setup):
             return usual_steps
         size = _choose_size(setup, steps=None)
         affordable = _SPEED_UNCERTAINTY * _affordable_steps(setup, size, self._batch_size(setup))
@@ -135,14 +135,14 @@ class GenerationTask(NoCodeTask):
         if not setup.defaults.model_sizes:
             return changes
         suited = _length_limits(setup)
-        if _is_own_model(setup):
+        if _has_default_model(setup):
             suited |= _model_hparams(setup, steps)
         elif not setup.has_parent:
             suited |= shorten_warmup(setup, max_warmup_steps(steps))
         return changes | {name: v for name, v in suited.items() if name not in setup.user_hparams}
 
 
-def _is_own_model(setup: TrainingSetup) -> bool:
+def _has_default_model(setup: TrainingSetup) -> bool:
     """Return True if the run has the task's own hparams set, with sizes to choose from."""
     return bool(setup.defaults.model_sizes) and setup.hparams_set in setup.defaults.hparams_sets
 
@@ -221,7 +221,7 @@ def _model_hparams(setup: TrainingSetup, steps: int) -> AutoHparams:
     batch_size = _choose_batch_size(setup, size)
     expected_steps = min(steps, _affordable_steps(setup, size, batch_size))
     tokens = expected_steps * BATCH_FILL * batch_size * (1 - setup.replay_share)
-    epochs = tokens / (setup.own_data_fraction * dataset_size(setup.statistics))
+    epochs = tokens / (setup.user_data_fraction * dataset_size(setup.statistics))
     dropout = next(rate for max_epochs, rate in _DROPOUT_BY_EPOCHS if epochs <= max_epochs)
     decay_steps = math.ceil(_DECAY_SHARE * steps)
 

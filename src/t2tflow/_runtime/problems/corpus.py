@@ -149,7 +149,8 @@ class Corpus:
         """Add a parent's examples as a last corpus, which is stored at `path`.
 
         Where the user's files have the same input, their example takes its place, since it may be
-        a correction. None of the corpus is held out.
+        a correction. One that falls in the held-out share is left out, so that no score counts the
+        parent's examples and no held-out example of the user's is trained on.
         """
         keys = set(map(_input_key, examples))
         newer = {key: e for e in self._read_training() if (key := _input_key(e)) in keys}

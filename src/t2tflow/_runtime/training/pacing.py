@@ -15,7 +15,7 @@ from tensor2tensor.utils import learning_rate
 
 from t2tflow._config.durations import describe_duration, format_duration
 from t2tflow._config.hparams import parse_hparams
-from t2tflow._config.no_code_tasks.base import WARMUP_STEPS
+from t2tflow._config.no_code_tasks.base import MAX_WARMUP_FRACTION, WARMUP_STEPS
 from t2tflow._config.recipe import Recipe
 from t2tflow._config.requests import Train
 from t2tflow._records.progress import TimeBudget
@@ -25,8 +25,6 @@ from t2tflow.errors import RunFailedError
 
 # After a plateau, the learning rate falls to 0 over this many further steps for each step so far.
 _ANNEALING_FRACTION = 0.15
-# The warm-up takes at most this fraction of a run that was shortened.
-_MAX_WARMUP_FRACTION = 0.25
 # The last validation and checkpoint take about as long as this many steps.
 _CLOSING_STEPS = 8
 # A budget must have room for this many steps.
@@ -52,7 +50,8 @@ class Pacer:
         self._build_seconds = build_seconds
         has_budget = request.recipe.time_budget is not None
         self._budget = RunDir(request.output_dir).read(TimeBudget) if has_budget else None
-        self._announce_at = math.inf
+        self._rate_known_since: float | None = None
+        self._has_announced = False
 
     def last_step(self, step: int, rate: float | None, plateau_step: int | None) -> int:
         """Return where the schedule should end, as seen from `step`.
@@ -87,10 +86,11 @@ class Pacer:
 
     def announce_duration(self, steps_left: int, rate: float | None) -> None:
         """Tell the user, once, how long training will take, when `rate` has had time to settle."""
-        if rate and self._announce_at == math.inf:
-            self._announce_at = time.monotonic() + _SETTLING_SECONDS
-        if rate and 0 < self._announce_at < time.monotonic():
-            self._announce_at = 0
+        if not rate or self._has_announced:
+            return
+        self._rate_known_since = self._rate_known_since or time.monotonic()
+        if time.monotonic() - self._rate_known_since > _SETTLING_SECONDS:
+            self._has_announced = True
             unless = ", unless it stops improving sooner" if self._recipe.stops_on_plateau else ""
             duration = describe_duration(steps_left / rate)
             self._channel.note(f"train: this will take about {duration} more{unless}")
@@ -137,7 +137,7 @@ def schedule_ending_at(last_step: Any, recipe: Recipe) -> Iterator[None]:
             return tf.clip_by_value((end - step) / length, 0.0, 1.0)
         if name == "linear_warmup" and recipe.task and WARMUP_STEPS not in given:
             length = tf.to_float(hparams.learning_rate_warmup_steps)
-            return tf.minimum(1.0, step / tf.minimum(length, _MAX_WARMUP_FRACTION * end))
+            return tf.minimum(1.0, step / tf.minimum(length, MAX_WARMUP_FRACTION * end))
         return t2t_factor(name, step, hparams)
 
     with patch.object(learning_rate, "learning_rate_factor", factor):
