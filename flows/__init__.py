@@ -10,8 +10,20 @@ Example:
     print(result.metrics, result.export_dir)
 """
 
+from t2tflow.flows.back_translation import back_translate
+from t2tflow.flows.distillation import distill
 from t2tflow.flows.pipeline import datagen, evaluate, export, pipeline, train
 from t2tflow.flows.retraining import retrain
 from t2tflow.flows.sweeps import sweep
 
-__all__ = ["datagen", "evaluate", "export", "pipeline", "retrain", "sweep", "train"]
+__all__ = [
+    "back_translate",
+    "datagen",
+    "distill",
+    "evaluate",
+    "export",
+    "pipeline",
+    "retrain",
+    "sweep",
+    "train",
+]

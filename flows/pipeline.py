@@ -1,8 +1,8 @@
 """The pipeline flow, and a flow for each of its stages. Your own flow can call the same tasks.
 
 `@t2t_flow(Params)` makes a Prefect flow that takes the fields of `Params` as keyword arguments. It
-validates them and passes the resulting `Plan` to the function. A task reuses the stored output of
-its stage where it can.
+validates them before Prefect starts, and passes them to the function as one `Params`. A task reuses
+the stored output of its stage where it can.
 
 To extend the pipeline, add one file to the directory, and one line to the table:
 
@@ -15,16 +15,15 @@ To extend the pipeline, add one file to the directory, and one line to the table
 
 from t2tflow import tasks
 from t2tflow._prefect.flow import t2t_flow
-from t2tflow._run.planning.plan import Plan
 from t2tflow.params import Params
-from t2tflow.results import Checkpoint, Dataset, RunResult
-from t2tflow.tasks import Run, open_run
+from t2tflow.results import RunResult
+from t2tflow.tasks import open_run
 
 __all__ = ["datagen", "evaluate", "export", "pipeline", "train"]
 
 
 @t2t_flow(Params)
-def pipeline(plan: Plan) -> RunResult:
+def pipeline(params: Params) -> RunResult:
     """Take a model from raw data to a servable export: datagen, train, evaluate, export.
 
     With `serving_dir`, the export then goes to the gate, which decides whether to serve it. Stages
@@ -39,13 +38,13 @@ def pipeline(plan: Plan) -> RunResult:
     print(result.metrics, result.export_dir)
     ```
     """
-    with open_run(plan) as run:
-        _train_evaluate_export(run, tasks.datagen(run))
+    with open_run(params) as run:
+        tasks.train_and_export(run, tasks.datagen(run))
     return run.result
 
 
 @t2t_flow(Params)
-def datagen(plan: Plan) -> RunResult:
+def datagen(params: Params) -> RunResult:
     """Generate a problem's shards and vocabulary.
 
     Takes the fields of `Params` as keyword arguments, and returns a `RunResult` whose `data` has
@@ -55,13 +54,13 @@ def datagen(plan: Plan) -> RunResult:
     print(datagen(train_data="reviews.csv", data_dir="data").data)
     ```
     """
-    with open_run(plan) as run:
+    with open_run(params, stages=["datagen"]) as run:
         tasks.datagen(run)
     return run.result
 
 
 @t2t_flow(Params)
-def train(plan: Plan) -> RunResult:
+def train(params: Params) -> RunResult:
     """Train up to train_steps, from the last checkpoint if there is one.
 
     The dataset must have been generated. Takes the fields of `Params` as keyword arguments, and
@@ -71,13 +70,13 @@ def train(plan: Plan) -> RunResult:
     train(train_data="reviews.csv", data_dir="data", output_dir="out", train_steps=2000)
     ```
     """
-    with open_run(plan) as run:
+    with open_run(params, stages=["train"]) as run:
         tasks.train(run)
     return run.result
 
 
 @t2t_flow(Params)
-def evaluate(plan: Plan) -> RunResult:
+def evaluate(params: Params) -> RunResult:
     """Score a trained run's checkpoint on the evaluation data.
 
     `export_checkpoint` selects the checkpoint. Takes the fields of `Params` as keyword arguments,
@@ -87,13 +86,13 @@ def evaluate(plan: Plan) -> RunResult:
     print(evaluate(output_dir="out").metrics)
     ```
     """
-    with open_run(plan) as run:
+    with open_run(params, stages=["evaluate"]) as run:
         tasks.evaluate(run)
     return run.result
 
 
 @t2t_flow(Params)
-def export(plan: Plan) -> RunResult:
+def export(params: Params) -> RunResult:
     """Export a trained run's checkpoint as a SavedModel with its vocabulary.
 
     `export_checkpoint` selects the checkpoint. With `serving_dir`, the export then goes to the
@@ -104,21 +103,8 @@ def export(plan: Plan) -> RunResult:
     print(export(output_dir="out").export_dir)
     ```
     """
-    with open_run(plan) as run:
-        _export_and_gate(run, None)
+    with open_run(params, stages=["export", "gate"]) as run:
+        exported = tasks.export(run)
+        if params.serving_dir:
+            tasks.gate(run, exported)
     return run.result
-
-
-def _train_evaluate_export(run: Run, dataset: Dataset) -> None:
-    """Run every stage after datagen. Retraining and a sweep's trials share this with `pipeline`."""
-    checkpoint = tasks.train(run, dataset)
-    evaluation = tasks.evaluate(run, checkpoint)
-    if not run.params.no_export:
-        _export_and_gate(run, evaluation.checkpoint)
-
-
-def _export_and_gate(run: Run, checkpoint: Checkpoint | None) -> None:
-    """Export a checkpoint, and send the export to the gate if the run has a serving directory."""
-    exported = tasks.export(run, checkpoint)
-    if run.params.serving_dir:
-        tasks.gate(run, exported)

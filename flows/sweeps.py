@@ -2,26 +2,27 @@
 
 import functools
 from contextlib import ExitStack
+from typing import cast
 
 from t2tflow._config.recipe import GroupDefaults
-from t2tflow._prefect.flow import run_as_subflow, t2t_flow
-from t2tflow._prefect.groups import open_group
+from t2tflow._prefect.flow import prepared_plan, run_as_subflow, t2t_flow
+from t2tflow._prefect.groups import hold_group
 from t2tflow._prefect.reporting import publish_summary
 from t2tflow._run.groups import RunGroup, lock_group, needs_new_vocabulary, select_member_directory
 from t2tflow._run.planning.groups import GroupPlan
 from t2tflow._run.planning.plan import TrialContext, make_plan
 from t2tflow._run.sweep.rounds import list_and_check_trials, run_rounds
 from t2tflow._run.sweep.state import Sweep
-from t2tflow.flows.pipeline import _train_evaluate_export
 from t2tflow.params import Params, SweepParams
 from t2tflow.results import Dataset, RunResult, SweepResult
-from t2tflow.tasks import datagen, open_run
+from t2tflow.tasks import datagen, train_and_export
+from t2tflow.tasks._open_run import open_planned_run
 
 __all__ = ["sweep"]
 
 
 @t2t_flow(SweepParams)
-def sweep(plan: GroupPlan[SweepParams]) -> SweepResult:
+def sweep(params: SweepParams) -> SweepResult:
     """Compare hparams sets by successive halving, and export the winner.
 
     The dataset is generated once, and each trial is a subflow with a directory of its own.
@@ -40,15 +41,15 @@ def sweep(plan: GroupPlan[SweepParams]) -> SweepResult:
     print(result.leaderboard)
     ```
     """
-    params = plan.params
-    with open_group(plan) as top_group, ExitStack() as stack:
+    plan = cast(GroupPlan[SweepParams], prepared_plan(params))
+    with hold_group(plan) as top_group, ExitStack() as stack:
         group = top_group
-        with group.preparing(), open_run(plan.shared_data, _group=group) as data_run:
+        with group.preparing(), open_planned_run(plan.shared_data, group) as data_run:
             trials = list_and_check_trials(params, data_run._opened)
             dataset = datagen(data_run)
         if params.periodic and needs_new_vocabulary(plan, data_run._opened, params.rank_by):
             plan = plan.with_default_vocabulary_rule()
-            with group.preparing(), open_run(plan.shared_data, _group=group) as data_run:
+            with group.preparing(), open_planned_run(plan.shared_data, group) as data_run:
                 dataset = datagen(data_run)
 
         if params.periodic:
@@ -77,8 +78,8 @@ def _run_trial(
 
     def trial() -> RunResult:
         plan = make_plan(params, trial=terms, defaults=defaults, automatic=terms.automatic)
-        with open_run(plan, _group=group) as run:
-            _train_evaluate_export(run, dataset)
+        with open_planned_run(plan, group) as run:
+            train_and_export(run, dataset)
         return run.result
 
     return run_as_subflow(title, params, trial)

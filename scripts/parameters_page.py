@@ -8,7 +8,7 @@ from t2tflow._cli.options import format_field_help
 from t2tflow._config.params.base import field_types, option_for
 from t2tflow._config.params.settings_files import settings_json_schema
 from t2tflow._config.params.topics import capitalized, topic_by_parameter
-from t2tflow.params import SweepParams
+from t2tflow.params import _AllParams
 
 PAGE = Path(__file__).parents[1] / "docs" / "parameters.md"
 SCHEMA = PAGE.with_name("settings.schema.json")
@@ -28,8 +28,8 @@ def _type_name(field: FieldInfo) -> str:
 
 def tables() -> str:
     lines: list[str] = []
-    topics = topic_by_parameter(SweepParams)
-    for name, field in SweepParams.model_fields.items():
+    topics = topic_by_parameter(_AllParams)
+    for name, field in _AllParams.model_fields.items():
         if (heading := f"## {capitalized(topics[name])}") not in lines:
             lines += ["", heading, ""]
             lines += ["| option | type | meaning |", "| --- | --- | --- |"]
@@ -39,4 +39,4 @@ def tables() -> str:
 
 if __name__ == "__main__":
     PAGE.write_text(PAGE.read_text().partition(MARKER)[0] + MARKER + tables())
-    SCHEMA.write_text(settings_json_schema(SweepParams))
+    SCHEMA.write_text(settings_json_schema(_AllParams))

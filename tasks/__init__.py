@@ -11,11 +11,31 @@ Example:
             export(run, checkpoint)
 """
 
+from t2tflow.tasks._compare import compare
 from t2tflow.tasks._datagen import datagen
 from t2tflow.tasks._evaluate import evaluate
 from t2tflow.tasks._export import export
 from t2tflow.tasks._gate import gate
+from t2tflow.tasks._open_chain import Chain, open_chain
+from t2tflow.tasks._open_history import History, open_history
 from t2tflow.tasks._open_run import Run, open_run
+from t2tflow.tasks._predict import predict
+from t2tflow.tasks._stages import train_and_export
 from t2tflow.tasks._train import train
 
-__all__ = ["Run", "datagen", "evaluate", "export", "gate", "open_run", "train"]
+__all__ = [
+    "Chain",
+    "History",
+    "Run",
+    "compare",
+    "datagen",
+    "evaluate",
+    "export",
+    "gate",
+    "open_chain",
+    "open_history",
+    "open_run",
+    "predict",
+    "train",
+    "train_and_export",
+]

@@ -1,11 +1,10 @@
 """The gate task, which decides whether an export replaces the served model."""
 
 from t2tflow._run.datasets import use_existing_dataset
+from t2tflow._run.exporting import own_export_path
 from t2tflow._run.gate import run_gate
 from t2tflow._run.settings import claim_directory
 from t2tflow._run.training import require_trained
-from t2tflow._storage import parse_location
-from t2tflow.errors import InputError
 from t2tflow.results import Export, GateResult
 from t2tflow.tasks._open_run import Run
 from t2tflow.tasks._stage_task import stage_task
@@ -33,13 +32,7 @@ def gate(run: Run, export: Export) -> GateResult:
             print(decision.promoted, decision.reason)
     """
     with run._opened.task("gate") as opened:
-        path = parse_location(export.path)
-        # The gate excludes a model's training examples, which it knows only for this run.
-        if path.parent != opened.directory.exports:
-            raise InputError(
-                f"{path} is not an export of the run in {opened.directory.path}.",
-                "Give each run the export that `export` returned for it.",
-            )
+        path = own_export_path(opened, export.path)
         require_trained(opened)
         use_existing_dataset(opened)
         claim_directory(opened, keep_stored_recipe=True)

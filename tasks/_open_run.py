@@ -1,25 +1,28 @@
 """`open_run` and the `Run` handle that every task takes."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, nullcontext
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from prefect.futures import PrefectFuture
 
 from t2tflow._diagnostics.redaction import redact_errors
 from t2tflow._prefect.cancelling import cancel_flow_run_on_stop, watch_for_cancellation
-from t2tflow._prefect.flow import check_paths_persist
+from t2tflow._prefect.flow import check_paths_persist, prepared_plan
 from t2tflow._prefect.reporting import PrefectReporter, publish_summary
 from t2tflow._prefect.server import prefect_api
 from t2tflow._run.groups import RunGroup
 from t2tflow._run.lifecycle import open_plan
+from t2tflow._run.planning.flows import PARAMS_CLASS_BY_FLOW
 from t2tflow._run.planning.groups import plan_run
 from t2tflow._run.planning.plan import STAGES, Plan
 from t2tflow._run.run import OpenRun
 from t2tflow._run.tensorboard import serve_tensorboard
 from t2tflow.errors import InputError, RunFailedError
-from t2tflow.params import Params, RetrainParams, SweepParams
+from t2tflow.params import Params
 from t2tflow.results import RunResult
+
+AnyPlan = TypeVar("AnyPlan")
 
 
 # A plain class, because Prefect traverses dataclasses and models, and might give each task a copy.
@@ -47,9 +50,7 @@ class Run:
 
 
 @contextmanager
-def open_run(
-    params: Params | Plan, *, stages: Collection[str] = STAGES, _group: RunGroup | None = None
-) -> Iterator[Run]:
+def open_run(params: Params, *, stages: Collection[str] = STAGES) -> Iterator[Run]:
     """Validate `params`, and lock their output directory for the duration of the block.
 
     At its end, the block waits for the tasks that were submitted to the run. It then writes the
@@ -74,24 +75,41 @@ def open_run(
             train(run, datagen(run))
         print(run.result.global_step)
     """
-    if isinstance(params, Plan):
-        plan = params
-    else:
-        _require_single_run_params(params)
-        check_paths_persist(params)
-        with redact_errors(share_examples=params.share_examples):
-            plan = plan_run(params, stages)
+    require_params_class(params, Params, "open_run")
+    with (
+        planned(params, Plan, lambda: plan_run(params, stages)) as plan,
+        open_planned_run(plan) as run,
+    ):
+        yield run
 
+
+@contextmanager
+def planned(params: Params, kind: type[AnyPlan], make: Callable[[], AnyPlan]) -> Iterator[AnyPlan]:
+    """Yield the plan for `params`, with Prefect's API running.
+
+    One of t2tflow's flows has made its plan already. For any other flow, `make` is called, and a
+    stop inside the block cancels the flow run.
+    """
+    plan = prepared_plan(params)
+    if isinstance(plan, kind):
+        yield plan
+        return
+    check_paths_persist(params)
+    with redact_errors(share_examples=params.share_examples):
+        new_plan = make()
+    with prefect_api(), cancel_flow_run_on_stop():
+        yield new_plan
+
+
+@contextmanager
+def open_planned_run(plan: Plan, group: RunGroup | None = None) -> Iterator[Run]:
+    """Open the run of `plan`, which may belong to a `group`, and yield its handle."""
     reporter = PrefectReporter(
         plan.trial.name if plan.trial else None, share_examples=plan.params.share_examples
     )
-    named_directory = _group.directory if _group and not plan.owns_directory else plan.directory
-    with prefect_api(), serve_tensorboard(plan.params, reporter.log):
-        with (
-            nullcontext() if plan is params else cancel_flow_run_on_stop(),
-            open_plan(plan, reporter, _group.stop_controller if _group else None) as run,
-            watch_for_cancellation(run.stop_controller),
-        ):
+    named_directory = group.directory if group and not plan.owns_directory else plan.directory
+    with serve_tensorboard(plan.params, reporter.log):
+        with open_plan(plan, reporter, group) as run, watch_for_cancellation(run.stop_controller):
             handle = Run(run, named_directory.path.name)
             yield handle
             _wait_for_submitted_tasks(handle)
@@ -112,10 +130,12 @@ def _wait_for_submitted_tasks(run: Run) -> None:
             run._opened.failures.setdefault(stage, cause)
 
 
-def _require_single_run_params(params: object) -> None:
-    """Raise InputError unless `params` describes one run, and not a sweep or a retraining."""
-    if not isinstance(params, Params) or isinstance(params, RetrainParams | SweepParams):
+def require_params_class(params: object, expected: type[Params], function: str) -> None:
+    """Raise InputError unless `params` is an `expected`, without the options of another flow."""
+    other_flows = tuple(set(PARAMS_CLASS_BY_FLOW.values()) - {Params, expected})
+    if not isinstance(params, expected) or isinstance(params, other_flows):
+        name = expected.__name__
         raise InputError(
-            f"open_run takes the `Params` of one run, and not a {type(params).__name__}.",
-            "Write open_run(Params(output_dir=..., ...)).",
+            f"{function} takes the `{name}` of one run, and not a {type(params).__name__}.",
+            f"Write {function}({name}(output_dir=..., ...)).",
         )

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import itertools
+import types
 import typing
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar, cast
@@ -33,7 +34,7 @@ def stage_task(body: Callable[P, Result]) -> Task[P, Result]:
         """Call `body`, or raise InputError if an argument has the wrong type."""
         arguments = signature.bind(*args, **kwargs).arguments
         for name, value in arguments.items():
-            if not isinstance(value, type_hints[name]):
+            if not isinstance(value, _classes_of(type_hints[name])):
                 raise InputError(
                     f"{body.__name__} was given a {type(value).__name__} as its {name}.",
                     "Give it the run of `with open_run(...) as run`, and then the right result.",
@@ -47,6 +48,13 @@ def stage_task(body: Callable[P, Result]) -> Task[P, Result]:
 
     task = _StageTask(checked, cache_policy=NO_CACHE, task_run_name=cast(Any, task_run_name))
     return cast(Task[P, Result], task)
+
+
+def _classes_of(annotation: Any) -> tuple[type, ...]:
+    """Return the classes that an annotation allows, without their type arguments."""
+    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    members = typing.get_args(annotation) if is_union else (annotation,)
+    return tuple(typing.get_origin(member) or member for member in members)
 
 
 class _StageTask(Task[..., Any]):

@@ -20,8 +20,17 @@ from t2tflow._config.params.sweep import (
     RetrainingOptions,
     SweepOptions,
 )
+from t2tflow._config.params.synthetic import BackTranslationOptions, DistillationOptions
 
-__all__ = ["Params", "RetrainParams", "SweepParams", "Toleration", "Volume"]
+__all__ = [
+    "BackTranslateParams",
+    "DistillParams",
+    "Params",
+    "RetrainParams",
+    "SweepParams",
+    "Toleration",
+    "Volume",
+]
 
 
 class Params(KubernetesParams, TrackingParams, ServingParams, CoreParams, SettingsFileParams):
@@ -112,3 +121,29 @@ class SweepParams(RetentionParams, SweepOptions, Params):
         if metric_name(self.rank_by) in DECODED_METRICS and self.no_bleu:
             raise ValueError(f"--rank-by {self.rank_by} needs decoding. Leave out --no-bleu.")
         return self
+
+
+class BackTranslateParams(BackTranslationOptions, Params):
+    """The parameters of the `back_translate` flow: those of a run, and the monolingual text.
+
+    Example:
+        BackTranslateParams(
+            train_data="pairs.tsv", monolingual="news.de", data_dir="data", output_dir="out"
+        )
+    """
+
+
+class DistillParams(DistillationOptions, Params):
+    """The parameters of the `distill` flow: the teacher, and those of the student's run.
+
+    Without `train_data`, the student gets the data that the teacher was trained on.
+
+    Example:
+        DistillParams(teacher="out", output_dir="student")
+    """
+
+
+class _AllParams(
+    DistillationOptions, BackTranslationOptions, RetrainingOptions, SweepOptions, Params
+):
+    """The parameters of all flows together, for the reference and for the names of options."""

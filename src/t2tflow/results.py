@@ -22,8 +22,11 @@ __all__ = [
     "Export",
     "GateResult",
     "GateTest",
+    "ModelComparison",
+    "ModelFigures",
     "ParentComparison",
     "ParentResult",
+    "Predictions",
     "ReplicaResult",
     "RunResult",
     "Sample",
@@ -37,7 +40,7 @@ RoleName = Literal["master", "worker", "ps", "evaluator"]
 
 
 class StageResult(BaseModel):
-    """The outcome of one stage of a run: datagen, train, evaluate, export or gate."""
+    """The outcome of one stage of a run, such as datagen or train."""
 
     status: Literal["running", "ran", "reused", "failed", "cancelled"]
     """The stage's state. `ran` and `reused` are both successes, the latter with stored output."""
@@ -95,7 +98,7 @@ class DataSummary(BaseModel):
     cut: int = 0
     """The number of examples that training truncates to `max_length`."""
     corpora: list[int] | None = None
-    """With `train_weights`, the number of examples in each weighted corpus."""
+    """The number of examples in each corpus, if training samples from several by their weights."""
     filtered: dict[str, int] | None = None
     """With `drop`, the number of examples that each filter dropped."""
 
@@ -166,6 +169,43 @@ class Export(BaseModel, frozen=True):
     """The checkpoint that was exported."""
     path: str
     """The export's directory."""
+
+
+class Predictions(BaseModel, frozen=True):
+    """The result of `predict`: two text files that are aligned line by line."""
+
+    path: str
+    """The file with one prediction on each line, in the order of the inputs."""
+    count: int
+    """The number of lines."""
+    inputs_path: str
+    """The file with the input of each prediction."""
+    dropped: int = 0
+    """With `drop_degenerate`, the number of inputs that both files leave out."""
+
+
+class ModelFigures(BaseModel, frozen=True):
+    """The score, size and speed of one model in a `ModelComparison`."""
+
+    path: str
+    """The model's export."""
+    metrics: dict[str, float]
+    """BLEU and chrF, or a classifier's accuracy, out of 100."""
+    size_bytes: int
+    """The size of the weights that its engine loads."""
+    inputs_per_second: float
+    """How fast it predicts a file, with its own decoding settings and without start-up."""
+
+
+class ModelComparison(BaseModel, frozen=True):
+    """The result of `compare`: two models on examples that neither is known to have seen."""
+
+    examples: int
+    """The number of examples that both models were scored and timed on."""
+    model: ModelFigures
+    """The run's own model."""
+    other: ModelFigures
+    """The model that it was compared with, such as its teacher."""
 
 
 class GateTest(BaseModel):
@@ -268,6 +308,8 @@ class RunResult(BaseModel):
     """With a serving directory, whether this model passed the gate and is being served."""
     gate: GateResult | None = None
     """With a serving directory, the gate's decision and scores."""
+    comparison: ModelComparison | None = None
+    """The score, size and speed of this model and another, such as its teacher."""
     metrics: dict[str, float] = {}
     """The value of each evaluation metric, by name."""
     signatures: dict[str, str] | None = None

@@ -13,7 +13,7 @@ from t2tflow import flows
 from t2tflow._cli import prefect_run
 from t2tflow._prefect.deploying import deployment_definitions
 from t2tflow._prefect.reporting import summary_markdown
-from t2tflow._run.planning.groups import PARAMS_CLASS_BY_FLOW
+from t2tflow._run.planning.flows import PARAMS_CLASS_BY_FLOW
 from t2tflow.errors import InputError
 from t2tflow.params import Params, SweepParams
 from t2tflow.results import RunResult, Sample

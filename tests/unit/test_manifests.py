@@ -15,7 +15,7 @@ from t2tflow._backends.kubernetes.pod_log import LogCursor
 from t2tflow._cli.admin.image import ImageBuild
 from t2tflow._cli.flow_commands import dry_run
 from t2tflow._run.jobs import dry_run_jobs
-from t2tflow._run.planning.groups import STAGES_BY_FLOW
+from t2tflow._run.planning.flows import STAGES_BY_FLOW
 from t2tflow._run.planning.plan import make_plan
 from t2tflow._storage import parse_location
 from t2tflow.errors import InputError

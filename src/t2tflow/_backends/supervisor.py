@@ -22,7 +22,7 @@ from t2tflow._config.job import (
     Notice,
     Replica,
 )
-from t2tflow._config.requests import Generate
+from t2tflow._config.requests import SharedWork
 from t2tflow.errors import InputError, RunFailedError, T2TFlowError
 
 _POLL_SECONDS = 0.05
@@ -168,7 +168,7 @@ def _exit_fault(status: int, replica: Replica) -> Fault:
     if status >= 0:
         return Fault(f"exited with status {status} before its work was done.")
     description = f"was ended by signal {-status} ({signal.strsignal(-status)})."
-    if isinstance(replica.request, Generate):
+    if isinstance(replica.request, SharedWork):
         return Fault(description, "Run the same command again. It keeps the finished work units.")
     if -status == signal.SIGKILL:
         return Fault(description, "If memory ran out, lower batch_size.")
@@ -255,7 +255,7 @@ class _Supervisor:
         """
         if state.is_done or self._leader_ended is None:
             return not state.is_done
-        if state.replica.role == "ps" or isinstance(state.replica.request, Generate):
+        if state.replica.role == "ps" or isinstance(state.replica.request, SharedWork):
             return False
         if state.replica.role == "evaluator" or not state.has_joined:
             return True
@@ -302,8 +302,11 @@ class _Supervisor:
             self._watcher.notice(Notice(text=text))
 
     def _track_furthest_step(self) -> None:
-        """Reset the disruption counts whenever the leader reaches a new highest step."""
-        if (step := self._leader.heartbeat.step or 0) > self._furthest_step:
+        """Reset the disruption counts at each new highest step, and at each finished work unit."""
+        step = self._leader.heartbeat.step or 0
+        if isinstance(self._leader.replica.request, SharedWork):
+            step = sum(state.batches for state in self._states)
+        if step > self._furthest_step:
             self._furthest_step = step
             for state in self._states:
                 state.disruptions_without_progress = 0

@@ -11,9 +11,9 @@ from t2tflow._config.params.settings_files import settings_json_schema
 from t2tflow._config.recipe import Source
 from t2tflow._records.run_dir import RunDir
 from t2tflow._reports.repeat import ParameterValues, Reproduction, load_reproduction
-from t2tflow._run.planning.groups import PARAMS_CLASS_BY_FLOW
+from t2tflow._run.planning.flows import PARAMS_CLASS_BY_FLOW
 from t2tflow._storage import parse_location
-from t2tflow.params import Params, SweepParams
+from t2tflow.params import Params, _AllParams
 
 
 def add_config_command(add: AddCommand) -> None:
@@ -31,7 +31,7 @@ def add_config_command(add: AddCommand) -> None:
 def config(arguments: argparse.Namespace) -> int:
     """Print the settings of a run as YAML, or with `--schema` the JSON Schema of settings files."""
     if arguments.schema:
-        print(settings_json_schema(SweepParams), end="")
+        print(settings_json_schema(_AllParams), end="")
         return 0
     reproduction = load_reproduction(RunDir(parse_location(arguments.output_dir)))
     print(format_settings_file(reproduction), end="")

@@ -1,4 +1,4 @@
-"""The commands that run a flow: `run`, `sweep`, `retrain`, and one for each stage."""
+"""The commands that run a flow: `run`, one for each stage, and those that make several runs."""
 
 import argparse
 import gc
@@ -17,14 +17,11 @@ from t2tflow._config.recipe import Recipe
 from t2tflow._records.groups import TRIALS
 from t2tflow._records.run_dir import Status
 from t2tflow._run.jobs import dry_run_jobs
+from t2tflow._run.planning.chains import plan_chain
+from t2tflow._run.planning.flows import PARAMS_CLASS_BY_FLOW, STAGES_BY_FLOW, FlowPlan, plan_flow
 from t2tflow._run.planning.groups import (
-    PARAMS_CLASS_BY_FLOW,
-    STAGES_BY_FLOW,
-    FlowPlan,
-    GroupPlan,
     list_trials,
     plan_example_run,
-    plan_flow,
     plan_group,
     plan_run,
     require_output_dir,
@@ -35,16 +32,24 @@ from t2tflow._run.planning.user_data import describe_task
 from t2tflow._run.sweep.halving import rung_steps
 from t2tflow._run.tensorboard import serve_tensorboard
 from t2tflow.errors import RunFailedError
-from t2tflow.params import Params, RetrainParams, SweepParams
+from t2tflow.params import BackTranslateParams, DistillParams, Params, RetrainParams, SweepParams
 from t2tflow.results import RunResult, SweepResult
 
 Model = TypeVar("Model", bound=Params)
+
+_SYNTHETIC_DATA_NOTES = {
+    "back_translate": "These are the final run's jobs. A reverse model's come first, with predict.",
+    "distill": "These are the student's jobs. The teacher's predict comes first, and compare last.",
+}
 
 
 def dry_run(flow: str, params: Params, *, as_json: bool = False, notes: Sequence[str] = ()) -> str:
     """Return the commands or manifests that a flow would run if it could reuse nothing."""
     if flow in STAGES_BY_FLOW:
         first_plan = plan_run(params, STAGES_BY_FLOW[flow], offline=True)
+    elif isinstance(params, BackTranslateParams | DistillParams):
+        first_plan = plan_chain(params, offline=True).final
+        notes = [*notes, _SYNTHETIC_DATA_NOTES[flow]]
     else:
         group = plan_group(cast(RetrainParams, params), offline=True)
         first_plan = plan_example_run(params, offline=True, defaults=group.defaults)
@@ -143,15 +148,20 @@ def progress_console() -> Iterator[None]:
         yield
 
 
+def flow_for_command(verb: str) -> str:
+    """Return the name of the flow that a command runs."""
+    return "pipeline" if verb == "run" else verb.replace("-", "_")
+
+
 def run_flow(arguments: argparse.Namespace) -> int:
     """Plan and run the flow that the command names, print its result, and return 0."""
-    flow = "pipeline" if arguments.verb == "run" else arguments.verb
+    flow = flow_for_command(arguments.verb)
     params = parse_params_as(arguments, PARAMS_CLASS_BY_FLOW[flow])
     if arguments.dry_run:
         print(dry_run(flow, params, as_json=arguments.json))
         return 0
     plan = plan_flow(flow, without_tensorboard(params))
-    prewarm(plan.shared_data if isinstance(plan, GroupPlan) else plan)
+    prewarm(plan if isinstance(plan, Plan) else plan.first_plan)
     # TensorBoard starts outside the flow, so that the result is printed before it lingers.
     with serve_tensorboard(params, print_line):
         print_result(call_flow(flow, plan), as_json=arguments.json)

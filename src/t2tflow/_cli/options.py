@@ -18,7 +18,7 @@ from t2tflow._config.params.settings_files import merge_values
 from t2tflow._config.params.topics import main_parameters, topic_by_parameter
 from t2tflow._config.recipe import DATA_FILE_PARAMETERS
 from t2tflow._diagnostics.explanations import unknown_name_error
-from t2tflow.params import Params, SweepParams
+from t2tflow.params import Params, _AllParams
 
 _HELP_OPTIONS = ("-h", "--help")
 
@@ -132,7 +132,7 @@ class _MergeAction(argparse.Action):
 
 def replace_names_with_options(text: str) -> str:
     """Return `text` with parameter names such as `train_steps` written as `--train-steps`."""
-    names = "|".join(name for name in SweepParams.model_fields if "_" in name)
+    names = "|".join(name for name in _AllParams.model_fields if "_" in name)
     return re.sub(rf"\b({names})\b", lambda match: option_for(match[0]), text)
 
 
@@ -174,10 +174,12 @@ def _argparse_keywords(name: str, field: FieldInfo) -> dict[str, Any]:
         return {"action": "store_true"}
     if name == "train_weights":
         return {"action": "extend", "nargs": "+", "metavar": "W"}
-    if name in DATA_FILE_PARAMETERS:
+    if name in (*DATA_FILE_PARAMETERS, "monolingual"):
         return {"action": "extend", "nargs": "+", "metavar": "PATH"}
     if kinds & {list, dict}:
         return {"action": "append", "metavar": "FILE" if name == "config" else metavar}
+    if name == "teacher":
+        return {"metavar": "MODEL"}
     if name == "mlflow":
         return {"metavar": "URI"}
     if name.endswith("hparams"):

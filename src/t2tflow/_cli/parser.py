@@ -26,12 +26,13 @@ from t2tflow._cli.model_parser import MODEL_HELP, add_engine_options, add_model_
 from t2tflow._cli.options import add_params
 from t2tflow._config.params import t2t_flags
 from t2tflow._config.params.base import field_types, option_for, path_marker, walk_annotation
+from t2tflow._config.params.settings_files import COMMANDS_BY_PARAMETER
 from t2tflow._config.params.user_data import UserDataParams
 from t2tflow._diagnostics.explanations import unknown_name_error
 from t2tflow._run.planning.built_in_names import list_built_in_names
-from t2tflow._run.planning.groups import PARAMS_CLASS_BY_FLOW
+from t2tflow._run.planning.flows import PARAMS_CLASS_BY_FLOW
 from t2tflow.errors import InputError
-from t2tflow.params import Params, RetrainParams, SweepParams
+from t2tflow.params import Params, RetrainParams, _AllParams
 
 _FLOW_COMMANDS = {
     "run": "Run the whole pipeline: datagen, train, evaluate, export.",
@@ -41,8 +42,10 @@ _FLOW_COMMANDS = {
     "export": "Export a checkpoint with its vocabulary.",
     "sweep": "Compare hparams sets by successive halving, and export the winner.",
     "retrain": "Run in a new directory under --output-dir, unless nothing has changed.",
+    "back-translate": "Train a translator on its pairs and on text in the target language.",
+    "distill": "Train a smaller, faster translator on a teacher's translations.",
 }
-_PARAMETER_FIELDS = RetrainParams.model_fields | SweepParams.model_fields
+_PARAMETER_FIELDS = _AllParams.model_fields
 # For each parameter that takes a registered name, the T2T registry that lists its choices.
 _REGISTRY_BY_PARAMETER = {
     "model": "models",
@@ -315,7 +318,7 @@ def _build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     )
     for name, text in _FLOW_COMMANDS.items():
         flow = add(name, text, flow_commands.run_flow, "%(prog)s [options]")
-        _add_flow_options(flow, PARAMS_CLASS_BY_FLOW.get(name, Params))
+        _add_flow_options(flow, PARAMS_CLASS_BY_FLOW[flow_commands.flow_for_command(name)])
 
     _add_unattended_commands(add)
     _add_preview_command(add)
@@ -400,7 +403,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if argv and not argv[0].startswith("-") and argv[0] not in commands:
         raise unknown_name_error("command", argv[0], commands, "See `t2tflow --help`.")
 
-    fields = (SweepParams.model_fields | RetrainParams.model_fields).items()
+    fields = _PARAMETER_FIELDS.items()
     switches = {option_for(name) for name, field in fields if bool in field_types(field)}
     arguments, unknown = parser.parse_known_args(
         list(normalize_arguments(argv or ["--help"], switches))
@@ -429,10 +432,10 @@ def _unknown_option_error(argument: str, command: argparse.ArgumentParser) -> In
 
     flag = option.lstrip("-").replace("-", "_")
     advice = t2t_flags.replacement_advice(flag)
-    if flag in SweepParams.model_fields.keys() - Params.model_fields.keys():
-        return InputError(f"{option} does not apply to this command.", "Use `t2tflow sweep`.")
-    if flag in RetrainParams.model_fields.keys() - SweepParams.model_fields.keys():
-        remedy = "Use `t2tflow retrain` or `schedule`. One run takes --init-from."
+    if flag in COMMANDS_BY_PARAMETER:
+        remedy = f"Use {COMMANDS_BY_PARAMETER[flag]}."
+        if flag == "warm_start":
+            remedy += " One run takes --init-from."
         return InputError(f"{option} does not apply to this command.", remedy)
     if flag in t2t_flags.PASS_THROUGH_FLAGS:
         advice = f"Use --t2t-flag {flag}=VALUE."

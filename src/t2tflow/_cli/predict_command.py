@@ -13,7 +13,6 @@ import select
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, nullcontext
-from pathlib import PurePath
 from typing import IO, Any
 
 from t2tflow._cli.file_options import TABLE_OPTIONS
@@ -25,6 +24,13 @@ from t2tflow._cli.predicting import (
 )
 from t2tflow._cli.printing import progress_bar
 from t2tflow._data.readers.limits import MAX_CHARACTERS, too_long_error
+from t2tflow._data.readers.suffixes import (
+    COMPRESSED_SUFFIXES,
+    GRID_SUFFIXES,
+    JSON_SUFFIXES,
+    TABLE_SUFFIXES,
+    format_suffixes,
+)
 from t2tflow._inference.codec import InvalidInputError
 from t2tflow._inference.model import CHUNK_SIZE
 from t2tflow._records.resolver import resolve_model
@@ -32,21 +38,6 @@ from t2tflow._storage import Location, parse_location
 from t2tflow._storage.staging import stage_file
 from t2tflow.errors import InputError
 
-_GRID_SUFFIXES = {".csv", ".tsv", ".tab", ".psv", ".xlsx", ".xlsm", ".xls", ".parquet"}
-_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
-_OTHER_TABLE_SUFFIXES = {
-    ".po",
-    ".pot",
-    ".mo",
-    ".tmx",
-    ".xlf",
-    ".xliff",
-    ".tbx",
-    ".ts",
-    ".xml",
-    ".sgm",
-}
-_COMPRESSED_SUFFIXES = {".gz", ".gzip", ".bz2", ".xz", ".zst", ".zip"}
 _TABLE_LIBRARIES = ("babel", "chardet", "lxml", "openpyxl", "pyarrow")
 
 _READ_BYTES = 1 << 18
@@ -117,13 +108,6 @@ def predict(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _format_suffixes(path: Location | None) -> set[str]:
-    """Return a file's last suffix, and for a compressed file the one before it too."""
-    suffixes = PurePath(path.name.lower()).suffixes if path else []
-    is_compressed = bool(suffixes) and suffixes[-1] in _COMPRESSED_SUFFIXES
-    return set(suffixes[-2:] if is_compressed else suffixes[-1:])
-
-
 def _is_table_mode(
     arguments: argparse.Namespace, source: Location | None, output: Location | None
 ) -> bool:
@@ -132,7 +116,7 @@ def _is_table_mode(
     Only file names and options decide this, because a line with commas or tabs in it is still one
     input. Raises `InputError` if `--json` conflicts with the output's name.
     """
-    if arguments.json and _format_suffixes(output) & _GRID_SUFFIXES:
+    if arguments.json and format_suffixes(output) & GRID_SUFFIXES:
         raise InputError(
             f"--json writes JSON Lines, and --output {output} is named as a table.",
             "Leave --json out. --n-best and --probability add columns.",
@@ -141,12 +125,8 @@ def _is_table_mode(
     has_table_option = any(
         vars(arguments)[name] is not None for name in (*TABLE_OPTIONS, "answer_column")
     )
-    reads_table = _format_suffixes(source) & (
-        _GRID_SUFFIXES | _JSON_SUFFIXES | _OTHER_TABLE_SUFFIXES | _COMPRESSED_SUFFIXES
-    )
-    writes_table = not arguments.json and _format_suffixes(output) & (
-        _GRID_SUFFIXES | _JSON_SUFFIXES
-    )
+    reads_table = format_suffixes(source) & (TABLE_SUFFIXES | COMPRESSED_SUFFIXES)
+    writes_table = not arguments.json and format_suffixes(output) & (GRID_SUFFIXES | JSON_SUFFIXES)
     return bool(has_table_option or reads_table or writes_table)
 
 

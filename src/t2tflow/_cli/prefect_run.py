@@ -13,9 +13,9 @@ from t2tflow._cli.flow_commands import run_flow
 from t2tflow._config.params.base import field_types
 from t2tflow._config.params.settings_files import merge_values
 from t2tflow._diagnostics.explanations import unknown_name_error
-from t2tflow._run.planning.groups import PARAMS_CLASS_BY_FLOW
+from t2tflow._run.planning.flows import PARAMS_CLASS_BY_FLOW
 from t2tflow.errors import InputError
-from t2tflow.params import Params, RetrainParams, SweepParams
+from t2tflow.params import Params, _AllParams
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -33,6 +33,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
     parser.add_argument("--dry-run", action="store_true", help="Print what would be started.")
     arguments = parser.parse_args(argv)
+    arguments.flow = arguments.flow.replace("-", "_")
     if arguments.flow not in PARAMS_CLASS_BY_FLOW:
         raise unknown_name_error(
             "flow",
@@ -102,7 +103,7 @@ def _replace_options_with_names(text: str) -> str:
 
     def replace_option(option: re.Match[str]) -> str:
         name = option[1].replace("-", "_")
-        return name if name in SweepParams.model_fields | RetrainParams.model_fields else option[0]
+        return name if name in _AllParams.model_fields else option[0]
 
     return re.sub(r"(?<![\w-])--([a-z0-9-]+)", replace_option, text)
 

@@ -11,6 +11,7 @@ from typing import TextIO
 
 from t2tflow._config.metrics import (
     describe_baseline,
+    describe_comparison,
     describe_coverage,
     describe_left_out,
     describe_sweep_baseline,
@@ -163,6 +164,7 @@ def _format_run_result(result: RunResult) -> str:
         ("report", result.report),
         *((name, _format_metric(result, name)) for name in result.metrics),
         ("left out", describe_left_out(result.left_out)),
+        *describe_comparison(result.comparison).items(),
     ]
     rows = [(name, value) for name, value in rows if value]
     for sample in result.samples:

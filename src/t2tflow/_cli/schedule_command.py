@@ -19,7 +19,8 @@ from t2tflow._cli.flow_commands import (
 )
 from t2tflow._cli.printing import print_failure, print_line, print_result
 from t2tflow._records.groups import LastScheduledRun, record_early_failure
-from t2tflow._run.planning.groups import plan_flow, plan_group, require_output_dir
+from t2tflow._run.planning.flows import plan_flow
+from t2tflow._run.planning.groups import plan_group, require_output_dir
 from t2tflow._run.reporter import Reporter
 from t2tflow._run.run import OpenRun
 from t2tflow._run.settings import describe_recipe

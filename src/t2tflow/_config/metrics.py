@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from t2tflow._diagnostics.explanations import unknown_name_error
 from t2tflow.errors import InputError
-from t2tflow.results import BaselineScore, Coverage, SweepResult
+from t2tflow.results import BaselineScore, Coverage, ModelComparison, ModelFigures, SweepResult
 
 _LOWER_IS_BETTER = """
     loss edit_distance image_rmse log_poisson mean_absolute_error rmse unpadded_mse
@@ -70,6 +70,23 @@ def describe_sweep_baseline(sweep: SweepResult) -> str:
     """Return the score and the rule of a sweep's baseline, or "" if it has none."""
     baseline = sweep_baseline(sweep)
     return f"{baseline.score:.4g} by {baseline.description}" if baseline else ""
+
+
+def describe_comparison(comparison: ModelComparison | None) -> dict[str, str]:
+    """Return lines on the scores, size and speed of two compared models, keyed by a label."""
+    if not comparison:
+        return {}
+
+    def describe(model: ModelFigures) -> str:
+        scores = ", ".join(f"{name} {value:.2f}" for name, value in model.metrics.items())
+        speed = f"{model.inputs_per_second:,.0f} inputs a second"
+        return f"{scores}, {model.size_bytes / 1e6:,.1f} MB, {speed}"
+
+    return {
+        "compared with": f"{comparison.other.path}, on {comparison.examples:,} examples",
+        "that model": describe(comparison.other),
+        "this model": describe(comparison.model),
+    }
 
 
 def describe_left_out(count: int | None) -> str:

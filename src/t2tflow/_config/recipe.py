@@ -12,7 +12,14 @@ from t2tflow._config.no_code_tasks.base import NoCodeTask, TaskDefaults
 from t2tflow._storage import Location
 
 # The parameters that name the user's data files.
-DATA_FILE_PARAMETERS = ("train_data", "train_targets", "eval_data", "eval_targets")
+EVAL_FILE_PARAMETERS = ("eval_data", "eval_targets")
+SYNTHETIC_FILE_PARAMETERS = ("synthetic_data", "synthetic_targets")
+DATA_FILE_PARAMETERS = (
+    "train_data",
+    "train_targets",
+    *EVAL_FILE_PARAMETERS,
+    *SYNTHETIC_FILE_PARAMETERS,
+)
 
 # How a vocabulary is built from the user's text. A trained run keeps its rule, so that datagen
 # gives it the same vocabulary again.
@@ -59,6 +66,10 @@ class UserData(_Frozen):
     eval_data: list[Location] = []
     eval_targets: list[Location] = []
     train_weights: list[float] = []
+    synthetic_data: list[Location] = []
+    synthetic_targets: list[Location] = []
+    synthetic_share: float = 0.5
+    reverse: bool = False
     task: TaskName | None = None
     input_column: str | None = None
     target_column: str | None = None
@@ -88,11 +99,24 @@ class UserData(_Frozen):
         return {name: getattr(self, name) for name in DATA_FILE_PARAMETERS}
 
     def corpus_weights(self, *, replays: bool) -> list[float]:
-        """Return `train_weights`, and if a run `replays`, a last weight for its parent's data."""
-        if not replays:
-            return self.train_weights
-        weights = self.train_weights or [1.0]
-        return [*weights, sum(weights) * self.replay / (1 - self.replay)]
+        """Return the weight of each training corpus, or an empty list if there is only one.
+
+        The user's corpora come first, then any synthetic pairs, and last the parent's data if the
+        run `replays` it.
+        """
+        weights = self.train_weights
+        for is_used, share in ((self.synthetic_data, self.synthetic_share), (replays, self.replay)):
+            if is_used:
+                weights = weights or [1.0]
+                weights = [*weights, sum(weights) * share / (1 - share)]
+        return weights
+
+    @property
+    def model_columns(self) -> tuple[str | None, str | None]:
+        """The column that the model takes, and the column that it predicts."""
+        if self.reverse:
+            return self.target_column, self.input_column
+        return self.input_column, self.target_column
 
     @property
     def no_code_task(self) -> NoCodeTask | None:

@@ -167,7 +167,17 @@ class Range(BaseModel):
     intervals: dict[str, Interval] = {}
 
 
-class Generate(_Request):
+class SharedWork(_Request):
+    """The fields of a request whose work units several replicas share."""
+
+    work_units_dir: Location | None = None
+    """The directory of finished work units, which a later attempt can reuse."""
+    workers: int = 1
+    assists: bool = False
+    """Whether this replica only produces work units, and leaves the output to the leader."""
+
+
+class Generate(SharedWork):
     """Generate a dataset's shards and vocabulary in `directory`, and compute its statistics."""
 
     handler = "t2tflow._runtime.datagen.generate:generate"
@@ -184,13 +194,8 @@ class Generate(_Request):
     """With `train_weights`, the input files and target files that each weight applies to."""
     encoder: Location | None = None
     """The folder with the files of the pretrained encoder."""
-    work_units_dir: Location | None = None
-    """The directory of finished work units, which a later attempt can reuse."""
     work_unit_bytes: int = BYTES_PER_SHARD
     vocabulary_bytes: int = VOCABULARY_BYTES
-    workers: int = 1
-    assists: bool = False
-    """Whether this replica only produces work units, and leaves `directory` to the leader."""
 
 
 class ModelRequest(_Request):
@@ -405,6 +410,47 @@ class ScoreExport(_Request):
     trusts_code: bool = False
 
 
+class Predict(SharedWork):
+    """Predict the chunks of inputs in `work_units_dir`, and return a `PredictionSummary`."""
+
+    handler = "t2tflow._runtime.predicting:predict_chunks"
+    needs_t2t = False
+
+    action: Literal["predict"] = "predict"
+    export_dir: InputDirectory
+    chunks: int
+    input_bytes: int
+    """The size of all chunks together, from which a pod's disk space is estimated."""
+    directory: OutputDirectory | None = None
+    """Where the leader writes the inputs and their predictions."""
+    beam_size: int | None = None
+    drops_degenerate: bool = False
+    trusts_code: bool = False
+
+
+class PredictionSummary(BaseModel):
+    """The result of `Predict`."""
+
+    count: int = 0
+    """The number of lines that were written."""
+    dropped: int = 0
+    refused: int = 0
+    warnings: list[str] = []
+
+
+class CompareExports(_Request):
+    """Score and time two exports on the same test set, and return a `ModelComparison`."""
+
+    handler = "t2tflow._runtime.evaluation.export_comparison:compare_exports"
+    needs_t2t = False
+
+    action: Literal["compare-exports"] = "compare-exports"
+    export_dir: InputDirectory
+    other_dir: InputDirectory
+    test_set: InputDirectory
+    trusts_other_code: bool = False
+
+
 class EmptyResult(BaseModel):
     """The result of a request that only has side effects."""
 
@@ -426,6 +472,8 @@ Request = (
     | BuildTestSet
     | CompareWithParent
     | ScoreExport
+    | Predict
+    | CompareExports
 )
 REQUEST_ADAPTER: TypeAdapter[Request] = TypeAdapter(
     Annotated[Request, Field(discriminator="action")]

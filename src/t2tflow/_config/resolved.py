@@ -88,6 +88,10 @@ def _data_parameters(data: UserData, *, has_parent: bool) -> dict[str, Any]:
         unused.add(data.no_code_task.unused_option)
     if not has_parent:
         unused.add("replay")
+    if not data.synthetic_data:
+        unused.add("synthetic_share")
+    if not data.reverse:
+        unused.add("reverse")
     if data.pretrained or not data.vocab_size:
         unused.add("vocab_size")
     parameters = data.model_dump(mode="json", exclude=unused)

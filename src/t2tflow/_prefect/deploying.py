@@ -19,7 +19,7 @@ from pydantic import ValidationError
 from t2tflow._config.params.base import non_default_values
 from t2tflow._diagnostics.explanations import unknown_name_error
 from t2tflow._prefect.server import prefect_api
-from t2tflow._run.planning.groups import PARAMS_CLASS_BY_FLOW
+from t2tflow._run.planning.flows import PARAMS_CLASS_BY_FLOW
 from t2tflow.errors import InputError, RunFailedError
 
 _SCHEDULE_HINT = "Or use `t2tflow schedule`, which needs no pool. Its runs show in Prefect too."

@@ -8,6 +8,7 @@ import functools
 import inspect
 import tempfile
 from collections.abc import Callable, Collection
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated, Any, ParamSpec, TypeVar, cast
 
@@ -23,7 +24,7 @@ from t2tflow._prefect.cancelling import cancel_flow_run_on_stop
 from t2tflow._prefect.internals import make_name_unique, restore_subclass
 from t2tflow._prefect.reporting import final_state
 from t2tflow._prefect.server import prefect_api
-from t2tflow._run.planning.groups import PARAMS_CLASS_BY_FLOW, FlowPlan, plan_flow
+from t2tflow._run.planning.flows import PARAMS_CLASS_BY_FLOW, FlowPlan, plan_flow
 from t2tflow._storage import PREFIXES
 from t2tflow.errors import InputError, RunCancelledError, T2TFlowError
 from t2tflow.params import Params
@@ -32,12 +33,20 @@ from t2tflow.results import RunResult
 P = ParamSpec("P")
 Result = TypeVar("Result")
 
+_current_plan: ContextVar[FlowPlan | None] = ContextVar("plan", default=None)
+
+
+def prepared_plan(params: object) -> FlowPlan | None:
+    """Return the plan that one of t2tflow's flows has made for this very `params`, or None."""
+    plan = _current_plan.get()
+    return plan if plan and plan.params is params else None
+
 
 def t2t_flow(model: Callable[P, Params]) -> Callable[[Callable[[Any], Result]], Flow[P, Result]]:
     """Return a decorator that makes a flow whose keyword arguments are the fields of `model`.
 
-    The decorated function receives the plan that is made from those arguments. Type checkers take
-    the flow's signature from the model's, so the two cannot drift apart.
+    The decorated function receives those arguments as a `model`, once they have been planned. Type
+    checkers take the flow's signature from the model's, so the two cannot drift apart.
     """
 
     def decorate(body: Callable[[Any], Result]) -> Flow[P, Result]:
@@ -118,7 +127,7 @@ def _form_titles(model: type[Params]) -> dict[str, str]:
 def _make_flow_function(
     body: Callable[[Any], Any], plan: FlowPlan | None = None, explicit_names: Collection[str] = ()
 ) -> Callable[..., Any]:
-    """Return the function that Prefect runs: it takes the parameters and calls `body` with a plan.
+    """Return the function that Prefect runs: it takes the parameters, plans and calls `body`.
 
     It uses `plan` if one is given. `explicit_names` are the parameters that the caller passed, if
     known. They count as given even if they equal their defaults.
@@ -139,7 +148,9 @@ def _make_flow_function(
         try:
             params = plan.params if plan else model(**values)
             with redact_errors(share_examples=params.share_examples):
-                return final_state(body(plan or _check_and_plan(body.__name__, params)))
+                current = plan or _check_and_plan(body.__name__, params)
+                _current_plan.set(current)
+                return final_state(body(current.params))
         except RunCancelledError as error:
             return Cancelled(message=error.cause, data=error)
 

@@ -18,7 +18,12 @@ from prefect.logging import get_run_logger
 from prefect.runtime import flow_run
 from prefect.states import Completed
 
-from t2tflow._config.metrics import describe_baseline, describe_coverage, describe_sweep_baseline
+from t2tflow._config.metrics import (
+    describe_baseline,
+    describe_comparison,
+    describe_coverage,
+    describe_sweep_baseline,
+)
 from t2tflow._prefect.cancelling import wait_for_server
 from t2tflow._prefect.internals import BLOCKING
 from t2tflow._records.sharing import shareable_result
@@ -159,6 +164,7 @@ def summary_markdown(result: RunResult) -> str:
         "checkpoint": result.checkpoint,
         "export": result.export_dir,
         "report": result.report,
+        **describe_comparison(result.comparison),
     }
     parts = (
         _markdown_table(

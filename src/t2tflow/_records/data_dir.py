@@ -38,9 +38,9 @@ TOP_LEVEL = "."
 _RESERVED_NAMES = ("t2tflow", "versions")
 ANY_SHARD = "*-?????-of-?????"
 _ID_GLOB = "[0-9a-f]" * 12
-# The names of datagen's finished work units, and of those that are still being written.
+# The names of a job's finished work units, and of those that are still being written.
 _WORK_UNIT_FILE = re.compile(
-    r"plan|vocabulary|prepared|files/[0-9a-f]{64}|(words|tallies|tasks-[0-9a-f]{16})/\d+"
+    r"plan|vocabulary|prepared|files/[0-9a-f]{64}|(words|tallies|predictions|tasks-[0-9a-f]{16})/\d+"
     r"|(.*/)?\.[0-9a-f]{32}\.partial"
 )
 # Marks an upload as complete. The upload's folder is named by a digest of its other files.
@@ -377,7 +377,7 @@ class DataDir:
 
 
 def work_unit_files(directory: Location) -> list[Location]:
-    """Return the work unit files that the workers of one datagen have written to `directory`."""
+    """Return the work unit files that the workers of one job have written to `directory`."""
     return [
         file
         for file in files_under(directory)

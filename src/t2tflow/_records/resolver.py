@@ -140,5 +140,5 @@ def columns_trained_on(export: Location) -> dict[str, str]:
     data = settings.recipe.own_data
     if data is None:
         return {}
-    names = {"input_column": data.input_column, "target_column": data.target_column}
+    names = dict(zip(("input_column", "target_column"), data.model_columns, strict=True))
     return {option: name for option, name in names.items() if name and not name.isdecimal()}

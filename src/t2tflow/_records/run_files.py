@@ -24,6 +24,7 @@ from t2tflow.errors import InputError
 RECORD_NAMES = (
     "budget.json",
     "checkpoints.json",
+    "comparison.json",
     "curve.json",
     "evaluate.json",
     "export.json",
@@ -46,7 +47,8 @@ RECORD_NAMES = (
 )
 _LOCK_FILES = ("run.lock", "run.holder", "job.lock", "job.guard", "saving.lock", "cancel")
 _LOG_FILE = re.compile(
-    r"(check|datagen|train|average|evaluate|export|gate)-(master|worker|ps|evaluator)-\d+\.log"
+    r"(check|datagen|train|average|evaluate|export|gate|predict|compare)"
+    r"-(master|worker|ps|evaluator)-\d+\.log"
 )
 # The name of a TensorBoard event file ends in a Unix time and a host name.
 _EVENT_FILE = re.compile(r"events\.out\.tfevents\.\d{10}\..+")

@@ -18,7 +18,7 @@ from t2tflow._config.params.core import STORED_PARAMETERS
 from t2tflow._config.params.serving import TENSORBOARD_OPTIONS
 from t2tflow._config.params.sweep import RetentionParams as OfSeries
 from t2tflow._config.params.topics import topic_by_parameter
-from t2tflow._config.recipe import DATA_FILE_PARAMETERS, Recipe, Source
+from t2tflow._config.recipe import EVAL_FILE_PARAMETERS, Recipe, Source
 from t2tflow._config.resolved import resolve_config
 from t2tflow._config.statistics import DatasetStatistics
 from t2tflow._records import migrations
@@ -248,9 +248,7 @@ def load_run_reproduction(directory: RunDir) -> Reproduction:
     }
     if recipe.own_data and recipe.own_data.still_holds_out:
         reproduction.later_files = {
-            k: reproduction.values.pop(k)
-            for k in DATA_FILE_PARAMETERS[2:]
-            if k in reproduction.values
+            k: reproduction.values.pop(k) for k in EVAL_FILE_PARAMETERS if k in reproduction.values
         }
 
     reproduction.notes = _reproducibility_warnings(history, training)

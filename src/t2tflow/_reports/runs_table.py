@@ -36,6 +36,9 @@ _TRAIN_DATA_SETTINGS = (
     "task",
     "train_data",
     "train_targets",
+    "synthetic_data",
+    "synthetic_targets",
+    "reverse",
     "vocab_size",
     "image_size",
 )

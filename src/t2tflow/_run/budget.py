@@ -24,7 +24,12 @@ from t2tflow.errors import _ContactLostError
 
 _SAVE_INTERVAL_SECONDS = 10.0
 # For each later stage: its jobs, and its graph building as a multiple of the training graph's.
-_JOBS_AND_GRAPHS = {"evaluate": (1, 1.0), "export": (2, 2.0), "gate": (3, 1.0)}
+_JOBS_AND_GRAPHS = {
+    "evaluate": (1, 1.0),
+    "export": (2, 2.0),
+    "gate": (3, 1.0),
+    "compare": (3, 1.0),
+}
 # Writing the report and the records takes about this long.
 _CLOSING_SECONDS = 3.0
 # The cost of a token in a forward pass and in a beam search, relative to its cost in training.
@@ -100,6 +105,8 @@ def _later_batches(
 
     forward_batches = 0.0
     predictions = 2 * decoded if "gate" in stages else 0
+    if "compare" in stages:
+        predictions += 2 * min(held_out, MAX_COMPARED_EXAMPLES)
     if "evaluate" in stages:
         forward_batches = min(recipe.eval_steps, held_out * batches_per_example)
     if "evaluate" in stages and recipe.decodes:

@@ -64,6 +64,20 @@ def export_checkpoint(run: OpenRun, checkpoint: CheckpointFiles, stage: StageRes
     return export
 
 
+def own_export_path(run: OpenRun, given: str) -> Location:
+    """Return the path `given`, or raise InputError if it is not one of the run's exports.
+
+    A score must leave out a model's training examples, which are known only for the run's own.
+    """
+    path = parse_location(given)
+    if path.parent != run.directory.exports:
+        raise InputError(
+            f"{path} is not an export of the run in {run.directory.path}.",
+            "Give each run the export that `export` returned for it.",
+        )
+    return path
+
+
 def _read_conversion(export: Location) -> Conversion | None:
     """Return the record of the export's CTranslate2 conversion, or None if none can be read."""
     try:

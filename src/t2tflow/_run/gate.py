@@ -430,10 +430,10 @@ def _check_code_is_trusted(run: OpenRun, served_export: Location) -> None:
 
 def _may_score(run: OpenRun, export: Location) -> bool:
     """Return True if `export` carries no Python code, or only code that the user trusts."""
-    return _is_code_trusted(run, export) or not find_export(export)[1].usr_dir
+    return is_code_trusted(run, export) or not find_export(export)[1].usr_dir
 
 
-def _is_code_trusted(run: OpenRun, export: Location) -> bool:
+def is_code_trusted(run: OpenRun, export: Location) -> bool:
     """Return True if the Python code in `export` may be run.
 
     It may with `--trust-code`, or if the export is the run's own or holds exactly the run's code.
@@ -478,7 +478,7 @@ def _score_export(run: OpenRun, export: Location, *, is_new: bool) -> ExportScor
         export,
         run.recipe.speed,
         is_new=is_new,
-        trusts_code=_is_code_trusted(run, export),
+        trusts_code=is_code_trusted(run, export),
     )
     scores = execute_job(run, job, ExportScore)
     refusals = f"{export} refuses {scores.refused:,} of the gate's {scores.num_inputs:,} inputs"

@@ -1,10 +1,11 @@
 """Manages a group: a directory of runs that one flow creates and holds the lock on.
 
-A group is a sweep or a retraining history. A history has one member directory for each state of
-the data and the settings, which a fingerprint identifies. With `--warm-start`, each new member
-starts from an earlier member's model.
+A group is a sweep, a chain or a retraining history. A history has one member directory for each
+state of the data and the settings, which a fingerprint identifies. With `--warm-start`, each new
+member starts from an earlier member's model.
 """
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -50,11 +51,15 @@ _MODEL_DEFINING_FIELDS = {
 
 @dataclass(frozen=True)
 class RunGroup:
-    """A sweep or a retraining history whose directory is locked by this flow."""
+    """A sweep, a chain or a retraining history whose directory is locked by this flow."""
 
     directory: RunDir
     stop_controller: StopController
     """Whatever stops the group stops each of its runs."""
+    lock_lost: threading.Event
+    """This is set when another flow takes over the lock."""
+    tracks_runs: bool = True
+    """Whether the group logs its runs to MLflow, in which case they do not log themselves."""
     closing_warnings: list[str] = field(default_factory=list)
     """The warnings that arise while the group is being closed."""
 
@@ -93,7 +98,7 @@ def lock_group(
     """
     with translate_os_errors(), directory.locked() as lock_lost, interrupt_as_cancellation():
         controller = StopController(timeout, directory.cancel_request, lock_lost, outer)
-        yield RunGroup(directory, controller)
+        yield RunGroup(directory, controller, lock_lost)
 
 
 def find_warm_start_parent(plan: GroupPlan[RetrainParams]) -> Location | None:
@@ -148,13 +153,15 @@ def training_settings(shared: OpenRun) -> dict[str, JsonValue]:
     `shared` is the run that generated the group's dataset.
     """
     statistics, recipe = shared.statistics, shared.recipe
+    data = recipe.own_data
     settings = recipe.model_dump(mode="json", include=_MODEL_DEFINING_FIELDS)
 
     # These count only where they are set, so that adding a setting keeps stored fingerprints valid.
     optional: dict[str, Any] = {
         "parent": recipe.parent.digest[:16] if recipe.parent else None,
         "freeze": recipe.freeze,
-        "train_weights": recipe.own_data.train_weights if recipe.own_data else None,
+        "train_weights": data.train_weights if data else None,
+        "synthetic_share": data.synthetic_share if data and data.synthetic_data else None,
         "replay": recipe.replay_share,
         "time_budget": recipe.time_budget,
         "deterministic": recipe.deterministic,

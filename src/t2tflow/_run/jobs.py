@@ -22,6 +22,7 @@ from t2tflow._config.requests import (
     Generate,
     Membership,
     ModelRequest,
+    Predict,
     Request,
     ScoreCheckpoints,
     ScoreExport,
@@ -60,7 +61,28 @@ def single_replica_job(stage: str, request: Request, speed: Speed, gpus: Sequenc
 def datagen_job(params: Params, request: Generate) -> Job:
     """Return the datagen job: one process, or a leader and workers that share its work units."""
     request = request.model_copy(update={"workers": params.datagen_workers})
-    job = single_replica_job("datagen", request, request.recipe.speed)
+    return _shared_work_job("datagen", params, request, request.recipe.speed)
+
+
+def staged_prediction_files(directory: RunDir) -> Location:
+    """Return the directory that the predict job writes to, before its files are published."""
+    return directory.staging / "predictions"
+
+
+def predict_job(params: Params, request: Predict, directory: RunDir, speed: Speed) -> Job:
+    """Return the predict job. On one machine, its replicas divide the cores among them."""
+    job = _shared_work_job("predict", params, request, speed)
+    threads = thread_environment(max(1, core_count() // request.workers))
+    leader, *workers = (
+        replace(replica, environment={**replica.environment, **threads}) for replica in job.replicas
+    )
+    writing = request.model_copy(update={"directory": staged_prediction_files(directory)})
+    return replace(job, replicas=(replace(leader, request=writing), *workers))
+
+
+def _shared_work_job(stage: str, params: Params, request: Generate | Predict, speed: Speed) -> Job:
+    """Return a job with a replica for each of the request's workers, the first as the leader."""
+    job = single_replica_job(stage, request, speed)
     if request.workers == 1:
         return job
 

@@ -19,12 +19,13 @@ from t2tflow._records.verdicts import clear_pending_verdict
 from t2tflow._reports.repeat import format_reproduction_command, load_run_reproduction
 from t2tflow._reports.tracking.following import sync_to_mlflow
 from t2tflow._run.advice import give_advice
+from t2tflow._run.groups import RunGroup
 from t2tflow._run.parent import report_parent
 from t2tflow._run.planning.plan import Plan
 from t2tflow._run.reporter import Reporter
 from t2tflow._run.run import OpenRun, status_for_error
 from t2tflow._run.settings import claim_directory, describe_and_check_recipe
-from t2tflow._run.stopping import CTRL_C, StopController, interrupt_as_cancellation
+from t2tflow._run.stopping import CTRL_C, interrupt_as_cancellation
 from t2tflow._storage import parse_location
 from t2tflow._storage.digests import code_digest
 from t2tflow._storage.files import write_atomically
@@ -50,20 +51,22 @@ _ERROR_IN_FLOW = "an error elsewhere in its flow"
 
 
 @contextmanager
-def open_plan(
-    plan: Plan, reporter: Reporter, group: StopController | None = None
-) -> Iterator[OpenRun]:
+def open_plan(plan: Plan, reporter: Reporter, group: RunGroup | None = None) -> Iterator[OpenRun]:
     """Lock the output directory, check the settings, and yield the open run for `plan`.
 
-    However the block ends, the outcome is then stored. `group` is the stop controller of the sweep
-    or retraining history that the run belongs to, if any.
+    However the block ends, the outcome is then stored. Whatever stops the run's `group`, if it has
+    one, stops the run too.
     """
+    outer = group.stop_controller if group else None
     with ExitStack() as stack:
         with translate_os_errors():
-            run = OpenRun(plan, reporter, group)
+            run = OpenRun(plan, reporter, outer)
             previous_status = None
             if plan.owns_directory:
-                lock_lost = stack.enter_context(plan.directory.locked())
+                if group and group.directory == plan.directory:
+                    lock_lost = group.lock_lost
+                else:
+                    lock_lost = stack.enter_context(plan.directory.locked())
                 process.wait_for_last_checkpoint(plan.directory, reporter.log)
                 has_running_job = plan.directory.has_running_job(str(plan.backend.token))
                 plan.directory.remove_unfinished_export()
@@ -72,19 +75,19 @@ def open_plan(
 
                 current_plan = plan.replan_if_changed(has_running_job=has_running_job)
                 run = OpenRun(
-                    current_plan, reporter, group, lock_lost, has_running_job=has_running_job
+                    current_plan, reporter, outer, lock_lost, has_running_job=has_running_job
                 )
                 previous_status = plan.directory.read(Status)
                 run.save_status()
-                # A group tracks its runs itself.
-                if plan.needs_model and not group:
+                if plan.needs_model and not (group and group.tracks_runs):
                     stack.enter_context(_mlflow_tracking(run))
 
         try:
             with interrupt_as_cancellation():
                 with translate_os_errors():
-                    # A group has already shown the back end's warnings for all of its runs.
-                    _check_run(run, log_backend_warnings=not (group and plan.owns_directory))
+                    # A group shows the back end's warnings once, and not for each run inside it.
+                    is_inner = group and plan.owns_directory and plan.directory != group.directory
+                    _check_run(run, log_backend_warnings=not is_inner)
                 yield run
         except BaseException as error:
             # A task's own error is more informative than what the flow turned it into.

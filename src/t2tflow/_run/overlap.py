@@ -40,12 +40,17 @@ class TrainingOverlap:
         self._normalization: Normalization = (
             "lower" if has_tokenizer else manifest.interface.spelling
         )
-        hashes = [np.load(stage_file(file)) for file in _training_hash_files(export)]
-        self._seen = np.sort(np.concatenate(hashes))
+        self._seen = training_hashes(export)
 
     def trained_on(self, test: TestSet) -> np.ndarray:
         """Return a mask of the examples of `test` that the model or an ancestor was trained on."""
         return trained_on_mask(hash_pairs(test.examples(self._normalization)), self._seen)
+
+
+def training_hashes(export: Location) -> np.ndarray:
+    """Return the sorted hashes of the examples that `export` and its ancestors were trained on."""
+    hashes = [np.load(stage_file(file)) for file in _training_hash_files(export)]
+    return np.sort(np.concatenate(hashes))
 
 
 def _training_hash_files(export: Location) -> list[Location]:

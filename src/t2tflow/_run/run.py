@@ -24,7 +24,7 @@ from t2tflow._run.planning.defaults import (
     min_decode_extra_length,
     training_hardware,
 )
-from t2tflow._run.planning.plan import Plan, Stage
+from t2tflow._run.planning.plan import EXTRA_STAGES, Plan, Stage
 from t2tflow._run.reporter import Reporter
 from t2tflow._run.stopping import StopController
 from t2tflow._run.uploads import InputUploader
@@ -70,7 +70,7 @@ class OpenRun:
         cancel_request = plan.directory.cancel_request if plan.owns_directory else None
         self.stop_controller = StopController(plan.params.timeout, cancel_request, group=group)
         self.is_in_group = group is not None
-        """Whether the run is a part of a sweep or a retraining history."""
+        """Whether the run is a part of a sweep, a chain or a retraining history."""
         self.started = datetime.now(UTC)
         output_dir = str(plan.directory.path) if plan.params.output_dir else None
         self.result = RunResult(status="running", output_dir=output_dir)
@@ -148,7 +148,7 @@ class OpenRun:
         result.metrics = {}
         result.samples = []
         result.signatures = result.partial = result.baselines = result.left_out = None
-        result.export_dir = result.gate = result.promoted = None
+        result.export_dir = result.gate = result.promoted = result.comparison = None
         if result.parent:
             result.parent.new_data = result.parent.parent_data = None
 
@@ -245,7 +245,9 @@ class OpenRun:
                 f"{stage} came after the run in {self.directory.path} was closed.",
                 "Call it, and wait for its future, inside the block of `open_run`.",
             )
-        if stage not in self.plan.stages:
+        if stage in EXTRA_STAGES and not self.params.output_dir:
+            raise InputError(f"{stage} writes to the run's output directory.", "Give output_dir.")
+        if stage not in (*self.plan.stages, *EXTRA_STAGES):
             hints = {"export": ", and leave out no_export", "gate": ", and give serving_dir"}
             raise InputError(
                 f"This run was opened for {', '.join(self.plan.stages)}, and not for {stage}.",

@@ -184,6 +184,8 @@ def _fixed_run_settings(recipe: Recipe) -> dict[str, JsonValue]:
         values["pretrained"] = "a folder" if is_folder else user_data.pretrained
         weights = user_data.train_weights
         values["replay"] = user_data.replay
+        values["synthetic_share"] = user_data.synthetic_share if user_data.synthetic_data else None
+        values["reverse"] = user_data.reverse
         values["train_weights"] = [weight / sum(weights) for weight in weights] or None
     if recipe.parent:
         values["parent"] = f"weights with the digest {recipe.parent.digest[:12]}"

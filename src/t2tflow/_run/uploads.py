@@ -66,6 +66,10 @@ class InputUploader:
         """
         return self._upload(folder, recipe, only=ENCODER_FILES)
 
+    def export_for_job(self, export: Location, recipe: Recipe) -> Location:
+        """Upload an export, and return the folder where a job finds it."""
+        return self._upload(export, recipe)
+
     def _upload_all(self, paths: list[Location], recipe: Recipe) -> list[Location]:
         """Upload everything that `paths` match, and return the paths for the job."""
         return [self._upload(file, recipe) for path in paths for file in self._expand_pattern(path)]

@@ -62,6 +62,8 @@ _DISK_MARGIN = 1.2
 # Bytes of shards per byte of input. Shards are written twice, to be shuffled, and the input files
 # may be compressed.
 _SHARDS_PER_INPUT = 5
+# The leader of a predict job writes the inputs again, and predictions that may be longer.
+_OUTPUT_PER_PREDICTED_INPUT = 3
 # The checkpoints on disk at once, by action. A training leader has one that is uploading, one that
 # waits, and the one that it is writing.
 _CHECKPOINT_COPIES = {"train": 3, "score": 1, "evaluate": 1, "export": 3}
@@ -242,6 +244,11 @@ def _data_bytes(request: requests.Request) -> int:
             return _bucket_bytes(request.shards, request.files)
         case requests.Verify() | requests.ScoreExport():
             return _bucket_bytes(request.export_dir)
+        case requests.CompareExports():
+            return _bucket_bytes(request.export_dir) + _bucket_bytes(request.other_dir)
+        case requests.Predict():
+            written = _OUTPUT_PER_PREDICTED_INPUT * request.input_bytes if request.directory else 0
+            return _bucket_bytes(request.export_dir) + written
         case requests.Generate(recipe=recipe):
             user_data = recipe.own_data
             paths = (

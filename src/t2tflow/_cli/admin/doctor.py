@@ -25,7 +25,7 @@ from t2tflow._cli.admin.setup import PERMISSIONS
 from t2tflow._config.cores import core_count
 from t2tflow._diagnostics.explanations import explain_os_error
 from t2tflow._run.planning.cluster import ClusterShape, training_gpu_count
-from t2tflow._run.planning.groups import STAGES_BY_FLOW
+from t2tflow._run.planning.flows import STAGES_BY_FLOW
 from t2tflow._storage import BucketPath, Location, parse_location
 from t2tflow.errors import InputError, T2TFlowError
 from t2tflow.params import Params

@@ -6,7 +6,10 @@ A short run gets smaller batches, and the number of passes over the corpus decid
 """
 
 import math
+from collections.abc import Mapping
 from typing import cast
+
+from pydantic import JsonValue
 
 from t2tflow._config.no_code_tasks.base import (
     BATCH_FILL,
@@ -71,7 +74,7 @@ GENERATION_SIZES = [
 
 _DROPOUT = "layer_prepostprocess_dropout"
 # If the user sets one of these, the model's size is theirs to choose.
-_SHAPE_HPARAMS = {
+SHAPE_HPARAMS = {
     "hidden_size",
     "filter_size",
     "num_heads",
@@ -79,6 +82,7 @@ _SHAPE_HPARAMS = {
     "num_encoder_layers",
     "num_decoder_layers",
 }
+_SMALLEST_WIDTH = 128
 # The learning rate falls to 0 over this last share of the steps.
 _DECAY_SHARE = 0.7
 # A corpus of this many tokens gets the task's number of epochs.
@@ -153,14 +157,14 @@ def _choose_size(setup: TrainingSetup, steps: int | None) -> ModelSize:
     `steps` is the length of the run, if that is known already. A trained run keeps its size.
     """
     smallest, *larger = setup.defaults.model_sizes
-    if setup.has_parent or _SHAPE_HPARAMS.intersection(setup.user_hparams):
+    if setup.has_parent or SHAPE_HPARAMS.intersection(setup.user_hparams):
         return smallest
     tokens = dataset_size(setup.statistics)
     for size in reversed(larger):
         if setup.trained_hparams is not None:
             is_suitable = all(
                 setup.trained_hparams.get(name) == size.hparams[name]
-                for name in _SHAPE_HPARAMS.intersection(size.hparams)
+                for name in SHAPE_HPARAMS.intersection(size.hparams)
             )
         else:
             min_tokens = size.min_tokens_on_gpu if setup.hardware.has_gpu else size.min_tokens
@@ -235,6 +239,28 @@ def _model_hparams(setup: TrainingSetup, steps: int) -> AutoHparams:
         _DROPOUT: dropout,
         WARMUP_STEPS: min(cast(int, setup.hparams[WARMUP_STEPS]), max_warmup_steps(steps)),
         DECAY_STEPS: decay_steps,
+    }
+
+
+def student_hparams(teacher: Mapping[str, JsonValue]) -> dict[str, int]:
+    """Return the shape of a smaller, faster model than one with the hparams `teacher`.
+
+    Most of a translation's time goes to the decoder, so that gets a single layer. The width is
+    halved, down to that of the smallest size.
+    """
+
+    def whole_number(name: str) -> int:
+        value = teacher.get(name)
+        return value if isinstance(value, int) else 0
+
+    half_width = whole_number("hidden_size") // 2
+    width = max(_SMALLEST_WIDTH, half_width - half_width % _SMALLEST_WIDTH)
+    encoder_layers = whole_number("num_encoder_layers") or whole_number("num_hidden_layers")
+    return {
+        "hidden_size": width,
+        "filter_size": 4 * width,
+        "num_encoder_layers": max(encoder_layers, 1),
+        "num_decoder_layers": 1,
     }
 
 

@@ -34,7 +34,7 @@ RESERVED_VARIABLES = ("TF_CONFIG", "CUDA_VISIBLE_DEVICES", "T2TFLOW_CACHE", FENC
 TEMPLATE_ROLES: tuple[RoleName, ...] = get_args(RoleName)
 _TEMPLATE_TARGETS = (
     *TEMPLATE_ROLES,
-    *("datagen", "train", "average", "evaluate", "export", "gate"),
+    *("datagen", "train", "average", "evaluate", "export", "gate", "predict", "compare"),
     "gpu",
 )
 _GOOGLE_REGISTRY = re.compile(r"([\w.-]+\.)?(gcr\.io|pkg\.dev)/")

@@ -27,7 +27,8 @@ from t2tflow._config.params.base import (
     option_for,
     resolve_field_paths,
 )
-from t2tflow._config.params.sweep import RetentionParams, SweepOptions
+from t2tflow._config.params.sweep import RetentionParams, RetrainingOptions, SweepOptions
+from t2tflow._config.params.synthetic import BackTranslationOptions, DistillationOptions
 from t2tflow._diagnostics.explanations import translate_os_errors, unknown_name_error
 from t2tflow._storage import Location, parse_location
 from t2tflow.errors import InputError
@@ -37,9 +38,12 @@ SCHEMA_KEY = "$schema"
 _FORMAT_HINT = "Write a line of `name: value` for each setting, or `name = value` in a .toml file."
 _MAX_FILE_BYTES = 1 << 20
 # Maps the parameters that only some flows have to the commands that take them.
-_COMMANDS_BY_PARAMETER = {
+COMMANDS_BY_PARAMETER = {
     **dict.fromkeys(SweepOptions.model_fields, "`t2tflow sweep`"),
+    **dict.fromkeys(RetrainingOptions.model_fields, "`t2tflow retrain` or `schedule`"),
     **dict.fromkeys(RetentionParams.model_fields, "`t2tflow retrain`, `schedule` or `sweep`"),
+    **dict.fromkeys(BackTranslationOptions.model_fields, "`t2tflow back-translate`"),
+    **dict.fromkeys(DistillationOptions.model_fields, "`t2tflow distill`"),
 }
 # These options can be given only on the command line.
 _COMMAND_LINE_ONLY = ("config", "json", "dry_run", "cron", "interval", "timezone", "runs")
@@ -269,8 +273,8 @@ def _unknown_setting_error(
 ) -> InputError:
     """Return the error for a file's entry `name`, which is not a parameter of `model`."""
     prefix = f"{file.name} has {name}, which"
-    if name in _COMMANDS_BY_PARAMETER:
-        return InputError(f"{prefix} does not apply here.", f"Use {_COMMANDS_BY_PARAMETER[name]}.")
+    if name in COMMANDS_BY_PARAMETER:
+        return InputError(f"{prefix} does not apply here.", f"Use {COMMANDS_BY_PARAMETER[name]}.")
     if name in _COMMAND_LINE_ONLY:
         return InputError(
             f"{prefix} is not a setting.", f"Give {option_for(name)} on the command line."

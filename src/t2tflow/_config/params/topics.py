@@ -19,6 +19,8 @@ _TOPICS = {
     "image": "Kubernetes",
     "hparams_sets": "sweeps",
     "keep_runs": "schedules",
+    "monolingual": "back-translation",
+    "teacher": "distillation",
 }
 _COMMON_PARAMETERS = (
     "train_data",
@@ -47,7 +49,10 @@ def topic_by_parameter(model: type[BaseModel]) -> dict[str, str]:
 
 
 def main_parameters(model: type[BaseModel]) -> list[str]:
-    """Return the parameters that most users need, plus the key ones of a sweep or retraining."""
+    """Return the parameters that most users need, plus the key ones of the model's flow."""
+    for name in ("monolingual", "teacher"):
+        if name in model.model_fields:
+            return [name, *(other for other in _COMMON_PARAMETERS if other != "problem")]
     if "grid" in model.model_fields:
         return [*_COMMON_PARAMETERS, "hparams_sets", "grid"]
     if "keep_runs" in model.model_fields:

@@ -38,6 +38,14 @@ class UserDataParams(ParamGroup):
     """Examples to evaluate on. By default a share of train_data is held out."""
     eval_targets: PathsParam = None
     """For line-aligned text: the file with the target for each line of eval_data."""
+    synthetic_data: PathsParam = None
+    """Aligned text that a model has made, such as back-translations. It is never evaluated on."""
+    synthetic_targets: PathsParam = None
+    """The file with the target for each line of synthetic_data."""
+    synthetic_share: float | None = Field(default=None, gt=0, lt=1)
+    """The share of the training examples that come from synthetic_data. The default is 0.5."""
+    reverse: bool | None = None
+    """Translate from the targets to the inputs. The same pairs are held out as without it."""
     task: TaskName | None = Field(
         default=None, description=f"One of {', '.join(NO_CODE_TASKS)}. By default it is inferred."
     )
@@ -141,6 +149,8 @@ class UserDataParams(ParamGroup):
         for inputs, targets in (("train_data", "train_targets"), ("eval_data", "eval_targets")):
             if getattr(self, targets) and not getattr(self, inputs):
                 raise ValueError(f"{option_for(targets)} needs {option_for(inputs)}. Give both.")
+        if bool(self.synthetic_data) != bool(self.synthetic_targets):
+            raise ValueError("--synthetic-data and --synthetic-targets go together. Give both.")
         if self.pretrained and self.task not in (None, PRETRAINED.name):
             raise ValueError(f"--pretrained does not apply to the task {self.task}. Leave it out.")
 

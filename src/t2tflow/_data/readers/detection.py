@@ -179,13 +179,17 @@ class PredictionInputs:
         tally = Tally("input")
         tally.add_table(self.table)
         for row in self.table.rows():
-            if row.skip_reason:
-                tally.skip(f"{self.row_location(row)} {row.skip_reason}")
-            elif self.input_text(row):
-                tally.keep()
-            elif not row.is_empty() or row.ignore_reason:
-                tally.ignore_row(row.ignore_reason or "without an input", self.table, row.number)
+            self.count_row(row, tally)
         return tally
+
+    def count_row(self, row: Row, tally: Tally) -> None:
+        """Count a row in `tally` as usable, skipped or ignored. A blank one is not counted."""
+        if row.skip_reason:
+            tally.skip(f"{self.row_location(row)} {row.skip_reason}")
+        elif self.input_text(row):
+            tally.keep()
+        elif not row.is_empty() or row.ignore_reason:
+            tally.ignore_row(row.ignore_reason or "without an input", self.table, row.number)
 
     def row_location(self, row: Row) -> str:
         """Return a row's location for a message, such as "line 3 of a.csv"."""

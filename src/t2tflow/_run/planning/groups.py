@@ -1,6 +1,5 @@
-"""Plans each flow, including the groups of runs: sweeps and retraining histories.
+"""Plans the groups of runs that share a dataset: sweeps and retraining histories.
 
-`plan_flow` is the entry point. The commands call it too, since they plan before Prefect is loaded.
 A sweep's trials are its hparams sets, crossed with its grid and with samples from a range.
 """
 
@@ -24,33 +23,18 @@ from t2tflow._records.groups import (
     SweepState,
     Trial,
     latest_group_settings,
-    record_early_failure,
 )
 from t2tflow._records.parent import ParentDir
 from t2tflow._records.run_dir import RunDir
 from t2tflow._run.planning.checks import check_directory_kind
 from t2tflow._run.planning.parent import find_parent, latest_successful_run
-from t2tflow._run.planning.plan import STAGES, Plan, Stage, make_plan
+from t2tflow._run.planning.plan import Plan, make_plan
 from t2tflow._run.planning.user_data import pin_encoder_for_group
 from t2tflow._storage import Location, is_accessible, parse_location
 from t2tflow._storage.digests import value_digest
-from t2tflow.errors import InputError, T2TFlowError
+from t2tflow.errors import InputError
 from t2tflow.params import Params, RetrainParams, SweepParams
 from t2tflow.role import Role
-
-# The stages of each flow that makes a single run.
-STAGES_BY_FLOW: dict[str, tuple[Stage, ...]] = {
-    "pipeline": STAGES,
-    "datagen": ("datagen",),
-    "train": ("train",),
-    "evaluate": ("evaluate",),
-    "export": ("export", "gate"),
-}
-PARAMS_CLASS_BY_FLOW: dict[str, type[Params]] = {
-    **dict.fromkeys(STAGES_BY_FLOW, Params),
-    "retrain": RetrainParams,
-    "sweep": SweepParams,
-}
 
 # A group's flow handles these parameters itself, and does not pass them on to its runs.
 _GROUP_ONLY_PARAMETERS = {"timeout", "restart", *TENSORBOARD_OPTIONS}
@@ -74,6 +58,11 @@ class GroupPlan(Generic[GroupParams]):
     defaults: GroupDefaults
     """What the group's new runs take over from its latest run."""
 
+    @property
+    def first_plan(self) -> Plan:
+        """The plan of the first run that the group opens."""
+        return self.shared_data
+
     def with_default_vocabulary_rule(self) -> Self:
         """Return this plan with the vocabulary rule that a new directory would get."""
         rule = DEFAULT_VOCABULARY_RULE
@@ -83,28 +72,6 @@ class GroupPlan(Generic[GroupParams]):
             shared_data=replace(self.shared_data, recipe=recipe),
             defaults=self.defaults._replace(vocabulary_rule=rule),
         )
-
-
-FlowPlan = Plan | GroupPlan[Any]
-
-
-def plan_flow(flow: str, params: Params) -> FlowPlan:
-    """Return the plan for the flow with the name `flow`, or raise InputError.
-
-    If an existing retraining history cannot be planned, the error is also stored as its status.
-    """
-    if isinstance(params, SweepParams):
-        return plan_group(params)
-    if not isinstance(params, RetrainParams):
-        return plan_run(params, STAGES_BY_FLOW[flow])
-    try:
-        return plan_group(params)
-    except InputError as error:
-        # Otherwise a history whose data files have broken would keep showing its last success.
-        with suppress(T2TFlowError, OSError):
-            if require_output_dir(params).read(RetrainingHistory):
-                record_early_failure(require_output_dir(params), error)
-        raise
 
 
 def plan_run(

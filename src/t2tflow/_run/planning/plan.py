@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from typing import Literal, get_args
+from typing import Literal
 
 from t2tflow._backends.base import Backend, Share, backend_class
 from t2tflow._config.recipe import GroupDefaults, Recipe
@@ -25,8 +25,11 @@ from t2tflow.errors import InputError
 from t2tflow.params import Params
 from t2tflow.role import Role
 
-Stage = Literal["datagen", "train", "evaluate", "export", "gate"]
-STAGES: tuple[Stage, ...] = get_args(Stage)
+Stage = Literal["datagen", "train", "evaluate", "export", "gate", "predict", "compare"]
+# The stages of the pipeline.
+STAGES: tuple[Stage, ...] = ("datagen", "train", "evaluate", "export", "gate")
+# Any run with an output directory can do these. A plan lists one to keep time back for it.
+EXTRA_STAGES: tuple[Stage, ...] = ("predict", "compare")
 
 
 @dataclass(frozen=True)
@@ -88,8 +91,8 @@ class Plan:
 
     @property
     def needs_model(self) -> bool:
-        """Whether the plan has any stage other than datagen."""
-        return self.stages != ("datagen",)
+        """Whether the plan has a stage that works on the run's own model."""
+        return _needs_model(self.stages)
 
     @property
     def uses_checkpoint(self) -> bool:
@@ -161,7 +164,7 @@ def make_plan(
             check_directory("--output-dir", output.path)
         if output and can_read_output:
             existing = _inspect_output_dir(output, params)
-            if not trains and planned != ("datagen",):
+            if not trains and _needs_model(planned):
                 checks.check_has_trained(output)
 
         recipe = _plan_recipe(
@@ -189,17 +192,20 @@ def make_plan(
     return replace(plan, started=started)
 
 
+def _needs_model(stages: Collection[str]) -> bool:
+    return not set(stages) <= {"datagen", "predict"}
+
+
 def _select_stages(stages: Collection[str], params: Params) -> tuple[Stage, ...]:
     """Return `stages` in pipeline order, without those that `params` switch off.
 
     This raises InputError if none remains, or if the parameters do not suit those that do.
     """
-    if isinstance(stages, str) or not stages or set(stages) - set(STAGES):
-        raise InputError(
-            f"{stages!r} is not a list of stages.", f"Choose from {', '.join(STAGES)}."
-        )
+    known = (*STAGES, *EXTRA_STAGES)
+    if isinstance(stages, str) or not stages or set(stages) - set(known):
+        raise InputError(f"{stages!r} is not a list of stages.", f"Choose from {', '.join(known)}.")
     is_disabled = {"export": params.no_export, "gate": not params.serving_dir}
-    planned = tuple(stage for stage in STAGES if stage in stages and not is_disabled.get(stage))
+    planned = tuple(stage for stage in known if stage in stages and not is_disabled.get(stage))
 
     if not planned and "export" in stages:
         raise InputError("--no-export leaves `export` nothing to do.", "Leave it out.")
@@ -257,7 +263,7 @@ def _plan_recipe(
     return make_recipe(
         params,
         inherited,
-        needs_model=stages != ("datagen",),
+        needs_model=_needs_model(stages),
         offline=offline,
         has_checkpoint=existing.has_checkpoint,
         job_downloads_data=not backend_class(params.backend).shares_downloads,

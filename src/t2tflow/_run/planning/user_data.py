@@ -104,6 +104,7 @@ def resolve_user_data(
             f"{option_for(unused_option)} does not apply to the task {data.task}.", "Leave it out."
         )
     _check_filters(data)
+    _check_translation_options(data, given)
     return data
 
 
@@ -158,6 +159,18 @@ def _check_filters(data: UserData) -> None:
             f"--drop {IN_EVALUATION} needs --eval-data. A share that is held out never overlaps.",
             "Leave it out.",
         )
+
+
+def _check_translation_options(data: UserData, given: dict[str, Any]) -> None:
+    """Raise InputError if an option for reversed or synthetic pairs does not apply."""
+    if "synthetic_share" in given and not data.synthetic_data:
+        raise InputError("--synthetic-share applies to --synthetic-data.", "Give that too.")
+    for name in ("synthetic_data", "reverse"):
+        if getattr(data, name) and data.no_code_task is not task_for("text", "text"):
+            raise InputError(
+                f"{option_for(name)} is for pairs of texts, and the task is {data.task}.",
+                "Leave it out.",
+            )
 
 
 def _check_corpus_weights(data: UserData) -> None:
@@ -309,7 +322,9 @@ def check_outputs_outside_data(data: UserData, outputs: dict[str, Location]) -> 
 
 def describe_task(data: UserData) -> str:
     """Return a sentence for the user that names the task and its input and target columns."""
-    columns = " to ".join(repr(name) for name in (data.input_column, data.target_column) if name)
+    columns = " to ".join(repr(name) for name in data.model_columns if name)
     if columns:
         return f"The task is {data.task}, from the column {columns}."
+    if data.reverse:
+        return f"The task is {data.task}, from the targets to the inputs."
     return f"The task is {data.task}."

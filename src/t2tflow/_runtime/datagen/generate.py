@@ -23,18 +23,17 @@ from t2tflow._records.sources import (
 )
 from t2tflow._runtime import registries
 from t2tflow._runtime.channel import Channel
-from t2tflow._runtime.datagen.pieces import (
-    StoredFiles,
-    WorkUnits,
+from t2tflow._runtime.datagen.statistics import compute_statistics
+from t2tflow._runtime.datagen.steps import (
     add_fragmentation_warnings,
     inherit_vocabulary,
     set_data_seed,
 )
-from t2tflow._runtime.datagen.statistics import compute_statistics
 from t2tflow._runtime.datagen.user_data import generate_from_user_data
 from t2tflow._runtime.reserved_ids import check_reserved_ids
 from t2tflow._runtime.surroundings import real_path, stand_in_data_dir
 from t2tflow._runtime.tracing import Trace, tracing
+from t2tflow._runtime.work_units import StoredFiles, WorkUnits
 from t2tflow._storage import as_local_path
 from t2tflow._storage.digests import FileFingerprint, value_digest
 from t2tflow._storage.removal import remove_files

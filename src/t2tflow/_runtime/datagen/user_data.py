@@ -27,17 +27,15 @@ from t2tflow._data.readers.selection import is_held_out
 from t2tflow._records.parent import ParentDir
 from t2tflow._runtime import registries
 from t2tflow._runtime.channel import Channel
-from t2tflow._runtime.datagen.pieces import (
-    StoredFiles,
-    WorkUnits,
-    add_fragmentation_warnings,
-    inherit_vocabulary,
-    set_data_seed,
-)
 from t2tflow._runtime.datagen.statistics import (
     ShardStatistics,
     compute_statistics,
     finalize_statistics,
+)
+from t2tflow._runtime.datagen.steps import (
+    add_fragmentation_warnings,
+    inherit_vocabulary,
+    set_data_seed,
 )
 from t2tflow._runtime.parent.replay import read_replayed_examples
 from t2tflow._runtime.problems.base import (
@@ -57,6 +55,7 @@ from t2tflow._runtime.problems.corpus import (
     separate_shards_per_corpus,
 )
 from t2tflow._runtime.problems.vocabulary import WordCounts
+from t2tflow._runtime.work_units import StoredFiles, WorkUnits
 from t2tflow._storage import as_local_path
 from t2tflow._storage.scratch import scratch_directory
 from t2tflow._storage.staging import restore_bucket_addresses
@@ -135,7 +134,7 @@ def generate_from_user_data(
 
 
 def _read_corpus(request: Generate, user_data: UserData, scratch: Path, units: WorkUnits) -> Corpus:
-    """Read the user's files into `scratch`, with the parent's labels and examples to replay."""
+    """Read the user's files into `scratch`, with any synthetic pairs and replayed examples."""
     recipe = request.recipe
     parent = ParentDir(request.parent_dir) if request.parent_dir and user_data.replay else None
     keeps_inline_codes = bool(recipe.task_defaults and recipe.task_defaults.teaches_spans)
@@ -150,6 +149,8 @@ def _read_corpus(request: Generate, user_data: UserData, scratch: Path, units: W
     )
     if parent and recipe.replay_share:
         corpus.add_replayed(read_replayed_examples(parent), scratch / "replayed")
+    if user_data.synthetic_data:
+        corpus.add_synthetic(user_data, scratch / "synthetic")
     return corpus
 
 

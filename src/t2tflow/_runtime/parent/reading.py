@@ -277,4 +277,5 @@ def _corpus_weights(user_data: UserData | None, num_corpora: int) -> list[float]
     """Return the weights of the `num_corpora` corpora that the parent was trained on, if any."""
     if not user_data or num_corpora == 1:
         return []
-    return user_data.corpus_weights(replays=num_corpora > max(len(user_data.train_weights), 1))
+    num_own_corpora = len(user_data.corpus_weights(replays=False)) or 1
+    return user_data.corpus_weights(replays=num_corpora > num_own_corpora)

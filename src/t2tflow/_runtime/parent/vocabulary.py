@@ -188,7 +188,7 @@ def _sample_training_texts(problem: Any, directory: Path, feature: str, encoder:
     """Return one feature's decoded text for the first examples of each training shard."""
     shards = shard_files(problem, directory, "train")
     if isinstance(problem, TextProblem):
-        # A corpus beyond the user's own is the parent's replayed text.
+        # A corpus beyond the user's own is synthetic, or the parent's replayed text.
         num_corpora = max(len(problem.source.train_weights), 1)
         shards = [shard for shard in shards if (corpus_index_of_shard(shard) or 0) < num_corpora]
     per_shard = max(1, _FRAGMENTATION_SAMPLE_SIZE // max(1, len(shards)))

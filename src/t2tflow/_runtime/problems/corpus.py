@@ -2,8 +2,9 @@
 
 The user's files are read once, into temporary files, so that memory use does not grow with them.
 
-With `--train-weights` or a parent's replayed examples, the training data is a *mixture* of several
-corpora. Each corpus then has its own shards, and training samples from them by their weights.
+With `--train-weights`, synthetic pairs or a parent's replayed examples, the training data is a
+*mixture* of several corpora. Each corpus then has its own shards, and training samples from them by
+their weights.
 """
 
 import itertools
@@ -21,7 +22,7 @@ from tensor2tensor.data_generators import generator_utils
 from t2tflow._config.filters import describe_filter_counts
 from t2tflow._config.recipe import UserData
 from t2tflow._config.text import normalize_text
-from t2tflow._data.examples import image_identity, text_identity
+from t2tflow._data.examples import image_identity, normalize_loosely, text_identity
 from t2tflow._data.readers.reading import Example, ExampleReader, Files
 from t2tflow._data.readers.selection import (
     Filters,
@@ -57,6 +58,12 @@ class ExampleFile:
             for example in examples:
                 serialized = marshal.dumps(tuple(example))
                 file.write(len(serialized).to_bytes(_LENGTH_PREFIX_BYTES) + serialized)
+
+    def replace_examples(self, examples: Iterator[Example]) -> None:
+        """Replace the file's content with `examples`, which may be read from the file itself."""
+        new = ExampleFile(self.path.with_suffix(".new"))
+        new.write(examples)
+        new.path.replace(self.path)
 
     def __iter__(self) -> Iterator[Example]:
         records = self.raw_records()
@@ -103,7 +110,7 @@ class Corpus:
         num_corpora = len(corpora) or 1
         self._train_files = [ExampleFile(scratch / f"train-{n}") for n in range(num_corpora)]
         self.eval_file = ExampleFile(scratch / "eval")
-        """The examples of `--eval-data`. The file is empty if that option was not given."""
+        """The examples of `--eval-data`, or held-out ones once they have been set apart."""
         self.current_corpus_index = 0
         """The corpus that the most recently yielded training example came from."""
 
@@ -144,6 +151,55 @@ class Corpus:
         """The exceptions to that threshold, which keep near-duplicates on one side."""
         if joins_near_duplicates and self.holdout_limit is not None:
             self.moved = near_duplicates_to_move(self._read_training(), self.holdout_limit)
+        if user_data.reverse:
+            self._reverse()
+
+    def _set_held_out_apart(self) -> None:
+        """Move the held-out examples out of the training files, which fixes the split."""
+        if not self.has_eval_data:
+            self.eval_file.write(self.examples(training=False))
+        self._filter_training(lambda e: not is_held_out(e, self.holdout_limit, self.moved))
+        self.has_eval_data = True
+        self.holdout_limit = None
+
+    def _reverse(self) -> None:
+        """Swap the sides of every pair.
+
+        The split is made first. Otherwise a reverse model would learn the pairs that a forward
+        model is evaluated on, and pass their words on through its back-translations.
+        """
+        self._set_held_out_apart()
+        for file in (*self._train_files, self.eval_file):
+            file.replace_examples(Example(example.targets, example.inputs) for example in file)
+
+    def add_synthetic(self, user_data: UserData, path: Path) -> None:
+        """Add the synthetic pairs as a corpus after the user's own, which is stored at `path`.
+
+        None of them is held out. One that shares its input or its target with an evaluation example
+        is left out, since it would give that example's prediction away.
+        """
+        held_out = (
+            e for e in self._read_training() if is_held_out(e, self.holdout_limit, self.moved)
+        )
+        evaluation = {key for e in itertools.chain(self.eval_file, held_out) for key in _sides(e)}
+        self._set_held_out_apart()
+
+        files = UserData(
+            train_data=user_data.synthetic_data,
+            train_targets=user_data.synthetic_targets,
+            task=user_data.task,
+            max_skipped=user_data.max_skipped,
+        )
+        reader = ExampleReader(files, training=True)
+        file = ExampleFile(path)
+        file.write(example for example in reader if evaluation.isdisjoint(_sides(example)))
+        if not path.stat().st_size:
+            raise InputError(
+                "Each pair of --synthetic-data shares a text with an evaluation example.",
+                "Make the pairs from other text.",
+            )
+        self.tallies.append(reader.tally)
+        self._train_files.insert(len(user_data.train_weights) or 1, file)
 
     def add_replayed(self, examples: Sequence[Example], path: Path) -> None:
         """Add a parent's examples as a last corpus, which is stored at `path`.
@@ -191,9 +247,7 @@ class Corpus:
     def _filter_training(self, keep: Callable[[Example], bool]) -> None:
         """Rewrite the training files with only the examples for which `keep` returns True."""
         for train_file in self._train_files:
-            filtered = ExampleFile(train_file.path.with_suffix(".kept"))
-            filtered.write(filter(keep, train_file))
-            filtered.path.replace(train_file.path)
+            train_file.replace_examples(filter(keep, train_file))
 
     def _apply_drop_filters(self, drop_options: list[str]) -> dict[str, int]:
         """Apply the `--drop` filters, and return how many training examples each one removed.
@@ -247,6 +301,12 @@ def _input_key(example: Example) -> bytes:
     if example.digest:
         return image_identity(example.digest)
     return text_identity(normalize_text(example.inputs or example.targets, "lower"))
+
+
+def _sides(example: Example) -> tuple[tuple[str, str], tuple[str, str]]:
+    """Return a key for each side of a pair, which ignores case, spacing and punctuation."""
+    inputs, targets = (normalize_loosely(text) or text for text in example[:2])
+    return ("input", inputs), ("target", targets)
 
 
 def _with_progress(

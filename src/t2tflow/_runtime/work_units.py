@@ -1,11 +1,9 @@
-"""Splits datagen into work units that several workers can share and a later attempt can reuse.
+"""Splits a job into work units that several workers can share and a later attempt can reuse.
 
-Workers communicate only through result files in the data directory. A unit is done once its result
+Workers communicate only through result files in a shared directory. A unit is done once its result
 exists. It always produces the same result, so it is harmless if two workers both run it. With N
 workers, each takes every Nth unit. The leader then runs whichever units are still missing, so it
 never waits for another worker.
-
-The functions at the end are the steps that T2T problems and user data have in common.
 """
 
 import marshal
@@ -15,14 +13,9 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, NoReturn
 
-from tensor2tensor.utils import trainer_lib
-
-from t2tflow._config.requests import Generate
-from t2tflow._config.statistics import DatasetStatistics
+from t2tflow._config.requests import SharedWork
 from t2tflow._records.data_dir import work_unit_files
-from t2tflow._records.parent import ParentDir
 from t2tflow._runtime.channel import Channel
-from t2tflow._runtime.parent.vocabulary import copy_parent_vocabulary, fragmentation_warnings
 from t2tflow._storage import Location
 from t2tflow._storage.digests import file_digest
 from t2tflow._storage.removal import remove_files
@@ -32,24 +25,24 @@ from t2tflow.errors import RunFailedError
 from t2tflow.role import find_role
 
 _LOG_INTERVAL_SECONDS = 20.0
+# Counting the finished units lists a directory, which is slow in a bucket.
+_COUNT_INTERVAL_SECONDS = 5.0
 _MAX_POLL_INTERVAL_SECONDS = 2.0
 _LEADER_TIMEOUT_SECONDS = 24 * 3600
-# Datagen does not use the run's seed. Runs share datasets, so a problem that generates random
-# examples must generate the same ones for every run.
-_DATA_SEED = 429459
 
 # Maps each file's name to its digest, which is the name under which the file is stored.
 StoredFiles = dict[str, str]
 
 
 class WorkUnits:
-    """One worker's access to the values and files that all datagen workers share."""
+    """One worker's access to the values and files that all workers of a job share."""
 
-    def __init__(self, request: Generate, channel: Channel) -> None:
+    def __init__(self, request: SharedWork, channel: Channel, stage: str = "datagen") -> None:
         assert request.work_units_dir
         self.directory: Location = request.work_units_dir
         self._num_workers = request.workers
         self._channel = channel
+        self._stage = stage
         self._worker_index = (find_role().trainer_index or 0) if request.workers > 1 else 0
         self.is_leader = self._worker_index == 0
         self._next_log_time = time.monotonic() + _LOG_INTERVAL_SECONDS
@@ -59,7 +52,7 @@ class WorkUnits:
         self._channel.heartbeat.activity = activity
         if self.is_leader and time.monotonic() >= self._next_log_time:
             self._next_log_time = time.monotonic() + _LOG_INTERVAL_SECONDS
-            self._channel.note(f"datagen: {activity}")
+            self._channel.note(f"{self._stage}: {activity}")
 
     def save(self, name: str, value: Any) -> None:
         """Store `value` under `name` for all workers to read.
@@ -127,8 +120,8 @@ class WorkUnits:
         Units that already have a result are skipped. When the leader returns from this call, every
         unit has a result. `activity` describes the work in progress messages.
         """
-        done_at_start = self._count_done(kind)
-        started = time.monotonic()
+        done = done_at_start = self._count_done(kind)
+        started = counted_at = time.monotonic()
         numbers = list(range(self._worker_index, count, self._num_workers))
         if self.is_leader:
             numbers += [n for n in reversed(range(count)) if n % self._num_workers != 0]
@@ -136,15 +129,15 @@ class WorkUnits:
         for number in numbers:
             if self.exists(f"{kind}/{number}"):
                 continue
-            done = self._count_done(kind)
+            if time.monotonic() - counted_at > _COUNT_INTERVAL_SECONDS:
+                done, counted_at = self._count_done(kind), time.monotonic()
             progress = f"{activity}: {done:,} of {count:,} work units"
             if done > done_at_start:
-                seconds_left = (
-                    (time.monotonic() - started) * (count - done) / (done - done_at_start)
-                )
+                seconds_left = (counted_at - started) * (count - done) / (done - done_at_start)
                 progress += f", {timedelta(seconds=round(seconds_left))} left"
             self.report_progress(progress)
             self.save(f"{kind}/{number}", run_unit(number))
+            self._channel.heartbeat.batches += 1
 
     def results(self, kind: str, count: int) -> Iterator[Any]:
         """Yield the stored results of the `count` units of one kind, in order."""
@@ -164,23 +157,3 @@ class WorkUnits:
             f"The work unit {name} of an earlier attempt is damaged, so all were discarded.",
             "Run the command again.",
         )
-
-
-def set_data_seed(offset: int = 0) -> None:
-    """Seed the random number generators with datagen's fixed seed plus `offset`."""
-    trainer_lib.set_random_seed(_DATA_SEED + offset)
-
-
-def inherit_vocabulary(problem: Any, directory: Path, request: Generate) -> None:
-    """Copy the parent's vocabulary into `directory`, if the run has a parent."""
-    if request.parent_dir:
-        copy_parent_vocabulary(ParentDir(request.parent_dir), problem, directory)
-
-
-def add_fragmentation_warnings(
-    statistics: DatasetStatistics, problem: Any, directory: Path, request: Generate
-) -> None:
-    """Add warnings to `statistics` if a parent's vocabulary splits the new text too finely."""
-    if request.parent_dir:
-        parent = ParentDir(request.parent_dir)
-        statistics.profile.warnings += fragmentation_warnings(parent, problem, directory)

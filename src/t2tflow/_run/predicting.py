@@ -1,0 +1,199 @@
+"""The predict stage: splits the inputs into chunks, has a job predict them, and keeps the result.
+
+Predictions are identified by the model, the decoding options and the texts themselves. Inputs that
+were moved, or saved in another format, are therefore not predicted again.
+"""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from t2tflow._config.requests import Predict, PredictionSummary
+from t2tflow._data.readers.detection import errors_with_bucket_urls
+from t2tflow._data.readers.prediction_inputs import InputReader
+from t2tflow._data.readers.reading import ExampleReader
+from t2tflow._data.readers.tally import Tally
+from t2tflow._diagnostics.redaction import errors_may_quote_data
+from t2tflow._inference.loading import LoadOptions
+from t2tflow._records.exports import find_export
+from t2tflow._records.predictions import (
+    INPUTS_FILE,
+    PREDICTIONS_FILE,
+    PredictionPaths,
+    PredictionsDone,
+    input_chunk,
+)
+from t2tflow._records.resolver import columns_trained_on
+from t2tflow._records.serving_dir import model_id
+from t2tflow._records.text_profile import TEXT_PROFILE, TextProfile
+from t2tflow._run.execution import execute_job
+from t2tflow._run.gate import is_code_trusted
+from t2tflow._run.jobs import predict_job, staged_prediction_files
+from t2tflow._run.run import OpenRun
+from t2tflow._storage import Location, files_under, parallel_map, relative_name
+from t2tflow._storage.digests import fingerprint_files, fingerprints_match, value_digest
+from t2tflow._storage.files import move_into_place
+from t2tflow._storage.removal import remove_scratch
+from t2tflow._storage.scratch import scratch_directory
+from t2tflow._storage.staging import restore_bucket_addresses
+from t2tflow._storage.transfer import copy_file
+from t2tflow.errors import InputError, RunFailedError
+from t2tflow.results import Predictions, StageResult
+
+# Batches decide the last digits of a model's scores. A chunk's size is therefore fixed, so that any
+# number of workers writes the same file.
+INPUTS_PER_CHUNK = 1000
+_MAX_REFUSED_FRACTION = 0.1
+_MAX_DROPPED_FRACTION = 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictOptions:
+    """The options of the `predict` task, whose docstring describes them."""
+
+    input_column: str | None
+    beam_size: int | None
+    workers: int
+    drop_degenerate: bool
+    trust_code: bool
+
+    def __post_init__(self) -> None:
+        LoadOptions(beam_size=self.beam_size)
+        if self.workers < 1:
+            raise InputError(f"predict was given {self.workers} workers.", "Give 1 or more.")
+
+
+def predict_inputs(
+    run: OpenRun,
+    export: Location,
+    inputs: Sequence[Location] | None,
+    options: PredictOptions,
+    stage: StageResult,
+) -> Predictions:
+    """Return the predictions of `export` for the files `inputs`, or for the run's training inputs.
+
+    Stored predictions are reused if they are intact. Otherwise `stage` is marked as having run.
+    """
+    require_text_model(export)
+    with scratch_directory() as scratch:
+        with errors_with_bucket_urls(), errors_may_quote_data():
+            texts, tally = _open_inputs(run, export, inputs, options.input_column)
+            chunks, digest = _write_chunks(run, texts, scratch)
+        for text in tally.warnings():
+            run.log(restore_bucket_addresses(text), warning=True)
+
+        key = value_digest(model_id(export), digest, options.beam_size, options.drop_degenerate)
+        paths = PredictionPaths(run.directory, key[:16])
+        done = PredictionsDone.read(paths.record)
+        if not (done and fingerprints_match(paths.directory, done.files)):
+            _upload_chunks(scratch, paths.work_units)
+            request = Predict(
+                export_dir=run.uploader.export_for_job(export, run.recipe),
+                work_units_dir=paths.work_units,
+                workers=min(options.workers, chunks),
+                chunks=chunks,
+                input_bytes=sum(file.stat().st_size for file in scratch.rglob("*.json")),
+                beam_size=options.beam_size,
+                drops_degenerate=options.drop_degenerate,
+                trusts_code=options.trust_code or is_code_trusted(run, export),
+            )
+            job = predict_job(run.params, request, run.directory, run.recipe.speed)
+            done = _publish(run, export, paths, execute_job(run, job, PredictionSummary))
+            stage.status = "ran"
+    remove_scratch(paths.work_units)
+
+    _report(run, done)
+    return Predictions(
+        path=str(paths.directory / PREDICTIONS_FILE),
+        inputs_path=str(paths.directory / INPUTS_FILE),
+        count=done.summary.count,
+        dropped=done.summary.dropped,
+    )
+
+
+def require_text_model(export: Location) -> None:
+    """Raise InputError unless the model in `export` takes text."""
+    interface = find_export(export)[1].interface
+    if interface is None or interface.takes == "image":
+        raise InputError(
+            f"The model in {export} does not take text.", "Use `t2tflow predict` or `Predictor`."
+        )
+
+
+def _open_inputs(
+    run: OpenRun, export: Location, inputs: Sequence[Location] | None, column: str | None
+) -> tuple[Iterable[str], Tally]:
+    """Return the texts to predict, and the tally that reading them fills."""
+    profile = TextProfile.read(export / TEXT_PROFILE)
+    keeps_inline_codes = bool(profile and profile.parallel)
+    if inputs is not None:
+        trained_on = columns_trained_on(export).get("input_column")
+        reader = InputReader(inputs, column, trained_on, keeps_inline_codes=keeps_inline_codes)
+        return reader, reader.tally
+
+    user_data = run.recipe.own_data
+    if not (user_data and user_data.no_code_task and user_data.no_code_task.takes == "text"):
+        raise InputError("The run has no train_data with texts as inputs.", "Give predict a file.")
+    user_data = user_data.model_copy(update={"keeps_inline_codes": keeps_inline_codes})
+    examples = ExampleReader(user_data, training=True)
+    texts = (example.targets if user_data.reverse else example.inputs for example in examples)
+    return texts, examples.tally
+
+
+def _write_chunks(run: OpenRun, texts: Iterable[str], directory: Path) -> tuple[int, str]:
+    """Write `texts` to `directory` in chunks, and return their number and a digest of them."""
+    digest = hashlib.sha256()
+    remaining = iter(texts)
+    number = 0
+    (directory / "inputs").mkdir()
+    while chunk := list(itertools.islice(remaining, INPUTS_PER_CHUNK)):
+        run.stop_controller.raise_if_stopped("predict: reading the inputs")
+        content = json.dumps(chunk).encode()
+        digest.update(content)
+        input_chunk(directory, number).write_bytes(content)
+        number += 1
+    return number, digest.hexdigest()
+
+
+def _upload_chunks(source: Path, target: Location) -> None:
+    """Copy the chunks of inputs to where the job reads them, except those that are there."""
+    stored = set(files_under(target))
+    copies = {file: target / str(relative_name(file, source)) for file in files_under(source)}
+    missing = [file for file, copy in copies.items() if copy not in stored]
+    parallel_map(lambda file: copy_file(file, copies[file]), missing)
+
+
+def _publish(
+    run: OpenRun, export: Location, paths: PredictionPaths, summary: PredictionSummary
+) -> PredictionsDone:
+    """Move the job's files to their final place, and then write the record that marks them done."""
+    files = [paths.directory / name for name in (INPUTS_FILE, PREDICTIONS_FILE)]
+    for file in files:
+        move_into_place(staged_prediction_files(run.directory) / file.name, file)
+    fingerprints = fingerprint_files(paths.directory, files)
+    done = PredictionsDone(export=str(export), summary=summary, files=fingerprints)
+    done.write(paths.record)
+    return done
+
+
+def _report(run: OpenRun, done: PredictionsDone) -> None:
+    """Tell the user what the predictions hold, or raise an error if too few of them are usable."""
+    summary = done.summary
+    total = summary.count + summary.dropped
+    if summary.refused > _MAX_REFUSED_FRACTION * total:
+        raise InputError(summary.warnings[0], f"Check that the inputs suit {done.export}.")
+    if not summary.count:
+        raise RunFailedError(
+            f"All {total:,} predictions of {done.export} are degenerate: they are empty, far too "
+            "short, endless, or copies of their inputs.",
+            "Train that model for longer, with --restart if this command has made it, and check "
+            "the language of the inputs.",
+        )
+    for text in summary.warnings:
+        run.log(text, warning=True)
+    if summary.dropped:
+        text = f"predict: {summary.dropped:,} of {total:,} predictions are degenerate, and left out"
+        run.log(text, warning=summary.dropped > _MAX_DROPPED_FRACTION * total)

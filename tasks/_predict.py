@@ -1,0 +1,70 @@
+"""The predict task, which predicts files of any size on a run's back end."""
+
+import os
+from collections.abc import Sequence
+
+from t2tflow._records.resolver import resolve_model
+from t2tflow._run.planning.cluster import ClusterShape
+from t2tflow._run.predicting import PredictOptions, predict_inputs
+from t2tflow._storage import parse_location
+from t2tflow.results import Export, Predictions
+from t2tflow.tasks._open_run import Run
+from t2tflow.tasks._stage_task import stage_task
+
+PathLike = str | os.PathLike[str]
+
+
+@stage_task
+def predict(
+    run: Run,
+    export: Export | PathLike | None = None,
+    inputs: PathLike | Sequence[PathLike] | None = None,
+    *,
+    input_column: str | None = None,
+    beam_size: int | None = None,
+    workers: int | None = None,
+    drop_degenerate: bool = False,
+    trust_code: bool = False,
+) -> Predictions:
+    """Predict each line or row of some files, and write the predictions in the same order.
+
+    The workers share the inputs in chunks. Finished chunks outlast a killed job, and the same call
+    again reuses the whole result.
+
+    Args:
+        run: The run that `open_run` opened. It gives the back end and the output directory.
+        export: The result of `export`, or the path of any model. The default is the run's own.
+        inputs: Files, or patterns for them. The default is the inputs of the run's `train_data`.
+        input_column: The column of a table. By default it is the one that the model was trained on.
+        beam_size: The beam size to use instead of the export's.
+        workers: How many processes or pods share the work. The default is one for each trainer.
+        drop_degenerate: Whether to leave out each input whose prediction is empty, far too short,
+            endless or a copy of it. Use this for training data.
+        trust_code: Whether Python code inside another run's export may run.
+
+    Returns:
+        The file of predictions, and a file of the inputs that is aligned with it.
+
+    Raises:
+        InputError: The model or the files cannot be used.
+        RunFailedError: The stage's job failed, or every prediction was dropped.
+        RunCancelledError: The run was stopped.
+
+    Example:
+        with open_run(Params(output_dir="out")) as run:
+            print(predict(run, export(run), "news.en", workers=4).path)
+    """
+    with run._opened.task("predict") as opened:
+        options = PredictOptions(
+            input_column=input_column,
+            beam_size=beam_size,
+            workers=ClusterShape.from_params(run.params).trainers if workers is None else workers,
+            drop_degenerate=drop_degenerate,
+            trust_code=trust_code,
+        )
+        model = export.path if isinstance(export, Export) else export
+        path = opened.directory.path if model is None else parse_location(os.fspath(model))
+        files = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+        locations = None if files is None else [parse_location(os.fspath(file)) for file in files]
+        with opened.stage("predict") as stage:
+            return predict_inputs(opened, resolve_model(path), locations, options, stage)

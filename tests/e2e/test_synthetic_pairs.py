@@ -1,0 +1,130 @@
+"""Tests of back-translation and distillation, with real training on a made-up language."""
+
+import signal
+from pathlib import Path
+
+import pytest
+from browser import opened
+from helpers import as_json, options, predict, stages, t2tflow
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterName
+from saving import as_csv, saved
+from test_translating import HPARAMS
+from toy_language import make_pairs
+
+from benchmarks.harness import Background, read_status
+from t2tflow import flows
+
+PAIRS = make_pairs(4000)
+REAL, MONOLINGUAL, TEST = PAIRS[:1500], PAIRS[1500:3900], PAIRS[3900:]
+
+
+def lines(path):
+    return Path(path).read_text().splitlines()
+
+
+def share_right(model, pairs):
+    sources, targets = zip(*pairs, strict=True)
+    return sum(map(str.__eq__, predict(model, sources), targets)) / len(pairs)
+
+
+def task_graph(flow_run_name):
+    """Map each task run's name to those of the task runs whose results it took."""
+    named = FlowRunFilter(name=FlowRunFilterName(any_=[flow_run_name]))
+    with get_client(sync_client=True) as client:
+        runs = client.read_task_runs(flow_run_filter=named)
+    names = {run.id: run.name for run in runs}
+    return {
+        run.name: {names[item.id] for items in run.task_inputs.values() for item in items}
+        for run in runs
+    }
+
+
+@pytest.fixture(scope="module")
+def given(tmp_path_factory):
+    home = tmp_path_factory.mktemp("synthetic")
+    # The real targets are there too, and some of them are held out.
+    text = "".join(f"{target}\n" for _, target in MONOLINGUAL + REAL[:400])
+    return {
+        "train_data": str(saved(home / "pairs.csv", as_csv([("source", "target"), *REAL]))),
+        "monolingual": str(saved(home / "text.de", text)),
+        "data_dir": str(home / "data"),
+        "output_dir": str(home / "both"),
+        "serving_dir": str(home / "serving"),
+        "hparams": HPARAMS,
+        "vocab_size": 512,
+        "train_steps": 400,
+        "eval_steps": 4,
+        "seed": 1,
+    }
+
+
+@pytest.fixture(scope="module")
+def result(given):
+    return flows.back_translate(**given)
+
+
+def test_the_final_model_is_served_and_evaluated_on_real_pairs_alone(given, result):
+    out = Path(given["output_dir"])
+    reverse = read_status(out / "reverse")
+    real, synthetic = result.data.corpora
+    assert (result.output_dir, result.promoted, reverse.get("promoted")) == (str(out), True, None)
+    assert share_right(given["serving_dir"], TEST) > 0.8
+    assert share_right(out / "reverse", [pair[::-1] for pair in TEST]) > 0.8
+
+    assert result.data.examples["eval"] == reverse["data"]["examples"]["eval"] == len(REAL) - real
+    (file,) = out.glob("reverse/predictions/*/inputs.txt")
+    assert len(MONOLINGUAL) < synthetic < len(lines(file))
+    assert not result.left_out and not result.data.overlap
+
+
+def test_prefect_shows_one_chain_of_tasks(result):
+    graph = task_graph("both")
+    assert graph["predict-reverse"] == {"export-reverse"}
+    assert graph["datagen-both"] == {"predict-reverse"}
+    assert graph["train-both"] == {"datagen-both"} and graph["gate-both"] == {"export-both"}
+
+
+def test_a_second_call_reuses_everything_and_needs_only_the_text_and_the_directory(given, result):
+    kept = {name: given[name] for name in ("monolingual", "output_dir")}
+    again = flows.back_translate(**kept)
+    assert set(stages(again).values()) == {"reused"} and again.export_dir == result.export_dir
+    reverse = read_status(Path(given["output_dir"], "reverse"))
+    assert {stage["status"] for stage in reverse["stages"].values()} == {"reused"}
+
+
+@pytest.mark.slow
+def test_a_student_takes_its_teachers_data_and_is_reported_beside_it(result, tmp_path):
+    words = ["distill", f"--teacher={result.output_dir}", f"--output-dir={tmp_path / 'student'}"]
+    words += ["--train-steps=300", "--hparams=batch_size=512,learning_rate_constant=0.4"]
+    student = as_json(*words)
+    comparison = student["comparison"]
+
+    assert student["data"]["corpora"][0] == result.data.corpora[0]
+    assert comparison["examples"] == result.data.examples["eval"]
+    assert comparison["other"]["path"] == result.export_dir
+    assert comparison["other"]["metrics"]["bleu"] == pytest.approx(result.metrics["bleu"], abs=1)
+    assert comparison["model"]["metrics"]["bleu"] > 70
+    with opened(student["report"]) as page:
+        assert "inputs a second" in page.locator("#comparison").inner_text()
+
+    again = t2tflow(*words[:3]).stdout
+    assert "train reused" in again and "compare reused" in again and "that model" in again
+
+
+@pytest.mark.slow
+def test_a_stop_in_the_reverse_run_shows_in_the_output_directory_and_is_resumed(given, tmp_path):
+    out = tmp_path / "out"
+    values = {k: v for k, v in given.items() if k != "serving_dir"} | {"output_dir": out}
+    with Background("back-translate", *options(values)) as run:
+        run.until(lambda: (out / "reverse").is_dir() and "train: step" in run.stderr)
+        assert read_status(out)["status"] == "running"
+        run.process.send_signal(signal.SIGINT)
+        assert run.wait() == 130
+    assert read_status(out)["status"] == "cancelled"
+    stopped_at = read_status(out / "reverse")["global_step"]
+
+    assert as_json("back-translate", *options(values))["status"] == "succeeded"
+    assert read_status(out / "reverse")["replicas"][0]["steps"] == 400 - stopped_at
+    longer = as_json("back-translate", *options(values | {"train_steps": 420}))
+    assert (longer["global_step"], read_status(out / "reverse")["global_step"]) == (420, 400)
