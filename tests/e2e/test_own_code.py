@@ -173,7 +173,7 @@ def test_a_tf1_style_model_classifies_with_a_user_vocabulary(places, tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data" / "digits.txt").write_text("\n".join(["<pad>", "<EOS>", *"?0123456"]))
     names = {"problem": "parity", "model": "bag_of_words", "hparams_set": "bag_small"}
-    result = flows.pipeline(**places, **names, t2t_usr_dir=USR_DIR, train_steps=100)
+    result = flows.pipeline(**places, **names, t2t_usr_dir=USR_DIR, train_steps=300)
     assert result.metrics["accuracy"] == 1 and "bleu" not in result.metrics
     assert predict(result.export_dir, ["3", "4", "5"]) == ["odd", "even", "odd"]
 
