@@ -91,3 +91,13 @@ deployments:
       periodic: true
       output_dir: gs://your-bucket/weekly
       serving_dir: gs://your-bucket/serving
+
+  - name: back-translation
+    description: Trains a translator on its pairs and on monolingual text. Give it both, and the two directories.
+    entrypoint: t2tflow.flows.back_translation.back_translate
+    work_pool: *pool
+
+  - name: distillation
+    description: Trains a smaller, faster translator. Give it the teacher and an output directory.
+    entrypoint: t2tflow.flows.distillation.distill
+    work_pool: *pool

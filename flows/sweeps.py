@@ -11,7 +11,8 @@ from t2tflow._prefect.reporting import publish_summary
 from t2tflow._run.groups import RunGroup, lock_group, needs_new_vocabulary, select_member_directory
 from t2tflow._run.planning.groups import GroupPlan
 from t2tflow._run.planning.plan import TrialContext, make_plan
-from t2tflow._run.sweep.rounds import list_and_check_trials, run_rounds
+from t2tflow._run.sweep.checks import check_sweep
+from t2tflow._run.sweep.running import run_sweep
 from t2tflow._run.sweep.state import Sweep
 from t2tflow.params import Params, SweepParams
 from t2tflow.results import Dataset, RunResult, SweepResult
@@ -23,7 +24,7 @@ __all__ = ["sweep"]
 
 @t2t_flow(SweepParams)
 def sweep(params: SweepParams) -> SweepResult:
-    """Compare hparams sets by successive halving, and export the winner.
+    """Search for the best settings, with TPE and successive halving, and export the winner.
 
     The dataset is generated once, and each trial is a subflow with a directory of its own.
 
@@ -36,30 +37,32 @@ def sweep(params: SweepParams) -> SweepResult:
         train_data="pairs.tsv",
         data_dir="data",
         output_dir="sweep",
-        hparams_sets=["transformer_tiny", "transformer_small"],
+        search=["learning_rate_constant=0.4:1.6:log"],
+        time_budget="30m",
     )
     print(result.leaderboard)
     ```
     """
     plan = cast(GroupPlan[SweepParams], prepared_plan(params))
+    own_settings = [params.rank_by, *filter(None, [params.time_budget])]
     with hold_group(plan) as top_group, ExitStack() as stack:
         group = top_group
         with group.preparing(), open_planned_run(plan.shared_data, group) as data_run:
-            trials = list_and_check_trials(params, data_run._opened)
+            space = check_sweep(params, data_run._opened)
             dataset = datagen(data_run)
-        if params.periodic and needs_new_vocabulary(plan, data_run._opened, params.rank_by):
+        if params.periodic and needs_new_vocabulary(plan, data_run._opened, *own_settings):
             plan = plan.with_default_vocabulary_rule()
             with group.preparing(), open_planned_run(plan.shared_data, group) as data_run:
                 dataset = datagen(data_run)
 
         if params.periodic:
             # A periodic sweep is one entry of a retraining history, and runs in a subdirectory.
-            directory = select_member_directory(plan, "sweep", data_run._opened, params.rank_by)
+            directory = select_member_directory(plan, "sweep", data_run._opened, *own_settings)
             group = stack.enter_context(lock_group(directory, None, group.stop_controller))
 
-        state = Sweep(params, group.directory, data_run._opened, trials)
-        run_trial = functools.partial(_run_trial, group, dataset, plan.defaults)
-        run_rounds(state, group.stop_controller, run_trial)
+        state = Sweep(params, group.directory, data_run._opened, space, plan.shared_data.started)
+        shared_dataset = None if space.varied_data_parameters else dataset
+        run_sweep(state, group, functools.partial(_run_trial, shared_dataset, plan.defaults))
         publish_summary(state.result, state.reporter)
 
     state.result.warnings += top_group.closing_warnings
@@ -67,19 +70,19 @@ def sweep(params: SweepParams) -> SweepResult:
 
 
 def _run_trial(
-    group: RunGroup,
-    dataset: Dataset,
+    dataset: Dataset | None,
     defaults: GroupDefaults,
+    group: RunGroup,
     title: str,
     params: Params,
     terms: TrialContext,
 ) -> RunResult:
-    """Run one trial for one round of the sweep, as a subflow named `title`."""
+    """Run one trial up to its next rung, as a subflow. Without a `dataset`, it makes its own."""
 
     def trial() -> RunResult:
         plan = make_plan(params, trial=terms, defaults=defaults, automatic=terms.automatic)
         with open_planned_run(plan, group) as run:
-            train_and_export(run, dataset)
+            train_and_export(run, dataset or datagen(run))
         return run.result
 
     return run_as_subflow(title, params, trial)

@@ -3,7 +3,6 @@
 import os
 
 from t2tflow._records.resolver import resolve_model
-from t2tflow._run.comparing import compare_exports
 from t2tflow._run.datasets import use_existing_dataset
 from t2tflow._run.exporting import own_export_path
 from t2tflow._run.settings import claim_directory
@@ -40,6 +39,9 @@ def compare(
         with open_run(Params(output_dir="student")) as run:
             print(compare(run, export(run), "teacher"))
     """
+    # Imported here, since most flows do without the scoring libraries, which are slow to load.
+    from t2tflow._run.comparing import compare_exports
+
     with run._opened.task("compare") as opened:
         path = own_export_path(opened, export.path)
         given = other.path if isinstance(other, Export) else os.fspath(other)

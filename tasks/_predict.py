@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from t2tflow._records.resolver import resolve_model
 from t2tflow._run.planning.cluster import ClusterShape
-from t2tflow._run.predicting import PredictOptions, predict_inputs
 from t2tflow._storage import parse_location
 from t2tflow.results import Export, Predictions
 from t2tflow.tasks._open_run import Run
@@ -54,6 +53,9 @@ def predict(
         with open_run(Params(output_dir="out")) as run:
             print(predict(run, export(run), "news.en", workers=4).path)
     """
+    # Imported here, since a flow on a T2T problem does without the readers of files.
+    from t2tflow._run.predicting import PredictOptions, predict_inputs
+
     with run._opened.task("predict") as opened:
         options = PredictOptions(
             input_column=input_column,

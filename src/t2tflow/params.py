@@ -21,6 +21,7 @@ from t2tflow._config.params.sweep import (
     SweepOptions,
 )
 from t2tflow._config.params.synthetic import BackTranslationOptions, DistillationOptions
+from t2tflow._config.search_space import parse_grid, parse_search
 
 __all__ = [
     "BackTranslateParams",
@@ -96,7 +97,7 @@ class RetrainParams(RetrainingOptions, Params):
 class SweepParams(RetentionParams, SweepOptions, Params):
     """The parameters of the `sweep` flow: those that all trials share, and the search space.
 
-    At least one of `hparams_sets`, `grid` and `hparams_range` is required.
+    Without `search`, `grid`, `hparams_sets` and `hparams_range`, the task chooses what to vary.
 
     Example:
         SweepParams(
@@ -109,16 +110,22 @@ class SweepParams(RetentionParams, SweepOptions, Params):
 
     @model_validator(mode="after")
     def _check_sweep_options(self) -> Self:
-        """Require a search space, and reject sweep options that conflict with each other."""
+        """Reject sweep options that conflict with each other."""
         if self.hparams_sets and self.hparams_set:
             raise ValueError("--hparams-sets takes the place of --hparams-set. Give one of them.")
-        if bool(self.hparams_range) != bool(self.samples):
-            raise ValueError("--hparams-range and --samples go together. Give both.")
-        if not (self.hparams_sets or self.grid or self.hparams_range):
-            raise ValueError("There is nothing to sweep. Give --hparams-sets, --grid or a range.")
+        if (
+            self.samples
+            and (self.hparams_sets or self.grid)
+            and not (self.hparams_range or self.search)
+        ):
+            raise ValueError("--samples are drawn from ranges. Give --search or --hparams-range.")
+        if twice := parse_grid(self.grid or ()).keys() & parse_search(self.search or ()).keys():
+            raise ValueError(f"{min(twice)} is in both --grid and --search. Give it in one.")
+        if self.time_budget and self.deterministic:
+            raise ValueError("--deterministic cannot keep a --time-budget. Leave one of them out.")
         if self.keep_runs and not self.periodic:
             raise ValueError("--keep-runs applies to the sweeps of a schedule. Add --periodic.")
-        if metric_name(self.rank_by) in DECODED_METRICS and self.no_bleu:
+        if metric_name(self.rank_by or "") in DECODED_METRICS and self.no_bleu:
             raise ValueError(f"--rank-by {self.rank_by} needs decoding. Leave out --no-bleu.")
         return self
 

@@ -30,6 +30,8 @@ __all__ = [
     "ReplicaResult",
     "RunResult",
     "Sample",
+    "SeedNoise",
+    "SettingEffect",
     "StageResult",
     "SweepResult",
     "TrialResult",
@@ -358,9 +360,52 @@ class TrialResult(RunResult):
     hparams_set: str
     """The hparams set that the trial trains with."""
     hparams: str = ""
-    """The overrides that the grid or the range applies to the hparams set."""
+    """The overrides that the grid or the ranges apply to the hparams set."""
+    params: dict[str, str] | None = None
+    """The parameters of the run that they set, such as `seed` or `vocab_size`."""
     score: float | None = None
     """The latest value of the sweep's `rank_by` metric on the whole evaluation set."""
+    scores: dict[int, float] | None = None
+    """That metric at each step at which the trial was scored."""
+    behind_best: float | None = None
+    """By how much the best trial was better at the step of `score`. It may be negative."""
+    tied_with_best: bool | None = None
+    """Whether `behind_best` is within the noise between seeds. It is None for the best itself."""
+
+    @property
+    def scored_step(self) -> int | None:
+        """The step of `score`. For a trial without one, it is the step that training reached."""
+        return max(self.scores or (), default=self.global_step)
+
+
+class SeedNoise(BaseModel, frozen=True):
+    """How much the seed alone moves the score of a sweep's trial."""
+
+    step: int
+    """The step of the scores that this holds for."""
+    deviation: float
+    """The standard deviation of a score."""
+    margin: float
+    """The largest gap between two trials that counts as a tie."""
+    is_measured: bool
+    """Whether this comes from trials that differ only in their seed. Otherwise it is assumed."""
+
+
+class SettingEffect(BaseModel, frozen=True):
+    """How much one of a sweep's settings has changed the score."""
+
+    name: str
+    """The name of the hparam or the parameter, or `hparams_set`."""
+    step: int
+    """The step at which the trials were compared."""
+    best: str
+    """The value, or the range of values, with the best mean score."""
+    worst: str
+    """The value, or the range of values, with the worst mean score."""
+    effect: float
+    """The difference between those two means."""
+    matters: bool
+    """Whether that is more than noise would explain."""
 
 
 class SweepResult(BaseModel):
@@ -378,6 +423,10 @@ class SweepResult(BaseModel):
     """The winning trial, once there is one."""
     trials: list[TrialResult] = []
     """All trials, best first."""
+    noise: SeedNoise | None = None
+    """The noise between seeds, at the best trial's step."""
+    effects: list[SettingEffect] = []
+    """The effect of each setting that was varied, the largest first."""
     promoted: bool | None = None
     """With a serving directory, whether the winner passed the gate and is being served."""
     report: str | None = None

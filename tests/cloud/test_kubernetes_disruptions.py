@@ -1,15 +1,22 @@
 """Tests of real training through evictions and node loss, with and without a running flow."""
 
+import shutil
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import dates
 import pytest
-from helpers import options
+from helpers import FIXTURES, options
 from stand_ins.cluster import APART, resumed_at, step_of
 from test_kubernetes_runs import CLUSTER, ENDLESS, directory_of, saved_step
 
 from benchmarks.harness import Background, wait_for
+from t2tflow import flows
 from t2tflow._records.run_dir import MembershipRecord
+from t2tflow._storage import parse_location
+from t2tflow.params import Params
+from t2tflow.tasks import open_run, predict
 
 pytestmark = pytest.mark.slow
 
@@ -110,3 +117,32 @@ def test_a_cancelled_job_saves_and_is_deleted_even_if_its_flow_is_killed(
     container.thaw()
     wait_for(lambda: not namespace.contents(), pause=0.5)
     assert saved_step(given) >= reached
+
+
+def test_three_pods_of_which_one_is_evicted_predict_what_one_process_does(
+    apart, namespace, tmp_path
+):
+    home = shutil.copytree(FIXTURES / "tf1_run", tmp_path / "run")
+    places = {"data_dir": home / "data", "output_dir": home / "model"}
+    model = flows.export(t2t_usr_dir=FIXTURES / "usr_dir", **places).export_dir
+    inputs = tmp_path / "dates"
+    inputs.write_text("".join(f"{written}\n" for written, _ in dates.make_pairs(20_000)))
+
+    def predictions(params):
+        with open_run(params, stages=["predict"]) as run:
+            path = predict(run, model, inputs).path
+        return parse_location(path).read_bytes(), run.result.warnings
+
+    def evict_the_leader():
+        leader = wait_for(lambda: namespace.working("master-0"), seconds=300)
+        pods = len(namespace.items("pods"))
+        namespace.evict(leader)
+        return pods
+
+    alone, _ = predictions(Params(problem="image_mnist", data_dir=home, output_dir=tmp_path / "a"))
+    with ThreadPoolExecutor() as pool:
+        pods = pool.submit(evict_the_leader)
+        together, warnings = predictions(Params(**apart, backend="job", num_workers=2))
+    assert together == alone and alone.count(b"\n") == 20_000
+    assert pods.result() == 3 and any("uses none of its restarts" in text for text in warnings)
+    assert namespace.contents() == []

@@ -39,7 +39,7 @@ from t2tflow._cli.prefect_run import parse as parse_prefect_run
 from t2tflow._config.backends import BACKENDS, BackendEntry
 from t2tflow._prefect.server import prefect_api
 from t2tflow.errors import InputError
-from t2tflow.params import Params, RetrainParams, SweepParams
+from t2tflow.params import Params, _AllParams
 from t2tflow.role import find_role
 from t2tflow.serving import Predictor
 
@@ -113,7 +113,7 @@ def options_by_command():
     """Return the options of every command of t2tflow, and those of `prefect run`."""
     overview = help_text(parse, "--help")
     options = {"prefect run": options_in_help(help_text(parse_prefect_run, "--help"))}
-    for verb in re.findall(r"^    ([a-z]+)\b", overview, re.MULTILINE):
+    for verb in re.findall(r"^    ([a-z-]+)\b", overview, re.MULTILINE):
         options[verb] = options_in_help(help_text(parse, verb, "--help"))
         if verb in COMMANDS_WITH_ALL_PARAMETERS:
             options[verb] |= options_in_help(help_text(parse, verb, "--help-all"))
@@ -174,7 +174,18 @@ def deployments():
     return {f"{each['entrypoint'].rpartition('.')[2]}/{each['name']}" for each in listed}
 
 
-FLOW_COMMANDS = ("run", "datagen", "train", "evaluate", "export", "sweep", "retrain", "schedule")
+FLOW_COMMANDS = (
+    "run",
+    "datagen",
+    "train",
+    "evaluate",
+    "export",
+    "sweep",
+    "retrain",
+    "schedule",
+    "back-translate",
+    "distill",
+)
 COMMANDS_WITH_ALL_PARAMETERS = (*FLOW_COMMANDS, "replica", "doctor")
 # How deeply each command of t2tflow is checked.
 COMMAND_CHECKS = {
@@ -320,15 +331,15 @@ def check_options(example, _request):
     options = {word.split("=")[0].replace("_", "-") for word in words if word.startswith("--")}
     assert options - set().union(*known.values()) == set()
     if example.page == "parameters.md":
-        fields = SweepParams.model_fields | RetrainParams.model_fields
+        fields = _AllParams.model_fields
         for option in options - {"--json", "--dry-run"}:
             assert option.removeprefix("--").replace("-", "_") in fields
-            assert any(option in known[verb] for verb in ("run", "sweep", "retrain"))
+            assert any(option in known[verb] for verb in FLOW_COMMANDS)
 
 
 def is_fragment(example):
     """Return True if inline code names a command and perhaps an option, and is not complete."""
-    fragment = r"(t2tflow [a-z]+|prefect run)( --(?!help|schema)[\w-]+( \d+)?)?"
+    fragment = r"(t2tflow [a-z-]+|prefect run)( --(?!help|schema)[\w-]+( \d+)?)?"
     return re.fullmatch(fragment, example.text) is not None
 
 
@@ -340,13 +351,15 @@ def public_callables():
     methods = {name: getattr(Predictor, name, None) for name in ("predict", "candidates", "score")}
     classes = {"Predictor": Predictor, "Params": Params}
     stages = ("open_run", "datagen", "train", "evaluate", "export", "gate")
+    stages += ("compare", "train_and_export", "open_chain", "open_history")
     return methods | classes | {name: getattr(tasks, name, None) for name in stages}
 
 
 def check_call(example, _request):
     """Check that a call or signature, such as `train(run, dataset)`, fits the real signature."""
     call = ast.parse(example.text.replace(" *,", ""), mode="eval").body
-    function = public_callables()[call.func.id]
+    is_task = example.text.startswith("predict(run")
+    function = tasks.predict if is_task else public_callables()[call.func.id]
     assert function, f"{call.func.id} does not exist."
     keywords = {keyword.arg: None for keyword in call.keywords}
     if function is Params:

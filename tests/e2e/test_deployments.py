@@ -64,7 +64,7 @@ def as_params(values):
 def installed(api, site):
     """Deploy the flows, and return the environment of a machine with the wheel but no checkout."""
     env = {"PREFECT_API_URL": str(api.base_url), "PYTHONPATH": str(site)}
-    assert t2tflow("deploy", "--pool=t2tflow", env=env).stdout.count("created") == 7
+    assert t2tflow("deploy", "--pool=t2tflow", env=env).stdout.count("created") == 9
     return env
 
 
@@ -80,7 +80,7 @@ def worker(installed, site):
 def test_deploy_is_idempotent_and_matches_prefect_deploy(api, installed):
     before = deployments(api)
     assert [s["active"] for found in before.values() for s in found["schedules"]] == [False] * 4
-    assert t2tflow("deploy", "--pool=t2tflow", env=installed).stdout.count("unchanged") == 7
+    assert t2tflow("deploy", "--pool=t2tflow", env=installed).stdout.count("unchanged") == 9
     assert deployments(api) == before
 
     def essence(found):

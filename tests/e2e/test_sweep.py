@@ -10,6 +10,8 @@ import httpx
 import pytest
 from browser import chart_titles, opened
 from helpers import COPIER, as_json, options, predict, steps_of, t2tflow
+from saving import saved
+from toy_language import make_pairs
 
 from benchmarks.harness import Background, wait_for
 from t2tflow import flows
@@ -72,6 +74,7 @@ def test_the_report_shows_the_leaderboard_and_links_to_each_trial(swept):
             "learning_rate_constant",
             "nan_at",
         ]
+        assert "hparams_set" in page.inner_text("#effects") and page.inner_text("#ties")
         assert chart_titles(page)[:2] == ["Evaluation: neg_log_perplexity", "Training loss"]
         page.click("#leaderboard a")
         assert "copier_small" in page.inner_text("h1")
@@ -87,6 +90,7 @@ def test_the_report_shows_the_leaderboard_and_links_to_each_trial(swept):
         ({"hparams_sets": "copier_small", "rank_by": "rmse"}, "no metric named 'rmse'"),
         ({"hparams_sets": "copier_small,copier_smal"}, "no hparams set named 'copier_smal'"),
         ({"hparams_set": "copier_small", "grid": "hidden_size=8,wide"}, "hidden_size=wide"),
+        ({"hparams_set": "copier_small", "search": "hidden_size=8.0:16.5"}, "hidden_size=8.0"),
         (
             {"hparams_set": "copier_small", "hparams_range": "copier_rang", "samples": 2},
             "mean copier_range",
@@ -94,6 +98,8 @@ def test_the_report_shows_the_leaderboard_and_links_to_each_trial(swept):
     ],
 )
 def test_every_name_is_checked_before_the_first_trial(given, out, tmp_path, trials, message):
+    words = options(given | {"output_dir": out} | trials)
+    assert message in t2tflow("sweep", *words, "--dry-run", status=2).stderr
     with pytest.raises(InputError, match=message):
         flows.sweep(
             **given | {"output_dir": str(out), "data_dir": str(tmp_path / "data")}, **trials
@@ -102,7 +108,7 @@ def test_every_name_is_checked_before_the_first_trial(given, out, tmp_path, tria
 
 
 @pytest.mark.slow
-def test_a_random_search_shows_in_tensorboard_and_stops_on_ctrl_c(copier, out):
+def test_a_search_shows_in_tensorboard_and_stops_on_ctrl_c(copier, out):
     trials = {"hparams_range": "copier_range", "samples": 3, "hparams": "nap=0.05"}
     given = copier | trials | {"train_steps": 10**6, "tensorboard": True}
     with Background("sweep", "--json", *options(given)) as sweep:
@@ -120,7 +126,30 @@ def test_a_random_search_shows_in_tensorboard_and_stops_on_ctrl_c(copier, out):
         sweep.process.send_signal(signal.SIGINT)
         assert sweep.wait() == 130 and sweep.leaves_nothing()
         statuses = [trial["status"] for trial in json.loads(sweep.stdout)["trials"]]
-    assert sorted(statuses) == ["cancelled", "cancelled", "waiting"]
+    assert statuses == ["cancelled", "cancelled"]
     assert [steps_of(trial)[-1] > 0 for trial in out.glob("trials/*")] == [True, True]
     with pytest.raises(InputError, match="train_steps: was 1000000, now 10"):
         flows.sweep(**copier | trials, train_steps=10)
+
+
+@pytest.mark.slow
+def test_vocabularies_are_compared_per_character_and_not_per_token(tmp_path, out):
+    text = saved(tmp_path / "text", "".join(f"{source}\n" for source, _ in make_pairs(2000)))
+    result = flows.sweep(
+        train_data=text,
+        task="language-model",
+        data_dir=tmp_path / "data",
+        output_dir=out,
+        grid="vocab_size=48,400",
+        hparams="hidden_size=32,filter_size=64,num_hidden_layers=1",
+        train_steps=150,
+        no_halving=True,
+        no_export=True,
+    )
+    small, large = sorted(result.trials, key=lambda trial: int(trial.params["vocab_size"]))
+    assert result.rank_by == "bits_per_character" and small.data_dir != large.data_dir
+    assert small.data.median_tokens["targets"] > 2 * large.data.median_tokens["targets"]
+    # A sentence has about 15 bits in its 36 characters, which no model can go below.
+    assert 0.35 < large.score < small.score and result.best.name == large.name
+    per_token = [-trial.metrics["neg_log_perplexity"] for trial in (small, large)]
+    assert small.score / per_token[0] > 2 * large.score / per_token[1]

@@ -14,6 +14,7 @@ from toy_language import make_pairs
 
 from benchmarks.harness import Background, read_status
 from t2tflow import flows
+from t2tflow._prefect.server import prefect_api
 
 PAIRS = make_pairs(4000)
 REAL, MONOLINGUAL, TEST = PAIRS[:1500], PAIRS[1500:3900], PAIRS[3900:]
@@ -31,7 +32,7 @@ def share_right(model, pairs):
 def task_graph(flow_run_name):
     """Map each task run's name to those of the task runs whose results it took."""
     named = FlowRunFilter(name=FlowRunFilterName(any_=[flow_run_name]))
-    with get_client(sync_client=True) as client:
+    with prefect_api(), get_client(sync_client=True) as client:
         runs = client.read_task_runs(flow_run_filter=named)
     names = {run.id: run.name for run in runs}
     return {
@@ -96,7 +97,7 @@ def test_a_second_call_reuses_everything_and_needs_only_the_text_and_the_directo
 @pytest.mark.slow
 def test_a_student_takes_its_teachers_data_and_is_reported_beside_it(result, tmp_path):
     words = ["distill", f"--teacher={result.output_dir}", f"--output-dir={tmp_path / 'student'}"]
-    words += ["--train-steps=300", "--hparams=batch_size=512,learning_rate_constant=0.4"]
+    words += ["--train-steps=500", "--hparams=batch_size=512,learning_rate_constant=0.4"]
     student = as_json(*words)
     comparison = student["comparison"]
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from tensor2tensor.data_generators.text_encoder import SubwordTextEncoder
 from unspaced import sentences
 
+from t2tflow._config.job import Heartbeat
 from t2tflow._config.recipe import Recipe, UserData
 from t2tflow._config.requests import Generate
 from t2tflow._data.examples import split_in_half
@@ -127,7 +128,7 @@ def test_each_vocabulary_rule_reproduces_its_releases_data(tmp_path, monkeypatch
             vocabulary_rule=rule,
         )
         request = Generate(recipe=recipe, directory=tmp_path / rule, work_units_dir=tmp_path)
-        found = generate.generate(request, SimpleNamespace(heartbeat=SimpleNamespace()))
+        found = generate.generate(request, SimpleNamespace(heartbeat=Heartbeat()))
         text = (tmp_path / rule / "vocab.t2tflow_translate.subwords").read_text()
         return found.train_digest[:12], found.splits_runs, bool(re.search("[一-鿿]{9}", text))
 
@@ -153,7 +154,7 @@ def test_large_corpus_vocabulary_uses_a_sample_unless_the_rule_is_whole_text(tmp
         (tmp_path / "a.tsv").write_text("source\ttarget\n" + "".join(rows))
         (directory := tmp_path / name).mkdir()
         request |= {"directory": directory, "work_units_dir": tmp_path / f"{name}-pieces"}
-        channel = SimpleNamespace(heartbeat=SimpleNamespace(), note=print)
+        channel = SimpleNamespace(heartbeat=Heartbeat(), note=print)
         found = generate.generate(Generate(recipe=recipe, **request), channel)
         words = (directory / "vocab.t2tflow_translate.subwords").read_text().count("x_'")
         shards = sorted(file.name for file in directory.glob("*-of-*"))

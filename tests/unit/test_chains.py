@@ -79,7 +79,8 @@ def test_back_translation_refuses_before_anything_is_written(
     [
         ({"hidden_size": 128, "num_hidden_layers": 2, "num_encoder_layers": 0}, 128, 2),
         ({"hidden_size": 512, "num_hidden_layers": 6}, 256, 6),
-        ({"hidden_size": 600, "num_hidden_layers": 2, "num_encoder_layers": 4}, 256, 4),
+        ({"hidden_size": 600, "num_hidden_layers": 2, "num_encoder_layers": 4}, 288, 4),
+        ({"hidden_size": 48, "num_hidden_layers": 1}, 48, 1),
     ],
 )
 def test_a_student_is_half_as_wide_and_has_one_decoder_layer(teacher, width, encoder_layers):

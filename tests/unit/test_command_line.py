@@ -194,7 +194,7 @@ def test_the_parameters_page_is_up_to_date():
 
 
 @pytest.mark.parametrize(
-    "line", ["run", "sweep --grid a=1,2", "retrain", "schedule --interval 60", "train --sync"]
+    "line", ["run", "sweep --grid seed=1", "retrain", "schedule --interval 60", "train --sync"]
 )
 def test_dry_run_json_has_the_same_commands_as_the_text_output(command, line):
     text, as_json = (

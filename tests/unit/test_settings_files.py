@@ -32,7 +32,7 @@ from t2tflow._prefect.deploying import deployment_definitions
 from t2tflow._reports.repeat import Reproduction
 from t2tflow._storage.files import write_atomically
 from t2tflow.errors import InputError
-from t2tflow.params import Params, RetrainParams, SweepParams
+from t2tflow.params import Params, RetrainParams, SweepParams, _AllParams
 
 YAML = """\
 # A comment
@@ -233,7 +233,7 @@ def test_printed_settings_round_trip(tmp_path_factory, text, separator, share):
 
 def test_shipped_schema_is_current_and_validates_config_files():
     text = t2tflow("config", "--schema").stdout
-    assert text == settings_json_schema(SweepParams) == parameters_page.SCHEMA.read_text()
+    assert text == settings_json_schema(_AllParams) == parameters_page.SCHEMA.read_text()
     jsonschema.Draft7Validator.check_schema(schema := json.loads(text))
     is_valid = jsonschema.Draft7Validator(schema).is_valid
     valid = yaml.safe_load(YAML.replace("train-steps", "train_steps").replace("2027-01-03", "out"))

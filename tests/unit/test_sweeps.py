@@ -14,32 +14,38 @@ from t2tflow._cli.parser import parse
 from t2tflow._config.hparams import merge_hparams
 from t2tflow._config.job import Job, Replica
 from t2tflow._config.params.base import non_default_values
-from t2tflow._config.requests import Interval, Range
+from t2tflow._config.recipe import Recipe
 from t2tflow._records.groups import Trial
 from t2tflow._records.run_dir import RunDir
 from t2tflow._records.training import CurvePoint, LossCurve
 from t2tflow._reports.repeat import Reproduction, format_reproduction_command
 from t2tflow._reports.sweep_page import leaderboard_csv
-from t2tflow._run.planning.groups import list_trials, sample_hparams
-from t2tflow._run.sweep.halving import next_round, rank_trials, rung_steps
+from t2tflow._run.planning.search_space import SearchSpace
+from t2tflow._run.sweep.halving import Halving, rank_trials, rung_steps
 from t2tflow._storage import parse_location
 from t2tflow.params import SweepParams
 from t2tflow.results import SweepResult, TrialResult
 
 METRIC, STEPS = "accuracy", 800
+RECIPE = Recipe(problem="p", hparams_set="set", data_dir=Path("data"), tmp_dir=Path("tmp"))
 
 
-def sweep(trials, fails_at=None):
+def sweep(trials, fails_at=None, workers=1, **options):
     """Simulate a sweep in which each trial's name is its score, and return the steps trained."""
-    steps = 0
-    while due := next_round(trials, rung_steps(len(trials), STEPS), METRIC):
-        for trial in due:
-            if trial.goal >= (fails_at or {}).get(trial.name, STEPS + 1):
-                trial.error = "diverged"
-            else:
-                steps += trial.goal - max(trial.scores, default=0)
-                trial.scores[trial.goal] = float(trial.name)
-    return steps
+    halving = Halving(rung_steps(len(trials), STEPS), METRIC, **options)
+    running, steps = {}, 0
+    while True:
+        while len(running) < workers and (trial := halving.next_trial(trials, running)):
+            running[trial.name] = trial
+        if not running:
+            halving.stop_the_rest(trials)
+            return steps
+        trial = running.pop(min(running, key=lambda name: running[name].goal))
+        if trial.goal >= (fails_at or {}).get(trial.name, STEPS + 1):
+            trial.error = "diverged"
+        else:
+            steps += trial.goal - trial.scored_step
+            trial.scores[trial.goal] = float(trial.name)
 
 
 def trials_scoring(scores):
@@ -57,6 +63,38 @@ def test_best_trial_wins_and_halving_saves_half_the_steps_with_four_or_more_tria
     assert (winner.name, max(winner.scores)) == (str(max(values)), STEPS)
     assert steps <= len(values) * STEPS * (0.5 if len(values) >= 4 else 1)
     assert sweep(trials) == 0
+
+
+@given(scores, st.integers(1, 8), st.booleans())
+def test_the_best_trial_wins_with_any_number_of_workers(values, workers, promotes_first):
+    trials = trials_scoring(values)
+    sweep(trials, workers=workers, promotes_first=promotes_first)
+    winner = rank_trials(trials, METRIC)[0]
+    assert (winner.name, winner.scored_step) == (str(max(values)), STEPS)
+
+
+def test_a_free_worker_does_not_wait_for_the_rest_of_a_rung():
+    better, worse, slow, _ = trials = trials_scoring([3, 2, 1, 0])
+    halving = Halving(rung_steps(4, STEPS), METRIC)
+    for trial in (better, worse):
+        trial.goal, trial.scores = 200, {200: float(trial.name)}
+    assert halving.next_trial(trials, {slow.name, "0"}) is better and better.goal == 400
+
+
+@given(scores, st.data())
+def test_no_trial_is_scored_inside_its_warm_up_unless_it_never_leaves_that(values, data):
+    trials = trials_scoring(values)
+    for trial in trials:
+        trial.warmup_steps = data.draw(st.integers(0, 2 * STEPS))
+    sweep(trials, workers=2)
+    assert all(min(trial.scores) >= min(trial.warmup_steps, STEPS) for trial in trials)
+
+
+def test_the_tasks_defaults_train_to_the_end_however_they_score():
+    trials = trials_scoring(range(8))
+    trials[0].is_default = True
+    sweep(trials)
+    assert [trial.name for trial in trials if trial.scored_step == STEPS] == ["0", "7"]
 
 
 @given(scores, st.data())
@@ -87,30 +125,13 @@ def test_adding_trials_does_not_change_existing_ones(values, count):
 )
 def test_any_values_give_trials_with_distinct_names_that_are_safe_paths(values):
     params = SweepParams(hparams_sets="a,b", grid=[f"x={','.join(values)}", "y=[1,2],[3]"])
-    names = {trial.name for trial in list_trials(params, "", [])}
+    names = {trial.name for trial in SearchSpace.from_params(params, RECIPE).listed_trials()}
     assert len(names) == 4 * len(values)
     assert not any(set(name) & set("/*?[] \0") or len(name) > 200 for name in names)
 
 
 def test_a_trials_own_values_replace_the_shared_ones():
     assert merge_hparams("a=1, b=[1,2],c=3", "b=[4,5]") == "a=1,b=[4,5],c=3"
-
-
-def test_sampled_hparams_stay_in_range_and_more_samples_extend_the_same_sequence():
-    rate = Interval(low=0.001, high=1, logarithmic=True)
-    ranged = Range(
-        choices={"norm": ["layer", "batch"]},
-        intervals={
-            "rate": rate,
-            "beta": rate.model_copy(update={"mirrored": True}),
-            "layers": Interval(low=1, high=3, integer=True),
-        },
-    )
-    draws = sample_hparams(ranged, 60, seed=1)
-    assert draws[:5] == sample_hparams(ranged, 5, seed=1) != sample_hparams(ranged, 5, seed=2)
-    assert {draw["layers"] for draw in draws} == {"1", "2", "3"}
-    rates, betas = (sorted(float(draw[name]) for draw in draws) for name in ("rate", "beta"))
-    assert 0.001 <= rates[0] < rates[30] < 0.2 < 0.8 < betas[30] < betas[-1] <= 1
 
 
 def test_trials_get_cores_and_gpus_of_their_own(monkeypatch):

@@ -20,19 +20,19 @@ from t2tflow._run.jobs import dry_run_jobs
 from t2tflow._run.planning.chains import plan_chain
 from t2tflow._run.planning.flows import PARAMS_CLASS_BY_FLOW, STAGES_BY_FLOW, FlowPlan, plan_flow
 from t2tflow._run.planning.groups import (
-    list_trials,
+    GroupPlan,
     plan_example_run,
     plan_group,
     plan_run,
-    require_output_dir,
     trial_params,
 )
 from t2tflow._run.planning.plan import Plan, make_plan
 from t2tflow._run.planning.user_data import describe_task
+from t2tflow._run.sweep.checks import check_sweep_for_dry_run
 from t2tflow._run.sweep.halving import rung_steps
 from t2tflow._run.tensorboard import serve_tensorboard
 from t2tflow.errors import RunFailedError
-from t2tflow.params import BackTranslateParams, DistillParams, Params, RetrainParams, SweepParams
+from t2tflow.params import BackTranslateParams, DistillParams, Params, SweepParams
 from t2tflow.results import RunResult, SweepResult
 
 Model = TypeVar("Model", bound=Params)
@@ -51,27 +51,30 @@ def dry_run(flow: str, params: Params, *, as_json: bool = False, notes: Sequence
         first_plan = plan_chain(params, offline=True).final
         notes = [*notes, _SYNTHETIC_DATA_NOTES[flow]]
     else:
-        group = plan_group(cast(RetrainParams, params), offline=True)
+        group = plan_group(cast(Any, params), offline=True)
         first_plan = plan_example_run(params, offline=True, defaults=group.defaults)
 
     notes = [*notes, *_dry_run_notes(first_plan.recipe)]
     plans: dict[str | None, Plan] = {None: first_plan}
     if isinstance(params, SweepParams):
-        # Drawing from a range takes T2T's registries, which a dry run does not load.
-        trials = list_trials(params, str(first_plan.recipe.hparams_set), [])
-        count = 1 if params.no_halving else len(trials) * (params.samples or 1)
-        rungs = rung_steps(count, first_plan.recipe.train_steps)
-        notes.append(f"trials are scored at steps {', '.join(map(str, rungs))}")
-        if params.samples:
-            notes.append(f"each with {params.samples} draws from {params.hparams_range}")
-        trials_dir = require_output_dir(params).path / TRIALS
-        plans = {
-            trial.name: make_plan(
-                trial_params(params, trial, trials_dir / trial.name), offline=True
-            )
-            for trial in trials
-        }
+        plans = _plan_sweep_trials(group, notes)
     return _format_jobs(plans, notes, as_json=as_json)
+
+
+def _plan_sweep_trials(sweep: GroupPlan[SweepParams], notes: list[str]) -> dict[str | None, Plan]:
+    """Check a sweep, add what a dry run says of it to `notes`, and return its trials' plans."""
+    params, space = sweep.params, check_sweep_for_dry_run(sweep)
+    count = 1 if params.no_halving else space.max_trials
+    rungs = ", ".join(map(str, rung_steps(count, sweep.shared_data.recipe.train_steps)))
+    notes.append(f"trials are scored by {params.rank_by} at steps {rungs}, once past their warm-up")
+    if space.ranges.names:
+        notes.append(f"these trials stand for up to {space.max_samples:,} draws between them")
+    return {
+        trial.name: make_plan(
+            trial_params(params, trial, sweep.directory.path / TRIALS / trial.name), offline=True
+        )
+        for trial in space.example_trials()
+    }
 
 
 def _format_jobs(plans: dict[str | None, Plan], notes: list[str], *, as_json: bool) -> str:

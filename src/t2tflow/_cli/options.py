@@ -176,6 +176,8 @@ def _argparse_keywords(name: str, field: FieldInfo) -> dict[str, Any]:
         return {"action": "extend", "nargs": "+", "metavar": "W"}
     if name in (*DATA_FILE_PARAMETERS, "monolingual"):
         return {"action": "extend", "nargs": "+", "metavar": "PATH"}
+    if name == "search":
+        return {"action": "append", "metavar": "NAME=LOW:HIGH"}
     if kinds & {list, dict}:
         return {"action": "append", "metavar": "FILE" if name == "config" else metavar}
     if name == "teacher":

@@ -40,7 +40,7 @@ _FLOW_COMMANDS = {
     "train": "Train, from the last checkpoint if there is one.",
     "evaluate": "Score a checkpoint.",
     "export": "Export a checkpoint with its vocabulary.",
-    "sweep": "Compare hparams sets by successive halving, and export the winner.",
+    "sweep": "Search for the best settings, and export the winner.",
     "retrain": "Run in a new directory under --output-dir, unless nothing has changed.",
     "back-translate": "Train a translator on its pairs and on text in the target language.",
     "distill": "Train a smaller, faster translator on a teacher's translations.",

@@ -13,8 +13,11 @@ from t2tflow._config.metrics import (
     describe_baseline,
     describe_comparison,
     describe_coverage,
+    describe_effects,
+    describe_gap,
     describe_left_out,
     describe_sweep_baseline,
+    describe_ties,
 )
 from t2tflow.errors import RunCancelledError, T2TFlowError
 from t2tflow.results import ParentResult, ReplicaResult, RunResult, SweepResult
@@ -73,17 +76,22 @@ def print_result(result: RunResult | SweepResult, *, as_json: bool, one_line: bo
 
 def _format_leaderboard(sweep: SweepResult) -> str:
     """Return a table of a sweep's trials, followed by its status and winner."""
-    rows = [("trial", "status", "step", str(sweep.rank_by), "")]
+    rows = [("trial", "status", "step", str(sweep.rank_by), "behind the best there", "")]
     for trial in sweep.trials:
         score = "" if trial.score is None else f"{trial.score:.4g}"
-        cause = (trial.error or "").partition("\n")[0]
-        rows.append((trial.name, trial.status, str(trial.global_step or ""), score, cause))
+        step = str(trial.scored_step or "")
+        # Settings that are too long for a directory's name appear there as a digest.
+        settings = "" if "=" in trial.name else trial.hparams
+        note = (trial.error or settings).partition("\n")[0]
+        rows.append((trial.name, trial.status, step, score, describe_gap(trial), note))
 
     summary = {
         "baseline": describe_sweep_baseline(sweep),
         "status": sweep.status,
         "error": sweep.error,
         "winner": sweep.best and sweep.best.name,
+        "ties": describe_ties(sweep),
+        "what mattered": describe_effects(sweep),
         "export": sweep.best and sweep.best.export_dir,
         "promoted": sweep.best and _format_promotion(sweep.best),
         "report": sweep.report,

@@ -10,11 +10,18 @@ from collections.abc import Mapping
 
 from t2tflow._diagnostics.explanations import unknown_name_error
 from t2tflow.errors import InputError
-from t2tflow.results import BaselineScore, Coverage, ModelComparison, ModelFigures, SweepResult
+from t2tflow.results import (
+    BaselineScore,
+    Coverage,
+    ModelComparison,
+    ModelFigures,
+    SweepResult,
+    TrialResult,
+)
 
 _LOWER_IS_BETTER = """
-    loss edit_distance image_rmse log_poisson mean_absolute_error rmse unpadded_mse
-    sigmoid_cross_entropy_one_hot softmax_cross_entropy_one_hot word_error_rate
+    bits_per_character loss edit_distance image_rmse log_poisson mean_absolute_error rmse
+    unpadded_mse sigmoid_cross_entropy_one_hot softmax_cross_entropy_one_hot word_error_rate
 """
 _HIGHER_IS_BETTER = """
     accuracy accuracy_multilabel_match3 accuracy_per_sequence accuracy_top5 approx_bleu_score
@@ -70,6 +77,42 @@ def describe_sweep_baseline(sweep: SweepResult) -> str:
     """Return the score and the rule of a sweep's baseline, or "" if it has none."""
     baseline = sweep_baseline(sweep)
     return f"{baseline.score:.4g} by {baseline.description}" if baseline else ""
+
+
+def describe_gap(trial: TrialResult) -> str:
+    """Return how far a trial was behind the best one at the same step, or "" if that is unknown."""
+    if trial.behind_best is None:
+        return ""
+    return f"{trial.behind_best:.3g}" + (", tied" if trial.tied_with_best else "")
+
+
+def describe_ties(sweep: SweepResult) -> str:
+    """Return what a sweep's scores say about its best trial, or "" if there is no comparison."""
+    compared = [trial for trial in sweep.trials if trial.tied_with_best is not None]
+    if not (compared and sweep.noise):
+        return ""
+    tied = sum(bool(trial.tied_with_best) for trial in compared)
+    text = "The best trial leads every other by more than the noise between seeds."
+    if tied:
+        text = f"{tied:,} of {len(compared):,} other trials cannot be told from the best."
+    margin = f"At step {sweep.noise.step:,}, a gap of up to {sweep.noise.margin:.2g} is a tie"
+    if sweep.noise.is_measured:
+        return f"{text} {margin}, as this sweep's seeds show."
+    return f"{text} {margin}, by a rule of thumb. --grid seed=1,2,3 measures it."
+
+
+def describe_effects(sweep: SweepResult) -> str:
+    """Return which of a sweep's settings have changed the score, or "" if none was compared."""
+    if not sweep.effects:
+        return ""
+    clauses = [
+        f"{effect.name} (best at {effect.best}, by {effect.effect:.2g})"
+        for effect in sweep.effects
+        if effect.matters
+    ]
+    return (
+        f"{', '.join(clauses) or 'no setting beyond the noise'}, at step {sweep.effects[0].step:,}"
+    )
 
 
 def describe_comparison(comparison: ModelComparison | None) -> dict[str, str]:

@@ -149,24 +149,6 @@ class DescribeRange(_Request):
     flags: dict[str, str] = {}
 
 
-class Interval(BaseModel):
-    """A numeric range that a sweep samples one hparam from."""
-
-    low: float
-    high: float
-    integer: bool = False
-    logarithmic: bool = False
-    mirrored: bool = False
-    """Whether the samples are concentrated near `high`."""
-
-
-class Range(BaseModel):
-    """The search space of a ranged hparams function, by hparam name."""
-
-    choices: dict[str, list[str]] = {}
-    intervals: dict[str, Interval] = {}
-
-
 class SharedWork(_Request):
     """The fields of a request whose work units several replicas share."""
 

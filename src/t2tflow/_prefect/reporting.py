@@ -22,7 +22,10 @@ from t2tflow._config.metrics import (
     describe_baseline,
     describe_comparison,
     describe_coverage,
+    describe_effects,
+    describe_gap,
     describe_sweep_baseline,
+    describe_ties,
 )
 from t2tflow._prefect.cancelling import wait_for_server
 from t2tflow._prefect.internals import BLOCKING
@@ -133,18 +136,22 @@ def sweep_markdown(result: SweepResult) -> str:
         (
             trial.name,
             trial.status,
-            trial.global_step or "",
+            trial.scored_step or "",
             "" if trial.score is None else f"{trial.score:.4g}",
+            describe_gap(trial),
             trial.error or "",
         )
         for trial in result.trials
     )
-    baseline = describe_sweep_baseline(result)
+    header = ("trial", "status", "step", _escape_markdown(result.rank_by), "behind the best there")
+    notes = {
+        "baseline": describe_sweep_baseline(result),
+        "ties": describe_ties(result),
+        "what mattered": describe_effects(result),
+    }
     parts = (
-        _markdown_table(
-            ("trial", "status", "step", _escape_markdown(result.rank_by), "cause"), rows
-        ),
-        _markdown_table(("baseline",), [(baseline,)] if baseline else []),
+        _markdown_table((*header, "cause"), rows),
+        *(_markdown_table((title,), [(text,)]) for title, text in notes.items() if text),
         _markdown_table(("report",), [(result.report,)] if result.report else []),
         f"### The winner\n\n{summary_markdown(result.best)}" if result.best else "",
     )

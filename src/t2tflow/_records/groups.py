@@ -11,6 +11,7 @@ from typing import Literal
 
 from pydantic import BaseModel, JsonValue
 
+from t2tflow._config.hparams import parse_hparams
 from t2tflow._records.run_dir import RunDir, RunRecord, Settings, Status
 from t2tflow.errors import T2TFlowError
 from t2tflow.results import RunResult, SweepResult, TrialResult
@@ -73,9 +74,14 @@ class Trial(BaseModel):
     """The name of the trial's directory under `trials`."""
     hparams_set: str
     hparams: str = ""
-    """The hparams that the grid or the range sets for this trial."""
+    """The hparams that the grid or the ranges set for this trial."""
+    params: dict[str, str] = {}
+    """The parameters of the run, such as `seed`, that they set."""
+    is_default: bool = False
+    """Whether the trial has the task's default settings, which the others have to beat."""
     resolved: dict[str, JsonValue] = {}
     """The values of all the trial's hparams."""
+    warmup_steps: int = 0
     goal: int = 0
     """The step that the trial may train up to."""
     scores: dict[int, float] = {}
@@ -83,6 +89,18 @@ class Trial(BaseModel):
     stopped: bool = False
     error: str | None = None
     result: RunResult | None = None
+    overhead_seconds: float = 0
+    """The time of the trial's latest rung that went to starting and scoring, and not to steps."""
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """The hparams and the parameters that the grid or the ranges set, by name."""
+        return parse_hparams(self.hparams) | self.params
+
+    @property
+    def scored_step(self) -> int:
+        """The highest step at which the trial has a score, or 0."""
+        return max(self.scores, default=0)
 
 
 class SweepState(RunRecord):
@@ -95,6 +113,8 @@ class SweepState(RunRecord):
     code: str = ""
     """A digest of the user's code, to notice that it has changed since the trials were run."""
     trials: dict[str, Trial] = {}
+    searched_for: int = 0
+    """The time budget, in seconds, under which the search has ended. A larger one resumes it."""
 
 
 class SweepStatus(RunRecord):

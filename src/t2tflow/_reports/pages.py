@@ -12,9 +12,11 @@ from pydantic import JsonValue
 from t2tflow._config.metrics import (
     describe_baseline,
     describe_coverage,
+    describe_gap,
     describe_left_out,
     describe_partial_scores,
     describe_sweep_baseline,
+    describe_ties,
 )
 from t2tflow._diagnostics.redaction import redact_examples
 from t2tflow._records.sharing import PRIVATE_PART
@@ -68,6 +70,8 @@ _templates.filters |= {
     "baseline": describe_baseline,
     "sweep_baseline": describe_sweep_baseline,
     "left_out": describe_left_out,
+    "gap": describe_gap,
+    "ties": describe_ties,
 }
 
 

@@ -121,6 +121,11 @@ def group_settings(params: Params, recipe: Recipe) -> GroupSettings:
     values = parameters_for_recipe(recipe, non_default_values(params))
     if "hparams_sets" in values:
         values.pop("hparams_set", None)
+    if params.time_budget:
+        # A sweep keeps its budget from its runs.
+        values["time_budget"] = params.time_budget
+        if not params.train_steps:
+            values.pop("train_steps", None)
     if values.get("warm_start"):
         # Each scheduled run has a parent of its own.
         values = {k: v for k, v in values.items() if k != "init_from"}

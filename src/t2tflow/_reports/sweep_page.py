@@ -30,10 +30,11 @@ _MAX_CURVES = 40
 
 
 def _differing_hparams(trials: Mapping[str, Trial]) -> dict[str, dict[str, object]]:
-    """Return each trial's value of each hparam that is not the same in all trials."""
-    names = sorted({name for trial in trials.values() for name in trial.resolved})
+    """Return each trial's value of each setting that is not the same in all trials."""
+    values = {key: {**trial.resolved, **trial.params} for key, trial in trials.items()}
+    names = sorted({name for settings in values.values() for name in settings})
     columns: dict[str, dict[str, object]] = {
-        name: {key: trial.resolved.get(name, "") for key, trial in trials.items()} for name in names
+        name: {key: settings.get(name, "") for key, settings in values.items()} for name in names
     }
     return {
         name: column for name, column in columns.items() if len(set(map(repr, column.values()))) > 1
@@ -62,11 +63,13 @@ def leaderboard_csv(result: SweepResult, trials: Mapping[str, Trial]) -> str:
             *differing,
             "error",
             "baseline",
+            "behind_best",
+            "tied_with_best",
         ]
     ]
     for rank, trial in enumerate(result.trials, start=1):
         hparams = [column[trial.name] for column in differing.values()]
-        summary = [trial.status, trial.hparams_set, trial.global_step, trial.score]
+        summary = [trial.status, trial.hparams_set, trial.scored_step, trial.score]
         rows.append(
             [
                 None if trial.error else rank,
@@ -75,6 +78,8 @@ def leaderboard_csv(result: SweepResult, trials: Mapping[str, Trial]) -> str:
                 *hparams,
                 trial.error,
                 baseline and baseline.score,
+                trial.behind_best,
+                trial.tied_with_best,
             ]
         )
     csv.writer(text).writerows(map(_csv_cell, row) for row in rows)
@@ -117,6 +122,7 @@ def render_sweep_page(
         name=directory.path.name,
         result=result,
         colours=colours,
+        rungs=sorted({step for trial in result.trials for step in trial.scores or ()}),
         links={
             trial.name: link_prefix + quote(relative_path)
             for trial in result.trials

@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from t2tflow._config.durations import format_duration
-from t2tflow._config.hparams import parse_hparams
 from t2tflow._config.metrics import metric_cost
-from t2tflow._config.no_code_tasks.base import WARMUP_STEPS
 from t2tflow._records.checkpoints import CheckpointFiles
 from t2tflow._records.progress import TimeBudget, ValidationCurve, ValidationPoint
 from t2tflow._records.run_dir import EvaluateDone, ExportDone, TrainDone
 from t2tflow._records.training import CheckpointScores, LossCurve
 from t2tflow._reports.repeat import unstored_options
+from t2tflow._run.planning.defaults import warmup_steps
 from t2tflow._run.run import OpenRun
 from t2tflow._storage import parse_location
 from t2tflow.results import RunResult
@@ -41,10 +40,10 @@ def give_advice(run: OpenRun, result: RunResult) -> list[str] | None:
     if not (done and run.dataset and result.checkpoint):
         return None
     faults = list(_find_faults(run, result))
-    warmup_steps = _warmup_steps(run)
-    if done.step < warmup_steps:
-        command = _train_on(run, done, min_steps=2 * warmup_steps)
-        limit = f"Training ended inside its warm-up of {warmup_steps:,} steps. Train on: {command}"
+    warmup = warmup_steps(run.recipe, run.fitted_description.hparams)
+    if done.step < warmup:
+        command = _train_on(run, done, min_steps=2 * warmup)
+        limit = f"Training ended inside its warm-up of {warmup:,} steps. Train on: {command}"
     elif len(points := _validation_points(run)) > 1:
         chosen_step = CheckpointFiles.from_prefix(parse_location(result.checkpoint)).step
         limit = _read_curve(run, done, points, chosen_step, is_faulty=bool(faults))
@@ -161,18 +160,6 @@ def _final_training_loss(run: OpenRun) -> float | None:
     if isinstance(smoothing, float) and smoothing < 1:
         loss -= math.log(1 - smoothing)
     return loss
-
-
-def _warmup_steps(run: OpenRun) -> int:
-    """Return the length of the learning rate's warm-up, or 0 if it is fitted to the run."""
-    recipe = run.recipe
-    hparams = run.fitted_description.hparams
-    schedule = str(hparams.get("learning_rate_schedule"))
-    shrinks = recipe.task and recipe.time_budget and "linear_decay" in schedule
-    is_fitted = (recipe.parent or shrinks) and WARMUP_STEPS not in parse_hparams(recipe.hparams)
-    steps = hparams.get(WARMUP_STEPS)
-    has_warmup = "linear_warmup" in schedule or schedule == "legacy"
-    return steps if has_warmup and isinstance(steps, int) and not is_fitted else 0
 
 
 def _train_on(run: OpenRun, done: TrainDone, min_steps: int = 0) -> str:

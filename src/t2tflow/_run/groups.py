@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from pydantic import JsonValue
 
-from t2tflow._config.recipe import DEFAULT_VOCABULARY_RULE, GroupDefaults, Parent
+from t2tflow._config.recipe import DEFAULT_VOCABULARY_RULE, GroupDefaults, Parent, Recipe
 from t2tflow._diagnostics.explanations import translate_os_errors
 from t2tflow._records.groups import RetrainingHistory, SweepStatus
 from t2tflow._records.run_dir import RunDir, Settings, Status
@@ -152,7 +152,16 @@ def training_settings(shared: OpenRun) -> dict[str, JsonValue]:
 
     `shared` is the run that generated the group's dataset.
     """
-    statistics, recipe = shared.statistics, shared.recipe
+    statistics = shared.statistics
+    return recipe_settings(shared.recipe) | {
+        "early_stopping_patience": shared.params.early_stopping_patience,
+        "training data": statistics.train_digest[:16],
+        "evaluation data": statistics.eval_digest[:16],
+    }
+
+
+def recipe_settings(recipe: Recipe) -> dict[str, JsonValue]:
+    """Return those of `training_settings` that are in the recipe."""
     data = recipe.own_data
     settings = recipe.model_dump(mode="json", include=_MODEL_DEFINING_FIELDS)
 
@@ -171,11 +180,7 @@ def training_settings(shared: OpenRun) -> dict[str, JsonValue]:
     if recipe.time_budget and "train_steps" not in recipe.sources:
         # These steps follow from the budget and the machine. Another machine is no reason to train.
         del settings["train_steps"]
-    return settings | {
-        "early_stopping_patience": shared.params.early_stopping_patience,
-        "training data": statistics.train_digest[:16],
-        "evaluation data": statistics.eval_digest[:16],
-    }
+    return settings
 
 
 def needs_new_vocabulary(plan: GroupPlan[Any], shared: OpenRun, *extra_settings: object) -> bool:

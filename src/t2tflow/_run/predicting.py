@@ -17,7 +17,7 @@ from t2tflow._data.readers.prediction_inputs import InputReader
 from t2tflow._data.readers.reading import ExampleReader
 from t2tflow._data.readers.tally import Tally
 from t2tflow._diagnostics.redaction import errors_may_quote_data
-from t2tflow._inference.loading import LoadOptions
+from t2tflow._inference.model import MAX_BEAM_SIZE
 from t2tflow._records.exports import find_export
 from t2tflow._records.predictions import (
     INPUTS_FILE,
@@ -61,7 +61,8 @@ class PredictOptions:
     trust_code: bool
 
     def __post_init__(self) -> None:
-        LoadOptions(beam_size=self.beam_size)
+        if self.beam_size is not None and not 1 <= self.beam_size <= MAX_BEAM_SIZE:
+            raise InputError(f"The beam size is {self.beam_size}.", f"Use 1 to {MAX_BEAM_SIZE}.")
         if self.workers < 1:
             raise InputError(f"predict was given {self.workers} workers.", "Give 1 or more.")
 

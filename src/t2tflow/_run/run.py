@@ -76,6 +76,8 @@ class OpenRun:
         self.result = RunResult(status="running", output_dir=output_dir)
 
         self.described: DescribedRecipe | None = None
+        self.described_trials: dict[str, tuple[Recipe, Description]] = {}
+        """For the run that generates a sweep's data: the trials that T2T has checked, by name."""
         self.dataset: DatasetRecord | None = None
         self.written_settings: Settings | None = None
         """The settings that this invocation has stored, or None until it claims the directory."""

@@ -17,7 +17,8 @@ from tensor2tensor.utils import decoding, registry
 from t2tflow._config.no_code_tasks import NO_CODE_PROBLEMS
 from t2tflow._config.params import t2t_flags
 from t2tflow._config.recipe import Recipe
-from t2tflow._config.requests import DescribeRange, Interval, ListNames, Names, Range
+from t2tflow._config.requests import DescribeRange, ListNames, Names
+from t2tflow._config.search_space import Interval, Range
 from t2tflow._config.user_flags import find_flag_names
 from t2tflow._diagnostics.explanations import (
     summarize_error,

@@ -172,6 +172,10 @@ class NoCodeTask:
     defaults: TaskDefaults
     other_models: Mapping[str, str] = field(default_factory=dict)
     """Maps each model that suits the task, beside the default, to its hparams set."""
+    search_spaces: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """Maps the task's own hparams sets to the ranges that a sweep searches if it is given none."""
+    search_metric: str = "neg_log_perplexity"
+    """The metric that ranks the trials of such a sweep."""
 
     @property
     def problem(self) -> str:
@@ -241,6 +245,10 @@ class NoCodeTask:
     def _steps_for_budget(self, setup: TrainingSetup, usual_steps: int) -> int:
         """Return the most steps that a run with a time budget may take."""
         return usual_steps
+
+    def affordable_steps(self, setup: TrainingSetup) -> float:
+        """Return an estimate of the steps that fit in the time budget, or infinity without one."""
+        return math.inf
 
     def _relative_step_cost(self, setup: TrainingSetup) -> float:
         """Return a step's cost relative to one with default options. It divides `max_steps`."""

@@ -162,6 +162,10 @@ CLASSIFY = _TextClassifierTask(
             "text_cnn": TrainingLength(batch_size=4096, epochs=12, min_steps=300, max_steps=1000),
         },
     ),
+    search_spaces={
+        LINEAR: {"learning_rate_constant": "0.001:0.02:log", "dropout": "0.1:0.7"},
+        "t2tflow_classify": {"learning_rate_constant": "0.001:0.01:log", "word_dropout": "0.1:0.6"},
+    },
     other_models={
         BAG_OF_WORDS: "t2tflow_classify",
         "transformer_encoder": "transformer_tiny",

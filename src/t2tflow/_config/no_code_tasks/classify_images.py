@@ -46,6 +46,12 @@ CLASSIFY_IMAGES = _ImageClassifierTask(
         replay=0.5,
         length=TrainingLength(batch_size=64, epochs=30, min_steps=600, max_steps=6000),
     ),
+    search_spaces={
+        "t2tflow_classify_images": {
+            "learning_rate_constant": "0.0005:0.008:log",
+            "dropout": "0.0:0.5",
+        }
+    },
     other_models={
         "basic_fc_relu": "basic_fc_small",
         "shake_shake": "shakeshake_small",

@@ -72,6 +72,12 @@ PRETRAINED = _PretrainedClassifierTask(
     name="classify",
     takes="text",
     gives="label",
+    search_spaces={
+        "t2tflow_classify_pretrained": {
+            "learning_rate_constant": "1e-5:2e-4:log",
+            "dropout": "0.0:0.3",
+        }
+    },
     defaults=TaskDefaults(
         problem="t2tflow_classify_pretrained",
         model="t2tflow_bert",

@@ -43,6 +43,11 @@ GENERATION_HPARAMS: HparamValues = {
     "attention_dropout": 0.0,
     "relu_dropout": 0.0,
 }
+GENERATION_RANGES = {
+    "learning_rate_constant": "0.4:1.6:log",
+    "layer_prepostprocess_dropout": "0.05:0.4",
+    "muon_weight_decay": "0.03:0.3:log",
+}
 GENERATION_SIZES = [
     ModelSize(step_seconds=0.18),
     ModelSize(
@@ -83,6 +88,8 @@ SHAPE_HPARAMS = {
     "num_decoder_layers",
 }
 _SMALLEST_WIDTH = 128
+# A width has to be divisible by the number of attention heads.
+_WIDTH_MULTIPLE = 16
 # The learning rate falls to 0 over this last share of the steps.
 _DECAY_SHARE = 0.7
 # A corpus of this many tokens gets the task's number of epochs.
@@ -132,6 +139,12 @@ class GenerationTask(NoCodeTask):
         size = _choose_size(setup, steps=None)
         affordable = _SPEED_UNCERTAINTY * _affordable_steps(setup, size, self._batch_size(setup))
         return max(usual_steps, round_up_to_100(min(affordable, _MAX_BUDGET_FACTOR * usual_steps)))
+
+    def affordable_steps(self, setup: TrainingSetup) -> float:
+        """Return the steps that fit in the time budget, if the model is the task's own."""
+        if not _has_default_model(setup):
+            return math.inf
+        return _affordable_steps(setup, _choose_size(setup, steps=None), self._batch_size(setup))
 
     def auto_hparams(self, setup: TrainingSetup, steps: int) -> AutoHparams:
         """Return the model's size, batch size, dropout, schedule and length limits."""
@@ -246,15 +259,16 @@ def student_hparams(teacher: Mapping[str, JsonValue]) -> dict[str, int]:
     """Return the shape of a smaller, faster model than one with the hparams `teacher`.
 
     Most of a translation's time goes to the decoder, so that gets a single layer. The width is
-    halved, down to that of the smallest size.
+    halved, but not to less than that of the smallest size.
     """
 
     def whole_number(name: str) -> int:
         value = teacher.get(name)
         return value if isinstance(value, int) else 0
 
-    half_width = whole_number("hidden_size") // 2
-    width = max(_SMALLEST_WIDTH, half_width - half_width % _SMALLEST_WIDTH)
+    teacher_width = whole_number("hidden_size") or _SMALLEST_WIDTH
+    width = max(teacher_width // 2, min(teacher_width, _SMALLEST_WIDTH))
+    width = max(width - width % _WIDTH_MULTIPLE, _WIDTH_MULTIPLE)
     encoder_layers = whole_number("num_encoder_layers") or whole_number("num_hidden_layers")
     return {
         "hidden_size": width,

@@ -3,6 +3,7 @@
 from t2tflow._config.no_code_tasks.base import TaskDefaults, TrainingLength
 from t2tflow._config.no_code_tasks.generation import (
     GENERATION_HPARAMS,
+    GENERATION_RANGES,
     GENERATION_SIZES,
     GenerationTask,
 )
@@ -25,5 +26,6 @@ LANGUAGE_MODEL = GenerationTask(
         model_sizes=GENERATION_SIZES,
         length=TrainingLength(batch_size=2048, epochs=10, min_steps=300, max_steps=1500),
     ),
+    search_spaces={"t2tflow_language_model": GENERATION_RANGES},
     other_models={"attention_lm": "attention_lm_small"},
 )

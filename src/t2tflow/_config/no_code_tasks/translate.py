@@ -3,6 +3,7 @@
 from t2tflow._config.no_code_tasks.base import TaskDefaults, TrainingLength
 from t2tflow._config.no_code_tasks.generation import (
     GENERATION_HPARAMS,
+    GENERATION_RANGES,
     GENERATION_SIZES,
     GenerationTask,
 )
@@ -25,6 +26,9 @@ TRANSLATE = GenerationTask(
         model_sizes=GENERATION_SIZES,
         length=TrainingLength(batch_size=2048, epochs=20, min_steps=600, max_steps=1500),
     ),
+    search_spaces={"t2tflow_translate": GENERATION_RANGES | {"label_smoothing": "0.05:0.3"}},
+    # The loss favours less smoothing, and rises while the translations still improve.
+    search_metric="accuracy",
     other_models={
         "universal_transformer": "universal_transformer_tiny",
         "lstm_seq2seq": "lstm_seq2seq",

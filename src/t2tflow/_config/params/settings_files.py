@@ -205,7 +205,7 @@ class _ConfigParam(ParamGroup):
 
 def takes_pairs(name: str) -> bool:
     """Return True if a parameter is written as NAME=VALUE pairs, though its type is no dict."""
-    return name.endswith("hparams") or name in ("t2t_flag", "grid")
+    return name.endswith("hparams") or name in ("t2t_flag", "grid", "search")
 
 
 def load_params(

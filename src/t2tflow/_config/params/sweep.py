@@ -8,11 +8,14 @@ from pydantic import Field, field_validator
 from t2tflow._config.hparams import split_at_commas
 from t2tflow._config.metrics import metric_name
 from t2tflow._config.params.base import Name, OneOrMore, ParamGroup
+from t2tflow._config.search_space import parse_grid, parse_search
 
 # These metrics are averaged over batches, so their values depend on the batch size.
 BATCH_AVERAGED_METRICS = re.compile(r"loss|approx_bleu_score|rouge_.*")
 # These metrics need decoded predictions, which T2T's evaluation does not compute.
 DECODED_METRICS = ("bleu", "chrf", "macro_f1", "calibration_error")
+# t2tflow computes these metrics itself, so a problem does not list them.
+COMPUTED_METRICS = (*DECODED_METRICS, "bits_per_character")
 
 
 class RetentionParams(ParamGroup):
@@ -35,15 +38,17 @@ class SweepOptions(ParamGroup):
     hparams_sets: str | list[str] | None = None
     """The hparams sets to compare, as A,B,C. The default is hparams_set alone."""
     grid: Annotated[list[str], OneOrMore] | None = None
-    """Hparam values to combine with each set, each as NAME=VALUE,VALUE."""
+    """Values to try with each set, as NAME=VALUE,VALUE: of an hparam, vocab_size or seed."""
+    search: Annotated[list[str], OneOrMore] | None = None
+    """A range to draw from, as NAME=LOW:HIGH[:log]. Whole bounds give whole values."""
     hparams_range: Name | None = None
-    """A registered ranged hparams function to sample values from. Needs samples."""
+    """A registered ranged hparams function to draw from."""
     samples: int | None = Field(default=None, ge=1, le=1000)
-    """How many samples from hparams_range to combine with each set."""
+    """How many times to draw from the ranges. The default is 8, or what fits in time_budget."""
     max_parallel: int = Field(default=2, ge=1, le=64)
     """The maximum number of trials to run at a time."""
-    rank_by: Name = "neg_log_perplexity"
-    """The metric that ranks the trials, on all evaluation data. Your own: min:NAME or max:NAME."""
+    rank_by: Name | None = None
+    """The metric that ranks the trials. The default suits them. Your own: min:NAME or max:NAME."""
     no_halving: bool = False
     """Train every trial to train_steps, without successive halving."""
     retry_failed: bool = False
@@ -66,20 +71,21 @@ class SweepOptions(ParamGroup):
     @classmethod
     def _validate_grid(cls, axes: list[str] | None) -> list[str] | None:
         """Check that each axis of the grid is NAME=VALUE,VALUE, and that no name is repeated."""
-        names = []
-        for name, _, values in (axis.partition("=") for axis in axes or ()):
-            if not name.strip().isidentifier() or not split_at_commas(values) or "=" in values:
-                raise ValueError("write NAME=VALUE,VALUE, and give it again for another hparam")
-            names.append(name.strip())
-        if len(set(names)) < len(names):
-            raise ValueError("give each hparam once, with all its values")
+        parse_grid(axes or ())
         return axes
+
+    @field_validator("search")
+    @classmethod
+    def _validate_search(cls, ranges: list[str] | None) -> list[str] | None:
+        """Check that each range is NAME=LOW:HIGH[:log], and that no name is repeated."""
+        parse_search(ranges or ())
+        return ranges
 
     @field_validator("rank_by")
     @classmethod
-    def _validate_rank_by(cls, metric: str) -> str:
+    def _validate_rank_by(cls, metric: str | None) -> str | None:
         """Reject a metric that depends on the batch size, which may differ between trials."""
-        if BATCH_AVERAGED_METRICS.fullmatch(metric_name(metric)):
+        if metric and BATCH_AVERAGED_METRICS.fullmatch(metric_name(metric)):
             raise ValueError(
                 "it depends on batch_size, so it cannot rank trials. Use neg_log_perplexity, "
                 "accuracy or bleu"

@@ -54,7 +54,7 @@ def main_parameters(model: type[BaseModel]) -> list[str]:
         if name in model.model_fields:
             return [name, *(other for other in _COMMON_PARAMETERS if other != "problem")]
     if "grid" in model.model_fields:
-        return [*_COMMON_PARAMETERS, "hparams_sets", "grid"]
+        return [*_COMMON_PARAMETERS, "search", "samples", "grid", "hparams_sets"]
     if "keep_runs" in model.model_fields:
         return [*_COMMON_PARAMETERS, "serving_dir", "keep_runs"]
     return list(_COMMON_PARAMETERS)

@@ -1,12 +1,17 @@
 """Chooses the model, hparams, training steps and decoding length where no option gives them."""
 
 import math
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
+
+from pydantic import JsonValue
 
 from t2tflow._config.cores import core_count
 from t2tflow._config.hparams import parse_hparams
 from t2tflow._config.no_code_tasks.base import (
     BATCH_FILL,
+    WARMUP_STEPS,
     Hardware,
     NoCodeTask,
     TaskDefaults,
@@ -113,23 +118,13 @@ def fit_to_data(
     A run keeps the automatic hparams that it was `trained_with`, unless the length of its learning
     rate schedule changes. A recipe for a T2T problem is returned as it is.
     """
-    task, defaults, user_data = recipe.task, recipe.task_defaults, recipe.own_data
-    if not (task and defaults and user_data):
+    if not (task := recipe.task):
         return recipe
-    setup = TrainingSetup(
-        defaults=defaults,
-        model=recipe.model,
-        hparams_set=recipe.hparams_set,
-        hparams=description.hparams,
-        user_hparams=parse_hparams(recipe.hparams),
-        has_parent=recipe.parent is not None,
-        image_size=user_data.image_size,
-        statistics=statistics,
-        hardware=hardware,
-        budget_seconds=recipe.budget_seconds,
-        replay_share=recipe.replay_share,
-        trained_hparams=trained_with.recipe.fitted_hparams if trained_with else None,
-    )
+    # A sweep's winner may get a time budget to finish in, which must not change its settings.
+    budget = None if recipe.horizon else recipe.budget_seconds
+    setup = _training_setup(recipe, description, statistics, hardware, budget)
+    if trained_with:
+        setup = replace(setup, trained_hparams=trained_with.recipe.fitted_hparams)
     if recipe.fits_steps_to_data:
         changes = {"train_steps": task.auto_steps(setup), "fits_steps_to_data": False}
         recipe = recipe.model_copy(update=changes)
@@ -140,6 +135,54 @@ def fit_to_data(
     else:
         hparams = task.auto_hparams(setup, recipe.schedule_steps)
     return recipe.model_copy(update={"fitted_hparams": hparams})
+
+
+def affordable_steps(
+    recipe: Recipe,
+    description: Description,
+    statistics: DatasetStatistics,
+    hardware: Hardware,
+    seconds: int,
+) -> float:
+    """Return an estimate of the steps that a run can take in `seconds`, or infinity if unknown."""
+    if not recipe.task:
+        return math.inf
+    setup = _training_setup(recipe, description, statistics, hardware, seconds)
+    return recipe.task.affordable_steps(setup)
+
+
+def _training_setup(
+    recipe: Recipe,
+    description: Description,
+    statistics: DatasetStatistics,
+    hardware: Hardware,
+    budget_seconds: int | None,
+) -> TrainingSetup:
+    """Return what the task of a recipe with user data needs to know to choose its settings."""
+    assert recipe.task_defaults and recipe.own_data
+    return TrainingSetup(
+        defaults=recipe.task_defaults,
+        model=recipe.model,
+        hparams_set=recipe.hparams_set,
+        hparams=description.hparams,
+        user_hparams=parse_hparams(recipe.hparams),
+        has_parent=recipe.parent is not None,
+        image_size=recipe.own_data.image_size,
+        statistics=statistics,
+        hardware=hardware,
+        budget_seconds=budget_seconds,
+        replay_share=recipe.replay_share,
+    )
+
+
+def warmup_steps(recipe: Recipe, hparams: Mapping[str, JsonValue]) -> int:
+    """Return the length of the learning rate's warm-up, or 0 if it is fitted to the run."""
+    schedule = str(hparams.get("learning_rate_schedule"))
+    shrinks = recipe.task and recipe.time_budget and "linear_decay" in schedule
+    is_fitted = (recipe.parent or shrinks) and WARMUP_STEPS not in parse_hparams(recipe.hparams)
+    steps = hparams.get(WARMUP_STEPS)
+    has_warmup = "linear_warmup" in schedule or schedule == "legacy"
+    return steps if has_warmup and isinstance(steps, int) and not is_fitted else 0
 
 
 def _has_same_length(first: Recipe, second: Recipe) -> bool:

@@ -1,21 +1,14 @@
-"""Plans the groups of runs that share a dataset: sweeps and retraining histories.
+"""Plans the groups of runs that share a dataset: sweeps and retraining histories."""
 
-A sweep's trials are its hparams sets, crossed with its grid and with samples from a range.
-"""
-
-import itertools
-import math
-import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Self, TypeVar
 
-from t2tflow._config.hparams import merge_hparams, split_at_commas
-from t2tflow._config.metrics import check_direction
+from t2tflow._config.hparams import merge_hparams
+from t2tflow._config.metrics import check_direction, metric_name
 from t2tflow._config.params.serving import TENSORBOARD_OPTIONS
 from t2tflow._config.recipe import DEFAULT_VOCABULARY_RULE, GroupDefaults, Recipe
-from t2tflow._config.requests import Interval, Range
 from t2tflow._diagnostics.explanations import translate_os_errors
 from t2tflow._records.groups import (
     TRIALS,
@@ -29,21 +22,18 @@ from t2tflow._records.run_dir import RunDir
 from t2tflow._run.planning.checks import check_directory_kind
 from t2tflow._run.planning.parent import find_parent, latest_successful_run
 from t2tflow._run.planning.plan import Plan, make_plan
+from t2tflow._run.planning.search_space import SearchSpace
 from t2tflow._run.planning.user_data import pin_encoder_for_group
 from t2tflow._storage import Location, is_accessible, parse_location
-from t2tflow._storage.digests import value_digest
 from t2tflow.errors import InputError
 from t2tflow.params import Params, RetrainParams, SweepParams
 from t2tflow.role import Role
 
 # A group's flow handles these parameters itself, and does not pass them on to its runs.
 _GROUP_ONLY_PARAMETERS = {"timeout", "restart", *TENSORBOARD_OPTIONS}
-_MAX_TRIALS = 1000
-# Hparams that match this can be written out in the name of a trial's directory.
-_SAFE_IN_DIRECTORY_NAME = re.compile(r"[\w.=,-]{1,100}", re.ASCII)
+# These metrics are means over tokens, so their values depend on the vocabulary.
+_TOKEN_METRICS = ("neg_log_perplexity", "accuracy", "accuracy_top5")
 
-# Maps the names of hparams to their values, as text.
-HparamValues = dict[str, str]
 GroupParams = TypeVar("GroupParams", RetrainParams, SweepParams)
 
 
@@ -105,11 +95,9 @@ def plan_group(params: GroupParams, *, offline: bool = False) -> GroupPlan[Group
     metrics = [params.best_metric]
     if isinstance(params, SweepParams):
         kind = "sweep history" if params.periodic else "sweep"
+        params = params.model_copy(update={"rank_by": _ranking_metric(params, example.recipe)})
         metrics.append(params.rank_by)
-        if params.time_budget:
-            raise InputError("A sweep cannot keep a --time-budget.", "Give --train-steps.")
-        # These calls are made only for their checks: of the grid's size, and of the other sets.
-        list_trials(params, str(example.recipe.hparams_set), [])
+        # The other sets are planned only to check them.
         for name in (params.hparams_sets or ())[1:]:
             plan_example_run(
                 params, offline=offline, defaults=defaults, hparams_set=name, init_from=init_from
@@ -123,6 +111,24 @@ def plan_group(params: GroupParams, *, offline: bool = False) -> GroupPlan[Group
                 for metric in filter(None, metrics):
                     check_direction(metric)
     return GroupPlan(params, directory, plan_shared_datagen(example), defaults)
+
+
+def _ranking_metric(params: SweepParams, recipe: Recipe) -> str:
+    """Return the given or the default metric, if it can compare the trials, or raise InputError.
+
+    This also checks the search space, as far as that needs no T2T.
+    """
+    space, task = SearchSpace.from_params(params, recipe), recipe.task
+    metric = task.search_metric if task and space.tries_defaults else "neg_log_perplexity"
+    if "vocab_size" in space.varied_data_parameters and task and task.gives == "text":
+        metric = "chrf" if task.takes and not params.no_bleu else "bits_per_character"
+        if metric_name(params.rank_by or "") in _TOKEN_METRICS:
+            raise InputError(
+                f"--rank-by {params.rank_by} is a mean over tokens, so it cannot compare "
+                "vocabularies.",
+                f"Leave it out, to rank by {metric}.",
+            )
+    return params.rank_by or metric
 
 
 def plan_example_run(
@@ -150,6 +156,9 @@ def member_params(params: Params, output_dir: Location | None, **changes: Any) -
     values = {name: getattr(params, name) for name in names}
     if isinstance(params, SweepParams) and params.hparams_sets:
         values["hparams_set"] = params.hparams_sets[0]
+    if isinstance(params, SweepParams):
+        # The budget is the whole sweep's.
+        values["time_budget"] = None
     values["output_dir"] = str(output_dir) if output_dir else None
     values |= changes
     if isinstance(params, RetrainParams) and params.warm_start:
@@ -165,11 +174,12 @@ def member_params(params: Params, output_dir: Location | None, **changes: Any) -
 def trial_params(
     params: Params, trial: Trial, output_dir: Location | None, **changes: Any
 ) -> Params:
-    """Return the parameters for `trial`: the sweep's, with the trial's hparams and `changes`."""
+    """Return the parameters for `trial`: the sweep's, with the trial's settings and `changes`."""
     hparams = merge_hparams(params.hparams or "", trial.hparams)
-    return member_params(
+    member = member_params(
         params, output_dir, hparams_set=trial.hparams_set, hparams=hparams, **changes
     )
+    return member.model_copy(update=trial.params)
 
 
 def require_output_dir(params: Params) -> RunDir:
@@ -242,74 +252,3 @@ def _init_from_for_planning(params: GroupParams, directory: RunDir) -> str | Non
             if parent_copy.read_record():
                 return str(parent_copy.weights.prefix)
     return params.init_from
-
-
-def list_trials(params: SweepParams, default_set: str, samples: list[HparamValues]) -> list[Trial]:
-    """Return a trial for each combination of an hparams set, one of `samples` and a grid point.
-
-    `default_set` is used if the sweep names no sets. This raises InputError for too many trials.
-    """
-    hparams_sets = params.hparams_sets or [default_set]
-    grid = {
-        name.strip(): split_at_commas(values)
-        for name, _, values in (axis.partition("=") for axis in params.grid or ())
-    }
-    count = len(hparams_sets) * math.prod(map(len, grid.values())) * (len(samples) or 1)
-    if count > _MAX_TRIALS:
-        raise InputError(
-            f"That makes {count:,} trials, and the limit is {_MAX_TRIALS:,}.",
-            "Give fewer values, or draw --samples from an --hparams-range.",
-        )
-
-    trials = {}
-    grid_points = itertools.product(*grid.values())
-    for hparams_set, sample, point in itertools.product(hparams_sets, samples or [{}], grid_points):
-        values = sample | dict(zip(grid, point, strict=True))
-        hparams = ",".join(f"{name}={value}" for name, value in sorted(values.items()))
-        name = _trial_name(hparams_set, hparams)
-        trials[name] = Trial(name=name, hparams_set=hparams_set, hparams=hparams)
-    return list(trials.values())
-
-
-def _trial_name(hparams_set: str, hparams: str) -> str:
-    """Return a trial's directory name: its hparams set, then its hparams or a digest of them."""
-    if not hparams:
-        return hparams_set
-    changes = hparams if _SAFE_IN_DIRECTORY_NAME.fullmatch(hparams) else value_digest(hparams)[:8]
-    return f"{hparams_set}+{changes.replace(',', '+')}"
-
-
-def sample_hparams(hparams_range: Range, num_samples: int, seed: int) -> list[HparamValues]:
-    """Return `num_samples` random choices of hparams from `hparams_range`.
-
-    The same seed gives the same samples, and a longer list starts with those of a shorter one.
-    """
-    import optuna
-
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
-    samples = []
-    for _ in range(num_samples):
-        optuna_trial = study.ask()
-        sample = {
-            name: optuna_trial.suggest_categorical(name, choices)
-            for name, choices in hparams_range.choices.items()
-        }
-        for name, interval in hparams_range.intervals.items():
-            sample[name] = _sample_interval(optuna_trial, name, interval)
-        samples.append(sample)
-    return samples
-
-
-def _sample_interval(optuna_trial: Any, name: str, interval: Interval) -> str:
-    """Return a random value from `interval` as text. A float has four significant digits."""
-    suggest = optuna_trial.suggest_int if interval.integer else optuna_trial.suggest_float
-    number_type = int if interval.integer else float
-    low, high = number_type(interval.low), number_type(interval.high)
-    value = suggest(name, low, high, log=interval.logarithmic)
-    if interval.mirrored:
-        value = low + high - value
-    if interval.integer:
-        return str(value)
-    rounded = float(f"{value:.4g}")
-    return repr(min(max(rounded, low), high))

@@ -1,1 +1,1 @@
-"""Hyperparameter sweeps: the state of the trials, successive halving, and parallel rounds."""
+"""Hyperparameter sweeps: which trials there are, how far each trains, and what they show."""

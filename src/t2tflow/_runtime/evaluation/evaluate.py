@@ -44,6 +44,7 @@ from t2tflow._runtime.export.held_out import (
     held_out_examples,
     held_out_targets,
     max_scored_examples,
+    tokens_per_character,
 )
 from t2tflow._runtime.export.interface import find_interface
 from t2tflow._runtime.features import MAX_SCORED_TOKENS, MAX_SHOWN_CHARACTERS
@@ -291,6 +292,9 @@ def _compute_t2t_metrics(
     for name, value in values.items():
         short_name = name.rpartition("/")[2]
         metrics[short_name if short_name_counts[short_name] == 1 else name] = value
+    if "bits_per_character" in required and "neg_log_perplexity" in metrics:
+        nats = -metrics["neg_log_perplexity"] * tokens_per_character(experiment)
+        metrics["bits_per_character"] = nats / math.log(2)
     return metrics
 
 

@@ -95,6 +95,19 @@ def held_out_targets(
             yield [token for token in ids["targets"] if token]
 
 
+def tokens_per_character(experiment: Experiment) -> float:
+    """Return the evaluation targets' tokens per character. An end counts as one of each."""
+    encoder = problem_encoders(experiment)["targets"]
+    tokens = characters = 0
+    for record in read_split(experiment, _held_out_split()):
+        features = tf.train.Example.FromString(record).features.feature
+        ids = {name: list(features[name].int64_list.value) for name in ("inputs", "targets")}
+        experiment.problem.maybe_reverse_and_copy(ids)
+        tokens += len(ids["targets"])
+        characters += len(_decode_ids(encoder, ids["targets"], stop_at_eos=True)) + 1
+    return tokens / characters
+
+
 def count_held_out(experiment: Experiment) -> int:
     """Return the number of examples in the split that is evaluated on."""
     return sum(1 for _ in read_split(experiment, _held_out_split()))
