@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from t2tflow._config.no_code_tasks import NO_CODE_PROBLEMS
 from t2tflow._config.no_code_tasks.base import BATCH_FILL, Hardware, TrainingSetup
+from t2tflow._config.no_code_tasks.language_model import LANGUAGE_MODEL
 from t2tflow._config.no_code_tasks.translate import TRANSLATE
 from t2tflow._config.statistics import DatasetStatistics, Profile
 
@@ -89,7 +90,18 @@ def test_a_shape_that_the_user_sets_is_left_alone():
 
 def test_more_passes_get_more_dropout():
     by_budget = [choose({18: 29_000}, budget_seconds=s)[1][DROPOUT] for s in (180, 400, None)]
-    assert by_budget == [0, 0.05, 0.2] and choose({18: 5000})[1][DROPOUT] == 0.3
+    assert by_budget == [0, 0.05, 0.2] and choose({18: 8000})[1][DROPOUT] == 0.3
+
+
+def test_a_translator_gets_rdrop_only_if_it_would_memorize_a_small_corpus():
+    def weight(examples, **changes):
+        return choose({18: examples}, **changes)[1].get("rdrop_weight")
+
+    assert weight(5000) == weight(100) == weight(5000, budget_seconds=3600) == 1
+    assert weight(29_000) == weight(29_000, steps=50_000) == 0
+    assert weight(5000, steps=1000) == weight(5000, budget_seconds=400) == 0
+    assert weight(5000, has_parent=True) == weight(5000, user_hparams=["rdrop_weight"]) == 0
+    assert weight(5000, task=LANGUAGE_MODEL) is None
 
 
 def test_a_short_run_on_a_cpu_gets_half_the_batch_size():

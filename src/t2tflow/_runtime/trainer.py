@@ -12,6 +12,7 @@ from typing import Any
 import tensorflow.compat.v1 as tf
 from tensor2tensor.utils import registry, trainer_lib
 
+from t2tflow._config.no_code_tasks.generation import RDROP_WEIGHT
 from t2tflow._config.requests import EmptyResult, Train
 from t2tflow._records.run_dir import RunDir
 from t2tflow._runtime.channel import Channel
@@ -38,6 +39,7 @@ from t2tflow._runtime.training.inputs import (
 )
 from t2tflow._runtime.training.leader import Leader
 from t2tflow._runtime.training.pacing import Pacer, schedule_ending_at
+from t2tflow._runtime.training.rdrop import rdrop
 from t2tflow._runtime.training.start import WarmStart
 from t2tflow._runtime.training.strategy import SingleTrainer, Strategy
 from t2tflow._runtime.training.validation import Validator, is_worth_validating
@@ -85,6 +87,7 @@ def train(request: Train, channel: Channel) -> EmptyResult:
             pipeline.build_scope(),
             schedule_ending_at(strategy.schedule_end, request.recipe),
             warm_start.build_scope(strategy.schedule_end),
+            rdrop(hparams.get(RDROP_WEIGHT, 0.0) if request.recipe.task else 0.0),
         ):
             inputs = _create_inputs(request, experiment, strategy, channel)
             graph = TrainingGraph(experiment, inputs, accumulation_ops, leads=role.leads)

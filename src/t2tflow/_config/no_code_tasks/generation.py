@@ -2,7 +2,7 @@
 
 The corpus and the hardware decide the model's size, and the corpus decides the number of steps.
 A short run gets smaller batches, and the number of passes over the corpus decides the dropout.
-`docs/benchmarks.md` has the measurements.
+A translator with a small corpus trains with R-Drop. `docs/benchmarks.md` has the measurements.
 """
 
 import math
@@ -78,6 +78,8 @@ GENERATION_SIZES = [
 ]
 
 _DROPOUT = "layer_prepostprocess_dropout"
+# A task whose hparams set has this hparam trains with R-Drop on a small corpus.
+RDROP_WEIGHT = "rdrop_weight"
 # If the user sets one of these, the model's size is theirs to choose.
 SHAPE_HPARAMS = {
     "hidden_size",
@@ -100,6 +102,12 @@ _GPU_EPOCH_EXPONENT = 0.3
 _MAX_EPOCHS = 60
 # Each pair gives the dropout for a run of up to so many epochs.
 _DROPOUT_BY_EPOCHS = ((3, 0.0), (8, 0.05), (12, 0.1), (40, 0.2), (math.inf, 0.3))
+# R-Drop is for a corpus of under this many tokens, which then gets this many epochs.
+_MAX_RDROP_TOKENS = 125_000
+_RDROP_EPOCHS = 36
+# A run of fewer epochs does not memorize enough to be worth steps that take twice as long.
+_MIN_RDROP_EPOCHS = 24
+_RDROP_HPARAMS: AutoHparams = {RDROP_WEIGHT: 1.0, _DROPOUT: 0.2}
 # On a CPU, a run of fewer steps than this learns more from twice as many steps of half the size.
 _MIN_FULL_BATCH_STEPS = 5000
 # This share of a step's time does not depend on the size of the batch.
@@ -217,8 +225,18 @@ def _usual_steps(setup: TrainingSetup, size: ModelSize, tokens: float, batch_siz
     length = setup.defaults.length
     exponent = _GPU_EPOCH_EXPONENT if setup.hardware.has_gpu else _CPU_EPOCH_EXPONENT
     epochs = min(length.epochs * (_REFERENCE_TOKENS / tokens) ** exponent, _MAX_EPOCHS)
+    if _suits_rdrop(setup):
+        epochs = _RDROP_EPOCHS
     steps = epochs * tokens / (BATCH_FILL * batch_size)
     return max(steps, length.min_steps, size.min_steps)
+
+
+def _suits_rdrop(setup: TrainingSetup) -> bool:
+    """Return True for a new model with dropout and a small corpus, if its task has R-Drop."""
+    is_automatic = RDROP_WEIGHT in setup.hparams and RDROP_WEIGHT not in setup.user_hparams
+    has_dropout = _DROPOUT not in setup.user_hparams or bool(setup.hparams[_DROPOUT])
+    is_small = dataset_size(setup.statistics) < _MAX_RDROP_TOKENS
+    return is_automatic and has_dropout and is_small and not setup.has_parent
 
 
 def _affordable_steps(setup: TrainingSetup, size: ModelSize, batch_size: int) -> float:
@@ -236,9 +254,10 @@ def _model_hparams(setup: TrainingSetup, steps: int) -> AutoHparams:
     """Return the size, the batch size, the dropout and the schedule of the task's own model."""
     size = _choose_size(setup, steps)
     batch_size = _choose_batch_size(setup, size)
-    expected_steps = min(steps, _affordable_steps(setup, size, batch_size))
-    tokens = expected_steps * BATCH_FILL * batch_size * (1 - setup.replay_share)
-    epochs = tokens / (setup.user_data_fraction * dataset_size(setup.statistics))
+    affordable_steps = _affordable_steps(setup, size, batch_size)
+    tokens_per_step = BATCH_FILL * batch_size * (1 - setup.replay_share)
+    epochs_per_step = tokens_per_step / (setup.user_data_fraction * dataset_size(setup.statistics))
+    epochs = epochs_per_step * min(steps, affordable_steps)
     dropout = next(rate for max_epochs, rate in _DROPOUT_BY_EPOCHS if epochs <= max_epochs)
     decay_steps = math.ceil(_DECAY_SHARE * steps)
 
@@ -247,9 +266,15 @@ def _model_hparams(setup: TrainingSetup, steps: int) -> AutoHparams:
         # data only once has no dropout, which a child with a small corpus needs.
         inherited_dropout = cast(float, setup.hparams[_DROPOUT])
         return {_DROPOUT: max(dropout, inherited_dropout), DECAY_STEPS: decay_steps}
-    return size.hparams | {
+
+    regularization: AutoHparams = {_DROPOUT: dropout}
+    epochs_with_rdrop = epochs_per_step * min(steps, affordable_steps / 2)
+    if _suits_rdrop(setup) and epochs_with_rdrop >= _MIN_RDROP_EPOCHS:
+        regularization = _RDROP_HPARAMS
+    return {
+        **size.hparams,
+        **regularization,
         "batch_size": batch_size,
-        _DROPOUT: dropout,
         WARMUP_STEPS: min(cast(int, setup.hparams[WARMUP_STEPS]), max_warmup_steps(steps)),
         DECAY_STEPS: decay_steps,
     }

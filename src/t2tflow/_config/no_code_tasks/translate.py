@@ -5,6 +5,7 @@ from t2tflow._config.no_code_tasks.generation import (
     GENERATION_HPARAMS,
     GENERATION_RANGES,
     GENERATION_SIZES,
+    RDROP_WEIGHT,
     GenerationTask,
 )
 
@@ -16,7 +17,7 @@ TRANSLATE = GenerationTask(
         problem="t2tflow_translate",
         model="transformer",
         hparams_set="t2tflow_translate",
-        hparams_sets={"t2tflow_translate": GENERATION_HPARAMS},
+        hparams_sets={"t2tflow_translate": GENERATION_HPARAMS | {RDROP_WEIGHT: 0.0}},
         decode_hparams="alpha=1.0",
         teaches_spans=True,
         validates=True,
