@@ -32,16 +32,18 @@ class History:
 
     def datagen(self) -> Dataset:
         """Call the task `datagen`, whose result decides whether anything has changed."""
-        with self._group.preparing(), _open_data_run(self._plan, self._group) as data_run:
-            dataset = datagen(data_run)
-        self._data_run = data_run
-        opened = data_run._opened
+        self._data_run, dataset = self._generate_data()
+        opened = self._data_run._opened
         if needs_new_vocabulary(self._plan, opened, opened.recipe.hparams_set):
             self._plan = self._plan.with_default_vocabulary_rule()
-            with self._group.preparing(), _open_data_run(self._plan, self._group) as data_run:
-                dataset = datagen(data_run)
-            self._data_run = data_run
+            self._data_run, dataset = self._generate_data()
         return dataset
+
+    def _generate_data(self) -> tuple[Run, Dataset]:
+        """Generate the data of the current plan, and return it with the run that did so."""
+        with self._group.preparing(), _open_data_run(self._plan, self._group) as data_run:
+            dataset = datagen(data_run)
+        return data_run, dataset
 
     @contextmanager
     def open_run(self) -> Iterator[Run]:

@@ -7,13 +7,13 @@ import numpy as np
 from t2tflow._config.gate import GateTestSetSummary
 from t2tflow._config.requests import CompareExports
 from t2tflow._records.exports import find_export
-from t2tflow._records.parent import ParentDir
 from t2tflow._records.predictions import ModelComparisonDone
 from t2tflow._records.serving_dir import model_id
 from t2tflow._run.execution import execute_job
 from t2tflow._run.gate import is_code_trusted
 from t2tflow._run.jobs import build_test_set_job, single_replica_job, staged_test_set_path
 from t2tflow._run.overlap import training_hashes
+from t2tflow._run.parent import ancestor_hashes_file
 from t2tflow._run.run import OpenRun
 from t2tflow._storage import Location
 from t2tflow._storage.digests import value_digest
@@ -73,11 +73,10 @@ def _require_same_task(export: Location, other: Location) -> None:
 
 def _build_test_set(run: OpenRun, other: Location) -> int:
     """Stage the evaluation examples that neither model has seen, and return their number."""
-    ancestor_hashes = ParentDir(run.directory.parent).seen
     job = build_test_set_job(
         run.model_request(training=True),
         seen_by_served=_stage_training_hashes(run, other),
-        seen_by_ancestors=ancestor_hashes if ancestor_hashes.is_file() else None,
+        seen_by_ancestors=ancestor_hashes_file(run),
     )
     return execute_job(run, replace(job, stage="compare"), GateTestSetSummary).own.examples
 

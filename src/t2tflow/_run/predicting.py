@@ -33,13 +33,12 @@ from t2tflow._run.execution import execute_job
 from t2tflow._run.gate import is_code_trusted
 from t2tflow._run.jobs import predict_job, staged_prediction_files
 from t2tflow._run.run import OpenRun
-from t2tflow._storage import Location, files_under, parallel_map, relative_name
+from t2tflow._storage import Location, files_under, relative_name
 from t2tflow._storage.digests import fingerprint_files, fingerprints_match, value_digest
-from t2tflow._storage.files import move_into_place
+from t2tflow._storage.files import copy_tree, move_into_place
 from t2tflow._storage.removal import remove_scratch
 from t2tflow._storage.scratch import scratch_directory
 from t2tflow._storage.staging import restore_bucket_addresses
-from t2tflow._storage.transfer import copy_file
 from t2tflow.errors import InputError, RunFailedError
 from t2tflow.results import Predictions, StageResult
 
@@ -162,9 +161,9 @@ def _write_chunks(run: OpenRun, texts: Iterable[str], directory: Path) -> tuple[
 def _upload_chunks(source: Path, target: Location) -> None:
     """Copy the chunks of inputs to where the job reads them, except those that are there."""
     stored = set(files_under(target))
-    copies = {file: target / str(relative_name(file, source)) for file in files_under(source)}
-    missing = [file for file, copy in copies.items() if copy not in stored]
-    parallel_map(lambda file: copy_file(file, copies[file]), missing)
+    chunks = files_under(source)
+    missing = [file for file in chunks if target / str(relative_name(file, source)) not in stored]
+    copy_tree(source, target, missing)
 
 
 def _publish(

@@ -144,8 +144,7 @@ class GenerationTask(NoCodeTask):
         """Return more steps than usual if the time budget has room for them."""
         if not _has_default_model(setup):
             return usual_steps
-        size = _choose_size(setup, steps=None)
-        affordable = _SPEED_UNCERTAINTY * _affordable_steps(setup, size, self._batch_size(setup))
+        affordable = _SPEED_UNCERTAINTY * self.affordable_steps(setup)
         return max(usual_steps, round_up_to_100(min(affordable, _MAX_BUDGET_FACTOR * usual_steps)))
 
     def affordable_steps(self, setup: TrainingSetup) -> float:

@@ -154,9 +154,9 @@ def member_params(params: Params, output_dir: Location | None, **changes: Any) -
     """Return the parameters for a group's run in `output_dir`: the group's own, with `changes`."""
     names = Params.model_fields.keys() - _GROUP_ONLY_PARAMETERS
     values = {name: getattr(params, name) for name in names}
-    if isinstance(params, SweepParams) and params.hparams_sets:
-        values["hparams_set"] = params.hparams_sets[0]
     if isinstance(params, SweepParams):
+        if params.hparams_sets:
+            values["hparams_set"] = params.hparams_sets[0]
         # The budget is the whole sweep's.
         values["time_budget"] = None
     values["output_dir"] = str(output_dir) if output_dir else None

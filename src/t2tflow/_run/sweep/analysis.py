@@ -7,10 +7,10 @@ is measured if the sweep has enough trials that differ only in their seed, and a
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 
-from t2tflow._config.metrics import metric_cost
+from t2tflow._config.metrics import metric_cost, metric_name
 from t2tflow._records.groups import Trial
 from t2tflow.results import SeedNoise, SettingEffect
 
@@ -41,6 +41,7 @@ class Analysis:
     metric: str
     scored_units: int
     """About how many tokens or labels each score was computed on."""
+    _noise_by_step: dict[int, SeedNoise] = field(default_factory=dict, init=False, compare=False)
 
     def gap(self, trial: Trial, best: Trial) -> float | None:
         """Return by how much `best` leads at the last step of `trial`, or None without a score."""
@@ -58,6 +59,11 @@ class Analysis:
 
     def noise(self, step: int) -> SeedNoise:
         """Return how much the seed alone moves a score at `step`, which some trial has reached."""
+        if step not in self._noise_by_step:
+            self._noise_by_step[step] = self._estimate_noise(step)
+        return self._noise_by_step[step]
+
+    def _estimate_noise(self, step: int) -> SeedNoise:
         replicates = defaultdict(list)
         for trial in self._scored_at(step):
             replicates[_without_seed(trial)].append(trial.scores[step])
@@ -76,7 +82,7 @@ class Analysis:
 
     def _assumed_deviation(self, score: float) -> float:
         """Return the usual noise of a score, which is larger for a poor one and a small test."""
-        perfect = _PERFECT_SCORES.get(self.metric.rpartition(":")[2])
+        perfect = _PERFECT_SCORES.get(metric_name(self.metric))
         if perfect is None:
             return _ASSUMED_RELATIVE_NOISE * abs(score)
         scale = perfect or 1.0

@@ -4,17 +4,12 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from t2tflow._config.cores import core_count
 from t2tflow._config.gate import TEST_FILE
 from t2tflow._config.requests import MAX_COMPARED_EXAMPLES, CompareExports
 from t2tflow._data.examples import EvalExample, StoredExamples
-from t2tflow._inference.engines.base import ThreadOptions
-from t2tflow._inference.loading import LoadOptions, load_model
 from t2tflow._records.exports import CTRANSLATE2
-from t2tflow._runtime import speedups
 from t2tflow._runtime.channel import Channel
-from t2tflow._runtime.evaluation.gate_scoring import score_with_heartbeat
-from t2tflow._runtime.features import MAX_SCORED_TOKENS
+from t2tflow._runtime.evaluation.gate_scoring import load_for_scoring, score_with_heartbeat
 from t2tflow._storage import as_local_path
 from t2tflow.results import ModelComparison, ModelFigures
 
@@ -38,9 +33,7 @@ def _measure(
     export: Path, examples: Sequence[EvalExample], channel: Channel, *, trusts_code: bool
 ) -> ModelFigures:
     """Load an export as the server does, and return its figures on `examples`."""
-    threads = ThreadOptions(core_count(), speedups.is_enabled())
-    options = LoadOptions(threads=threads, truncate_at=MAX_SCORED_TOKENS, trust_code=trusts_code)
-    model = load_model(export, options)
+    model = load_for_scoring(export, trusts_code=trusts_code)
     score_with_heartbeat(model, examples[:_WARM_UP_EXAMPLES], channel)
 
     started = time.perf_counter()

@@ -25,7 +25,7 @@ from t2tflow._inference.predictions import BLANK_CANDIDATE
 from t2tflow._runtime import speedups
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.features import MAX_SCORED_TOKENS
-from t2tflow._storage import as_local_path
+from t2tflow._storage import Location, as_local_path
 
 # A chunk of examples must finish, and show in the heartbeat, before the replica counts as stuck.
 _CHUNK_SIZE = 512
@@ -34,11 +34,7 @@ _CHUNK_SIZE = 512
 def score_export(request: ScoreExport, channel: Channel) -> ExportScore:
     """Score an export on each of the gate's test sets."""
     directory = as_local_path(request.test_set)
-    threads = ThreadOptions(core_count(), speedups.is_enabled())
-    options = LoadOptions(
-        threads=threads, truncate_at=MAX_SCORED_TOKENS, trust_code=request.trusts_code
-    )
-    model = load_model(request.export_dir, options)
+    model = load_for_scoring(request.export_dir, trusts_code=request.trusts_code)
     current = score_with_heartbeat(model, StoredExamples.load(directory / TEST_FILE), channel)
     earlier = score_with_heartbeat(model, StoredExamples.load(directory / EARLIER_FILE), channel)
     all_predicted = current + earlier
@@ -63,6 +59,13 @@ def score_export(request: ScoreExport, channel: Channel) -> ExportScore:
         num_inputs=len(all_predicted.examples),
         refused=len(all_predicted.refusals),
     )
+
+
+def load_for_scoring(export: Location, *, trusts_code: bool) -> Model:
+    """Load an export as the server does, on all of the job's cores."""
+    threads = ThreadOptions(core_count(), speedups.is_enabled())
+    options = LoadOptions(threads=threads, truncate_at=MAX_SCORED_TOKENS, trust_code=trusts_code)
+    return load_model(export, options)
 
 
 def score_with_heartbeat(model: Model, examples: Sequence[EvalExample], channel: Channel) -> Scored:

@@ -74,9 +74,14 @@ def held_out_examples(
 def _input_ids(experiment: Experiment, record: bytes) -> tuple[int, ...]:
     """Return the token ids of a serialized example's input."""
     features = tf.train.Example.FromString(record).features.feature
-    ids = {name: tuple(features[name].int64_list.value) for name in ("inputs", "targets")}
+    return tuple(_token_ids(experiment, features)["inputs"])
+
+
+def _token_ids(experiment: Experiment, features: Any) -> dict[str, list[int]]:
+    """Return the ids of an example's inputs and targets, in the direction that the model learns."""
+    ids = {name: list(features[name].int64_list.value) for name in ("inputs", "targets")}
     experiment.problem.maybe_reverse_and_copy(ids)
-    return ids["inputs"]
+    return ids
 
 
 def held_out_targets(
@@ -85,8 +90,7 @@ def held_out_targets(
     """Yield the label, or the target's token ids, of each of the first evaluation examples."""
     for record in itertools.islice(read_split(experiment, _held_out_split()), limit):
         features = tf.train.Example.FromString(record).features.feature
-        ids = {name: list(features[name].int64_list.value) for name in ("inputs", "targets")}
-        experiment.problem.maybe_reverse_and_copy(ids)
+        ids = _token_ids(experiment, features)
         if interface.gives_labels:
             unknown = features[UNKNOWN_LABEL_FEATURE].bytes_list.value
             yield (unknown or features[LABEL_FEATURE].int64_list.value or ids["targets"])[:1]
@@ -101,8 +105,7 @@ def tokens_per_character(experiment: Experiment) -> float:
     tokens = characters = 0
     for record in read_split(experiment, _held_out_split()):
         features = tf.train.Example.FromString(record).features.feature
-        ids = {name: list(features[name].int64_list.value) for name in ("inputs", "targets")}
-        experiment.problem.maybe_reverse_and_copy(ids)
+        ids = _token_ids(experiment, features)
         tokens += len(ids["targets"])
         characters += len(_decode_ids(encoder, ids["targets"], stop_at_eos=True)) + 1
     return tokens / characters

@@ -158,7 +158,8 @@ class Corpus:
         """Move the held-out examples out of the training files, which fixes the split."""
         if not self.has_eval_data:
             self.eval_file.write(self.examples(training=False))
-        self._filter_training(lambda e: not is_held_out(e, self.holdout_limit, self.moved))
+        if self.holdout_limit is not None:
+            self._filter_training(lambda e: not is_held_out(e, self.holdout_limit, self.moved))
         self.has_eval_data = True
         self.holdout_limit = None
 
