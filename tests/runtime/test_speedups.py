@@ -8,6 +8,7 @@ import tensorflow.compat.v1 as tf
 from tensor2tensor.data_generators import generator_utils, problem, text_problems
 from tensor2tensor.layers import common_hparams, common_layers, modalities
 from tensor2tensor.utils import optimize
+from tensorflow.core.framework import dataset_options_pb2
 
 from t2tflow._config.recipe import Speed
 from t2tflow._runtime.speedups import beams, data, layers, loss, precision
@@ -149,6 +150,19 @@ def test_the_input_pipeline_gives_the_same_examples(session, tmp_path, kind):
     with patch.object(problem.Problem, "preprocess", data.preprocess):
         assert targets(data.input_fn) == expected
     assert len(expected) >= 58
+
+
+@pytest.mark.parametrize("mode", ["train", "eval"])
+def test_no_input_pipeline_has_a_tuner_for_its_session_to_wait_for(session, tmp_path, mode):
+    counting = Counting()
+    for paths in (counting.training_filepaths, counting.dev_filepaths):
+        examples = [{"inputs": [2, 1], "targets": [2, 1]}]
+        generator_utils.generate_files(iter(examples), paths(str(tmp_path), 1, True))
+    batches = data.t2t_input_fn(counting, mode, hparams_with(batch_size=64), str(tmp_path))
+    # These are the options as TensorFlow's runtime merges them, from the whole pipeline.
+    options = dataset_options_pb2.Options.FromString(session.run(batches._options()))
+    assert options.autotune_options.HasField("enabled")
+    assert not options.autotune_options.enabled
 
 
 def test_loss_scaling_keeps_the_gradients_and_skips_those_that_overflow(session):

@@ -25,6 +25,7 @@ PATCHES = (
     "late_models",
     "t2t_slips",
     "cpu_count",
+    "autotuning",
 )
 # These suffice for a request that does not use Tensor2Tensor.
 TENSORFLOW_PATCHES = PATCHES[:1]
