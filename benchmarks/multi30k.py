@@ -28,6 +28,7 @@ RECIPE = (
     "--seed=1",
 )
 TEST_SPLIT = "test_2016_flickr"
+SMALL_CORPUS_PAIRS = 5000
 MIN_BLEU = 32.0
 # The benchmark reports how long training takes to reach this score.
 USEFUL_BLEU = 30.0
@@ -57,6 +58,15 @@ def file_options(training: Path, validation: Path) -> tuple[str, ...]:
         f"--eval-data={validation}.en.gz",
         f"--eval-targets={validation}.de.gz",
     )
+
+
+def small_corpus_options(corpus: Path, work: Path) -> tuple[str, ...]:
+    """Write the first training pairs to `work`, and return the options that train on only them."""
+    for language in ("en", "de"):
+        lines = read_lines(corpus, "train", language)[:SMALL_CORPUS_PAIRS]
+        text = "".join(f"{line}\n" for line in lines)
+        (work / f"small.{language}.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
+    return file_options(work / "small", corpus / "val")
 
 
 def data_options(corpus: Path, data_dir: Path) -> tuple[str, ...]:

@@ -1,6 +1,5 @@
 """The score that a translator's default settings reach, and the time that they take for it."""
 
-import gzip
 import sys
 import time
 from argparse import ArgumentParser, Namespace
@@ -14,12 +13,17 @@ import sacrebleu
 from benchmarks.cli import Command, add_corpus_and_work_arguments
 from benchmarks.harness import ROOT, prepare_work_dir, run_json
 from benchmarks.measuring import print_header, print_row
-from benchmarks.multi30k import TEST_SPLIT, USEFUL_BLEU, file_options, read_lines, read_pairs
+from benchmarks.multi30k import (
+    TEST_SPLIT,
+    USEFUL_BLEU,
+    file_options,
+    read_pairs,
+    small_corpus_options,
+)
 from benchmarks.real_text import HELD_OUT_MESSAGES, Pairs, read_messages, translate, write_messages
 from t2tflow._config.durations import parse_duration
 from t2tflow.serving import Predictor
 
-SMALL_CORPUS_PAIRS = 5000
 # Release 0.1.0's default run takes this long on the machine of docs/benchmarks.md.
 BUDGET = "284s"
 # That run has its first checkpoint of 30 BLEU after 60% of its time. The target is a third less.
@@ -65,10 +69,9 @@ class Trainer:
         self.work = prepare_work_dir(arguments.work)
         self._seeds: Sequence[int] = arguments.seeds
 
-    def multi30k(self, variant: str = "", *, train_prefix: Path | None = None) -> Corpus:
-        """Return Multi30k's files whose names end with `variant`, or other training files."""
-        training = train_prefix or self.folder / f"train{variant}"
-        options = file_options(training, self.folder / f"val{variant}")
+    def multi30k(self, variant: str = "") -> Corpus:
+        """Return Multi30k's files whose names end with `variant`."""
+        options = file_options(self.folder / f"train{variant}", self.folder / f"val{variant}")
         return Corpus(options, read_pairs(self.folder, TEST_SPLIT + variant))
 
     def train(self, name: str, corpus: Corpus, *options: str) -> Outcome:
@@ -113,11 +116,8 @@ def with_no_option(trainer: Trainer) -> bool:
 
 
 def on_a_small_corpus(trainer: Trainer) -> bool:
-    for language in ("en", "de"):
-        lines = read_lines(trainer.folder, "train", language)[:SMALL_CORPUS_PAIRS]
-        text = "".join(f"{line}\n" for line in lines)
-        (trainer.work / f"small.{language}.gz").write_bytes(gzip.compress(text.encode()))
-    outcome = trainer.train("small", trainer.multi30k(train_prefix=trainer.work / "small"))
+    options = small_corpus_options(trainer.folder, trainer.work)
+    outcome = trainer.train("small", trainer.multi30k()._replace(options=options))
     return outcome.bleu >= MIN_BLEU["small"]
 
 

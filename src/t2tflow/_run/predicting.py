@@ -77,7 +77,7 @@ def predict_inputs(
 
     Stored predictions are reused if they are intact. Otherwise `stage` is marked as having run.
     """
-    require_text_model(export)
+    _require_text_model(export)
     with scratch_directory() as scratch:
         with errors_with_bucket_urls(), errors_may_quote_data():
             texts, tally = _open_inputs(run, export, inputs, options.input_column)
@@ -114,7 +114,7 @@ def predict_inputs(
     )
 
 
-def require_text_model(export: Location) -> None:
+def _require_text_model(export: Location) -> None:
     """Raise InputError unless the model in `export` takes text."""
     interface = find_export(export)[1].interface
     if interface is None or interface.takes == "image":

@@ -71,7 +71,7 @@ def predict_chunks(request: Predict, channel: Channel) -> PredictionSummary | Em
         return EmptyResult()
     units.report_progress("joining the predictions")
     rows = (Predicted(*row) for rows in units.results(_UNIT_KIND, request.chunks) for row in rows)
-    return write_predictions(
+    return _write_predictions(
         rows, as_local_path(request.directory), drops_degenerate=request.drops_degenerate
     )
 
@@ -88,7 +88,7 @@ def _predict(model: Model, inputs: list[str]) -> list[Predicted]:
     return rows
 
 
-def write_predictions(
+def _write_predictions(
     rows: Iterable[Predicted], directory: Path, *, drops_degenerate: bool
 ) -> PredictionSummary:
     """Write the inputs and their predictions as two aligned files, and return what they hold."""
