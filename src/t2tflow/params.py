@@ -9,6 +9,7 @@ from typing import Self
 from pydantic import model_validator
 
 from t2tflow._config.backends import BACKENDS
+from t2tflow._config.durations import parse_duration
 from t2tflow._config.metrics import metric_name
 from t2tflow._config.params.core import CoreParams
 from t2tflow._config.params.kubernetes import KubernetesParams, Toleration, Volume
@@ -32,6 +33,9 @@ __all__ = [
     "Toleration",
     "Volume",
 ]
+
+# Two trials have to start and be scored, and the winner has to be exported.
+_MIN_SWEEP_SECONDS = 120
 
 
 class Params(KubernetesParams, TrackingParams, ServingParams, CoreParams, SettingsFileParams):
@@ -75,7 +79,7 @@ class Params(KubernetesParams, TrackingParams, ServingParams, CoreParams, Settin
             ("--gate-allow-lost", self.gate_allow_lost),
             ("--gate-new-test", self.gate_new_test),
             ("--keep-versions", self.keep_versions),
-            ("--trust-code", self.trust_code),
+            ("--trust-code", self.trust_code and not isinstance(self, DistillationOptions)),
         ):
             if is_given and not self.serving_dir:
                 raise ValueError(f"{option} applies to the gate. Give --serving-dir.")
@@ -123,6 +127,8 @@ class SweepParams(RetentionParams, SweepOptions, Params):
             raise ValueError(f"{min(twice)} is in both --grid and --search. Give it in one.")
         if self.time_budget and self.deterministic:
             raise ValueError("--deterministic cannot keep a --time-budget. Leave one of them out.")
+        if self.time_budget and parse_duration(self.time_budget) < _MIN_SWEEP_SECONDS:
+            raise ValueError(f"A sweep needs a --time-budget of {_MIN_SWEEP_SECONDS}s or more.")
         if self.keep_runs and not self.periodic:
             raise ValueError("--keep-runs applies to the sweeps of a schedule. Add --periodic.")
         if metric_name(self.rank_by or "") in DECODED_METRICS and self.no_bleu:

@@ -195,6 +195,7 @@ class ModelFigures(BaseModel, frozen=True):
     """BLEU and chrF, or a classifier's accuracy, out of 100."""
     size_bytes: int
     """The size of the weights that its engine loads."""
+    beam_size: int
     inputs_per_second: float
     """How fast it predicts a file, with its own decoding settings and without start-up."""
 

@@ -14,7 +14,11 @@ from toy_language import make_pairs
 
 from benchmarks.harness import Background, read_status
 from t2tflow import flows
+from t2tflow._config.hparams import parse_hparams
 from t2tflow._prefect.server import prefect_api
+from t2tflow._run.planning.chains import plan_chain
+from t2tflow.errors import InputError
+from t2tflow.params import DistillParams
 
 PAIRS = make_pairs(4000)
 REAL, MONOLINGUAL, TEST = PAIRS[:1500], PAIRS[1500:3900], PAIRS[3900:]
@@ -94,6 +98,23 @@ def test_a_second_call_reuses_everything_and_needs_only_the_text_and_the_directo
     assert {stage["status"] for stage in reverse["stages"].values()} == {"reused"}
 
 
+def test_a_student_that_names_its_teachers_files_gets_the_other_data_options(
+    given, result, tmp_path
+):
+    def student(**changes):
+        values = DistillParams(teacher=result.output_dir, output_dir=tmp_path, **changes)
+        return plan_chain(values).params
+
+    assert student(train_data=given["train_data"]).data_dir == given["data_dir"]
+    other = saved(tmp_path.parent / "other.csv", as_csv([("source", "target"), *TEST]))
+    with pytest.raises(InputError, match="--data-dir"):
+        student(train_data=other)
+
+    narrow = parse_hparams(student(hparams="hidden_size=32", trust_code=True).hparams)
+    assert (narrow["hidden_size"], narrow["num_decoder_layers"]) == ("32", "1")
+    assert "num_decoder_layers" not in student(hparams="num_hidden_layers=2").hparams
+
+
 @pytest.mark.slow
 def test_a_student_takes_its_teachers_data_and_is_reported_beside_it(result, tmp_path):
     words = ["distill", f"--teacher={result.output_dir}", f"--output-dir={tmp_path / 'student'}"]
@@ -106,6 +127,7 @@ def test_a_student_takes_its_teachers_data_and_is_reported_beside_it(result, tmp
     assert comparison["other"]["path"] == result.export_dir
     assert comparison["other"]["metrics"]["bleu"] == pytest.approx(result.metrics["bleu"], abs=1)
     assert comparison["model"]["metrics"]["bleu"] > 70
+    assert (comparison["other"]["beam_size"], comparison["model"]["beam_size"]) == (4, 1)
     with opened(student["report"]) as page:
         assert "inputs a second" in page.locator("#comparison").inner_text()
 

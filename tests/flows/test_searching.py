@@ -13,10 +13,12 @@ from t2tflow._backends.base import Observation
 from t2tflow._config.hparams import parse_hparams
 from t2tflow._config.job import Heartbeat
 from t2tflow._records.groups import SweepState
+from t2tflow._records.resolver import resolve_model
 from t2tflow._records.run_dir import RunDir, Settings
 from t2tflow._run.planning.flows import plan_flow
+from t2tflow._run.sweep import running
 from t2tflow._run.sweep.clock import SweepClock
-from t2tflow.errors import InputError, RunFailedError
+from t2tflow.errors import InputError, RunCancelledError, RunFailedError
 from t2tflow.params import SweepParams
 
 
@@ -64,7 +66,37 @@ def test_with_only_data_files_the_tasks_defaults_meet_draws_from_its_ranges(pair
     default, *drawn = sorted(result.trials, key=lambda trial: trial.hparams)
     assert (default.name, default.global_step, len(drawn)) == ("t2tflow_linear", 80, 2)
     assert all(list(parse_hparams(t.hparams)) == ["learning_rate_constant"] for t in drawn)
-    assert plan_flow("sweep", SweepParams(**pairs)).params.rank_by == "accuracy"
+
+
+@pytest.mark.parametrize("search", [None, "label_smoothing=0.0:0.3"])
+def test_translators_are_not_ranked_by_a_loss_that_favours_less_smoothing(pairs, search):
+    assert plan_flow("sweep", SweepParams(**pairs, search=search)).params.rank_by == "accuracy"
+
+
+@pytest.mark.parametrize(("task", "metric"), [("translate", "macro_f1"), ("classify", "bleu")])
+def test_a_metric_of_another_task_is_refused_before_any_trial(pairs, started, task, metric):
+    with pytest.raises(InputError, match=f"{task} has no {metric}"):
+        flows.sweep(**pairs, task=task, rank_by=metric)
+    assert "train" not in dict(started)
+
+
+def test_a_sweep_that_is_extended_keeps_its_length_and_meanwhile_its_winner(
+    given, out, monkeypatch
+):
+    first = flows.sweep(**given, grid="quality=0.5")
+    more = given | {"grid": "quality=0.5,0.9", "train_steps": None}
+
+    def cancel(*_):
+        raise RunCancelledError("It was stopped.")
+
+    with monkeypatch.context() as patch, pytest.raises(RunCancelledError):
+        patch.setattr(running, "_run_winner", cancel)
+        flows.sweep(**more)
+    assert str(resolve_model(out)) == first.best.export_dir
+
+    second = flows.sweep(**more)
+    assert (second.best.hparams, second.best.global_step) == ("quality=0.9", 80)
+    assert str(resolve_model(out)) == second.best.export_dir
 
 
 def test_vocabularies_are_ranked_by_a_metric_that_does_not_depend_on_them(pairs):
@@ -120,7 +152,7 @@ def test_a_time_budget_stops_the_trials_and_still_exports_a_winner(
 
     assert (result.status, result.best.hparams) == ("succeeded", "quality=0.9")
     assert (result.best.status, result.best.global_step) == ("succeeded", 80)
-    assert Path(result.best.export_dir).is_dir() and "no room to score" in result.warnings[0]
+    assert Path(result.best.export_dir).is_dir() and "no time to compare" in result.warnings[0]
     assert "time_budget: 1h" in t2tflow("config", out).stdout
 
     started.clear()
@@ -146,6 +178,7 @@ def test_a_search_in_which_everything_fails_gives_up(given):
         ({"seed": 2}, "seed: was None, now 2"),
         ({"train_steps": 90}, "train_steps: was 80, now 90"),
         ({"rank_by": "rmse", "restart": True}, "no metric named 'rmse'"),
+        ({"time_budget": "5s"}, "--time-budget of 120s or more"),
         ({"grid": "seed=1,x"}, "--seed 'x'"),
     ],
 )

@@ -163,3 +163,17 @@ def test_a_child_sees_all_its_data_in_batches_of_its_parents_size():
 def test_a_child_gets_at_least_the_dropout_that_its_own_passes_need(parents, childs):
     inherited = setup({20: 1}).hparams | {DROPOUT: parents}
     assert choose({20: 2000}, steps=500, has_parent=True, hparams=inherited)[1][DROPOUT] == childs
+
+
+@pytest.mark.parametrize("synthetic_pairs", [45_000, 300_000, 3_000_000])
+def test_real_pairs_that_repeat_keep_their_dropout_however_many_synthetic_ones_there_are(
+    synthetic_pairs,
+):
+    mixture = {"corpora": [5000, synthetic_pairs], "synthetic_share": 0.5}
+    _, hparams = choose({16: 5000 + synthetic_pairs}, steps=6000, **mixture)
+    assert hparams[DROPOUT] >= 0.15
+
+
+def test_fewer_steps_fit_in_a_budget_with_rdrop():
+    small, large = (setup({16: pairs}, budget_seconds=600) for pairs in (5000, 10_000))
+    assert TRANSLATE.affordable_steps(small) < 0.8 * TRANSLATE.affordable_steps(large)

@@ -102,3 +102,15 @@ def test_a_trial_goes_on_only_while_it_could_still_finish(
     assert clock.has_time_for(leader, [leader]) == leader_fits
     assert clock.must_stop(leader, [leader], running_for=0) == must_stop
     assert not clock.must_stop(leader, [leader], running_for=300)
+    assert clock.has_time_for(leader.model_copy(update={"is_default": True}), [leader])
+
+
+@pytest.mark.parametrize("scores", [{}, {400: -2}])
+@pytest.mark.parametrize(("spent", "must_stop"), [(600, False), (840, False), (860, True)])
+def test_trials_get_most_of_the_budget_for_their_first_comparison(
+    tmp_path, scores, spent, must_stop
+):
+    trials = [trial("a=1", scores), trial("a=2", {})]
+    trials[0].result = RunResult(status="succeeded", steps_per_second=0.1)
+    clock = SweepClock(RunDir(tmp_path), 1000, time.time() - spent, [400, 800], has_gate=False)
+    assert clock.must_stop(trials[0], trials, running_for=0) == must_stop

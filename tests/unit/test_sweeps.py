@@ -97,6 +97,29 @@ def test_the_tasks_defaults_train_to_the_end_however_they_score():
     assert [trial.name for trial in trials if trial.scored_step == STEPS] == ["0", "7"]
 
 
+def test_an_early_lead_does_not_beat_the_defaults_but_a_finished_trial_may():
+    halving = Halving([STEPS // 2, STEPS], METRIC)
+    default, drawn = trials = trials_scoring([1, 2])
+    default.is_default = True
+    for trial in trials:
+        trial.scores[STEPS // 2] = float(trial.name)
+    assert halving.rank_unfinished(trials) == [default, drawn]
+    for trial in trials:
+        trial.scores[STEPS] = float(trial.name)
+    assert halving.rank_unfinished(trials) == [drawn, default]
+
+
+@pytest.mark.parametrize(
+    ("count", "expects_more", "goes_on"), [(3, True, False), (3, False, True), (4, True, True)]
+)
+def test_a_first_draw_waits_for_rivals_while_more_can_be_drawn(count, expects_more, goes_on):
+    trials = trials_scoring(range(count))
+    for trial in trials:
+        trial.scores[STEPS // 2] = float(trial.name)
+    chosen = Halving([STEPS // 2, STEPS], METRIC).next_trial(trials, expects_more=expects_more)
+    assert chosen is (trials[-1] if goes_on else None)
+
+
 @given(scores, st.data())
 def test_some_trial_finishes_unless_all_trials_fail(values, data):
     fails_at = data.draw(st.dictionaries(st.sampled_from(values).map(str), st.integers(1, STEPS)))

@@ -123,6 +123,8 @@ def describe_comparison(comparison: ModelComparison | None) -> dict[str, str]:
     def describe(model: ModelFigures) -> str:
         scores = ", ".join(f"{name} {value:.2f}" for name, value in model.metrics.items())
         speed = f"{model.inputs_per_second:,.0f} inputs a second"
+        if "bleu" in model.metrics:
+            speed += f" with a beam of {model.beam_size}"
         return f"{scores}, {model.size_bytes / 1e6:,.1f} MB, {speed}"
 
     return {

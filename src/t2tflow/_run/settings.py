@@ -266,12 +266,14 @@ def _adopt_plain_run_hparams(
 def _remedy_for_changed_data(run: OpenRun) -> str:
     """Return what the user can do when the training data of a trained run has changed."""
     remedy = "Choose another --output-dir, or give --restart to move that run aside."
-    if (user_data := run.recipe.own_data) and IN_EVALUATION in user_data.drop:
-        return (
-            f"With --drop {IN_EVALUATION}, other --eval-data changes the training data. To score "
-            f"this model on it, use `t2tflow score`. To train a new model: {remedy}"
-        )
-    return remedy
+    user_data = run.recipe.own_data
+    if not (user_data and (user_data.synthetic_data or IN_EVALUATION in user_data.drop)):
+        return remedy
+    cause = "synthetic pairs" if user_data.synthetic_data else f"--drop {IN_EVALUATION}"
+    return (
+        f"With {cause}, other --eval-data changes the training data. To score this model on it, "
+        f"use `t2tflow score`. To train a new model: {remedy}"
+    )
 
 
 def _move_previous_run_aside(run: OpenRun, dataset_id: str) -> None:

@@ -81,6 +81,8 @@ class TaskDefaults(BaseModel, frozen=True):
     """The task's own hparams sets, each as its changes to the T2T set that it is built on."""
     decode_hparams: str = ""
     best_metric: str = "loss"
+    search_metric: str = "neg_log_perplexity"
+    """The metric that ranks a sweep's trials."""
     calibrates: bool = False
     """Whether a temperature is fitted to the model's probabilities."""
     teaches_spans: bool = False
@@ -144,6 +146,8 @@ class TrainingSetup:
     budget_seconds: int | None = None
     replay_share: float = 0.0
     """The share of the training examples that come from the parent's data, the last corpus."""
+    synthetic_share: float = 0.0
+    """The share of the other training examples that are synthetic, from the corpus before that."""
     trained_hparams: AutoHparams | None = None
     """The automatic hparams that the run has been trained with so far, if it has been."""
 
@@ -158,6 +162,13 @@ class TrainingSetup:
         """The fraction of the dataset's training examples that are not the parent's."""
         corpora = self.statistics.profile.corpora
         return 1 - corpora[-1] / sum(corpora) if self.replay_share and corpora else 1
+
+    @property
+    def synthetic_fraction(self) -> float:
+        """The fraction of the examples, apart from the parent's, that are synthetic."""
+        corpora = self.statistics.profile.corpora
+        own = corpora[:-1] if self.replay_share else corpora
+        return own[-1] / sum(own) if self.synthetic_share and own else 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,8 +185,6 @@ class NoCodeTask:
     """Maps each model that suits the task, beside the default, to its hparams set."""
     search_spaces: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """Maps the task's own hparams sets to the ranges that a sweep searches if it is given none."""
-    search_metric: str = "neg_log_perplexity"
-    """The metric that ranks the trials of such a sweep."""
 
     @property
     def problem(self) -> str:

@@ -81,7 +81,7 @@ _DROPOUT = "layer_prepostprocess_dropout"
 # A task whose hparams set has this hparam trains with R-Drop on a small corpus.
 RDROP_WEIGHT = "rdrop_weight"
 # If the user sets one of these, the model's size is theirs to choose.
-SHAPE_HPARAMS = {
+_SHAPE_HPARAMS = {
     "hidden_size",
     "filter_size",
     "num_heads",
@@ -105,6 +105,8 @@ _DROPOUT_BY_EPOCHS = ((3, 0.0), (8, 0.05), (12, 0.1), (40, 0.2), (math.inf, 0.3)
 # R-Drop is for a corpus of under this many tokens, which then gets this many epochs.
 _MAX_RDROP_TOKENS = 125_000
 _RDROP_EPOCHS = 36
+# R-Drop runs the model twice, but the small vocabulary of a small corpus makes a step cheaper.
+_RDROP_STEP_COST = 1.5
 # A run of fewer epochs does not memorize enough to be worth steps that take twice as long.
 _MIN_RDROP_EPOCHS = 24
 _RDROP_HPARAMS: AutoHparams = {RDROP_WEIGHT: 1.0, _DROPOUT: 0.2}
@@ -151,7 +153,8 @@ class GenerationTask(NoCodeTask):
         """Return the steps that fit in the time budget, if the model is the task's own."""
         if not _has_default_model(setup):
             return math.inf
-        return _affordable_steps(setup, _choose_size(setup, steps=None), self._batch_size(setup))
+        steps = _affordable_steps(setup, _choose_size(setup, steps=None), self._batch_size(setup))
+        return steps / _RDROP_STEP_COST if _suits_rdrop(setup) else steps
 
     def auto_hparams(self, setup: TrainingSetup, steps: int) -> AutoHparams:
         """Return the model's size, batch size, dropout, schedule and length limits."""
@@ -177,14 +180,14 @@ def _choose_size(setup: TrainingSetup, steps: int | None) -> ModelSize:
     `steps` is the length of the run, if that is known already. A trained run keeps its size.
     """
     smallest, *larger = setup.defaults.model_sizes
-    if setup.has_parent or SHAPE_HPARAMS.intersection(setup.user_hparams):
+    if setup.has_parent or _SHAPE_HPARAMS.intersection(setup.user_hparams):
         return smallest
     tokens = dataset_size(setup.statistics)
     for size in reversed(larger):
         if setup.trained_hparams is not None:
             is_suitable = all(
                 setup.trained_hparams.get(name) == size.hparams[name]
-                for name in SHAPE_HPARAMS.intersection(size.hparams)
+                for name in _SHAPE_HPARAMS.intersection(size.hparams)
             )
         else:
             min_tokens = size.min_tokens_on_gpu if setup.hardware.has_gpu else size.min_tokens
@@ -257,7 +260,7 @@ def _model_hparams(setup: TrainingSetup, steps: int) -> AutoHparams:
     tokens_per_step = BATCH_FILL * batch_size * (1 - setup.replay_share)
     epochs_per_step = tokens_per_step / (setup.user_data_fraction * dataset_size(setup.statistics))
     epochs = epochs_per_step * min(steps, affordable_steps)
-    dropout = next(rate for max_epochs, rate in _DROPOUT_BY_EPOCHS if epochs <= max_epochs)
+    dropout = _choose_dropout(setup, epochs)
     decay_steps = math.ceil(_DECAY_SHARE * steps)
 
     if setup.has_parent:
@@ -277,6 +280,23 @@ def _model_hparams(setup: TrainingSetup, steps: int) -> AutoHparams:
         WARMUP_STEPS: min(cast(int, setup.hparams[WARMUP_STEPS]), max_warmup_steps(steps)),
         DECAY_STEPS: decay_steps,
     }
+
+
+def _choose_dropout(setup: TrainingSetup, epochs: float) -> float:
+    """Return the dropout for a run that draws `epochs` times as many examples as there are.
+
+    A few real pairs among many synthetic ones are repeated far more often than that. Each of the
+    two kinds then has a say, by its share of the draws.
+    """
+
+    def for_epochs(count: float) -> float:
+        return next(rate for max_epochs, rate in _DROPOUT_BY_EPOCHS if count <= max_epochs)
+
+    share, fraction = setup.synthetic_share, setup.synthetic_fraction
+    if not 0 < fraction < 1:
+        return for_epochs(epochs)
+    real = for_epochs(epochs * (1 - share) / (1 - fraction))
+    return round((1 - share) * real + share * for_epochs(epochs * share / fraction), 3)
 
 
 def student_hparams(teacher: Mapping[str, JsonValue]) -> dict[str, int]:

@@ -19,6 +19,8 @@ TRANSLATE = GenerationTask(
         hparams_set="t2tflow_translate",
         hparams_sets={"t2tflow_translate": GENERATION_HPARAMS | {RDROP_WEIGHT: 0.0}},
         decode_hparams="alpha=1.0",
+        # The loss favours less smoothing, and rises while the translations still improve.
+        search_metric="accuracy",
         teaches_spans=True,
         validates=True,
         covers_data=True,
@@ -28,8 +30,6 @@ TRANSLATE = GenerationTask(
         length=TrainingLength(batch_size=2048, epochs=20, min_steps=600, max_steps=1500),
     ),
     search_spaces={"t2tflow_translate": GENERATION_RANGES | {"label_smoothing": "0.05:0.3"}},
-    # The loss favours less smoothing, and rises while the translations still improve.
-    search_metric="accuracy",
     other_models={
         "universal_transformer": "universal_transformer_tiny",
         "lstm_seq2seq": "lstm_seq2seq",

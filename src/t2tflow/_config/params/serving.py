@@ -40,7 +40,7 @@ class ServingParams(ParamGroup):
     keep_versions: int | None = Field(default=None, ge=1)
     """Keep only this many versions in serving_dir, and the best one. By default all are kept."""
     trust_code: bool = False
-    """Let the gate run Python code in the served export, even if it is not this run's own code."""
+    """Run Python code in the served export or a teacher, even if it is not this run's own code."""
 
     tensorboard: bool = False
     """Serve TensorBoard on localhost while the flow runs."""

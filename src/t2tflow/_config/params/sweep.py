@@ -15,7 +15,8 @@ BATCH_AVERAGED_METRICS = re.compile(r"loss|approx_bleu_score|rouge_.*")
 # These metrics need decoded predictions, which T2T's evaluation does not compute.
 DECODED_METRICS = ("bleu", "chrf", "macro_f1", "calibration_error")
 # t2tflow computes these metrics itself, so a problem does not list them.
-COMPUTED_METRICS = (*DECODED_METRICS, "bits_per_character")
+TEXT_METRICS = ("bleu", "chrf", "bits_per_character")
+LABEL_METRICS = ("macro_f1", "calibration_error")
 
 
 class RetentionParams(ParamGroup):

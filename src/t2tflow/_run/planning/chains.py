@@ -10,7 +10,7 @@ from typing import Any
 
 from t2tflow._config.durations import format_duration, parse_duration
 from t2tflow._config.hparams import merge_hparams, parse_hparams
-from t2tflow._config.no_code_tasks.generation import SHAPE_HPARAMS, student_hparams
+from t2tflow._config.no_code_tasks.generation import student_hparams
 from t2tflow._config.no_code_tasks.translate import TRANSLATE
 from t2tflow._config.params.base import as_list, option_for
 from t2tflow._config.params.serving import ServingParams
@@ -144,7 +144,7 @@ def _complete_from_teacher(
     ):
         # A student that has begun inherits its stored value of each option that is left out.
         changes = {name: value for name, value in changes.items() if getattr(params, name)}
-    elif not params.train_data:
+    else:
         changes |= _teacher_data(params, export)
     return params.model_copy(update=changes | {"teacher": str(export)})
 
@@ -154,21 +154,31 @@ def _student_settings(params: DistillParams, teacher: Manifest) -> dict[str, Any
     settings = {
         "decode_hparams": merge_hparams(_STUDENT_DECODE_HPARAMS, params.decode_hparams or "")
     }
-    sets_shape = SHAPE_HPARAMS.intersection(parse_hparams(params.hparams or ""))
-    if not (params.model or params.hparams_set or params.init_from or sets_shape):
-        shape = ",".join(f"{name}={v}" for name, v in student_hparams(teacher.hparams).items())
-        settings["hparams"] = merge_hparams(shape, params.hparams or "")
+    if not (params.model or params.hparams_set or params.init_from):
+        shape = student_hparams(teacher.hparams)
+        if "num_hidden_layers" in parse_hparams(params.hparams or ""):
+            # T2T ignores that hparam beside these two.
+            del shape["num_encoder_layers"], shape["num_decoder_layers"]
+        text = ",".join(f"{name}={value}" for name, value in shape.items())
+        settings["hparams"] = merge_hparams(text, params.hparams or "")
     return settings
 
 
 def _teacher_data(params: DistillParams, export: Location) -> dict[str, Any]:
-    """Return the data options of the teacher's run, except those that `params` has."""
+    """Return the data options of the teacher's run, unless `params` names other training files.
+
+    Those that `params` has are left out. With the teacher's files, a student needs the teacher's
+    evaluation data too: the teacher has been trained on whatever else could be held out.
+    """
     origin = find_origin_run(export)
-    if not (origin and origin[1].recipe.own_data):
+    given = [parse_location(path) for path in as_list(params.train_data)]
+    if origin and (data := origin[1].recipe.own_data):
+        return _data_options_of(origin[1], params) if given in ([], data.train_data) else {}
+    if not given:
         raise InputError(
             f"It is unknown which files {params.teacher} was trained on.", "Give --train-data."
         )
-    return _data_options_of(origin[1], params)
+    return {}
 
 
 def _data_options_of(run: Settings, params: Params) -> dict[str, Any]:

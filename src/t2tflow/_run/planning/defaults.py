@@ -172,6 +172,7 @@ def _training_setup(
         hardware=hardware,
         budget_seconds=budget_seconds,
         replay_share=recipe.replay_share,
+        synthetic_share=recipe.own_data.synthetic_share if recipe.own_data.synthetic_data else 0,
     )
 
 

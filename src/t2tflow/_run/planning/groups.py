@@ -119,7 +119,7 @@ def _ranking_metric(params: SweepParams, recipe: Recipe) -> str:
     This also checks the search space, as far as that needs no T2T.
     """
     space, task = SearchSpace.from_params(params, recipe), recipe.task
-    metric = task.search_metric if task and space.tries_defaults else "neg_log_perplexity"
+    metric = recipe.task_defaults.search_metric if recipe.task_defaults else "neg_log_perplexity"
     if "vocab_size" in space.varied_data_parameters and task and task.gives == "text":
         metric = "chrf" if task.takes and not params.no_bleu else "bits_per_character"
         if metric_name(params.rank_by or "") in _TOKEN_METRICS:
@@ -160,6 +160,8 @@ def member_params(params: Params, output_dir: Location | None, **changes: Any) -
         # The budget is the whole sweep's.
         values["time_budget"] = None
     values["output_dir"] = str(output_dir) if output_dir else None
+    # A run needs this only for its gate. The flow itself passes it on for a teacher.
+    values["trust_code"] = params.trust_code and bool(params.serving_dir)
     values |= changes
     if isinstance(params, RetrainParams) and params.warm_start:
         # A history's files hold all of its data, so what was removed from them must not return.

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from t2tflow._backends.base import backend_class
 from t2tflow._backends.supervisor import Watcher, run_job
 from t2tflow._config.metrics import is_flattering, metric_name
-from t2tflow._config.params.sweep import BATCH_AVERAGED_METRICS, COMPUTED_METRICS
+from t2tflow._config.params.sweep import BATCH_AVERAGED_METRICS, LABEL_METRICS, TEXT_METRICS
 from t2tflow._config.recipe import Description, GroupDefaults, Recipe, Speed
 from t2tflow._config.requests import Describe, DescribeRange, Request
 from t2tflow._config.search_space import Range
@@ -48,7 +48,7 @@ def check_sweep(params: SweepParams, shared: OpenRun) -> SearchSpace:
     space = SearchSpace.from_params(params, shared.recipe, registered)
     for trial in space.example_trials():
         describe_trial(params, shared, trial)
-    _check_metric(params, shared.description)
+    _check_metric(params, shared.recipe, shared.description)
     return space
 
 
@@ -86,7 +86,7 @@ def check_sweep_for_dry_run(plan: GroupPlan[SweepParams]) -> SearchSpace:
     described = [
         _describe(params, shared, t, describe, offline=True) for t in space.example_trials()
     ]
-    _check_metric(params, described[0][1])
+    _check_metric(params, *described[0])
     return space
 
 
@@ -131,11 +131,16 @@ def _describe(
         raise InputError(prefix + error.cause, error.remedy) from None
 
 
-def _check_metric(params: SweepParams, description: Description) -> None:
+def _check_metric(params: SweepParams, recipe: Recipe, description: Description) -> None:
     """Raise InputError if the problem does not have the metric to rank by."""
     metric = metric_name(str(params.rank_by))
+    other_kind = TEXT_METRICS if recipe.own_data and recipe.own_data.has_labels else LABEL_METRICS
+    if recipe.task and metric in other_kind:
+        raise InputError(
+            f"The task {recipe.task.name} has no {metric}.", "Leave out --rank-by, or give another."
+        )
     metrics = [name for name in description.metrics if not BATCH_AVERAGED_METRICS.fullmatch(name)]
-    if metrics and metric.rpartition("/")[2] not in (*metrics, *COMPUTED_METRICS):
+    if metrics and metric.rpartition("/")[2] not in (*metrics, *TEXT_METRICS, *LABEL_METRICS):
         shown = [name for name in metrics if not is_flattering(name)]
         hint = f"This problem has {', '.join(shown)}, and bleu for text or macro_f1 for labels."
         raise unknown_name_error("metric", metric, metrics, hint)

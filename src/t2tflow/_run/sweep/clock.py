@@ -1,7 +1,7 @@
 """Keeps a sweep inside its `--time-budget`, with time left to finish and export the winner.
 
 A trial starts or goes on only if it could still reach the last rung in time, since no other can
-win. The estimates come from the trials that have run.
+win. The task's defaults always go on. The estimates come from the trials that have run.
 """
 
 import time
@@ -18,6 +18,11 @@ _CLOSING_ROUNDS = 2.0
 _GATE_ROUNDS = 1.5
 # Whatever the estimates say, the trials get this share of the budget to be compared in.
 _MIN_SEARCH_SHARE = 0.5
+# Until two trials can be compared, they go on while more than both of these is left.
+_LAST_RESERVE_SHARE = 0.15
+_LAST_RESERVE_SECONDS = 90
+# A new trial needs this many times its estimate, so that its best rival can still finish after it.
+_NEW_TRIAL_MARGIN = 1.1
 
 
 class SweepClock:
@@ -71,7 +76,9 @@ class SweepClock:
 
     def has_time_for(self, trial: Trial | None, trials: Sequence[Trial]) -> bool:
         """Return True if `trial`, or a new one for None, could still become the winner in time."""
-        needed = self._seconds_to_finish(trial, trials)
+        if trial and trial.is_default:
+            return True
+        needed = self._seconds_to_finish(trial, trials) * (1 if trial else _NEW_TRIAL_MARGIN)
         return needed + self._closing_seconds(trials) <= self.seconds_left
 
     def must_stop(self, leader: Trial | None, trials: Sequence[Trial], running_for: float) -> bool:
@@ -80,8 +87,9 @@ class SweepClock:
         `running_for` is the seconds for which the leader has been training since its last score.
         """
         min_search_left = (1 - _MIN_SEARCH_SHARE) * self.budget
-        if not (leader and leader.scores):
-            return self.seconds_left < min_search_left
+        if not (leader and has_comparison(trials)):
+            reserve = max(_LAST_RESERVE_SHARE * self.budget, _LAST_RESERVE_SECONDS)
+            return self.seconds_left < min(reserve, min_search_left)
         training = max(0.0, self._seconds_to_finish(leader, trials) - running_for)
         return self.seconds_left < min(training + self._closing_seconds(trials), min_search_left)
 
@@ -97,6 +105,12 @@ class SweepClock:
 
     def _closing_seconds(self, trials: Sequence[Trial]) -> float:
         return self._closing_rounds * _overhead_seconds(trials)
+
+
+def has_comparison(trials: Sequence[Trial]) -> bool:
+    """Return True if two healthy trials have a score, or the only healthy one has."""
+    is_scored = [bool(trial.scores) for trial in trials if not trial.error]
+    return sum(is_scored) >= min(2, len(is_scored))
 
 
 def _rate(trial: Trial) -> float | None:

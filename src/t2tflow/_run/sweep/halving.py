@@ -14,6 +14,8 @@ from t2tflow._records.groups import Trial
 
 # At less than an eighth of a run, a score says little about the finished model.
 _MAX_RUNGS = 4
+# While more trials can be drawn, none leaves its first rung before this many have a score there.
+_MIN_RIVALS = 4
 
 
 def rung_steps(num_trials: int, train_steps: int) -> list[int]:
@@ -70,6 +72,8 @@ class Halving:
         paused = [t for t in idle if t.goal in t.scores and t.goal < self.rungs[-1]]
 
         earned = [trial for trial in paused if self._is_in_better_half(trial, healthy)]
+        if expects_more:
+            earned = [trial for trial in earned if not self._awaits_rivals(trial, healthy)]
         if earned and (self.promotes_first or not due):
             return self._promote(rank_trials(earned, self.metric)[0])
         if due:
@@ -87,6 +91,17 @@ class Halving:
         if best and not busy and best.scores and best.scored_step < self.rungs[-1]:
             return self._promote(best) if has_time(best) else None
         return None
+
+    def rank_unfinished(self, trials: Sequence[Trial]) -> list[Trial]:
+        """Return the trials best first, for a search that may end before any has finished.
+
+        Until one has, the task's defaults come first. An early lead favours weak regularization,
+        and is no reason to give them up.
+        """
+        ranking = rank_trials(trials, self.metric)
+        if any(self.rungs[-1] in trial.scores and not trial.error for trial in trials):
+            return ranking
+        return sorted(ranking, key=lambda trial: not trial.is_default or bool(trial.error))
 
     def stop_the_rest(self, trials: Sequence[Trial]) -> list[Trial]:
         """Stop the trials that wait below the last rung, and return them.
@@ -110,6 +125,11 @@ class Halving:
         """Return the trials that have a score at `rung`, best first."""
         scored = (trial for trial in trials if rung in trial.scores)
         return sorted(scored, key=lambda trial: metric_cost(self.metric, trial.scores[rung]))
+
+    def _awaits_rivals(self, trial: Trial, trials: Sequence[Trial]) -> bool:
+        """Return True if a drawn trial is at its first rung, with too few rivals there."""
+        is_new = not trial.is_default and len(trial.scores) == 1
+        return is_new and len(self._scored_at(trial.goal, trials)) < _MIN_RIVALS
 
     def _is_in_better_half(self, trial: Trial, trials: Sequence[Trial]) -> bool:
         """Return True if `trial` has earned its next rung. The task's defaults always have."""

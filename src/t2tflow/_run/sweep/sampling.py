@@ -10,7 +10,7 @@ from typing import Any
 from t2tflow._config.search_space import Interval, Range, Sample
 
 # Until this many samples have a score, the draws are random.
-_RANDOM_SAMPLES = 4
+RANDOM_SAMPLES = 4
 # A range of whole numbers or choices may run out of new values.
 _MAX_ATTEMPTS = 200
 # If TPE proposes only known values this many times, the further attempts are random.
@@ -34,7 +34,7 @@ def draw_sample(
     draw_seed = (seed * 1009 + len(known)) % 2**32
 
     with warnings.catch_warnings(action="ignore"):
-        sampler = optuna.samplers.TPESampler(seed=draw_seed, n_startup_trials=_RANDOM_SAMPLES)
+        sampler = optuna.samplers.TPESampler(seed=draw_seed, n_startup_trials=RANDOM_SAMPLES)
         study = optuna.create_study(sampler=sampler)
         # TPE uses only the order of results, so the ranks compare trials that stopped at any rung.
         for rank, sample in enumerate(ranked):

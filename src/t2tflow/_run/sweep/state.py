@@ -29,10 +29,10 @@ from t2tflow._run.settings import (
     settings_mismatch_error,
 )
 from t2tflow._run.sweep.checks import describe_trial
-from t2tflow._run.sweep.clock import SweepClock
+from t2tflow._run.sweep.clock import SweepClock, has_comparison
 from t2tflow._run.sweep.halving import Halving, rank_trials, rung_steps
 from t2tflow._run.sweep.leaderboard import Leaderboard
-from t2tflow._run.sweep.sampling import draw_sample
+from t2tflow._run.sweep.sampling import RANDOM_SAMPLES, draw_sample
 from t2tflow._storage import parse_location
 from t2tflow._storage.digests import code_digest
 from t2tflow._storage.files import write_atomically
@@ -101,6 +101,9 @@ class Sweep:
         if params.init_from:
             settings["init_from"] = str(parse_location(params.init_from))
         self._state = self._load_or_create_state(settings)
+        if previous := directory.read(SweepStatus):
+            # An earlier invocation's winner stays in use until this one has exported its own.
+            self.result.best = previous.result.best
         rungs = rung_steps(1 if params.no_halving else space.max_trials, self.train_steps)
         self._halving = Halving(rungs, self.metric, promotes_first=bool(params.time_budget))
 
@@ -135,10 +138,11 @@ class Sweep:
     def _choose_train_steps(self) -> int:
         """Return the length of a trial. A new sweep fits an automatic one to its time budget."""
         params, shared = self.params, self.shared
+        stored = None if params.restart or params.train_steps else self.directory.read(SweepState)
+        if stored and any(map(self._has_trained, stored.trials.values())):
+            return int(str(stored.terms["train_steps"]))
         if params.train_steps or not params.time_budget:
             return shared.recipe.train_steps
-        if not params.restart and (stored := self.directory.read(SweepState)):
-            return int(str(stored.terms["train_steps"]))
 
         hardware = defaults.training_hardware(params, None)
         if params.backend == "local":
@@ -285,8 +289,7 @@ class Sweep:
         """Return True once the rest of the time budget is needed to finish the winner."""
         with self._lock:
             if self._clock and not self._is_out_of_time:
-                healthy = [trial for trial in self.trials if not trial.error]
-                leader = next(iter(rank_trials(healthy, self.metric)), None)
+                leader = next((trial for trial in self._ranking() if not trial.error), None)
                 now = time.monotonic()
                 running_for = now - self._running.get(leader.name, now) if leader else 0
                 self._is_out_of_time = self._clock.must_stop(leader, self.trials, running_for)
@@ -305,13 +308,25 @@ class Sweep:
 
         # No trial is stopped for good, since a larger budget may give it its turn.
         self._state.searched_for = max(self._state.searched_for, self._clock.budget)
-        unscored = sum(not (trial.scores or trial.error) for trial in self.trials)
-        if unscored:
-            self.warn(
-                f"The time budget had no room to score {unscored:,} of {len(self.trials):,} "
-                "trials. Give a larger one, or fewer --train-steps."
-            )
+        if shortfall := self._describe_shortfall():
+            self.warn(f"{shortfall} Give a larger --time-budget, or fewer --train-steps.")
         self.save()
+
+    def _describe_shortfall(self) -> str | None:
+        """Return what the search has lacked the time for, or None if it had enough."""
+        if not has_comparison(self.trials):
+            return "There was no time to compare two trials, so the winner is not chosen by score."
+        if unscored := sum(not (trial.scores or trial.error) for trial in self.trials):
+            return f"There was no time to score {unscored:,} of {len(self.trials):,} trials."
+        if self._can_draw and len(self._samples) < min(RANDOM_SAMPLES + 1, self.space.max_samples):
+            return f"There was time for only {len(self.trials):,} trials, too few for TPE to learn."
+        return None
+
+    def _ranking(self) -> list[Trial]:
+        """Return the trials in the order in which they would win if the search ended now."""
+        if self._clock:
+            return self._halving.rank_unfinished(self.trials)
+        return rank_trials(self.trials, self.metric)
 
     def budget_for_unfinished(self, winner: Trial) -> str | None:
         """Return the time budget in which the winner has to finish, or None if it has finished."""
@@ -381,7 +396,7 @@ class Sweep:
         """Return the best trial, or raise RunFailedError if every trial has failed."""
         if not self.trials:
             raise RunFailedError("The time budget had no room for a trial.", "Give a larger one.")
-        best = rank_trials(self.trials, self.metric)[0]
+        best = self._ranking()[0]
         if best.error:
             raise RunFailedError(f"Every trial failed. {best.name}: {best.error}")
         return best
@@ -394,7 +409,7 @@ class Sweep:
         """Update the ranking in the result, and write the sweep's state and status."""
         with self._lock:
             if self.result.status in ("running", "succeeded"):
-                self._leaderboard.update(rank_trials(self.trials, self.metric), self._running)
+                self._leaderboard.update(self._ranking(), self._running)
             self.directory.write(self._state)
             self.directory.write(SweepStatus(result=self.result))
 

@@ -46,5 +46,6 @@ def _measure(
         path=str(export),
         metrics={metric: scored.points(metric) for metric in metrics},
         size_bytes=sum(file.stat().st_size for file in weights.iterdir()),
+        beam_size=model.beam_size,
         inputs_per_second=len(examples) / seconds,
     )
