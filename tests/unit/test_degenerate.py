@@ -34,3 +34,9 @@ def test_a_frequent_label_is_degenerate_only_if_no_other_is_predicted():
 @pytest.mark.parametrize("flag", [Flag.LOOP, Flag.TRUNCATED])
 def test_endless_predictions_are_degenerate(flag):
     assert describe(TEXTS, flags=[flag]).startswith("10 of 10 predictions never end")
+
+
+def test_a_prediction_keeps_its_flags_when_its_score_is_calibrated():
+    calibrated = make_candidate("spam", -2, [Flag.PARTLY_READ], cut=True)._replace(score=-1)
+    assert (calibrated, calibrated.cut) == (("spam", -1), True)
+    assert calibrated.warnings == [Flag.PARTLY_READ.describe()]

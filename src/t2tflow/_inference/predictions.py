@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from enum import Enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Flag(Enum):
@@ -66,6 +66,10 @@ class _FlaggedCandidate(Candidate):
 
     _flags: tuple[Flag, ...]
     _cut: bool
+
+    def _replace(self, /, **changes: Any) -> Any:
+        """Return a copy with other fields, which keeps the flags."""
+        return make_candidate(*Candidate(*self)._replace(**changes), self._flags, cut=self._cut)
 
 
 # The prediction for a blank input.
