@@ -165,6 +165,12 @@ def test_a_child_gets_at_least_the_dropout_that_its_own_passes_need(parents, chi
     assert choose({20: 2000}, steps=500, has_parent=True, hparams=inherited)[1][DROPOUT] == childs
 
 
+def test_the_replayed_share_of_a_childs_examples_needs_no_more_dropout():
+    inherited = setup({20: 1}).hparams | {DROPOUT: 0.0}
+    child = {"has_parent": True, "replay_share": 0.7, "corpora": [2000, 29_000]}
+    assert choose({20: 31_000}, steps=1500, hparams=inherited, **child)[1][DROPOUT] == 0.06
+
+
 @pytest.mark.parametrize("synthetic_pairs", [45_000, 300_000, 3_000_000])
 def test_real_pairs_that_repeat_keep_their_dropout_however_many_synthetic_ones_there_are(
     synthetic_pairs,

@@ -57,6 +57,12 @@ def test_patience_grows_with_the_run():
     assert curve(rising + [0.2] * 10).plateau_step() == 4000
 
 
+def test_a_flat_curve_is_no_plateau_before_the_earliest_step():
+    flat_then_better = curve([0.5, 0.5, 0.5, 0.5, 0.6, 0.7])
+    assert (flat_then_better.plateau_step(), flat_then_better.plateau_step(500)) == (400, None)
+    assert curve([0.5] * 7).plateau_step(earliest=550) == 600
+
+
 def test_training_on_starts_with_new_patience():
     assert curve([0.5, 0.6, 0.5, 0.52, 0.54], ended_at=[200]).plateau_step() is None
     assert curve([0.5] * 4, ended_at=[400]).plateau_step() is None

@@ -249,6 +249,8 @@ class Train(ModelRequest):
     early_stopping_patience: int | None = None
     validates_on: str = ""
     """The fingerprint of the `ValidationCurve`, or "" if the leader does not validate."""
+    steps_per_epoch: float = 0
+    """About how many steps one pass over the training data takes, or 0 if that is unknown."""
 
 
 class Serve(_Request):

@@ -75,10 +75,11 @@ class ValidationCurve(RunRecord):
         latest = next(point for point in reversed(self.points) if point.step in among)
         return best.step if best.is_clearly_better(latest) else latest.step
 
-    def plateau_step(self) -> int | None:
+    def plateau_step(self, earliest: int = 0) -> int | None:
         """Return the step at which the training in progress was seen to stop improving, or None.
 
-        Scores from before a request to train on do not count, since the learning rate rises again.
+        That is no step before `earliest`. Scores from before a request to train on do not count,
+        since the learning rate rises again.
         """
         restarts = [index + 1 for index, p in enumerate(self.points) if p.ends_training]
         best_loss, best_accuracy = math.inf, -math.inf
@@ -93,7 +94,7 @@ class ValidationCurve(RunRecord):
                 improved_at = point.step
                 since_improved = 0
             has_waited = point.step - improved_at >= _PATIENCE_FRACTION * point.step
-            if since_improved >= _PATIENCE_VALIDATIONS and has_waited:
+            if since_improved >= _PATIENCE_VALIDATIONS and has_waited and point.step >= earliest:
                 return point.step
         return None
 

@@ -171,6 +171,7 @@ def train_job(
     *,
     scored_as: str,
     validates_on: str,
+    batches_per_epoch: float = 0,
 ) -> Job:
     """Return the training job, with a replica for each of `roles` and `gpus` divided among them.
 
@@ -190,6 +191,7 @@ def train_job(
         starts_together=not params.stagger,
         scored_as=scored_as if params.evaluator else None,
         validates_on=validates_on if model.recipe.validates else "",
+        steps_per_epoch=batches_per_epoch / model.recipe.accumulate,
         early_stopping_patience=params.early_stopping_patience,
     )
     serve = Serve(

@@ -18,6 +18,7 @@ from t2tflow._run.lifecycle import open_plan
 from t2tflow._run.parent import check_warm_start_vocabulary, copy_parent_into_run
 from t2tflow._run.planning.checks import check_has_trained
 from t2tflow._run.planning.cluster import ClusterShape, training_gpu_count
+from t2tflow._run.planning.defaults import steps_per_epoch
 from t2tflow._run.planning.plan import Plan
 from t2tflow._run.reporter import Reporter
 from t2tflow._run.run import OpenRun
@@ -108,6 +109,7 @@ def _run_training_job(run: OpenRun) -> None:
             gpus,
             scored_as=run.evaluation_digest(),
             validates_on=run.statistics.eval_digest,
+            batches_per_epoch=steps_per_epoch(run.fitted_description, run.statistics) or 0,
         )
         execute_job(run, job, EmptyResult)
 

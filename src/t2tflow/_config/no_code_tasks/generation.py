@@ -265,9 +265,11 @@ def _model_hparams(setup: TrainingSetup, steps: int) -> AutoHparams:
 
     if setup.has_parent:
         # A child keeps its parent's model, and has a warm-up of its own. A parent that saw its
-        # data only once has no dropout, which a child with a small corpus needs.
-        inherited_dropout = cast(float, setup.hparams[_DROPOUT])
-        return {_DROPOUT: max(dropout, inherited_dropout), DECAY_STEPS: decay_steps}
+        # data only once has no dropout, which a child's small corpus needs. The replayed share of
+        # the examples does not, and would be forgotten with it.
+        inherited = cast(float, setup.hparams[_DROPOUT])
+        increase = (1 - setup.replay_share) * max(dropout - inherited, 0)
+        return {_DROPOUT: round(inherited + increase, 3), DECAY_STEPS: decay_steps}
 
     regularization: AutoHparams = {_DROPOUT: dropout}
     epochs_with_rdrop = epochs_per_step * min(steps, affordable_steps / 2)

@@ -205,7 +205,7 @@ class Leader:
         heartbeat = self._channel.heartbeat
         schedule_end = None
         while not self._channel.stop_requested:
-            plateau_step = self._validator.curve.plateau_step() if self._validator else None
+            plateau_step = self._validator.plateau_step() if self._validator else None
             planned_end = self._pacer.last_step(step, self._meter.rate, plateau_step)
             last_step = heartbeat.last_step = min(recipe.train_steps, planned_end)
             if step >= last_step:

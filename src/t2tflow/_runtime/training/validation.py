@@ -5,6 +5,7 @@ through memory, as they reach a checkpoint, so it works alike for one trainer an
 """
 
 import copy
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,6 +29,8 @@ _MIN_INTERVAL_STEPS = 25
 _MAX_INTERVAL_STEPS = 1000
 # The sample is as large as this many training batches, which take about 4 steps' time to score.
 _SAMPLE_BATCHES = 12
+# Before a model has seen its data a few times, a flat curve is the noise of a high learning rate.
+_MIN_EPOCHS_FOR_A_PLATEAU = 3
 
 
 class Validator:
@@ -84,6 +87,11 @@ class Validator:
         self._previous_step = self.curve.points[-1].step if self.curve.points else 0
         if self._best and self._best[0].step > step:
             self._best = None
+
+    def plateau_step(self) -> int | None:
+        """Return the step at which training was seen to have stopped improving, or None."""
+        earliest = math.ceil(_MIN_EPOCHS_FOR_A_PLATEAU * self._request.steps_per_epoch)
+        return self.curve.plateau_step(earliest)
 
     def is_due(self, step: int, last_step: int) -> bool:
         """Return True if the weights at `step` should be scored, in a run of `last_step` steps."""
