@@ -52,7 +52,8 @@ def test_many_classes_and_long_texts_are_learnt_and_handed_down_to_a_child(tmp_p
         "train_data": table(tmp_path / "child.csv", rows(words[150:200], 4) + shared),
         "output_dir": tmp_path / "child",
         "init_from": result["export_dir"],
-        "train_steps": 20,
+        # Half of each batch is the parent's data, and a new class has only four examples.
+        "train_steps": 40,
     }
     export_dir = as_json("run", *options(child))["export_dir"]
     assert predict(export_dir, words[50:200]) == words[50:200]
