@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 import sacrebleu
 
 from benchmarks.cli import Command, add_corpus_and_work_arguments
+from benchmarks.fine_tuning import score
 from benchmarks.harness import prepare_work_dir, run_json
 from benchmarks.measuring import print_header, print_row
 from benchmarks.multi30k import TEST_SPLIT, file_options, read_pairs, small_corpus_options
-from benchmarks.real_text import translate
 from t2tflow._config.durations import parse_duration
 from t2tflow._records.exports import find_export
-from t2tflow.serving import Predictor
 
 MIN_BACK_TRANSLATION_GAIN = 2.0
 MAX_STUDENT_LOSS = 1.5
@@ -42,9 +41,7 @@ class Comparison:
 
     def test_bleu(self, model: object) -> float:
         """Return the BLEU of a run or an export on the test set."""
-        sources, references = zip(*read_pairs(self.corpus, TEST_SPLIT), strict=True)
-        translations = translate(Predictor(str(model)), sources)
-        return sacrebleu.corpus_bleu(translations, [references]).score
+        return score(sacrebleu.corpus_bleu, model, read_pairs(self.corpus, TEST_SPLIT))
 
     def train(self, name: str, subcommand: str, options: Sequence[str]) -> Outcome:
         """Run `subcommand` from the raw files, with the directory `name`, and score its export."""

@@ -12,11 +12,12 @@ from t2tflow._config.search_space import parse_grid, parse_search
 
 # These metrics are averaged over batches, so their values depend on the batch size.
 BATCH_AVERAGED_METRICS = re.compile(r"loss|approx_bleu_score|rouge_.*")
-# These metrics need decoded predictions, which T2T's evaluation does not compute.
-DECODED_METRICS = ("bleu", "chrf", "macro_f1", "calibration_error")
 # t2tflow computes these metrics itself, so a problem does not list them.
-TEXT_METRICS = ("bleu", "chrf", "bits_per_character")
+_DECODED_TEXT_METRICS = ("bleu", "chrf")
+TEXT_METRICS = (*_DECODED_TEXT_METRICS, "bits_per_character")
 LABEL_METRICS = ("macro_f1", "calibration_error")
+# These metrics need decoded predictions, which T2T's evaluation does not compute.
+DECODED_METRICS = (*_DECODED_TEXT_METRICS, *LABEL_METRICS)
 
 
 class RetentionParams(ParamGroup):
