@@ -180,6 +180,13 @@ def test_real_pairs_that_repeat_keep_their_dropout_however_many_synthetic_ones_t
     assert hparams[DROPOUT] >= 0.15
 
 
+def test_a_student_draws_its_real_pairs_as_often_as_a_run_without_a_teacher():
+    alone, _ = choose({16: 30_000})
+    for share in (0.5, 0.9):
+        steps, _ = choose({16: 60_000}, corpora=[30_000, 30_000], synthetic_share=share)
+        assert steps == pytest.approx(2 * alone, abs=100)
+
+
 def test_fewer_steps_fit_in_a_budget_with_rdrop():
     small, large = (setup({16: pairs}, budget_seconds=600) for pairs in (5000, 10_000))
     assert TRANSLATE.affordable_steps(small) < 0.8 * TRANSLATE.affordable_steps(large)

@@ -118,6 +118,8 @@ _FIXED_STEP_COST = 0.2
 _MAX_BUDGET_FACTOR = 4
 # A machine may be this many times as fast as its estimate, and still use all of a time budget.
 _SPEED_UNCERTAINTY = 2
+# A higher share of synthetic pairs does not make a run longer still.
+_MAX_COUNTED_SYNTHETIC_SHARE = 0.5
 # Start-up, datagen, evaluation and export take about this much of a time budget.
 _OVERHEAD_SECONDS = 50
 # Attention needs memory in proportion to the square of the length, so longer texts are truncated.
@@ -134,7 +136,15 @@ class GenerationTask(NoCodeTask):
         if not _has_default_model(setup):
             return super()._steps_from_scratch(setup, size)
         model_size = _choose_size(setup, steps=None)
-        return _usual_steps(setup, model_size, size, _choose_batch_size(setup, model_size))
+        batch_size = _choose_batch_size(setup, model_size)
+        # Synthetic pairs do not take the real ones' turns, so those get their usual epochs.
+        real_steps = _usual_steps(
+            setup, model_size, (1 - setup.synthetic_fraction) * size, batch_size
+        )
+        steps = _usual_steps(setup, model_size, size, batch_size)
+        return max(
+            steps, real_steps / (1 - min(setup.synthetic_share, _MAX_COUNTED_SYNTHETIC_SHARE))
+        )
 
     def _batch_size(self, setup: TrainingSetup) -> int:
         """Return the batch size of the task's own model, or the usual one for any other."""
