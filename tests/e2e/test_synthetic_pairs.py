@@ -83,6 +83,16 @@ def test_the_final_model_is_served_and_evaluated_on_real_pairs_alone(given, resu
     assert not result.left_out and not result.data.overlap
 
 
+def test_a_score_leaves_out_the_references_that_were_in_the_monolingual_text(result, tmp_path):
+    # No model would word an input like this, so only the reference can give an example away.
+    leaked = [(f"{source} again", target) for source, target in MONOLINGUAL[:30]]
+    test = saved(tmp_path / "test.csv", as_csv([("source", "target"), *leaked, *TEST]))
+    (score,) = as_json("score", result.output_dir, f"--eval-data={test}")["scores"]
+    (file,) = Path(result.output_dir).glob("reverse/predictions/*/inputs.txt")
+    in_text = sum(target in lines(file) for _, target in leaked + TEST)
+    assert score["left_out"] == in_text >= 25
+
+
 def test_prefect_shows_one_chain_of_tasks(result):
     graph = task_graph("both")
     assert graph["predict-reverse"] == {"export-reverse"}

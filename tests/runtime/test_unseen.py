@@ -107,4 +107,4 @@ def test_a_sample_of_the_evaluation_data_has_all_references_of_its_inputs(tmp_pa
 
     records = read_split(experiment_on(tmp_path), "eval")
     first, *_ = ExampleHasher(Pairs(), tmp_path).hash_records(records).tolist()
-    assert first == [examples[0].exact_hash, examples[0].loose_hash]
+    assert first == list(examples[0].hashes)

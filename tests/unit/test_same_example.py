@@ -6,7 +6,13 @@ from hypothesis import strategies as st
 
 from t2tflow._config.filters import IN_EVALUATION
 from t2tflow._config.metrics import is_flattering
-from t2tflow._data.examples import hash_pairs, make_example, text_identity, trained_on_mask
+from t2tflow._data.examples import (
+    hash_rows,
+    make_example,
+    seen_hashes,
+    text_identity,
+    trained_on_mask,
+)
 from t2tflow._data.readers.reading import Example
 from t2tflow._data.readers.selection import Filters, is_held_out, near_duplicates_to_move
 
@@ -22,11 +28,11 @@ _variants = st.sampled_from(
 
 
 def hashes(examples):
-    return hash_pairs(make_example(e.inputs, e.targets, text_identity(e.inputs)) for e in examples)
+    return hash_rows(make_example(e.inputs, e.targets, text_identity(e.inputs)) for e in examples)
 
 
-def trained_on(test, training):
-    return trained_on_mask(hashes(test), np.sort(hashes(training).ravel())).tolist()
+def trained_on(test, training, **options):
+    return trained_on_mask(hashes(test), np.sort(seen_hashes(hashes(training), **options))).tolist()
 
 
 @given(st.lists(_variants, min_size=1, max_size=2), st.integers(0, 299))
@@ -58,6 +64,17 @@ def test_punctuation_that_changes_the_answer_makes_another_example():
     for matches_loosely, kept in ((True, training[:1]), (False, training[:2])):
         filters = Filters([IN_EVALUATION], list, lambda: test, matches_loosely=matches_loosely)
         assert list(filter(filters.keeps, training)) == kept
+
+
+def test_the_target_of_a_synthetic_pair_gives_a_reference_away():
+    training = [Example("A hound runs.", "Ein Hund rennt."), Example("?", "!")]
+    test = [
+        Example("A dog runs", "ein Hund rennt"),
+        Example("Ein Hund rennt.", "x"),
+        Example("a", "…"),
+    ]
+    assert trained_on(test, training, is_synthetic=True) == [True, False, False]
+    assert not any(trained_on(test, training))
 
 
 def test_top_five_accuracy_flatters_only_with_five_classes_or_fewer():

@@ -112,6 +112,11 @@ class UserData(_Frozen):
         return weights
 
     @property
+    def synthetic_corpus(self) -> int | None:
+        """The index of the synthetic pairs among the training corpora, if there are any."""
+        return (len(self.train_weights) or 1) if self.synthetic_data else None
+
+    @property
     def model_columns(self) -> tuple[str | None, str | None]:
         """The column that the model takes, and the column that it predicts."""
         if self.reverse:

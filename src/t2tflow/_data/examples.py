@@ -2,7 +2,8 @@
 
 Two examples are the same if they have the same input, or if both their inputs and their references
 differ only in case, spacing, punctuation and Unicode form. The hold-out split, the count of overlap
-and every score go by this.
+and every score go by this. A model has also seen an example whose reference is the target of one of
+its synthetic pairs, since the input of that pair is only another model's wording of the same text.
 
 An example holds raw text or image bytes, so that any model of the task can be scored on it.
 """
@@ -25,6 +26,8 @@ from t2tflow._storage import Location
 _WORD = re.compile(f"[{UNSEGMENTED_SCRIPTS}]|[^ {UNSEGMENTED_SCRIPTS}]+")
 # Spaces and punctuation. Other scripts' vowel signs are not word characters, so \W won't do.
 _SPACES_AND_PUNCTUATION = re.compile(r"[\s!-/:-@\[-`{-~¡«»¿\u2010-\u2027\u3001-\u3011]+")
+# The type of a row of `EvalExample.hashes` in an array.
+HASH_ROW = np.dtype((np.uint64, 3))
 
 
 def text_identity(text: str) -> bytes:
@@ -51,6 +54,13 @@ def normalize_loosely(text: str) -> str:
     return _SPACES_AND_PUNCTUATION.sub("", unicodedata.normalize("NFKC", text).casefold())
 
 
+def hash_reference(reference: str) -> int:
+    """Return the hash by which a reference is found among the targets of synthetic pairs."""
+    return hash_identity(
+        f"\0\0{normalize_loosely(reference) or reference}".encode(errors="replace")
+    )
+
+
 @dataclass(frozen=True, slots=True)
 class EvalExample:
     """An input with its reference, in a form that any model of the task can be scored on."""
@@ -65,6 +75,11 @@ class EvalExample:
     display: str = field(default="", compare=False)
     """The input as a report shows it."""
     identity: bytes = field(default=b"", compare=False)
+
+    @property
+    def hashes(self) -> tuple[int, int, int]:
+        """The exact hash, the loose hash, and the hash of the reference alone."""
+        return self.exact_hash, self.loose_hash, hash_reference(self.reference)
 
 
 def make_example(
@@ -90,15 +105,18 @@ class SeenExamples:
 
     def __contains__(self, example: object) -> bool:
         assert isinstance(example, EvalExample)
-        if sorted_contains(self._hashes, example.exact_hash):
-            return True
-        return self._matches_loosely and sorted_contains(self._hashes, example.loose_hash)
+        wanted = example.hashes if self._matches_loosely else [example.exact_hash]
+        return any(sorted_contains(self._hashes, value) for value in wanted)
 
 
-def hash_pairs(examples: Iterable[EvalExample]) -> np.ndarray:
-    """Return an array with a row for each example: its exact hash and its loose hash."""
-    pairs = ((example.exact_hash, example.loose_hash) for example in examples)
-    return np.fromiter(pairs, np.dtype((np.uint64, 2)))
+def hash_rows(examples: Iterable[EvalExample]) -> np.ndarray:
+    """Return an array with the `hashes` of each example as a row."""
+    return np.fromiter((example.hashes for example in examples), HASH_ROW)
+
+
+def seen_hashes(rows: np.ndarray, *, is_synthetic: bool = False) -> np.ndarray:
+    """Return those of the hashes of some training examples that mark a test example as seen."""
+    return (rows if is_synthetic else rows[:, :2]).ravel()
 
 
 def is_among(values: np.ndarray, sorted_values: np.ndarray) -> np.ndarray:
@@ -106,13 +124,13 @@ def is_among(values: np.ndarray, sorted_values: np.ndarray) -> np.ndarray:
     return sorted_values.searchsorted(values, "right") > sorted_values.searchsorted(values)
 
 
-def trained_on_mask(pairs: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """Return which rows of `hash_pairs` are among the sorted hashes of some training examples.
+def trained_on_mask(rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Return which of `hash_rows` are among the sorted hashes of some training examples.
 
     If one reference of an input was trained on, the input's other references are marked too.
     """
-    inputs = pairs[:, 0]
-    return is_among(inputs, np.sort(inputs[is_among(pairs, seen).any(axis=1)]))
+    inputs = rows[:, 0]
+    return is_among(inputs, np.sort(inputs[is_among(rows, seen).any(axis=1)]))
 
 
 def sorted_contains(sorted_values: np.ndarray, value: int) -> bool:

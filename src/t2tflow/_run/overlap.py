@@ -8,7 +8,7 @@ from t2tflow._backends.local.one_off import run_request
 from t2tflow._config.gate import SEEN_FILE
 from t2tflow._config.requests import BuildTestSet
 from t2tflow._config.text import Normalization
-from t2tflow._data.examples import hash_pairs, trained_on_mask
+from t2tflow._data.examples import hash_rows, trained_on_mask
 from t2tflow._evaluation.score_files import TestSet
 from t2tflow._records.data_dir import DataDir
 from t2tflow._records.evidence import find_evidence
@@ -44,7 +44,7 @@ class TrainingOverlap:
 
     def trained_on(self, test: TestSet) -> np.ndarray:
         """Return a mask of the examples of `test` that the model or an ancestor was trained on."""
-        return trained_on_mask(hash_pairs(test.examples(self._normalization)), self._seen)
+        return trained_on_mask(hash_rows(test.examples(self._normalization)), self._seen)
 
 
 def training_hashes(export: Location) -> np.ndarray:

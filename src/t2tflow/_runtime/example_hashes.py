@@ -14,7 +14,13 @@ import tensorflow.compat.v1 as tf
 from tensor2tensor.data_generators import text_encoder
 
 from t2tflow._config.text import normalize_text
-from t2tflow._data.examples import hash_identity, make_example, split_in_half, text_identity
+from t2tflow._data.examples import (
+    HASH_ROW,
+    hash_identity,
+    make_example,
+    split_in_half,
+    text_identity,
+)
 from t2tflow._runtime.features import (
     DIGEST_FEATURE,
     LABEL_FEATURE,
@@ -29,7 +35,7 @@ _PREDICTION_KEY = "batch_prediction_key"
 
 
 class ExampleHasher:
-    """Gives a problem's examples the exact and loose hashes that `parse_example` gives them.
+    """Gives a problem's examples the hashes that `parse_example` gives them.
 
     It needs no model, so datagen can use it too.
     """
@@ -43,14 +49,14 @@ class ExampleHasher:
             self._read_names = set(problem.example_reading_spec()[0]) - {_PREDICTION_KEY}
 
     def hash_records(self, records: Iterable[bytes]) -> np.ndarray:
-        """Return an array with a row of two hashes for each serialized example."""
-        pairs = (self.hash(tf.train.Example.FromString(r).features.feature) for r in records)
-        return np.fromiter(pairs, np.dtype((np.uint64, 2)))
+        """Return an array with a row of hashes for each serialized example."""
+        rows = (self.hash(tf.train.Example.FromString(r).features.feature) for r in records)
+        return np.fromiter(rows, HASH_ROW)
 
-    def hash(self, features: Mapping[str, Any]) -> tuple[int, int]:
-        """Return the exact and the loose hash of the features of one `tf.Example`."""
+    def hash(self, features: Mapping[str, Any]) -> tuple[int, int, int]:
+        """Return `EvalExample.hashes` for the features of one `tf.Example`."""
         if digest := _bytes_value(features, DIGEST_FEATURE):
-            return (hash_identity(digest),) * 2
+            return (hash_identity(digest),) * 3
 
         names = (set(features) & (self._read_names or set())) or set(features)
         if "targets" in names and names <= _TEXT_FEATURES:
@@ -63,9 +69,9 @@ class ExampleHasher:
             self._problem.maybe_reverse_and_copy(given)
         input_names = sorted(given.keys() - _TARGET_FEATURES or given)
         parts = [hash_identity(given[name].SerializeToString()) for name in input_names]
-        return (hash_identity(repr(parts).encode()),) * 2
+        return (hash_identity(repr(parts).encode()),) * 3
 
-    def _hash_text(self, features: Mapping[str, Any], names: set[str]) -> tuple[int, int]:
+    def _hash_text(self, features: Mapping[str, Any], names: set[str]) -> tuple[int, int, int]:
         """Hash an example by its decoded text. Raise an error if it is not a line of text."""
         texts = {name: self._decode(name, features) for name in names}
         if "inputs" in texts:
@@ -77,8 +83,7 @@ class ExampleHasher:
         else:
             identity = texts["targets"]
             input_text, reference = split_in_half(identity)
-        example = make_example(input_text, reference, text_identity(identity))
-        return example.exact_hash, example.loose_hash
+        return make_example(input_text, reference, text_identity(identity)).hashes
 
     def _decode(self, name: str, features: Mapping[str, Any]) -> str:
         """Return the text of a feature, or raise `ValueError` if a text would lose some of it."""

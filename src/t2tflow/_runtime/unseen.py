@@ -13,7 +13,7 @@ from tensor2tensor.utils import registry
 
 from t2tflow._config.requests import CheckUnseen, EmptyResult, ModelRequest
 from t2tflow._config.statistics import overlap_file_name
-from t2tflow._data.examples import trained_on_mask
+from t2tflow._data.examples import seen_hashes, trained_on_mask
 from t2tflow._runtime import registries
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.example_hashes import ExampleHasher
@@ -39,7 +39,7 @@ def find_trained_on(request: ModelRequest, problem: Any, split: str) -> np.ndarr
         seen.append(np.load(directory / overlap_file_name(problem.name)))
     elif request.overlap == "unknown":
         training = read_records(shard_files(problem, directory, "train"))
-        seen.append(hasher.hash_records(training).ravel())
+        seen.append(seen_hashes(hasher.hash_records(training)))
     if request.ancestor_hashes:
         seen.append(np.load(as_local_path(request.ancestor_hashes)))
     held_out = hasher.hash_records(read_records(shard_files(problem, directory, split)))

@@ -59,7 +59,8 @@ class Profiler:
         Only training examples are profiled. Evaluation examples count toward the overlap with the
         training data.
         """
-        self._hash_pairs[split].extend(self._hasher.hash(features))
+        exact_hash, loose_hash, _ = self._hasher.hash(features)
+        self._hash_pairs[split].extend((exact_hash, loose_hash))
         if split != "train":
             return
 

@@ -75,7 +75,7 @@ def build_test_set(request: BuildTestSet, channel: Channel) -> GateTestSetSummar
         StoredExamples.from_examples(examples, has_labels=has_labels).write(directory / file_name)
 
     channel.heartbeat.activity = "reading the training data"
-    new_hashes = hash_training_examples(experiment, interface)
+    new_hashes = hash_training_examples(experiment, interface, request.recipe.own_data)
     if request.seen_by_ancestors:
         new_hashes = np.union1d(new_hashes, np.load(as_local_path(request.seen_by_ancestors)))
     np.save(directory / SEEN_FILE, new_hashes)

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import tensorflow.compat.v1 as tf
 
+from t2tflow._config.recipe import UserData
 from t2tflow._config.requests import DECODES_PER_EVAL_STEP
 from t2tflow._config.text import normalize_text
 from t2tflow._data.examples import (
     EvalExample,
-    hash_pairs,
+    hash_rows,
     make_example,
+    seen_hashes,
     split_in_half,
     text_identity,
 )
@@ -29,6 +31,7 @@ from t2tflow._runtime.features import (
     SHOWN_FEATURE,
     UNKNOWN_LABEL_FEATURE,
 )
+from t2tflow._runtime.problems.corpus import is_synthetic_shard
 from t2tflow._runtime.registries import FLAGS
 from t2tflow._runtime.shards import read_records, shard_files
 
@@ -164,11 +167,15 @@ def parse_example(experiment: Experiment, interface: Interface, record: bytes) -
     return make_example(input_text, reference, text_identity(identity_text), display or input_text)
 
 
-def hash_training_examples(experiment: Experiment, interface: Interface) -> np.ndarray:
+def hash_training_examples(
+    experiment: Experiment, interface: Interface, user_data: UserData | None
+) -> np.ndarray:
     """Return the sorted hashes of the training examples, as `SeenExamples` takes them."""
-    records = read_split(experiment, "train")
-    examples = (parse_example(experiment, interface, record) for record in records)
-    return np.unique(hash_pairs(examples))
+    hashes = [np.zeros(0, np.uint64)]
+    for shard in shard_files(experiment.problem, Path(experiment.hparams.data_dir), "train"):
+        rows = hash_rows(parse_example(experiment, interface, r) for r in read_records([shard]))
+        hashes.append(seen_hashes(rows, is_synthetic=is_synthetic_shard(shard, user_data)))
+    return np.unique(np.concatenate(hashes))
 
 
 def _decode_ids(encoder: Any, ids: list[int], *, stop_at_eos: bool) -> str:

@@ -91,7 +91,7 @@ def _select_test_sets(
     request: CompareWithParent, child: Experiment, interface: Interface, parent_dir: ParentDir
 ) -> dict[str, list[EvalExample]]:
     """Return the non-empty sets of examples that neither model has seen, by `Comparisons` field."""
-    child_hashes = hash_training_examples(child, interface)
+    child_hashes = hash_training_examples(child, interface, request.recipe.own_data)
     if parent_dir.seen.is_file():
         parent_hashes = np.load(as_local_path(parent_dir.seen))
     else:

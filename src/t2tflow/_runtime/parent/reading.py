@@ -19,7 +19,7 @@ from t2tflow._config.params.t2t_flags import own_flags
 from t2tflow._config.recipe import Recipe, UserData
 from t2tflow._config.requests import MAX_COMPARED_EXAMPLES, ModelRequest, ParentSource, ReadParent
 from t2tflow._config.user_flags import flags_taken_by
-from t2tflow._data.examples import EvalExample, StoredExamples, hash_pairs
+from t2tflow._data.examples import EvalExample, StoredExamples, hash_rows, seen_hashes
 from t2tflow._records.data_dir import DataDir
 from t2tflow._records.exports import ASSETS
 from t2tflow._records.parent import Encoders, ParentDir, ParentRecord
@@ -40,7 +40,7 @@ from t2tflow._runtime.parent.encoders import (
 from t2tflow._runtime.parent.replay import ReplaySampler
 from t2tflow._runtime.parent.weights import read_checkpoint_shapes
 from t2tflow._runtime.problems.base import NoCodeProblem
-from t2tflow._runtime.problems.corpus import corpus_index_of_shard
+from t2tflow._runtime.problems.corpus import corpus_index_of_shard, is_synthetic_shard
 from t2tflow._runtime.shards import read_records, shard_files
 from t2tflow._storage import Location, as_local_path
 from t2tflow._storage.scratch import scratch_directory
@@ -267,7 +267,8 @@ def _read_parent_data(
         )
         if replays:
             training = sampler.observe(training, corpus_index_of_shard(file) or 0)
-        hashes.append(hash_pairs(training).ravel())
+        is_synthetic = is_synthetic_shard(file, user_data)
+        hashes.append(seen_hashes(hash_rows(training), is_synthetic=is_synthetic))
     num_corpora = len({corpus_index_of_shard(file) for file in files})
     sampler.write(parent_dir, _corpus_weights(user_data, num_corpora))
     return hashes

@@ -200,7 +200,8 @@ class Corpus:
                 "Make the pairs from other text.",
             )
         self.tallies.append(reader.tally)
-        self._train_files.insert(len(user_data.train_weights) or 1, file)
+        assert user_data.synthetic_corpus
+        self._train_files.insert(user_data.synthetic_corpus, file)
 
     def add_replayed(self, examples: Sequence[Example], path: Path) -> None:
         """Add a parent's examples as a last corpus, which is stored at `path`.
@@ -326,6 +327,12 @@ def corpus_index_of_shard(shard: Path | str) -> int | None:
     """Return which corpus of a mixture a training shard holds, or None for any other shard."""
     match = _MIXTURE_SHARD_SUFFIX.search(str(shard))
     return int(match[1]) if match else None
+
+
+def is_synthetic_shard(shard: Path, user_data: UserData | None) -> bool:
+    """Return True if a training shard of the dataset of `user_data` holds its synthetic pairs."""
+    index = corpus_index_of_shard(shard)
+    return user_data is not None and index is not None and index == user_data.synthetic_corpus
 
 
 def mixture_shard_paths(basename: str, data_dir: str, shard_counts: Sequence[int]) -> list[str]:
