@@ -22,7 +22,10 @@ def back_translate(params: BackTranslateParams) -> RunResult:
     with open_chain(params) as chain:
         with chain.open_helper_run("reverse", reverse=not params.reverse) as reverse:
             model = train_and_export(reverse, datagen(reverse))
-            pairs = predict(reverse, model, params.monolingual, beam_size=1, drop_degenerate=True)
+            text = params.monolingual
+            pairs = predict(
+                reverse, model, text, beam_size=1, drop_degenerate=True, budget_share=0.5
+            )
 
         # The predictions become the inputs, so that the final model learns to write real text.
         with chain.open_run(synthetic_data=pairs.path, synthetic_targets=pairs.inputs_path) as run:

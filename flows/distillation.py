@@ -21,12 +21,13 @@ def distill(params: DistillParams) -> RunResult:
     """
     with open_chain(params) as chain:
         with chain.open_helper_run("teacher", stages=["predict"]) as teacher:
+            model, trust_code = params.teacher, params.trust_code
             pairs = predict(
-                teacher, params.teacher, drop_degenerate=True, trust_code=params.trust_code
+                teacher, model, drop_degenerate=True, budget_share=1, trust_code=trust_code
             )
 
         with chain.open_run(synthetic_data=pairs.inputs_path, synthetic_targets=pairs.path) as run:
             student = train_and_export(run, datagen(run, wait_for=[pairs]))
-            if student and params.teacher:
-                compare(run, student, params.teacher, trust_code=params.trust_code)
+            if student and model:
+                compare(run, student, model, trust_code=trust_code)
     return run.result

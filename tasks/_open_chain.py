@@ -8,6 +8,7 @@ from typing import Any
 
 from t2tflow._diagnostics.redaction import redact_errors
 from t2tflow._prefect.groups import hold_directory
+from t2tflow._records.predictions import forget_partial_predictions
 from t2tflow._records.progress import TimeBudget
 from t2tflow._records.run_dir import RunDir, Status
 from t2tflow._run.groups import RunGroup
@@ -55,6 +56,8 @@ class Chain:
         directory = RunDir(final.path / name)
         with redact_errors(share_examples=params.share_examples):
             plan = plan_helper_run(self._plan, directory, stages, changes)
+        if params.restart:
+            forget_partial_predictions(directory)
         if not (params.restart or final.read(TimeBudget)) and (spent := directory.read(TimeBudget)):
             # What an earlier invocation has spent on this run counts towards the chain's budget.
             self._started -= spent.spent

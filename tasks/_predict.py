@@ -23,6 +23,7 @@ def predict(
     beam_size: int | None = None,
     workers: int | None = None,
     drop_degenerate: bool = False,
+    budget_share: float | None = None,
     trust_code: bool = False,
 ) -> Predictions:
     """Predict each line or row of some files, and write the predictions in the same order.
@@ -38,7 +39,9 @@ def predict(
         beam_size: The beam size to use instead of the export's.
         workers: How many processes or pods share the work. The default is one for each trainer.
         drop_degenerate: Whether to leave out each input whose prediction is empty, far too short,
-            endless or a copy of it. Use this for training data.
+            endless or an untranslated copy. Use this for training data.
+        budget_share: If the run has a time budget, predicting ends after this share of it, and the
+            remaining inputs are left out. Use this for training data too.
         trust_code: Whether Python code inside another run's export may run.
 
     Returns:
@@ -62,6 +65,7 @@ def predict(
             beam_size=beam_size,
             workers=ClusterShape.from_params(run.params).trainers if workers is None else workers,
             drop_degenerate=drop_degenerate,
+            budget_share=budget_share,
             trust_code=trust_code,
         )
         model = export.path if isinstance(export, Export) else export

@@ -54,7 +54,8 @@ def _classes_of(annotation: Any) -> tuple[type, ...]:
     """Return the classes that an annotation allows, without their type arguments."""
     is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
     members = typing.get_args(annotation) if is_union else (annotation,)
-    return tuple(typing.get_origin(member) or member for member in members)
+    classes = tuple(typing.get_origin(member) or member for member in members)
+    return (*classes, int) if float in classes else classes
 
 
 class _StageTask(Task[..., Any]):

@@ -184,6 +184,8 @@ class Predictions(BaseModel, frozen=True):
     """The file with the input of each prediction."""
     dropped: int = 0
     """With `drop_degenerate`, the number of inputs that both files leave out."""
+    skipped: int = 0
+    """With `budget_share`, the number of inputs that they leave out for lack of time."""
 
 
 class ModelFigures(BaseModel, frozen=True):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from helpers import FIXTURES, contents, options, predict, stages, steps_of, t2tflow
 from PIL import Image
+from saving import saved
 
 from benchmarks.harness import read_status
 from t2tflow import flows
@@ -184,7 +185,7 @@ def test_a_model_that_relies_on_autograph_trains(copier):
 
 
 @pytest.mark.slow
-def test_a_custom_encoder_is_bundled_with_the_export(places, tmp_path):
+def test_a_custom_encoder_is_bundled_with_the_export_and_teaches_only_if_trusted(places, tmp_path):
     code = shutil.copytree(USR_DIR, tmp_path / "my_code")
     names = {
         "problem": "shouted_letters",
@@ -195,6 +196,17 @@ def test_a_custom_encoder_is_bundled_with_the_export(places, tmp_path):
     shutil.rmtree(code)
     shutil.rmtree(tmp_path / "data")
     assert predict(result.export_dir, ["b", "a"], trust_code=True) == ["B!", "A!"]
+
+    files = {"train_data": "a\tA!\nb\tB!\n" * 20, "eval_data": "c\tC!\n" * 3}
+    student = {
+        name: saved(tmp_path / f"{name}.tsv", f"source\ttarget\n{text}")
+        for name, text in files.items()
+    }
+    student |= {"task": "translate", "teacher": result.export_dir, "train_steps": 5}
+    student |= {"data_dir": tmp_path / "data", "output_dir": tmp_path / "student"}
+    with pytest.raises(InputError, match="--trust-code"):
+        flows.distill(**student)
+    assert flows.distill(**student, trust_code=True).comparison.other.metrics["chrf"] == 100
 
 
 @pytest.mark.slow

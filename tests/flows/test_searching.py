@@ -166,6 +166,22 @@ def test_a_time_budget_stops_the_trials_and_still_exports_a_winner(
     assert RunDir(out).read(SweepState).searched_for == 7200
 
 
+@pytest.mark.parametrize(
+    ("space", "warning"),
+    [
+        ({"grid": "quality=0.1,0.9,0.2"}, "no time to score 1 of 3 trials"),
+        ({"search": "quality=0.1:0.9"}, "time for only 2 trials, too few for TPE"),
+    ],
+)
+def test_a_sweep_says_what_its_budget_had_no_room_for(given, monkeypatch, space, warning):
+    def has_time_for(_, trial, trials):
+        return bool(trial and trial.scores) or sum(bool(each.scores) for each in trials) < 2
+
+    monkeypatch.setattr(SweepClock, "has_time_for", has_time_for)
+    result = flows.sweep(**given, **space, time_budget="1h", max_parallel=1)
+    assert [warning in text for text in result.warnings] == [True] and result.best.export_dir
+
+
 def test_a_search_in_which_everything_fails_gives_up(given):
     with pytest.raises(RunFailedError, match="Every trial failed") as caught:
         flows.sweep(**given, search="fails=0.0:1.0", time_budget="1h", max_parallel=1)

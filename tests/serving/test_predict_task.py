@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 from saving import as_csv, saved
 
+from t2tflow._records.predictions import forget_partial_predictions
 from t2tflow._records.run_dir import RunDir
 from t2tflow._run import predicting
+from t2tflow._runtime.predicting import Predicted
 from t2tflow.errors import InputError, RunFailedError
 from t2tflow.params import Params
 from t2tflow.tasks import open_run, predict
@@ -24,9 +26,10 @@ def _small_chunks(monkeypatch):
 def call(exported, tmp_path):
     """Return a function that predicts in a run of its own, and returns the result and the stage."""
 
-    def call(inputs, name="out", **options):
+    def call(inputs, name="out", time_budget=None, **options):
         places = {"data_dir": tmp_path / "data", "output_dir": tmp_path / name}
-        with open_run(Params(problem="image_mnist", **places), stages=["predict"]) as run:
+        params = Params(problem="image_mnist", time_budget=time_budget, **places)
+        with open_run(params, stages=["predict"]) as run:
             predictions = predict(run, exported.run, inputs, **options)
         return predictions, run.result
 
@@ -92,6 +95,22 @@ def test_a_job_that_has_failed_keeps_its_finished_chunks(exported, call, tmp_pat
     assert lines(call(file)[0].path) == exported.answers
 
 
+def test_a_share_of_the_budget_ends_the_predicting_and_what_it_made_is_kept(
+    exported, call, tmp_path
+):
+    file = write_lines(tmp_path / "dates", exported.questions)
+    first, result = call(file, time_budget="10m", budget_share=1e-12)
+    assert (lines(first.inputs_path), lines(first.path)) == (
+        exported.questions[:7],
+        exported.answers[:7],
+    )
+    assert first.skipped == 13 and "room for 7 of 20 inputs" in result.warnings[0]
+    assert call(file, budget_share=1e-12)[0] == first
+
+    forget_partial_predictions(RunDir(tmp_path / "out"))
+    assert lines(call(file, budget_share=1e-12)[0].path) == exported.answers
+
+
 def test_degenerate_rows_leave_both_files_and_refused_inputs_are_reported(exported, call, tmp_path):
     too_long = " ".join(itertools.repeat("May 1", 3000))
     file = write_lines(tmp_path / "dates", ["", too_long, *exported.questions])
@@ -104,12 +123,19 @@ def test_degenerate_rows_leave_both_files_and_refused_inputs_are_reported(export
         call(write_lines(tmp_path / "long", [too_long, "1 May 2000"]))
 
 
+def test_a_copy_of_the_input_is_degenerate_only_as_a_translation():
+    restored = Predicted("a dog runs", "A dog runs.", [])
+    assert restored.is_degenerate(is_translation=True)
+    assert not restored.is_degenerate(is_translation=False)
+
+
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
         (None, {}, "does not exist"),
         ("\n\n", {}, "dates"),
         ("1 May 2000\n", {"workers": 0}, "0 workers"),
+        ("1 May 2000\n", {"budget_share": 0}, "budget_share is 0"),
         ("1 May 2000\n", {"beam_size": 0}, "beam size is 0"),
         ("1 May 2000\n", {"beam_size": "2"}, "given a str as its beam_size"),
     ],

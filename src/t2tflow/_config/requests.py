@@ -402,6 +402,7 @@ class Predict(SharedWork):
 
     action: Literal["predict"] = "predict"
     export_dir: InputDirectory
+    inputs: int
     chunks: int
     input_bytes: int
     """The size of all chunks together, from which a pod's disk space is estimated."""
@@ -409,6 +410,8 @@ class Predict(SharedWork):
     """Where the leader writes the inputs and their predictions."""
     beam_size: int | None = None
     drops_degenerate: bool = False
+    max_seconds: float | None = None
+    """After so long, a worker leaves out the chunks that it has not begun."""
     trusts_code: bool = False
 
 
@@ -419,6 +422,8 @@ class PredictionSummary(BaseModel):
     """The number of lines that were written."""
     dropped: int = 0
     refused: int = 0
+    skipped: int = 0
+    """The number of inputs for which there was no time."""
     warnings: list[str] = []
 
 

@@ -53,6 +53,13 @@ class PredictionPaths:
         return self.run.records / "predicting" / self.key
 
 
+def forget_partial_predictions(run: RunDir) -> None:
+    """Remove the records of the predictions that a time budget has cut short."""
+    for path in run.records.glob(PredictionsDone.file_name):
+        if (done := PredictionsDone.read(path)) and done.summary.skipped:
+            path.unlink()
+
+
 def input_chunk(work_units: Location, number: int) -> Location:
     """Return the path of one chunk of inputs, which is a JSON array of texts."""
     return work_units / "inputs" / f"{number}.json"

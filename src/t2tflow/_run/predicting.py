@@ -7,6 +7,7 @@ were moved, or saved in another format, are therefore not predicted again.
 import hashlib
 import itertools
 import json
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,6 +58,7 @@ class PredictOptions:
     beam_size: int | None
     workers: int
     drop_degenerate: bool
+    budget_share: float | None
     trust_code: bool
 
     def __post_init__(self) -> None:
@@ -64,6 +66,8 @@ class PredictOptions:
             raise InputError(f"The beam size is {self.beam_size}.", f"Use 1 to {MAX_BEAM_SIZE}.")
         if self.workers < 1:
             raise InputError(f"predict was given {self.workers} workers.", "Give 1 or more.")
+        if self.budget_share is not None and not self.budget_share > 0:
+            raise InputError(f"budget_share is {self.budget_share}.", "Give a number above 0.")
 
 
 def predict_inputs(
@@ -81,23 +85,28 @@ def predict_inputs(
     with scratch_directory() as scratch:
         with errors_with_bucket_urls(), errors_may_quote_data():
             texts, tally = _open_inputs(run, export, inputs, options.input_column)
-            chunks, digest = _write_chunks(run, texts, scratch)
+            count, digest = _write_chunks(run, texts, scratch)
         for text in tally.warnings():
             run.log(restore_bucket_addresses(text), warning=True)
 
-        key = value_digest(model_id(export), digest, options.beam_size, options.drop_degenerate)
+        settings = (options.beam_size, options.drop_degenerate, options.budget_share)
+        key = value_digest(model_id(export), digest, *settings)
         paths = PredictionPaths(run.directory, key[:16])
         done = PredictionsDone.read(paths.record)
         if not (done and fingerprints_match(paths.directory, done.files)):
             _upload_chunks(scratch, paths.work_units)
+            chunks = math.ceil(count / INPUTS_PER_CHUNK)
+            budget, share = run.recipe.budget_seconds, options.budget_share
             request = Predict(
                 export_dir=run.uploader.export_for_job(export, run.recipe),
                 work_units_dir=paths.work_units,
                 workers=min(options.workers, chunks),
+                inputs=count,
                 chunks=chunks,
                 input_bytes=sum(file.stat().st_size for file in scratch.rglob("*.json")),
                 beam_size=options.beam_size,
                 drops_degenerate=options.drop_degenerate,
+                max_seconds=share * budget if share and budget else None,
                 trusts_code=options.trust_code or is_code_trusted(run, export),
             )
             job = predict_job(run.params, request, run.directory, run.recipe.speed)
@@ -111,6 +120,7 @@ def predict_inputs(
         inputs_path=str(paths.directory / INPUTS_FILE),
         count=done.summary.count,
         dropped=done.summary.dropped,
+        skipped=done.summary.skipped,
     )
 
 
@@ -147,15 +157,15 @@ def _write_chunks(run: OpenRun, texts: Iterable[str], directory: Path) -> tuple[
     """Write `texts` to `directory` in chunks, and return their number and a digest of them."""
     digest = hashlib.sha256()
     remaining = iter(texts)
-    number = 0
+    count = 0
     (directory / "inputs").mkdir()
     while chunk := list(itertools.islice(remaining, INPUTS_PER_CHUNK)):
         run.stop_controller.raise_if_stopped("predict: reading the inputs")
         content = json.dumps(chunk).encode()
         digest.update(content)
-        input_chunk(directory, number).write_bytes(content)
-        number += 1
-    return number, digest.hexdigest()
+        input_chunk(directory, count // INPUTS_PER_CHUNK).write_bytes(content)
+        count += len(chunk)
+    return count, digest.hexdigest()
 
 
 def _upload_chunks(source: Path, target: Location) -> None:
@@ -194,6 +204,12 @@ def _report(run: OpenRun, done: PredictionsDone) -> None:
         )
     for text in summary.warnings:
         run.log(text, warning=True)
+    if summary.skipped:
+        run.log(
+            f"predict: the time budget had room for {total:,} of {total + summary.skipped:,} "
+            "inputs. To use more of them, give a longer --time-budget and --restart.",
+            warning=True,
+        )
     if summary.dropped:
         text = f"predict: {summary.dropped:,} of {total:,} predictions are degenerate, and left out"
         run.log(text, warning=summary.dropped > _MAX_DROPPED_FRACTION * total)

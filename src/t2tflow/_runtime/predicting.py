@@ -1,9 +1,11 @@
 """The predict job, whose workers predict chunks of inputs and whose leader joins them in order."""
 
 import json
+import math
 import re
+import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,12 +41,14 @@ class Predicted(NamedTuple):
     refusal: str = ""
     """Why the model refused the input, as the rest of a sentence about it."""
 
-    @property
-    def is_degenerate(self) -> bool:
-        """Whether the pair is of no use as training data. That includes a copy of the input."""
+    def is_degenerate(self, *, is_translation: bool) -> bool:
+        """Return True if the pair is of no use as training data.
+
+        A translation must not be a copy of its input, though a correction or a rewrite may be.
+        """
         is_copy = normalize_loosely(self.input) == normalize_loosely(self.prediction)
         has_fault = any(flag.name in self.flags for flag in _DEGENERATE_FLAGS)
-        return is_copy or has_fault or not self.prediction.strip()
+        return (is_translation and is_copy) or has_fault or not self.prediction.strip()
 
 
 def predict_chunks(request: Predict, channel: Channel) -> PredictionSummary | EmptyResult:
@@ -57,7 +61,11 @@ def predict_chunks(request: Predict, channel: Channel) -> PredictionSummary | Em
     )
     model = load_model(request.export_dir, options)
 
+    deadline = time.monotonic() + (request.max_seconds or math.inf)
+
     def predict_chunk(number: int) -> list[tuple[object, ...]]:
+        if number > 0 and time.monotonic() > deadline:
+            return []
         inputs = json.loads(input_chunk(units.directory, number).read_bytes())
         channel.heartbeat.activity = DECODING
         rows = []
@@ -71,9 +79,14 @@ def predict_chunks(request: Predict, channel: Channel) -> PredictionSummary | Em
         return EmptyResult()
     units.report_progress("joining the predictions")
     rows = (Predicted(*row) for rows in units.results(_UNIT_KIND, request.chunks) for row in rows)
-    return _write_predictions(
-        rows, as_local_path(request.directory), drops_degenerate=request.drops_degenerate
-    )
+    directory = as_local_path(request.directory)
+
+    def is_dropped(row: Predicted) -> bool:
+        return request.drops_degenerate and row.is_degenerate(is_translation=model.translates)
+
+    summary = _write_predictions(rows, directory, is_dropped)
+    summary.skipped = request.inputs - summary.count - summary.dropped
+    return summary
 
 
 def _predict(model: Model, inputs: list[str]) -> list[Predicted]:
@@ -89,7 +102,7 @@ def _predict(model: Model, inputs: list[str]) -> list[Predicted]:
 
 
 def _write_predictions(
-    rows: Iterable[Predicted], directory: Path, *, drops_degenerate: bool
+    rows: Iterable[Predicted], directory: Path, is_dropped: Callable[[Predicted], bool]
 ) -> PredictionSummary:
     """Write the inputs and their predictions as two aligned files, and return what they hold."""
     summary = PredictionSummary()
@@ -103,7 +116,7 @@ def _write_predictions(
             if row.refusal:
                 summary.refused += 1
                 first_refusal = first_refusal or f"Input {number:,} {row.refusal}"
-            if drops_degenerate and row.is_degenerate:
+            if is_dropped(row):
                 summary.dropped += 1
                 continue
             summary.count += 1
