@@ -1,7 +1,9 @@
 """The predict task, which predicts files of any size on a run's back end."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+from pydantic import JsonValue
 
 from t2tflow._records.resolver import resolve_model
 from t2tflow._run.planning.cluster import ClusterShape
@@ -21,6 +23,7 @@ def predict(
     *,
     input_column: str | None = None,
     beam_size: int | None = None,
+    features: Mapping[str, JsonValue] | None = None,
     workers: int | None = None,
     drop_degenerate: bool = False,
     budget_share: float | None = None,
@@ -37,6 +40,7 @@ def predict(
         inputs: Files, or patterns for them. The default is the inputs of the run's `train_data`.
         input_column: The column of a table. By default it is the one that the model was trained on.
         beam_size: The beam size to use instead of the export's.
+        features: Values for extra input features of your own problem, which each input gets.
         workers: How many processes or pods share the work. The default is one for each trainer.
         drop_degenerate: Whether to leave out each input whose prediction is empty, far too short,
             endless or an untranslated copy. Use this for training data.
@@ -63,6 +67,7 @@ def predict(
         options = PredictOptions(
             input_column=input_column,
             beam_size=beam_size,
+            features=dict(features or {}),
             workers=ClusterShape.from_params(run.params).trainers if workers is None else workers,
             drop_degenerate=drop_degenerate,
             budget_share=budget_share,

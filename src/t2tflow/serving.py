@@ -6,14 +6,18 @@ Example:
     ['Ein Hund rennt.']
 """
 
+import copy
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Set
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
+
+import numpy as np
 
 from t2tflow._inference.codec import ModelInput
 from t2tflow._inference.engines.base import ThreadOptions
+from t2tflow._inference.features import with_features
 from t2tflow._inference.loading import EngineName, LoadOptions, load_glossary, load_model
 from t2tflow._inference.model import require_results
 from t2tflow._inference.predictions import Candidate, Flag, count_flags, flags_of
@@ -116,7 +120,8 @@ class Predictor:
             inputs: A list or other iterable of texts or, for an image model, of paths or bytes.
 
         Returns:
-            One text or label for each input, in order. A blank text gets the empty string.
+            One text or label for each input, in order. A blank text gets the empty string. A vector
+            is written as a JSON array, and `embed` returns it as numbers.
 
         Raises:
             InputError: If the model cannot take an input. The message gives the input's number.
@@ -125,18 +130,46 @@ class Predictor:
             >>> Predictor("out").predict(["A dog runs.", ""])
             ['Ein Hund rennt.', '']
         """
-        best = [
-            ranked[0]
-            for ranked in require_results(self._model.predict(self._prepare_inputs(inputs)))
-        ]
+        return [candidate.text for candidate in self._predict_and_warn(inputs)]
 
-        for flag, count in count_flags(best).items():
-            number, first = next((n, c) for n, c in enumerate(best, 1) if flag in flags_of(c))
-            subject = f"Prediction {number}" + (f" and {count - 1:,} more" if count > 1 else "")
-            is_cut = first.cut and flag in (Flag.TRUNCATED, Flag.PARTLY_READ, Flag.LOOP)
-            category = CutAnswerWarning if is_cut else PredictionWarning
-            warnings.warn(flag.describe(subject), category, stacklevel=2)
-        return [candidate.text for candidate in best]
+    def embed(self, inputs: _Inputs) -> np.ndarray:
+        """Return the vectors of a model whose output is real numbers, with a row for each input.
+
+        A row does not depend on the other inputs, apart from rounding in its last digits.
+
+        Args:
+            inputs: The inputs, as for `predict`.
+
+        Returns:
+            An array of float32. For a model that gives one number, it has one column.
+
+        Raises:
+            InputError: If the model gives no vectors of one length, or cannot take an input.
+        """
+        if not self._model.codec.interface.gives_vectors:
+            gives = self._model.codec.interface.gives
+            raise InputError(f"This model gives a {gives}, and no vector.", "Use `predict`.")
+        rows = [
+            np.array(self._model.to_json(c), np.float32) for c in self._predict_and_warn(inputs)
+        ]
+        if len({row.size for row in rows}) > 1:
+            raise InputError("This model's vectors differ in length.", "Use `predict`.")
+        return np.stack(rows) if rows else np.zeros((0, 0), np.float32)
+
+    def with_features(self, features: Mapping[str, object]) -> Self:
+        """Return a predictor that adds these features to each input. It shares this one's model.
+
+        Args:
+            features: A value, or a list of values, for extra features of your own T2T problem.
+
+        Raises:
+            InputError: If the problem has no such feature, or a value does not fit it.
+        """
+        if not isinstance(features, Mapping):
+            raise InputError(f"The features are a {type(features).__name__}.", "Give a dict.")
+        predictor = copy.copy(self)
+        predictor._model = with_features(self._model, features)
+        return predictor
 
     def candidates(self, inputs: _Inputs, n_best: int | None = None) -> list[list[Candidate]]:
         """Return the best predictions for each input, with their scores.
@@ -193,6 +226,18 @@ class Predictor:
 
         pairs = list(zip(model_inputs, map(str, targets), strict=True))
         return require_results(self._model.score(pairs), "Pair")
+
+    def _predict_and_warn(self, inputs: _Inputs) -> list[Candidate]:
+        """Return each input's best candidate, and issue a warning for each kind of fault."""
+        results = require_results(self._model.predict(self._prepare_inputs(inputs)))
+        best = [ranked[0] for ranked in results]
+        for flag, count in count_flags(best).items():
+            number, first = next((n, c) for n, c in enumerate(best, 1) if flag in flags_of(c))
+            subject = f"Prediction {number}" + (f" and {count - 1:,} more" if count > 1 else "")
+            is_cut = first.cut and flag in (Flag.TRUNCATED, Flag.PARTLY_READ, Flag.LOOP)
+            category = CutAnswerWarning if is_cut else PredictionWarning
+            warnings.warn(flag.describe(subject), category, stacklevel=3)
+        return best
 
     def _prepare_inputs(self, inputs: _Inputs) -> list[ModelInput]:
         """Validate the inputs, and return them as a list. Only an image model takes paths."""

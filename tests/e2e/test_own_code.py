@@ -121,15 +121,12 @@ def test_own_options_reach_every_stage_and_the_export_of_an_rnn_decoder(places, 
 
 
 @pytest.mark.slow
-def test_vector_outputs_are_exported_but_not_decoded_and_flags_reach_tensorflow(places, out):
+def test_vector_outputs_are_not_decoded_and_flags_reach_tensorflow(places, out):
     names = {"problem": "numerals", "model": "pooled", "hparams_set": "pooled_small"}
     flags = ["intra_op_parallelism_threads=300", "dbgprofile=true", "log_device_placement=true"]
     result = flows.pipeline(**places, **OWN_WAYS, **names, train_steps=13, t2t_flag=flags)
     assert "bleu" not in result.metrics and not result.samples
-    reason = "its output is not token ids but 8 values of type float32"
-    assert any(reason in warning for warning in result.warnings)
-    with pytest.raises(InputError, match=reason):
-        predict(result.export_dir, ["one"])
+    assert len(json.loads(predict(result.export_dir, ["one"])[0])) == 8
     log = next(out.glob("logs/train-*")).read_text()
     assert int(re.search(r"(\d+) threads\n", log)[1]) > 300 and "/device:CPU:0" in log
     assert list(out.glob("timeline-*.json"))

@@ -111,6 +111,13 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
     """Add the MODEL argument, and the options of the inference engine and of translators."""
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     add_engine_options(parser)
+    parser.add_argument(
+        "--feature",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="A value for an extra input feature of your own problem. It may be repeated.",
+    )
     option = parser.add_argument_group("translators").add_argument
     option(
         "--glossary",

@@ -141,7 +141,7 @@ class _PredictionColumns:
             self._score_column = "score"
 
         self._candidate_count = runner.model.beam_and_result_count(runner.n_best)[1]
-        if isinstance(labels := runner.model.codec.encoders["targets"], LabelEncoder):
+        if isinstance(labels := runner.model.codec.encoders.get("targets"), LabelEncoder):
             self._candidate_count = min(self._candidate_count, len(labels.labels))
 
         # A nested field is read as `outer.inner`, and takes the name `outer` too.

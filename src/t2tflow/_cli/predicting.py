@@ -49,7 +49,16 @@ def load_options(arguments: argparse.Namespace) -> LoadOptions:
         trust_code=arguments.trust_code,
         raw=getattr(arguments, "raw", False),
         glossary=load_glossary(getattr(arguments, "glossary", None)),
+        features=dict(map(_parse_feature, getattr(arguments, "feature", ()))),
     )
+
+
+def _parse_feature(option: str) -> tuple[str, str]:
+    """Return the name and the value in one `--feature`."""
+    name, separator, value = option.partition("=")
+    if not separator:
+        raise InputError(f"--feature {option} has no value.", "Write it as NAME=VALUE.")
+    return name, value
 
 
 def prepare_process() -> None:
@@ -84,7 +93,7 @@ class PredictionRunner:
             self.n_best = 1
 
         self.model.beam_and_result_count(self.n_best)
-        self.with_scores = self.model.codec.writes_scores and not interface.gives_labels
+        self.with_scores = self.model.codec.writes_scores and interface.gives == "text"
 
     def predict(self, inputs: Sequence[str]) -> list[list[Candidate] | InvalidInputError]:
         """Return each input's candidates, best first, or the error for a rejected input."""
@@ -115,10 +124,9 @@ class PredictionRunner:
     def _format_line(self, candidates: Sequence[Candidate]) -> str:
         """Return one input's candidates as JSON or as tab-separated text."""
         if self._arguments.json:
-            record = {
-                "answer": candidates[0].text,
-                "candidates": list(map(candidate_to_json, candidates)),
-            }
+            record = {"answer": self.model.to_json(candidates[0])}
+            if not self.model.codec.interface.gives_vectors:
+                record["candidates"] = list(map(candidate_to_json, candidates))
             text = json.dumps(record | flags_to_json(candidates[0]), ensure_ascii=False)
             return text.translate(_LINE_BREAK_ESCAPES)
         if len(candidates) > 1 or self.with_scores:

@@ -123,8 +123,10 @@ def _describe_test_sets(
 
 def _task_for_export(export: Location, interface: Interface | None) -> NoCodeTask:
     """Return the no-code task that fits an export's inputs and outputs, or raise `InputError`."""
-    if interface is None or (
-        interface.takes != "text" and not _is_supported_non_text_model(interface)
+    if (
+        interface is None
+        or interface.gives_vectors
+        or (interface.takes != "text" and not _is_supported_non_text_model(interface))
     ):
         raise InputError(
             f"The model in {export} gives predictions that no test file can hold.",

@@ -70,6 +70,7 @@ def _print_manifests(arguments: argparse.Namespace, settings: ServerSettings) ->
     for name in ("allow_unauthenticated", "trust_code", "raw"):
         if getattr(arguments, name):
             options.append(option_for(name))
+    options += [f"--feature={feature}" for feature in arguments.feature]
     files = [parse_location(name) for name in (arguments.model, arguments.glossary) if name]
     options += [f"--glossary={glossary}" for glossary in files[1:]]
 

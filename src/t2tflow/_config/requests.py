@@ -409,6 +409,7 @@ class Predict(SharedWork):
     directory: OutputDirectory | None = None
     """Where the leader writes the inputs and their predictions."""
     beam_size: int | None = None
+    features: dict[str, JsonValue] = {}
     drops_degenerate: bool = False
     max_seconds: float | None = None
     """After so long, a worker leaves out the chunks that it has not begun."""

@@ -63,7 +63,7 @@ class Codec:
 
     interface: Interface
     encoders: Mapping[str, Encoder]
-    """The text encoder of each feature: `targets`, and `inputs` if the model has that feature."""
+    """The text encoder of each of the interface's `text_features`."""
     truncate_at: int | None = None
     """Truncate a long input to this many tokens. If None, an input that is too long is rejected."""
     writes_scores: bool = False

@@ -1,6 +1,7 @@
 """Loads an export as a `Model`, using only the files inside the export."""
 
 import importlib.util
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
@@ -14,6 +15,7 @@ from t2tflow._inference.engines.base import (
     ThreadOptions,
     UntrustedCodeError,
 )
+from t2tflow._inference.features import with_features
 from t2tflow._inference.model import MAX_BEAM_SIZE, Model, max_read_tokens
 from t2tflow._inference.translation.glossary import Glossary
 from t2tflow._inference.translation.translator import TextHandler, make_handler
@@ -55,6 +57,8 @@ class LoadOptions:
     raw: bool = False
     """Whether a translator gets each input as it is."""
     glossary: "GlossaryFile | None" = None
+    features: Mapping[str, object] = field(default_factory=dict)
+    """The values of the model's extra features, which each input gets."""
 
     def __post_init__(self) -> None:
         if self.raw and self.glossary:
@@ -89,7 +93,7 @@ def load_model(export: Location, options: LoadOptions, local_copy: Path | None =
     copy.
     """
     try:
-        return _load(export, options, local_copy)
+        return with_features(_load(export, options, local_copy), options.features)
     except T2TFlowError:
         raise
     except Exception as error:
@@ -101,12 +105,15 @@ def load_model(export: Location, options: LoadOptions, local_copy: Path | None =
 def _load(export: Location, options: LoadOptions, local_copy: Path | None) -> Model:
     """Do the work of `load_model`, without translating the errors of other libraries."""
     manifest = _read_manifest(export)
-    if manifest.interface is None:
-        # Whatever rules out a text interface also rules out CTranslate2, so its reason applies.
-        conversion = Conversion.read(export / Conversion.file_name)
-        reason = f", since {conversion.obstacle}" if conversion and conversion.obstacle else ""
+    if manifest.interface is None and manifest.why_no_interface is None:
         raise InputError(
-            f"The model in {export} cannot predict lines of text{reason}.",
+            f"The export {export} does not describe its inputs and outputs.",
+            "If the model gives vectors, `t2tflow export` on its run makes one that does. "
+            "Otherwise send serialized tf.Examples to the SavedModel.",
+        )
+    if manifest.interface is None:
+        raise InputError(
+            f"The model in {export} cannot be used here, since {manifest.why_no_interface}.",
             "Send serialized tf.Examples to the SavedModel, for instance through TF Serving.",
         )
     if manifest.usr_dir and not options.trust_code:
@@ -142,7 +149,7 @@ def _load_handler(
     handler = make_handler(profile, codec.encoders["inputs"]) if profile else None
     if not options.glossary:
         return handler
-    if codec.interface.takes != "text" or codec.interface.gives_labels:
+    if codec.interface.takes != "text" or codec.interface.gives != "text":
         raise InputError(
             f"A glossary is for a model that translates, and {export} is none.", "Leave it out."
         )
@@ -205,7 +212,7 @@ def _load_encoders(export: Location, directory: Path, manifest: Manifest) -> dic
     If the problem defines an encoder class of its own, all of them run in a child process.
     """
     assert manifest.interface
-    features = ("inputs", "targets") if manifest.interface.takes == "text" else ("targets",)
+    features = manifest.interface.text_features
     specs = {name: manifest.encoders[name] for name in features}
     if all(spec.kind != "problem" for spec in specs.values()):
         return {name: load_encoder(spec, directory / ASSETS) for name, spec in specs.items()}

@@ -4,6 +4,7 @@ Each input gets its own outcome, a result or an `InvalidInputError`, so that one
 fail the others in its batch.
 """
 
+import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from t2tflow._inference.predictions import (
     Candidate,
     Flag,
     find_loop,
+    format_vector,
     make_candidate,
 )
 from t2tflow._inference.translation.translator import Layout, TextHandler, Translator
@@ -75,13 +77,21 @@ class Model:
         """Whether the model was trained on translations, and handles real text accordingly."""
         return isinstance(self.handler, Translator)
 
+    def to_json(self, candidate: Candidate) -> object:
+        """Return a prediction as JSON holds it: as a text, or as an array for a vector."""
+        if self.codec.interface.gives_vectors:
+            # An empty cell of a table has no prediction.
+            return json.loads(candidate.text or "null")
+        return candidate.text
+
     def predict(
         self, inputs: Sequence[ModelInput], n_best: int | None = 1, *, scored: bool = False
     ) -> list[Outcome]:
         """Return each input's `n_best` candidates, best first, or the reason why it was rejected.
 
         If `n_best` is None, all labels or the whole beam are returned. A blank text gets one empty
-        candidate. Unless `scored`, a score that would cost a second pass of the model is NaN.
+        candidate, or its vector. Unless `scored`, a score that would cost a second pass of the
+        model is NaN.
         """
         # This rejects an invalid `n_best` before any input is encoded.
         self.beam_and_result_count(n_best)
@@ -95,7 +105,7 @@ class Model:
 
     def prepare(self, model_input: ModelInput, max_tokens: int | None = None) -> PreparedInput:
         """Encode an input for `search`, as `Codec.encode` does, or raise `InvalidInputError`."""
-        if is_blank(model_input):
+        if is_blank(model_input) and not self.codec.interface.gives_vectors:
             return PreparedInput()
         if self.handler and isinstance(model_input, str):
             layout = self.handler.lay_out(model_input)
@@ -137,6 +147,8 @@ class Model:
 
     def score(self, pairs: Sequence[tuple[ModelInput, str]]) -> list[float | InvalidInputError]:
         """Return the log-probability of each (input, target text) pair, or why it was rejected."""
+        if self.codec.interface.gives_vectors:
+            raise InputError("This model gives vectors, and no probabilities.", "Use `embed`.")
 
         def compute(encoded: Sequence[tuple[EncodedInput, Ids]]) -> list[float]:
             return self.engine.log_probabilities(
@@ -158,6 +170,10 @@ class Model:
             raise InputError(f"{n_best} candidates were requested.", "Ask for 1 or more.")
         if self.codec.interface.gives_labels:
             return 1, n_best or 1 << 30
+        if self.codec.interface.gives_vectors:
+            if n_best and n_best > 1:
+                raise InputError("This model gives one vector for each input.", "Ask for one.")
+            return 1, 1
         if n_best and n_best > max(MAX_BEAM_SIZE, self.beam_size):
             raise InputError(
                 f"{n_best} candidates were requested.", f"Ask for at most {MAX_BEAM_SIZE}."
@@ -167,11 +183,15 @@ class Model:
     def _to_candidate(self, hypothesis: Hypothesis, encoded: EncodedInput) -> Candidate:
         """Decode an engine's hypothesis for the input `encoded` into a `Candidate`."""
         score = math.nan if hypothesis.score is None else hypothesis.score
-        text = self.codec.decode(hypothesis.ids)
         interface = self.codec.interface
         is_partly_read = isinstance(encoded, TruncatedIds) or (
             isinstance(encoded, list) and len(encoded) > (self.max_read_tokens or math.inf)
         )
+        if hypothesis.vector is not None:
+            flags = [Flag.INPUT_TRUNCATED] if is_partly_read else []
+            return make_candidate(format_vector(hypothesis.vector), score, flags)
+
+        text = self.codec.decode(hypothesis.ids)
         if interface.gives_labels:
             flags = [Flag.PARTLY_READ] if is_partly_read else []
             return make_candidate(text, score, flags, cut=is_partly_read)

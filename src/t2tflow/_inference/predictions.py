@@ -43,7 +43,7 @@ class Candidate(NamedTuple):
     """
 
     text: str
-    """The predicted text or label."""
+    """The predicted text or label, or a vector as a JSON array."""
     score: float
     """The log-probability of `text`. A beam search divides it by T2T's length penalty."""
 
@@ -86,6 +86,11 @@ def make_candidate(
     candidate = _FlaggedCandidate(text, score)
     candidate._flags, candidate._cut = distinct, cut
     return candidate
+
+
+def format_vector(vector: Iterable[float]) -> str:
+    """Return a vector as a JSON array, with the digits that tell any two float32 values apart."""
+    return "[" + ", ".join(f"{value:.9g}" for value in vector) + "]"
 
 
 def flags_of(candidate: Candidate) -> tuple[Flag, ...]:

@@ -67,10 +67,18 @@ class EncoderSpec(BaseModel):
 
 
 class Filler(BaseModel):
-    """A feature that the model's parser requires, but that does not affect the prediction."""
+    """A feature that the model's parser requires. Unless it is given, it is filled with zeros."""
 
     dtype: Literal["int64", "float32", "string"]
     count: int
+
+
+class InputFeature(BaseModel):
+    """A feature that a caller may give beside the input, such as one that selects an encoder."""
+
+    dtype: Literal["int64", "float32", "string"]
+    count: int | None
+    """The number of its values, or None if it takes any number."""
 
 
 class OpenEnd(BaseModel):
@@ -89,16 +97,32 @@ class Interface(BaseModel):
     feature: str
     """The `tf.Example` feature that holds the input."""
     fillers: dict[str, Filler]
+    features: dict[str, InputFeature] = {}
     spelling: Normalization = "given"
     """The normalization that the training text had, and that inputs need."""
     picture_side: int | None = None
     """The side in pixels, if images were scaled to a square."""
     gives_labels: bool = False
+    gives_vectors: bool = False
+    """Whether the output is real numbers, such as an embedding or a regression's one value."""
     stops_at_eos: bool
     max_input_size: int
     batch_size: int
     returns_beams: bool
     open_end: OpenEnd | None = None
+
+    @property
+    def gives(self) -> Literal["text", "label", "vector"]:
+        """The kind of the model's predictions."""
+        if self.gives_vectors:
+            return "vector"
+        return "label" if self.gives_labels else "text"
+
+    @property
+    def text_features(self) -> set[str]:
+        """The features whose encoders a prediction needs."""
+        given = set() if self.takes == "image" else {self.feature}
+        return given if self.gives_vectors else given | {"targets"}
 
     @property
     def reads_whole_text(self) -> bool:
@@ -110,7 +134,7 @@ class Manifest(Record):
     """The main record of an export, with all that is needed to encode inputs and decode outputs."""
 
     file_name = MANIFEST
-    format_version: int = 2
+    format_version: int = 3
     problem: str
     model: str
     hparams_set: str
@@ -121,6 +145,8 @@ class Manifest(Record):
     """The steps that the weights had been trained for before the run's step 0."""
     interface: Interface | None
     """None if the model's input or output cannot be represented as a line of text."""
+    why_no_interface: str | None = None
+    """The reason for that, as a clause. Without one, a new export may get an interface."""
     encoders: dict[str, EncoderSpec]
     usr_dir: _FileName | None = None
     """The Python package inside the export that loading it imports, if there is one."""

@@ -439,6 +439,7 @@ MIGRATIONS: dict[tuple[str, int], Migration] = {
     ("parent-scores.json", 1): _new_fields_have_defaults,
     ("decisions/*.json", 1): _new_fields_have_defaults,
     ("assets.extra/t2tflow.json", 1): _new_fields_have_defaults,
+    ("assets.extra/t2tflow.json", 2): _new_fields_have_defaults,
 }
 
 

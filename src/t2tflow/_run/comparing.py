@@ -66,7 +66,7 @@ def compare_exports(
 def _require_same_task(export: Location, other: Location) -> None:
     """Raise InputError unless both models take the same kind of input, and give the same kind."""
     interfaces = [find_export(path)[1].interface for path in (export, other)]
-    kinds = {interface and (interface.takes, interface.gives_labels) for interface in interfaces}
+    kinds = {interface and (interface.takes, interface.gives) for interface in interfaces}
     if len(kinds) > 1:
         raise InputError(f"{other} is for another task than {export}.", "Give another model.")
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from t2tflow._config.requests import EmptyResult, Exported
 from t2tflow._records.checkpoints import CheckpointFiles
-from t2tflow._records.exports import Conversion, publish_version
+from t2tflow._records.exports import Conversion, find_export, publish_version
 from t2tflow._records.run_dir import ExportDone
 from t2tflow._records.serving_dir import model_id
 from t2tflow._records.text_profile import TEXT_PROFILE, TextProfile
@@ -49,6 +49,7 @@ def export_checkpoint(run: OpenRun, checkpoint: CheckpointFiles, stage: StageRes
         and _has_requested_engine(run, previous, quantize)
         and not _can_gain_text_handling(run, done)
         and fingerprints_match(exports / str(done.version), done.files)
+        and not _can_gain_interface(run, exports / str(done.version))
     ):
         done = _write_and_publish_export(run, checkpoint, fingerprint, quantize)
         stage.status = "ran"
@@ -85,6 +86,13 @@ def _read_conversion(export: Location) -> Conversion | None:
     except InputError:
         # A damaged file does not match its stored digest either, so the export is made again.
         return None
+
+
+def _can_gain_interface(run: OpenRun, export: Location) -> bool:
+    """Return True if the export lacks an interface for no reason, and a new one was asked for."""
+    manifest = find_export(export)[1]
+    is_described = manifest.interface or manifest.why_no_interface
+    return not is_described and "train" not in run.plan.stages
 
 
 def _has_requested_engine(run: OpenRun, previous: Conversion | None, quantize: str | None) -> bool:

@@ -351,6 +351,7 @@ def _check_is_comparable(served_export: Location, test_set: GateTestSetSummary) 
     interface = manifest.interface
     if (
         interface is None
+        or interface.gives_vectors
         or interface.takes != test_set.takes
         or interface.gives_labels != test_set.wants_labels
     ):

@@ -11,6 +11,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from t2tflow._config.requests import Predict, PredictionSummary
 from t2tflow._data.readers.detection import errors_with_bucket_urls
@@ -18,6 +19,7 @@ from t2tflow._data.readers.prediction_inputs import InputReader
 from t2tflow._data.readers.reading import ExampleReader
 from t2tflow._data.readers.tally import Tally
 from t2tflow._diagnostics.redaction import errors_may_quote_data
+from t2tflow._inference.features import parse_features
 from t2tflow._inference.model import MAX_BEAM_SIZE
 from t2tflow._records.exports import find_export
 from t2tflow._records.predictions import (
@@ -56,6 +58,7 @@ class PredictOptions:
 
     input_column: str | None
     beam_size: int | None
+    features: dict[str, Any]
     workers: int
     drop_degenerate: bool
     budget_share: float | None
@@ -81,7 +84,7 @@ def predict_inputs(
 
     Stored predictions are reused if they are intact. Otherwise `stage` is marked as having run.
     """
-    _require_text_model(export)
+    _check_model(export, options)
     with scratch_directory() as scratch:
         with errors_with_bucket_urls(), errors_may_quote_data():
             texts, tally = _open_inputs(run, export, inputs, options.input_column)
@@ -89,7 +92,12 @@ def predict_inputs(
         for text in tally.warnings():
             run.log(restore_bucket_addresses(text), warning=True)
 
-        settings = (options.beam_size, options.drop_degenerate, options.budget_share)
+        settings = (
+            options.beam_size,
+            options.features,
+            options.drop_degenerate,
+            options.budget_share,
+        )
         key = value_digest(model_id(export), digest, *settings)
         paths = PredictionPaths(run.directory, key[:16])
         done = PredictionsDone.read(paths.record)
@@ -105,6 +113,7 @@ def predict_inputs(
                 chunks=chunks,
                 input_bytes=sum(file.stat().st_size for file in scratch.rglob("*.json")),
                 beam_size=options.beam_size,
+                features=options.features,
                 drops_degenerate=options.drop_degenerate,
                 max_seconds=share * budget if share and budget else None,
                 trusts_code=options.trust_code or is_code_trusted(run, export),
@@ -124,13 +133,14 @@ def predict_inputs(
     )
 
 
-def _require_text_model(export: Location) -> None:
-    """Raise InputError unless the model in `export` takes text."""
+def _check_model(export: Location, options: PredictOptions) -> None:
+    """Raise InputError unless the model in `export` takes text, and the features of `options`."""
     interface = find_export(export)[1].interface
     if interface is None or interface.takes == "image":
         raise InputError(
             f"The model in {export} does not take text.", "Use `t2tflow predict` or `Predictor`."
         )
+    parse_features(interface, options.features)
 
 
 def _open_inputs(

@@ -58,6 +58,7 @@ def predict_chunks(request: Predict, channel: Channel) -> PredictionSummary | Em
         beam_size=request.beam_size,
         threads=ThreadOptions(core_count(), speedups.is_enabled()),
         trust_code=request.trusts_code,
+        features=request.features,
     )
     model = load_model(request.export_dir, options)
 

@@ -47,6 +47,8 @@ class Hypothesis(NamedTuple):
     """The output's score, or None if the model's own decoding method gives none."""
     truncated: bool = False
     """True if the length limit stopped this output, or an unfinished one that scored better."""
+    vector: list[float] | None = None
+    """The output of a model that gives vectors, which has no ids."""
 
 
 class InputRejectedError(Exception):

@@ -5,13 +5,14 @@ search runs in Python over the scoring graph, which only gives the probabilities
 graphs take their inputs as serialized `tf.Example` messages.
 """
 
+import copy
 import functools
 import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from t2tflow._inference.engines.base import (
     EncodedInput,
     Hypothesis,
     Ids,
+    InputRejectedError,
     IsCancelled,
     beam_search,
     greedy_search,
@@ -61,16 +63,6 @@ def serialize_features(features: Mapping[str, Sequence[Any]]) -> bytes:
     return bytes(example.SerializeToString())
 
 
-def serialize_input(interface: Interface, encoded: EncodedInput) -> bytes:
-    """Return one encoded input as the serialized `tf.Example` that T2T's graphs take."""
-    features = filler_features(interface)
-    if isinstance(encoded, EncodedImage):
-        return serialize_features(
-            features | {interface.feature: [encoded.png], "image/format": [b"png"]}
-        )
-    return serialize_features(features | {interface.feature: encoded})
-
-
 class TensorFlowEngine:
     """An `Engine` over a serving graph and an optional, lazily loaded scoring graph."""
 
@@ -91,6 +83,13 @@ class TensorFlowEngine:
         self._load_scoring = load_scoring and functools.cache(load_scoring)
         self._load_lock = threading.Lock()
         self._workers = CONCURRENT_BATCHES if concurrent_batches else 1
+        self._features = filler_features(interface)
+
+    def with_features(self, features: Mapping[str, Sequence[Any]]) -> Self:
+        """Return an engine on the same graphs, which adds `features` to each input."""
+        engine = copy.copy(self)
+        engine._features = {**self._features, **features}
+        return engine
 
     def search(
         self,
@@ -115,7 +114,7 @@ class TensorFlowEngine:
         """Return True if the serving graph cannot do this search, so the scoring graph has to."""
         returned_beams = self._decoding.beam_size if self._interface.returns_beams else 1
         is_as_exported = beam_size == self._decoding.beam_size and n_best <= returned_beams
-        return not (self._interface.gives_labels or is_as_exported)
+        return self._interface.gives == "text" and not is_as_exported
 
     def log_probabilities(
         self, inputs: Sequence[EncodedInput], targets: Sequence[Ids]
@@ -182,12 +181,23 @@ class TensorFlowEngine:
                 results |= zip(indices, computed, strict=True)
         return [results[index] for index in range(len(inputs))]
 
+    def _serialize(self, encoded: EncodedInput) -> bytes:
+        """Return one encoded input as the serialized `tf.Example` that T2T's graphs take."""
+        name = self._interface.feature
+        if isinstance(encoded, EncodedImage):
+            return serialize_features(
+                self._features | {name: [encoded.png], "image/format": [b"png"]}
+            )
+        return serialize_features(self._features | {name: encoded})
+
     def _run_serving_graph(
         self, inputs: Sequence[EncodedInput], n_best: int
     ) -> list[list[Hypothesis]]:
         """Decode one batch with the serving graph, and return each input's hypotheses."""
-        examples = [serialize_input(self._interface, encoded) for encoded in inputs]
+        examples = [self._serialize(encoded) for encoded in inputs]
         result = self._serving(("outputs", "scores", "probabilities", "cut"), {"input": examples})
+        if self._interface.gives_vectors:
+            return _vectors(result["outputs"], len(inputs))
         if "probabilities" in result:
             return [_ranked_labels(row, n_best) for row in result["probabilities"]]
         beams = len(result["outputs"][0]) if self._interface.returns_beams else 1
@@ -227,7 +237,7 @@ class TensorFlowEngine:
     ) -> dict[str, Any]:
         """Return the scoring graph's feed. A language model's targets start with its prompt."""
         return {
-            "input": [serialize_input(self._interface, encoded) for encoded in inputs],
+            "input": [self._serialize(encoded) for encoded in inputs],
             "targets": [
                 self._prompt_ids(source) + target
                 for source, target in zip(inputs, targets, strict=True)
@@ -272,6 +282,17 @@ class TensorFlowEngine:
             return self._decoding.beam_score(log_probability, prompt_length + length)
 
         return beam_search(next_tokens, max_steps, beam_size, n_best, score)
+
+
+def _vectors(outputs: Any, count: int) -> list[list[Hypothesis]]:
+    """Return the outputs for a batch of `count` inputs, each flattened into a vector."""
+    if count > 1 and np.shape(outputs)[:1] != (count,):
+        # The caller then tries the inputs one by one, which works for such a model too.
+        raise InputRejectedError("Its output does not have a row for each input.")
+    if not np.isfinite(outputs).all():
+        raise InputRejectedError("Its output is infinite or NaN.")
+    rows = np.reshape(outputs, [count, -1]).tolist()
+    return [[Hypothesis([], 0.0, vector=row)] for row in rows]
 
 
 def _ranked_labels(probabilities: Any, n_best: int) -> list[Hypothesis]:

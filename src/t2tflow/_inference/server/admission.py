@@ -79,7 +79,7 @@ class Admission:
         The limit is the number that a full queue gives at the maximum beam size.
         """
         count = self.model.beam_and_result_count(self.request.n_best or 1)[1]
-        if isinstance(targets := self.model.codec.encoders["targets"], LabelEncoder):
+        if isinstance(targets := self.model.codec.encoders.get("targets"), LabelEncoder):
             count = min(count, len(targets.labels))
         inputs = len(self.request.values)
         limit = MAX_BEAM_SIZE * self.settings.max_queue
@@ -136,7 +136,7 @@ class Admission:
         """Estimate the model's work on an input, where translating one sentence costs 1."""
         if isinstance(encoded, EncodedImage):
             cost = math.ceil(math.prod(encoded.size) / _CLASSIFIED_PIXELS)
-        elif self.model.codec.interface.gives_labels:
+        elif self.model.codec.interface.gives != "text":
             cost = math.ceil(len(encoded) / _CLASSIFIED_TOKENS)
         else:
             # Each output token attends to all that came before.

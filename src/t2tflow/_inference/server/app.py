@@ -144,11 +144,11 @@ def _model_routes(service: Service) -> APIRouter:
 
     @router.get("/{name}/metadata")
     async def metadata(name: Name) -> dict[str, object]:
-        return protocol.signature_metadata(name, service.find_model(name).version)
+        return service.metadata(name)
 
     @router.get("/{name}/versions/{version}/metadata")
     async def metadata_of_version(name: Name, version: str) -> dict[str, object]:
-        return protocol.signature_metadata(name, service.find_model(name, version).version)
+        return service.metadata(name, version)
 
     return router
 

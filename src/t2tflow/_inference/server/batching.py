@@ -177,8 +177,12 @@ class Batcher:
 
 
 def _can_share_batch(first: Job, second: Job) -> bool:
-    """Return True if two jobs use the same model and the same `n_best`."""
-    return first.model is second.model and first.request.n_best == second.request.n_best
+    """Return True if two jobs use the same model, the same features and the same `n_best`."""
+    return (
+        first.model.codec is second.model.codec
+        and first.request.features == second.request.features
+        and first.request.n_best == second.request.n_best
+    )
 
 
 def _run_batch(jobs: list[Job]) -> None:

@@ -11,7 +11,9 @@ from pydantic import BaseModel, Field, JsonValue, Strict, ValidationError
 from pydantic_core import from_json
 
 from t2tflow._inference.codec import ModelInput
+from t2tflow._inference.model import Model
 from t2tflow._inference.predictions import Candidate, candidate_to_json
+from t2tflow._records.exports import InputFeature
 from t2tflow.errors import InputError
 
 _FORMAT_HELP = 'Send {"instances": [TEXT, …]}, with {"b64": …} for an image.'
@@ -56,6 +58,8 @@ class PredictRequest(BaseModel, extra="forbid"):
     signature_name: Literal["", "serving_default", "serving_text"] = ""
     n_best: Annotated[int, Strict(), Field(ge=1)] | None = None
     """If set, the response also has this many `candidates` for each input."""
+    features: dict[str, JsonValue] = {}
+    """The values of the model's extra features, which each input gets."""
     id: JsonValue = None
     parameters: JsonValue = None
     """KServe's clients may send `id` and `parameters`, which have no effect."""
@@ -129,10 +133,10 @@ class PredictRequest(BaseModel, extra="forbid"):
             kind = "base64" if images else "UTF-8 text in base64"
             raise InputError(f"{name} is not {kind}.", _FORMAT_HELP) from None
 
-    def response_body(self, predictions: list[list[Candidate]]) -> dict[str, object]:
+    def response_body(self, model: Model, predictions: list[list[Candidate]]) -> dict[str, object]:
         """Return the JSON response to this request, given the candidates of each input."""
         key = "outputs" if self.instances is None else "predictions"
-        body: dict[str, object] = {key: [candidates[0].text for candidates in predictions]}
+        body: dict[str, object] = {key: [model.to_json(best) for best, *_ in predictions]}
         if self.n_best:
             body["candidates"] = [
                 list(map(candidate_to_json, candidates)) for candidates in predictions
@@ -191,8 +195,8 @@ class PredictResponse(BaseModel):
     `warnings` has a list for each prediction, if any prediction has a warning.
     """
 
-    predictions: list[str] = []
-    outputs: list[str] = []
+    predictions: list[str | list[float]] = []
+    outputs: list[str | list[float]] = []
     candidates: list[list[ScoredText]] = []
     cut: list[int] = []
     warnings: list[list[str]] = []
@@ -224,7 +228,9 @@ class ModelStatus(BaseModel):
     ready: bool = True
     engine: str
     takes: Literal["text", "prompt", "image"]
-    gives: Literal["text", "label"]
+    gives: Literal["text", "label", "vector"]
+    features: dict[str, InputFeature]
+    """The extra features that a request may give."""
 
 
 class ErrorBody(BaseModel):
@@ -233,11 +239,16 @@ class ErrorBody(BaseModel):
     error: str
 
 
-def signature_metadata(name: str, version: str) -> dict[str, object]:
-    """Return TF Serving's metadata for a model that takes strings and returns strings."""
-    shape = {"dim": [{"size": "-1", "name": ""}], "unknown_rank": False}
-    strings = {"text": {"dtype": "DT_STRING", "tensor_shape": shape, "name": "text:0"}}
-    signature = {"inputs": strings, "outputs": strings, "method_name": "tensorflow/serving/predict"}
+def signature_metadata(name: str, version: str, *, gives_vectors: bool) -> dict[str, object]:
+    """Return TF Serving's metadata for a model that takes strings, and gives strings or vectors."""
+
+    def tensor(key: str, dtype: str, rank: int) -> dict[str, object]:
+        shape = {"dim": [{"size": "-1", "name": ""}] * rank, "unknown_rank": False}
+        return {key: {"dtype": dtype, "tensor_shape": shape, "name": f"{key}:0"}}
+
+    strings = tensor("text", "DT_STRING", 1)
+    outputs = tensor("vector", "DT_FLOAT", 2) if gives_vectors else strings
+    signature = {"inputs": strings, "outputs": outputs, "method_name": "tensorflow/serving/predict"}
     signatures = dict.fromkeys(("serving_default", "serving_text"), signature)
     return {
         "model_spec": {"name": name, "signature_name": "", "version": version},

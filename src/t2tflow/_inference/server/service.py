@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from t2tflow._diagnostics.explanations import summarize_error
+from t2tflow._inference.features import with_features
 from t2tflow._inference.model import Model, PreparedInput
 from t2tflow._inference.predictions import Candidate, count_flags
 from t2tflow._inference.server import protocol
@@ -70,8 +71,15 @@ class Service:
             name=name,
             engine=served.model.engine.name,
             takes=interface.takes,
-            gives="label" if interface.gives_labels else "text",
+            gives=interface.gives,
+            features=interface.features,
         )
+
+    def metadata(self, name: str, version: str | None = None) -> dict[str, object]:
+        """Return the signatures of the model `name`, or raise an HTTP error if it is not served."""
+        served = self.find_model(name, version)
+        gives_vectors = served.model.codec.interface.gives_vectors
+        return protocol.signature_metadata(name, served.version, gives_vectors=gives_vectors)
 
     async def predict(self, request: Request, name: str, version: str | None = None) -> Response:
         """Handle a prediction request, and record its metrics. Errors become responses."""
@@ -82,6 +90,7 @@ class Service:
                 parsed = protocol.PredictRequest.parse(
                     await self._read_body(request, until_responded), self.settings.max_queue
                 )
+                model = with_features(model, parsed.features)
                 async with asyncio.timeout(self.settings.timeout):
                     predictions = await _run_while_connected(
                         request, self._encode_and_predict(parsed, model)
@@ -89,7 +98,7 @@ class Service:
             self.metrics.truncated.inc(sum(candidates[0].cut for candidates in predictions))
             for flag, count in count_flags(candidates[0] for candidates in predictions).items():
                 self.metrics.flagged.labels(flag.name.lower()).inc(count)
-            response: Response = JSONResponse(parsed.response_body(predictions))
+            response: Response = JSONResponse(parsed.response_body(model, predictions))
         except HTTPException as error:
             response = error_response(request, error)
         self.metrics.requests.labels(response.status_code).inc()

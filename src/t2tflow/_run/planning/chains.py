@@ -129,7 +129,7 @@ def _complete_from_teacher(
     export = resolve_model(given)
     manifest = find_export(export)[1]
     interface = manifest.interface
-    if interface is None or interface.takes != "text" or interface.gives_labels:
+    if interface is None or interface.takes != "text" or interface.gives != "text":
         raise InputError(f"--teacher {given} is not a translator.", "Give one.")
     if relative_name(export, directory.path) is not None:
         raise InputError(

@@ -139,6 +139,15 @@ def parse_example(experiment: Experiment, interface: Interface, record: bytes) -
     display = b"".join(features[SHOWN_FEATURE].bytes_list.value).decode()
     unknown_label = b"".join(features[UNKNOWN_LABEL_FEATURE].bytes_list.value).decode()
 
+    if interface.gives_vectors:
+        # Such a model has no reference, and its targets need not be text.
+        values = features[interface.feature]
+        if interface.takes == "image":
+            return make_example(values.bytes_list.value[0], "", values.bytes_list.value[0])
+        input_ids = _token_ids(experiment, features)[interface.feature]
+        text = _decode_ids(encoders[interface.feature], input_ids, stop_at_eos=True)
+        return make_example(text, "", text_identity(text))
+
     if interface.takes == "image":
         label_ids = list(features[LABEL_FEATURE].int64_list.value)
         label = unknown_label or encoders["targets"].decode(label_ids)

@@ -2,10 +2,10 @@
 
 The problem's features decide most of it. But the problem cannot tell whether the output is token
 ids, because a model's `infer` may return anything. So the graph of a model with custom decoding is
-built, to inspect its output.
+built, to inspect its output. An export may also give vectors, which nothing decodes or scores.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -15,7 +15,7 @@ from tensor2tensor.utils import registry
 from tensor2tensor.utils.t2t_model import T2TModel
 
 from t2tflow._config.text import UNSEGMENTED_SCRIPTS
-from t2tflow._records.exports import Filler, Interface, OpenEnd
+from t2tflow._records.exports import Filler, InputFeature, Interface, OpenEnd
 from t2tflow._runtime.experiment import Experiment
 from t2tflow._runtime.features import IMAGE_FEATURE
 from t2tflow._runtime.problems.base import NoCodeProblem
@@ -28,6 +28,7 @@ _SYMBOL_MODALITIES = (
     ModalityType.SYMBOL_WEIGHTS_ALL,
     ModalityType.SYMBOL_ONE_HOT,
 )
+_STANDARD_FIELDS = ("inputs", "targets", "batch_prediction_key")
 # The methods of `T2TModel` through which a model can change its output.
 _PREDICT_METHODS = ("estimator_spec_predict", "infer")
 _SEARCH_METHODS = ("_greedy_infer", "_beam_decode")
@@ -42,6 +43,13 @@ def find_interface(experiment: Experiment) -> Interface | None:
     if interface is None or _describe_unsupported_output(experiment, interface):
         return None
     return interface
+
+
+def find_export_interface(experiment: Experiment, output: Any) -> Interface | None:
+    """Return the interface of an export whose graph gives `output`, which may be real numbers."""
+    if output.dtype.is_floating:
+        return _interface_from_problem(experiment, gives_vectors=True)
+    return find_interface(experiment)
 
 
 def why_no_interface(experiment: Experiment) -> str:
@@ -78,16 +86,18 @@ def new_serving_graph(experiment: Experiment) -> Iterator[Any]:
         yield receiver
 
 
-def _interface_from_problem(experiment: Experiment) -> Interface | None:
+def _interface_from_problem(
+    experiment: Experiment, *, gives_vectors: bool = False
+) -> Interface | None:
     """Return the interface that the problem's features imply, or None if they fit none."""
     problem = experiment.problem
     decode_hparams = experiment.decode_hparams
     fields, _ = problem.example_reading_spec()
     input_modality = experiment.hparams.problem_hparams.modality.get("inputs")
     target_modality = experiment.hparams.problem_hparams.modality.get("targets")
-    outputs_labels = target_modality == ModalityType.CLASS_LABEL
-    outputs_tokens = target_modality in _SYMBOL_MODALITIES
-    if not (outputs_labels or outputs_tokens) or "targets_position" in fields:
+    outputs_labels = target_modality == ModalityType.CLASS_LABEL and not gives_vectors
+    outputs_tokens = target_modality in _SYMBOL_MODALITIES and not gives_vectors
+    if not (outputs_labels or outputs_tokens or gives_vectors) or "targets_position" in fields:
         return None
 
     input_kind: Literal["text", "prompt", "image"]
@@ -95,8 +105,10 @@ def _interface_from_problem(experiment: Experiment) -> Interface | None:
         input_kind, feature = "image", IMAGE_FEATURE
     elif input_modality in _SYMBOL_MODALITIES and "inputs" in fields:
         input_kind, feature = "text", "inputs"
-    elif input_modality is None and "targets" in fields:
+    elif input_modality is None and "targets" in fields and not gives_vectors:
         input_kind, feature = "prompt", "targets"
+    elif input_modality is None and "targets" in fields and target_modality in _SYMBOL_MODALITIES:
+        input_kind, feature = "text", "targets"
     else:
         return None
 
@@ -126,7 +138,9 @@ def _interface_from_problem(experiment: Experiment) -> Interface | None:
             for name, field in fields.items()
             if isinstance(field, tf.FixedLenFeature) and field.default_value is None
         },
+        features={} if no_code else _extra_features(fields),
         gives_labels=outputs_labels,
+        gives_vectors=gives_vectors,
         stops_at_eos=outputs_tokens and not decode_hparams.skip_eos_postprocess,
         max_input_size=max_input_size,
         batch_size=batch_size,
@@ -135,6 +149,20 @@ def _interface_from_problem(experiment: Experiment) -> Interface | None:
         ),
         open_end=open_end,
     )
+
+
+def _extra_features(fields: Mapping[str, Any]) -> dict[str, InputFeature]:
+    """Return those of a problem's fields that hold neither its inputs nor its targets."""
+    features = {}
+    for name, field in fields.items():
+        if name in _STANDARD_FIELDS or name.startswith("image/"):
+            continue
+        if isinstance(field, tf.FixedLenFeature):
+            count = tf.TensorShape(field.shape).num_elements()
+            features[name] = InputFeature(dtype=field.dtype.name, count=count)
+        elif isinstance(field, tf.VarLenFeature):
+            features[name] = InputFeature(dtype=field.dtype.name, count=None)
+    return features
 
 
 def _open_end_rule(encoder: Any) -> OpenEnd:

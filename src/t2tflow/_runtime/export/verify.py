@@ -1,8 +1,10 @@
 """Checks in a fresh process that a new export loads and predicts the same as its checkpoint."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from t2tflow._config.cores import core_count
@@ -16,6 +18,9 @@ from t2tflow._runtime import speedups
 from t2tflow._runtime.channel import Channel
 from t2tflow._storage import as_local_path
 from t2tflow.errors import InputError, RunFailedError
+
+# A vector's values may be off by this share of the largest.
+_VECTOR_TOLERANCE = 1e-3
 
 
 class Probes(BaseModel):
@@ -31,6 +36,15 @@ class Probes(BaseModel):
     """The checkpoint's predictions, or None if the model samples its predictions."""
     records: list[bytes] = []
     """Serialized `tf.Example`s, for a model that has no text or image interface."""
+    gives_vectors: bool = False
+
+    def accepts(self, predictions: list[str]) -> bool:
+        """Return True if these are the checkpoint's predictions. Vectors may differ by rounding."""
+        if not (self.answers and self.gives_vectors):
+            return not self.answers or predictions == self.answers
+        found, expected = (np.hstack(list(map(json.loads, v))) for v in (predictions, self.answers))
+        tolerance = _VECTOR_TOLERANCE * np.abs(expected).max()
+        return found.shape == expected.shape and bool(np.abs(found - expected).max() <= tolerance)
 
 
 def verify(request: Verify, channel: Channel) -> EmptyResult:
@@ -52,7 +66,7 @@ def verify(request: Verify, channel: Channel) -> EmptyResult:
         raise RunFailedError(error.args[0], "The export was not published.") from error
 
     num_inputs = len(probes.lines or probes.pictures or probes.records)
-    if len(predictions) != num_inputs or (probes.answers and predictions != probes.answers):
+    if len(predictions) != num_inputs or not probes.accepts(predictions):
         raise RunFailedError(
             f"The export predicts {predictions!r}, but its checkpoint predicts {probes.answers!r}.",
             "The export was not published.",

@@ -14,7 +14,7 @@ from t2tflow._runtime.export.calibration import fit_temperatures_on_eval_data
 from t2tflow._runtime.export.formats import FORMATS
 from t2tflow._runtime.export.graph import ServingGraph, model_from_graph
 from t2tflow._runtime.export.held_out import held_out_records, probe_pairs
-from t2tflow._runtime.export.interface import find_interface, is_pretrained, why_no_interface
+from t2tflow._runtime.export.interface import find_export_interface, is_pretrained, why_no_interface
 from t2tflow._runtime.export.text_signature import add_text_signature
 from t2tflow._runtime.export.verify import Probes
 from t2tflow._runtime.features import MAX_SCORED_TOKENS
@@ -37,7 +37,7 @@ def export(request: WriteExport, channel: Channel) -> Exported:
     graph = ServingGraph(experiment, as_local_path(request.checkpoint))
     temperatures = request.temperatures
 
-    interface = find_interface(experiment)
+    interface = find_export_interface(experiment, graph.outputs["outputs"])
     if interface:
         if request.recipe.calibrates and graph.has_probabilities:
             uncalibrated = model_from_graph(graph.run, experiment, interface, MAX_SCORED_TOKENS)
@@ -54,7 +54,7 @@ def export(request: WriteExport, channel: Channel) -> Exported:
 
     if is_pretrained(experiment):
         channel.note("export: it has no serving_text, since no graph can run this tokenizer")
-    elif interface and probes.lines:
+    elif interface and probes.lines and not interface.gives_vectors:
         try:
             add_text_signature(graph, interface, probes.lines, probes.answers)
         except Exception as error:
@@ -94,4 +94,5 @@ def _make_probes(graph: ServingGraph, interface: Interface) -> Probes:
         lines=[text for text in inputs if isinstance(text, str)],
         pictures=[image for image in inputs if isinstance(image, bytes)],
         answers=None if is_sampling else [candidates[0].text for candidates in results],
+        gives_vectors=interface.gives_vectors,
     )

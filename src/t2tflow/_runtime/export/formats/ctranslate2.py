@@ -30,7 +30,6 @@ from t2tflow._runtime.export.ctranslate2_support import why_not_convertible
 from t2tflow._runtime.export.formats.scoring_graph import load_scoring_model
 from t2tflow._runtime.export.graph import ServingGraph
 from t2tflow._runtime.export.held_out import held_out_examples, probe_pairs
-from t2tflow._runtime.export.interface import why_no_interface
 from t2tflow._runtime.export.text_handling import text_handler
 from t2tflow._runtime.features import MAX_SCORED_TOKENS
 from t2tflow._runtime.unseen import unseen_examples_only
@@ -73,7 +72,9 @@ def _convert(request: WriteExport, experiment: Experiment, export: Path) -> Conv
     interface = manifest.interface
     checkpoint = as_local_path(request.checkpoint)
     if interface is None:
-        raise _NotConvertibleError(why_no_interface(experiment))
+        raise _NotConvertibleError(manifest.why_no_interface)
+    if interface.gives_vectors:
+        raise _NotConvertibleError("its output is a vector")
     if reason := why_not_convertible(experiment, manifest.model, interface):
         raise _NotConvertibleError(reason)
     if not (export / SCORING_GRAPH).is_file():

@@ -16,9 +16,13 @@ from t2tflow._records.exports import (
 )
 from t2tflow._records.text_profile import TextProfile
 from t2tflow._runtime import registries
-from t2tflow._runtime.export.encoders import store_encoder
+from t2tflow._runtime.export.encoders import store_encoder, to_inference_encoder
 from t2tflow._runtime.export.graph import ServingGraph
-from t2tflow._runtime.export.interface import find_interface, problem_encoders
+from t2tflow._runtime.export.interface import (
+    find_export_interface,
+    problem_encoders,
+    why_no_interface,
+)
 from t2tflow._runtime.export.text_handling import text_profile
 from t2tflow._runtime.shards import vocabulary_files
 from t2tflow._storage import as_local_path
@@ -38,6 +42,12 @@ def write(graph: ServingGraph, request: WriteExport) -> None:
     for name, source in (experiment.problem.export_assets or {}).items():
         _copy_file(Path(source), assets / name)
 
+    interface = find_export_interface(experiment, graph.outputs["outputs"])
+    encoders = problem_encoders(experiment)
+    if interface and interface.gives_vectors and not to_inference_encoder(encoders["targets"]):
+        # An encoder that no prediction uses is no reason to carry the user's code.
+        encoders = {name: encoders[name] for name in interface.text_features}
+
     manifest = Manifest(
         problem=recipe.problem,
         model=str(recipe.model),
@@ -46,10 +56,11 @@ def write(graph: ServingGraph, request: WriteExport) -> None:
         decode_hparams=registries.hparams_to_json(experiment.decode_hparams),
         global_step=CheckpointFiles.from_prefix(request.checkpoint).step,
         ancestor_steps=recipe.ancestor_steps,
-        interface=find_interface(experiment),
+        interface=interface,
+        why_no_interface=None if interface else why_no_interface(experiment),
         encoders={
             name: store_encoder(encoder, assets / f"vocab.{name}")
-            for name, encoder in problem_encoders(experiment).items()
+            for name, encoder in encoders.items()
         },
     )
 

@@ -1,0 +1,69 @@
+"""Gives a model the values of its extra input features, such as one that selects an encoder."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
+
+from t2tflow._diagnostics.explanations import unknown_name_error
+from t2tflow._inference.engines.base import MAX_TOKENS
+from t2tflow._inference.engines.tensorflow_engine import TensorFlowEngine
+from t2tflow._inference.model import Model
+from t2tflow._records.exports import InputFeature, Interface
+from t2tflow.errors import InputError
+
+_VALIDATORS: dict[str, TypeAdapter[Any]] = {
+    "int64": TypeAdapter(list[Annotated[int, Field(ge=-(2**63), lt=2**63)]]),
+    "float32": TypeAdapter(list[FiniteFloat]),
+    "string": TypeAdapter(list[bytes]),
+}
+
+
+def with_features(model: Model, given: Mapping[str, object]) -> Model:
+    """Return a model that shares the weights of `model`, and adds `given` to each of its inputs.
+
+    Raises `InputError` if the model lacks one of the features, or a value does not fit.
+    """
+    values = parse_features(model.codec.interface, given)
+    if not values:
+        return model
+    if not isinstance(model.engine, TensorFlowEngine):
+        raise InputError(
+            f"The engine {model.engine.name} takes no features.", "Use the engine tensorflow."
+        )
+    return replace(model, engine=model.engine.with_features(values))
+
+
+def parse_features(interface: Interface, given: Mapping[str, object]) -> dict[str, Sequence[Any]]:
+    """Return the values of each given feature, as a `tf.Example` holds them."""
+    for name in given.keys() - interface.features.keys():
+        remedy = "The model takes no features, so leave it out."
+        if interface.features:
+            remedy = f"The model takes {', '.join(interface.features)}."
+        raise unknown_name_error("feature", str(name)[:100], interface.features, remedy)
+    return {name: _parse_values(name, interface.features[name], given[name]) for name in given}
+
+
+def _parse_values(name: str, feature: InputFeature, given: object) -> Sequence[Any]:
+    """Return one value or several as a list. Numbers may be given as text, with commas between."""
+    if isinstance(given, str) and feature.dtype != "string":
+        given = given.split(",", MAX_TOKENS)
+    if isinstance(given, np.ndarray | np.generic):
+        given = given.ravel().tolist()
+    try:
+        values: list[Any] = _VALIDATORS[feature.dtype].validate_python(
+            given if isinstance(given, list | tuple) else [given]
+        )
+    except ValidationError:
+        values = []
+    if not 0 < len(values) <= MAX_TOKENS or feature.count not in (None, len(values)):
+        kind = {"int64": "whole number", "float32": "number", "string": "text"}[feature.dtype]
+        wanted = (
+            f"one {kind}"
+            if feature.count == 1
+            else f"{feature.count or f'1 to {MAX_TOKENS:,}'} {kind}s"
+        )
+        raise InputError(f"The value of the feature {name} does not fit.", f"Give {wanted}.")
+    return values
