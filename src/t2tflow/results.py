@@ -407,8 +407,8 @@ class SettingEffect(BaseModel, frozen=True):
     """The value, or the range of values, with the worst mean score."""
     effect: float
     """The difference between those two means."""
-    matters: bool
-    """Whether that is more than noise would explain."""
+    matters: bool | None
+    """Whether that is more than noise would explain, or None if there are too few trials."""
 
 
 class SweepResult(BaseModel):

@@ -76,6 +76,12 @@ def test_a_grids_effects_name_the_setting_that_mattered():
     assert rate.effect == pytest.approx(0.5) and not idle.matters
 
 
+@pytest.mark.parametrize(("drawn", "matters"), [({"rate"}, True), ({"rate", "idle"}, None)])
+def test_three_draws_tell_the_effect_of_one_range_and_not_of_two(drawn, matters):
+    trials = [trial(f"rate={rate}", {9: rate - 4}) for rate in (1, 2, 3)]
+    assert [effect.matters for effect in analyse(trials).effects(drawn)] == [matters]
+
+
 def test_a_drawn_setting_does_not_get_the_credit_for_another():
     rng, found = random.Random(0), []
     for _ in range(100):

@@ -110,6 +110,8 @@ def describe_effects(sweep: SweepResult) -> str:
         for effect in sweep.effects
         if effect.matters
     ]
+    if not clauses and any(effect.matters is None for effect in sweep.effects):
+        return "too few trials to tell"
     return (
         f"{', '.join(clauses) or 'no setting beyond the noise'}, at step {sweep.effects[0].step:,}"
     )

@@ -76,7 +76,7 @@ def describe_dataset(data: DataSummary) -> dict[str, str]:
     if data.skipped:
         examples += f", and {data.skipped:,} skipped"
 
-    corpus_sizes = ", ".join(f"{size:,}" for size in data.corpora or ())
+    corpus_sizes = " + ".join(f"{size:,}" for size in data.corpora or ())
     lines = {
         "examples": examples,
         "corpora": f"the corpora have {corpus_sizes} training examples" if corpus_sizes else "",

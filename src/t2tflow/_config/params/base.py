@@ -58,7 +58,8 @@ def _explain_validation_error(error: ValidationError, model: type[BaseModel]) ->
             return unknown_name_error("parameter", name, model.model_fields)
         reason = item["msg"].removeprefix("Value error, ").rstrip(".") + "."
         # An environment variable's value may be a secret, and so may part of MLflow's address.
-        shown = "" if name in ("env", "mlflow") else f" {item['input']!r}"
+        values = item["input"] if isinstance(item["input"], list) else [item["input"]]
+        shown = "" if name in ("env", "mlflow") else "".join(f" {value!r}" for value in values)
         problems.append(f"{option_for(name)}{shown}: {reason}" if name else reason)
     return InputError("\n".join(problems))
 

@@ -100,22 +100,22 @@ class Analysis:
             return []
         step = max(steps, key=lambda step: (len(self._scored_at(step)), step))
         names = {name for trial in self.trials for name in _settings(trial)} - {"seed"}
-        effects = (self._effect(name, step, is_drawn=name in drawn) for name in sorted(names))
+        effects = (self._effect(name, step, drawn) for name in sorted(names))
         return sorted(filter(None, effects), key=lambda effect: -effect.effect)
 
-    def _effect(self, name: str, step: int, *, is_drawn: bool) -> SettingEffect | None:
+    def _effect(self, name: str, step: int, drawn: Collection[str]) -> SettingEffect | None:
         """Return how far apart the mean scores of a setting's values are, if it has several."""
         pairs = [
             (_settings(trial)[name], self._cost(trial, step))
             for trial in self._scored_at(step)
             if name in _settings(trial)
         ]
-        groups = _group_by_range(pairs) if is_drawn else _group_by_value(pairs)
+        groups = _group_by_range(pairs) if name in drawn else _group_by_value(pairs)
         if len(groups) < 2:
             return None
         best, *_, worst = sorted(groups, key=lambda label: fmean(groups[label]))
         margin = self.noise(step).margin
-        if is_drawn:
+        if name in drawn and len(drawn) > 1:
             # A grid balances its other settings, whereas drawn ones add to the noise of a group.
             deviation, freedom = _pooled_deviation(groups.values())
             widening = 1 + _T_CORRECTION / freedom if freedom else math.inf
@@ -124,8 +124,9 @@ class Analysis:
         effect = fmean(groups[worst]) - fmean(groups[best])
         margin *= math.sqrt((1 / len(groups[best]) + 1 / len(groups[worst])) / 2)
         margin *= 1 + _WIDENING_BY_GROUPS * math.log(len(groups) / 2)
+        matters = effect > margin if math.isfinite(margin) else None
         return SettingEffect(
-            name=name, step=step, best=best, worst=worst, effect=effect, matters=effect > margin
+            name=name, step=step, best=best, worst=worst, effect=effect, matters=matters
         )
 
     def _scored_at(self, step: int) -> list[Trial]:
