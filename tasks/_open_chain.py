@@ -8,7 +8,6 @@ from typing import Any
 
 from t2tflow._diagnostics.redaction import redact_errors
 from t2tflow._prefect.groups import hold_directory
-from t2tflow._records.predictions import forget_partial_predictions
 from t2tflow._records.progress import TimeBudget
 from t2tflow._records.run_dir import RunDir, Status
 from t2tflow._run.groups import RunGroup
@@ -56,8 +55,6 @@ class Chain:
         directory = RunDir(final.path / name)
         with redact_errors(share_examples=params.share_examples):
             plan = plan_helper_run(self._plan, directory, stages, changes)
-        if params.restart:
-            forget_partial_predictions(directory)
         if not (params.restart or final.read(TimeBudget)) and (spent := directory.read(TimeBudget)):
             # What an earlier invocation has spent on this run counts towards the chain's budget.
             self._started -= spent.spent
@@ -65,6 +62,8 @@ class Chain:
         self._show_status(RunResult(status="running"))
         with open_planned_run(plan, self._group) as run:
             yield run
+            if (bleu := run.result.metrics.get("bleu")) is not None:
+                run._opened.log(f"this model scores {bleu:.1f} BLEU")
         self._warnings += (f"{name}: {text}" for text in run.result.warnings)
 
     @contextmanager

@@ -104,8 +104,9 @@ def planned(params: Params, kind: type[AnyPlan], make: Callable[[], AnyPlan]) ->
 @contextmanager
 def open_planned_run(plan: Plan, group: RunGroup | None = None) -> Iterator[Run]:
     """Open the run of `plan`, which may belong to a `group`, and yield its handle."""
+    member = plan.trial or plan.helper
     reporter = PrefectReporter(
-        plan.trial.name if plan.trial else None, share_examples=plan.params.share_examples
+        member.name if member else None, share_examples=plan.params.share_examples
     )
     named_directory = group.directory if group and not plan.owns_directory else plan.directory
     with serve_tensorboard(plan.params, reporter.log):

@@ -45,7 +45,7 @@ def predict(
         drop_degenerate: Whether to leave out each input whose prediction is empty, far too short,
             endless or an untranslated copy. Use this for training data.
         budget_share: If the run has a time budget, predicting ends after this share of it, and the
-            remaining inputs are left out. Use this for training data too.
+            remaining inputs are left out. A call with more time goes on from there.
         trust_code: Whether Python code inside another run's export may run.
 
     Returns:

@@ -108,6 +108,29 @@ def test_a_second_call_reuses_everything_and_needs_only_the_text_and_the_directo
     assert {stage["status"] for stage in reverse["stages"].values()} == {"reused"}
 
 
+def test_other_text_is_refused_before_it_is_translated(given, result, tmp_path):
+    other = saved(tmp_path / "other.de", "".join(f"{target}\n" for _, target in TEST))
+    with pytest.raises(InputError, match="translations of other text"):
+        flows.back_translate(monolingual=other, output_dir=given["output_dir"])
+    assert len(list(Path(result.output_dir).glob("reverse/predictions/*"))) == 1
+    assert read_status(Path(result.output_dir))["status"] == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"reverse": True}, "translates from the language of the targets"),
+        ({"time_budget": "70s"}, "too short to translate and then train"),
+        ({"teacher": "nowhere"}, "nowhere does not exist"),
+    ],
+)
+def test_distillation_refuses_at_once_what_cannot_work(result, tmp_path, changes, message):
+    with pytest.raises(InputError, match=message):
+        plan_chain(
+            DistillParams(**{"teacher": result.output_dir, "output_dir": tmp_path} | changes)
+        )
+
+
 def test_a_student_that_names_its_teachers_files_gets_the_other_data_options(
     given, result, tmp_path
 ):

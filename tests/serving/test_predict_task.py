@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 from saving import as_csv, saved
 
-from t2tflow._records.predictions import forget_partial_predictions
 from t2tflow._records.run_dir import RunDir
 from t2tflow._run import predicting
 from t2tflow._runtime.predicting import Predicted
@@ -27,8 +26,7 @@ def call(exported, tmp_path):
     """Return a function that predicts in a run of its own, and returns the result and the stage."""
 
     def call(inputs, name="out", time_budget=None, **options):
-        places = {"data_dir": tmp_path / "data", "output_dir": tmp_path / name}
-        params = Params(problem="image_mnist", time_budget=time_budget, **places)
+        params = Params(output_dir=tmp_path / name, time_budget=time_budget)
         with open_run(params, stages=["predict"]) as run:
             predictions = predict(run, exported.run, inputs, **options)
         return predictions, run.result
@@ -95,7 +93,7 @@ def test_a_job_that_has_failed_keeps_its_finished_chunks(exported, call, tmp_pat
     assert lines(call(file)[0].path) == exported.answers
 
 
-def test_a_share_of_the_budget_ends_the_predicting_and_what_it_made_is_kept(
+def test_a_share_of_the_budget_ends_the_predicting_and_more_time_continues_it(
     exported, call, tmp_path
 ):
     file = write_lines(tmp_path / "dates", exported.questions)
@@ -105,9 +103,8 @@ def test_a_share_of_the_budget_ends_the_predicting_and_what_it_made_is_kept(
         exported.answers[:7],
     )
     assert first.skipped == 13 and "room for 7 of 20 inputs" in result.warnings[0]
-    assert call(file, budget_share=1e-12)[0] == first
-
-    forget_partial_predictions(RunDir(tmp_path / "out"))
+    assert call(file, time_budget="10m", budget_share=1e-12)[0] == first
+    assert call(file, time_budget="20m", budget_share=1e-12)[0].count == 14
     assert lines(call(file, budget_share=1e-12)[0].path) == exported.answers
 
 
@@ -119,6 +116,8 @@ def test_degenerate_rows_leave_both_files_and_refused_inputs_are_reported(export
     assert (lines(kept.inputs_path), lines(kept.path)) == (exported.questions, exported.answers)
     assert (kept.count, kept.dropped) == (20, 2)
     assert result.warnings[0].startswith("The model refused 1 inputs. Input 2 ")
+    mostly_blank = write_lines(tmp_path / "spaced", [""] * 20 + exported.questions[:2])
+    assert not call(mostly_blank, drop_degenerate=True)[1].warnings
     with pytest.raises(InputError, match="refused 1 inputs"):
         call(write_lines(tmp_path / "long", [too_long, "1 May 2000"]))
 

@@ -113,7 +113,7 @@ def test_the_server_keeps_the_features_of_concurrent_requests_apart(towers, alon
 
 def test_the_predict_task_keeps_the_vectors_of_each_side(towers, alone, tmp_path):
     (file := tmp_path / "texts").write_text("\n".join(TEXTS))
-    params = Params(problem="image_mnist", data_dir=tmp_path / "data", output_dir=tmp_path / "out")
+    params = Params(output_dir=tmp_path / "out")
     with open_run(params, stages=["predict"]) as run:
         for side in (0, 1):
             found = predict(run, towers.export_dir, file, features={"is_document": side})

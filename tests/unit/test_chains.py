@@ -11,6 +11,7 @@ from toy_language import make_pairs
 from t2tflow import flows, params, results, tasks
 from t2tflow._config.no_code_tasks.generation import student_hparams
 from t2tflow._config.recipe import UserData
+from t2tflow._data.sides import resembled_side
 from t2tflow._records.run_dir import RunDir
 from t2tflow._run.planning.chains import plan_chain, plan_final_run, plan_helper_run
 from t2tflow._run.planning.plan import STAGES
@@ -57,6 +58,7 @@ def test_a_helper_run_has_a_share_of_the_budget_and_is_never_served(given, tmp_p
         ({"monolingual": None}, "--monolingual is missing"),
         ({"monolingual": "nowhere.de"}, "nowhere.de does not exist"),
         ({"monolingual": "empty.de"}, "empty.de"),
+        ({"monolingual": "text.en"}, "text.en is in the language of the inputs"),
         ({"time_budget": "2m"}, "too short to train two models"),
         ({"task": "classify"}, "trains a translator, but the data suits classify"),
         ({"train_data": None, "problem": "image_mnist"}, "--problem does not apply"),
@@ -69,6 +71,7 @@ def test_back_translation_refuses_before_anything_is_written(
 ):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "empty.de").write_text("")
+    (tmp_path / "text.en").write_text("\n".join(source for source, _ in make_pairs(90)[60:]))
     words = [f"--{name}={value}" for name, value in (given | changes).items() if value]
     assert message in t2tflow("back-translate", *words, *dry_run, status=2).stderr
     assert not (tmp_path / "out").exists()
@@ -90,6 +93,20 @@ def test_a_student_is_half_as_wide_and_has_one_decoder_layer(teacher, width, enc
         "num_encoder_layers": encoder_layers,
         "num_decoder_layers": 1,
     }
+
+
+def test_a_students_filter_is_no_larger_than_its_teachers():
+    assert student_hparams({"hidden_size": 48, "filter_size": 96})["filter_size"] == 96
+
+
+def test_a_text_resembles_a_side_only_where_the_sides_differ_in_language():
+    pairs = make_pairs(400)
+    sources, targets = zip(*pairs[300:], strict=True)
+    assert resembled_side(sources, pairs[:300]) == "inputs"
+    assert resembled_side(targets, pairs[:300]) == "targets"
+    assert resembled_side(sources + targets, pairs[:300]) is None
+    assert resembled_side(sources, [(text, text.upper()) for text, _ in pairs]) is None
+    assert resembled_side([], pairs) is resembled_side(sources, []) is None
 
 
 def test_synthetic_pairs_get_their_share_of_what_is_not_replayed(tmp_path):

@@ -422,6 +422,8 @@ class PredictionSummary(BaseModel):
     count: int = 0
     """The number of lines that were written."""
     dropped: int = 0
+    blank: int = 0
+    """How many of the dropped inputs were blank."""
     refused: int = 0
     skipped: int = 0
     """The number of inputs for which there was no time."""

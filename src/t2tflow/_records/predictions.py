@@ -20,6 +20,8 @@ class PredictionsDone(Record):
     export: str
     summary: PredictionSummary
     files: FileFingerprints
+    max_seconds: float | None = None
+    """The time that the predictions were allowed to take, if they had a limit."""
 
 
 class ModelComparisonDone(RunRecord):
@@ -49,15 +51,8 @@ class PredictionPaths:
 
     @property
     def work_units(self) -> Location:
-        """The chunks of inputs and the finished chunks, which stay until all are finished."""
+        """The chunks of inputs and the finished chunks, which stay until none is missing."""
         return self.run.records / "predicting" / self.key
-
-
-def forget_partial_predictions(run: RunDir) -> None:
-    """Remove the records of the predictions that a time budget has cut short."""
-    for path in run.records.glob(PredictionsDone.file_name):
-        if (done := PredictionsDone.read(path)) and done.summary.skipped:
-            path.unlink()
 
 
 def input_chunk(work_units: Location, number: int) -> Location:

@@ -121,6 +121,9 @@ def _check_run(run: OpenRun, *, log_backend_warnings: bool) -> None:
         for text in warnings:
             run.log(text, warning=True)
 
+    if not run.recipe.problem:
+        # A run that only predicts with another's model has nothing for T2T to check.
+        return
     run.described = describe_and_check_recipe(run)
     report_parent(run)
     recipe = run.recipe

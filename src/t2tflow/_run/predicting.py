@@ -49,7 +49,7 @@ from t2tflow.results import Predictions, StageResult
 # number of workers writes the same file.
 INPUTS_PER_CHUNK = 1000
 _MAX_REFUSED_FRACTION = 0.1
-_MAX_DROPPED_FRACTION = 0.5
+_MAX_DEGENERATE_FRACTION = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,8 +69,10 @@ class PredictOptions:
             raise InputError(f"The beam size is {self.beam_size}.", f"Use 1 to {MAX_BEAM_SIZE}.")
         if self.workers < 1:
             raise InputError(f"predict was given {self.workers} workers.", "Give 1 or more.")
-        if self.budget_share is not None and not self.budget_share > 0:
-            raise InputError(f"budget_share is {self.budget_share}.", "Give a number above 0.")
+        if self.budget_share is not None and not 0 < self.budget_share <= 1:
+            raise InputError(
+                f"budget_share is {self.budget_share}.", "Give a number above 0, and up to 1."
+            )
 
 
 def predict_inputs(
@@ -100,11 +102,13 @@ def predict_inputs(
         )
         key = value_digest(model_id(export), digest, *settings)
         paths = PredictionPaths(run.directory, key[:16])
-        done = PredictionsDone.read(paths.record)
-        if not (done and fingerprints_match(paths.directory, done.files)):
+        budget, share = run.recipe.budget_seconds, options.budget_share
+        max_seconds = share * budget if share and budget else None
+        done = _read_intact(run, paths)
+        if not done or _can_be_continued(run, done, max_seconds):
+            spent = (done.max_seconds or 0) if done else 0
             _upload_chunks(scratch, paths.work_units)
             chunks = math.ceil(count / INPUTS_PER_CHUNK)
-            budget, share = run.recipe.budget_seconds, options.budget_share
             request = Predict(
                 export_dir=run.uploader.export_for_job(export, run.recipe),
                 work_units_dir=paths.work_units,
@@ -115,13 +119,15 @@ def predict_inputs(
                 beam_size=options.beam_size,
                 features=options.features,
                 drops_degenerate=options.drop_degenerate,
-                max_seconds=share * budget if share and budget else None,
+                max_seconds=max_seconds and max_seconds - spent,
                 trusts_code=options.trust_code or is_code_trusted(run, export),
             )
             job = predict_job(run.params, request, run.directory, run.recipe.speed)
-            done = _publish(run, export, paths, execute_job(run, job, PredictionSummary))
+            summary = execute_job(run, job, PredictionSummary)
+            done = _publish(run, export, paths, summary, max_seconds)
             stage.status = "ran"
-    remove_scratch(paths.work_units)
+    if not done.summary.skipped:
+        remove_scratch(paths.work_units)
 
     _report(run, done)
     return Predictions(
@@ -141,6 +147,31 @@ def _check_model(export: Location, options: PredictOptions) -> None:
             f"The model in {export} does not take text.", "Use `t2tflow predict` or `Predictor`."
         )
     parse_features(interface, options.features)
+
+
+def _read_intact(run: OpenRun, paths: PredictionPaths) -> PredictionsDone | None:
+    """Return the record of the stored predictions, or None if they have to be made.
+
+    Raises InputError if a chain's final run has been trained on other ones.
+    """
+    done = PredictionsDone.read(paths.record)
+    if not done and _are_final(run) and any(paths.record.parent.glob("*.json")):
+        raise InputError(
+            f"The model in {run.directory.path.parent} was trained on the translations of other "
+            "text, or on another model's, so it cannot continue with these.",
+            "Choose another --output-dir, or give --restart to move that run aside.",
+        )
+    return done if done and fingerprints_match(paths.directory, done.files) else None
+
+
+def _can_be_continued(run: OpenRun, done: PredictionsDone, max_seconds: float | None) -> bool:
+    """Return True if a time limit has cut the predictions short, and there is more time now."""
+    has_more_time = (max_seconds or math.inf) > (done.max_seconds or math.inf)
+    return bool(done.summary.skipped) and has_more_time and not _are_final(run)
+
+
+def _are_final(run: OpenRun) -> bool:
+    return bool(run.plan.helper and run.plan.helper.predictions_are_final)
 
 
 def _open_inputs(
@@ -187,14 +218,20 @@ def _upload_chunks(source: Path, target: Location) -> None:
 
 
 def _publish(
-    run: OpenRun, export: Location, paths: PredictionPaths, summary: PredictionSummary
+    run: OpenRun,
+    export: Location,
+    paths: PredictionPaths,
+    summary: PredictionSummary,
+    max_seconds: float | None,
 ) -> PredictionsDone:
     """Move the job's files to their final place, and then write the record that marks them done."""
     files = [paths.directory / name for name in (INPUTS_FILE, PREDICTIONS_FILE)]
     for file in files:
         move_into_place(staged_prediction_files(run.directory) / file.name, file)
     fingerprints = fingerprint_files(paths.directory, files)
-    done = PredictionsDone(export=str(export), summary=summary, files=fingerprints)
+    done = PredictionsDone(
+        export=str(export), summary=summary, files=fingerprints, max_seconds=max_seconds
+    )
     done.write(paths.record)
     return done
 
@@ -203,6 +240,7 @@ def _report(run: OpenRun, done: PredictionsDone) -> None:
     """Tell the user what the predictions hold, or raise an error if too few of them are usable."""
     summary = done.summary
     total = summary.count + summary.dropped
+    degenerate = summary.dropped - summary.blank
     if summary.refused > _MAX_REFUSED_FRACTION * total:
         raise InputError(summary.warnings[0], f"Check that the inputs suit {done.export}.")
     if not summary.count:
@@ -212,14 +250,21 @@ def _report(run: OpenRun, done: PredictionsDone) -> None:
             "Train that model for longer, with --restart if this command has made it, and check "
             "the language of the inputs.",
         )
+
     for text in summary.warnings:
         run.log(text, warning=True)
     if summary.skipped:
+        restart = ", with --restart once the final model has trained" if run.plan.helper else ""
         run.log(
             f"predict: the time budget had room for {total:,} of {total + summary.skipped:,} "
-            "inputs. To use more of them, give a longer --time-budget and --restart.",
+            f"inputs. To use more of them, give a longer --time-budget{restart}.",
             warning=True,
         )
-    if summary.dropped:
-        text = f"predict: {summary.dropped:,} of {total:,} predictions are degenerate, and left out"
-        run.log(text, warning=summary.dropped > _MAX_DROPPED_FRACTION * total)
+    if summary.blank:
+        run.log(f"predict: {summary.blank:,} inputs are blank, and left out")
+    text = f"predict: {degenerate:,} of {total - summary.blank:,} predictions are degenerate"
+    if degenerate > _MAX_DEGENERATE_FRACTION * (total - summary.blank):
+        remedy = "Check the language of the inputs, and train the model for longer."
+        run.log(f"{text}, so the others may be poor too. {remedy}", warning=True)
+    elif degenerate:
+        run.log(f"{text}, and left out")

@@ -267,7 +267,9 @@ def _remedy_for_changed_data(run: OpenRun) -> str:
     """Return what the user can do when the training data of a trained run has changed."""
     remedy = "Choose another --output-dir, or give --restart to move that run aside."
     user_data = run.recipe.own_data
-    if not (user_data and (user_data.synthetic_data or IN_EVALUATION in user_data.drop)):
+    if not (user_data and user_data.eval_data):
+        return remedy
+    if not (user_data.synthetic_data or IN_EVALUATION in user_data.drop):
         return remedy
     cause = "synthetic pairs" if user_data.synthetic_data else f"--drop {IN_EVALUATION}"
     return (

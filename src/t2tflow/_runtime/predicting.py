@@ -1,9 +1,7 @@
 """The predict job, whose workers predict chunks of inputs and whose leader joins them in order."""
 
 import json
-import math
 import re
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -62,11 +60,7 @@ def predict_chunks(request: Predict, channel: Channel) -> PredictionSummary | Em
     )
     model = load_model(request.export_dir, options)
 
-    deadline = time.monotonic() + (request.max_seconds or math.inf)
-
     def predict_chunk(number: int) -> list[tuple[object, ...]]:
-        if number > 0 and time.monotonic() > deadline:
-            return []
         inputs = json.loads(input_chunk(units.directory, number).read_bytes())
         channel.heartbeat.activity = DECODING
         rows = []
@@ -75,11 +69,13 @@ def predict_chunks(request: Predict, channel: Channel) -> PredictionSummary | Em
             channel.heartbeat.scored_batches += 1
         return [tuple(row) for row in rows]
 
-    units.run_units(_UNIT_KIND, request.chunks, predict_chunk, "predicting")
+    units.run_units(_UNIT_KIND, request.chunks, predict_chunk, "predicting", request.max_seconds)
     if request.directory is None:
         return EmptyResult()
     units.report_progress("joining the predictions")
-    rows = (Predicted(*row) for rows in units.results(_UNIT_KIND, request.chunks) for row in rows)
+    names = (f"{_UNIT_KIND}/{number}" for number in range(request.chunks))
+    finished = filter(units.exists, names) if request.max_seconds else names
+    rows = (Predicted(*row) for name in finished for row in units.load(name))
     directory = as_local_path(request.directory)
 
     def is_dropped(row: Predicted) -> bool:
@@ -119,6 +115,7 @@ def _write_predictions(
                 first_refusal = first_refusal or f"Input {number:,} {row.refusal}"
             if is_dropped(row):
                 summary.dropped += 1
+                summary.blank += not row.input.strip()
                 continue
             summary.count += 1
             flag_counts.update(row.flags)

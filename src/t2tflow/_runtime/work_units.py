@@ -113,12 +113,18 @@ class WorkUnits:
                 self._discard_all_and_fail(name)
 
     def run_units(
-        self, kind: str, count: int, run_unit: Callable[[int], Any], activity: str
+        self,
+        kind: str,
+        count: int,
+        run_unit: Callable[[int], Any],
+        activity: str,
+        max_seconds: float | None = None,
     ) -> None:
         """Run this worker's share of `count` units, and store each result as `kind/NUMBER`.
 
         Units that already have a result are skipped. When the leader returns from this call, every
-        unit has a result. `activity` describes the work in progress messages.
+        unit has a result. `activity` describes the work in progress messages. After `max_seconds`,
+        no further unit is begun, and some may then lack a result.
         """
         done = done_at_start = self._count_done(kind)
         started = counted_at = time.monotonic()
@@ -138,6 +144,8 @@ class WorkUnits:
             self.report_progress(progress)
             self.save(f"{kind}/{number}", run_unit(number))
             self._channel.heartbeat.batches += 1
+            if max_seconds and time.monotonic() - started > max_seconds:
+                break
 
     def results(self, kind: str, count: int) -> Iterator[Any]:
         """Yield the stored results of the `count` units of one kind, in order."""

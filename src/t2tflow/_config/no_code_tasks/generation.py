@@ -328,7 +328,7 @@ def student_hparams(teacher: Mapping[str, JsonValue]) -> dict[str, int]:
     encoder_layers = whole_number("num_encoder_layers") or whole_number("num_hidden_layers")
     return {
         "hidden_size": width,
-        "filter_size": 4 * width,
+        "filter_size": min(4 * width, whole_number("filter_size") or 4 * width),
         "num_encoder_layers": max(encoder_layers, 1),
         "num_decoder_layers": 1,
     }

@@ -4,8 +4,9 @@ Back-translation and distillation are chains. The final run is in the output dir
 each *helper run* is in a subdirectory.
 """
 
+import itertools
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from t2tflow._config.durations import format_duration, parse_duration
@@ -15,14 +16,16 @@ from t2tflow._config.no_code_tasks.translate import TRANSLATE
 from t2tflow._config.params.base import as_list, option_for
 from t2tflow._config.params.serving import ServingParams
 from t2tflow._config.params.user_data import UserDataParams
-from t2tflow._config.recipe import SYNTHETIC_FILE_PARAMETERS
+from t2tflow._config.recipe import SYNTHETIC_FILE_PARAMETERS, UserData
+from t2tflow._data.sides import FREQUENT_WORDS, resembled_side
 from t2tflow._diagnostics.explanations import translate_os_errors
 from t2tflow._diagnostics.redaction import errors_may_quote_data
 from t2tflow._records.exports import Manifest, find_export
 from t2tflow._records.resolver import find_origin_run, resolve_model
 from t2tflow._records.run_dir import RunDir, Settings, TrainDone
+from t2tflow._records.text_profile import TEXT_PROFILE, TextProfile
 from t2tflow._run.planning.groups import member_params, require_output_dir
-from t2tflow._run.planning.plan import STAGES, Plan, make_plan
+from t2tflow._run.planning.plan import STAGES, HelperContext, Plan, make_plan
 from t2tflow._storage import Location, is_accessible, parse_location, relative_name
 from t2tflow.errors import InputError
 from t2tflow.params import BackTranslateParams, DistillParams, Params
@@ -31,6 +34,9 @@ from t2tflow.params import BackTranslateParams, DistillParams, Params
 _HELPER_BUDGET_SHARE = 0.3
 # Less than this leaves the reverse model no time to train.
 _MIN_BACK_TRANSLATION_SECONDS = 300
+_MIN_DISTILLATION_SECONDS = 120
+# The languages of files are compared on this many of their first lines.
+_SAMPLED_LINES = 2000
 # These describe the final model, and mean nothing for a helper run.
 _FINAL_RUN_PARAMETERS = (
     *("init_from", "freeze", "replay", "quantize", "no_export", "synthetic_share"),
@@ -69,8 +75,9 @@ def plan_chain(params: Params, *, offline: bool = False) -> ChainPlan:
         )
     with translate_os_errors():
         if isinstance(params, BackTranslateParams):
-            _check_back_translation(params, offline=offline)
+            _check_budget(params, _MIN_BACK_TRANSLATION_SECONDS, "train two models")
         if isinstance(params, DistillParams):
+            _check_budget(params, _MIN_DISTILLATION_SECONDS, "translate and then train")
             params = _complete_from_teacher(params, directory, offline=offline)
 
     stages = (*STAGES, "compare") if isinstance(params, DistillParams) else STAGES
@@ -90,13 +97,30 @@ def plan_chain(params: Params, *, offline: bool = False) -> ChainPlan:
             f"{directory.path} holds a run that was trained without synthetic pairs.",
             "Choose another --output-dir, or give --restart to move that run aside.",
         )
+
+    data = final.recipe.own_data
+    with translate_os_errors(), errors_may_quote_data():
+        if data and isinstance(params, BackTranslateParams):
+            _check_monolingual(params, data, offline=offline)
+        if data and isinstance(params, DistillParams):
+            teacher = parse_location(str(params.teacher))
+            if is_accessible(teacher, offline=offline):
+                _check_teacher_direction(teacher, data)
     return ChainPlan(params, final)
 
 
-def _check_back_translation(params: BackTranslateParams, *, offline: bool) -> None:
-    """Raise InputError for what would otherwise fail only after the reverse model has trained."""
+def _check_budget(params: Params, min_seconds: int, purpose: str) -> None:
+    """Raise InputError if there is a time budget of less than `min_seconds`."""
+    if params.time_budget and parse_duration(params.time_budget) < min_seconds:
+        raise InputError(
+            f"--time-budget {params.time_budget} is too short to {purpose}.",
+            f"Give {format_duration(min_seconds)} or more.",
+        )
+
+
+def _check_monolingual(params: BackTranslateParams, data: UserData, *, offline: bool) -> None:
+    """Raise InputError for what would otherwise show only after the reverse model has trained."""
     # Imported here, since other flows may not need the readers.
-    from t2tflow._data.readers.detection import errors_with_bucket_urls
     from t2tflow._data.readers.places import expand_paths
     from t2tflow._data.readers.prediction_inputs import InputReader
 
@@ -104,17 +128,38 @@ def _check_back_translation(params: BackTranslateParams, *, offline: bool) -> No
         raise InputError(
             "--monolingual is missing.", "Give a file of text in the language of the targets."
         )
-    if params.time_budget and parse_duration(params.time_budget) < _MIN_BACK_TRANSLATION_SECONDS:
-        raise InputError(
-            f"--time-budget {params.time_budget} is too short to train two models.",
-            f"Give {format_duration(_MIN_BACK_TRANSLATION_SECONDS)} or more.",
-        )
     paths = map(parse_location, as_list(params.monolingual))
     found = expand_paths([path for path in paths if is_accessible(path, offline=offline)])
-    with errors_with_bucket_urls(), errors_may_quote_data():
-        # A file in a bucket is not downloaded for this check.
-        for path in filter(lambda path: is_accessible(path, offline=True), found):
-            next(iter(InputReader([path])), None)
+    pairs = _first_pairs(data)
+    # A file in a bucket is not downloaded for this check.
+    for path in filter(lambda path: is_accessible(path, offline=True), found):
+        texts = itertools.islice(InputReader([path]), _SAMPLED_LINES)
+        if resembled_side(texts, pairs) == "inputs":
+            raise InputError(
+                f"--monolingual {path} is in the language of the inputs.",
+                "Give text in the language of the targets, which the model is to write.",
+            )
+
+
+def _check_teacher_direction(teacher: Location, data: UserData) -> None:
+    """Raise InputError if the teacher translates from the language of the targets."""
+    profile = TextProfile.read(teacher / TEXT_PROFILE)
+    words = profile.parallel.words[:FREQUENT_WORDS] if profile and profile.parallel else []
+    if resembled_side(words, _first_pairs(data)) == "targets":
+        raise InputError(
+            f"The teacher {teacher} translates from the language of the targets.",
+            "Swap the inputs and the targets, or give a teacher for this direction.",
+        )
+
+
+def _first_pairs(data: UserData) -> list[tuple[str, str]]:
+    """Return the first training pairs as the model gets them, or none if they are in a bucket."""
+    from t2tflow._data.readers.reading import ExampleReader
+
+    if not all(is_accessible(path, offline=True) for path in data.train_data + data.train_targets):
+        return []
+    examples = itertools.islice(ExampleReader(data, training=True), _SAMPLED_LINES)
+    return [(e.targets, e.inputs) if data.reverse else (e.inputs, e.targets) for e in examples]
 
 
 def _complete_from_teacher(
@@ -126,6 +171,8 @@ def _complete_from_teacher(
     given = parse_location(params.teacher)
     if not is_accessible(given, offline=offline):
         return params
+    if not given.exists():
+        raise InputError(f"--teacher {given} does not exist.", "Give a run or an export.")
     export = resolve_model(given)
     manifest = find_export(export)[1]
     interface = manifest.interface
@@ -215,4 +262,7 @@ def plan_helper_run(
         values |= _data_options_of(stored, params)
 
     helper = member_params(params, directory.path, **values)
-    return make_plan(helper.model_copy(update=changes), stages)
+    makes_pairs = isinstance(params, BackTranslateParams | DistillParams)
+    is_final = makes_pairs and chain.final.existing.has_trained and not params.restart
+    plan = make_plan(helper.model_copy(update=changes), stages)
+    return replace(plan, helper=HelperContext(directory.path.name, predictions_are_final=is_final))

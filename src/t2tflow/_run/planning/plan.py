@@ -50,6 +50,15 @@ class TrialContext:
 
 
 @dataclass(frozen=True)
+class HelperContext:
+    """What a chain tells one of its helper runs, in addition to the parameters."""
+
+    name: str
+    predictions_are_final: bool
+    """Whether the final run has been trained on its predictions, which then must not change."""
+
+
+@dataclass(frozen=True)
 class ExistingRun:
     """What the output directory held when the plan was made."""
 
@@ -81,6 +90,8 @@ class Plan:
     """This is set if the run is a trial of a sweep."""
     automatic: Collection[str] = ()
     """The parameters whose values in `params` come from a sweep or a retraining, not the user."""
+    helper: HelperContext | None = None
+    """This is set if the run is a helper run of a chain."""
     started: float = field(default_factory=time.time, compare=False)
     """The Unix time at which the invocation began, from which a time budget counts."""
 
@@ -126,7 +137,7 @@ class Plan:
             defaults=GroupDefaults.from_recipe(self.recipe),
             automatic=self.automatic,
         )
-        return replace(plan, started=self.started)
+        return replace(plan, helper=self.helper, started=self.started)
 
 
 def make_plan(
@@ -264,6 +275,7 @@ def _plan_recipe(
         params,
         inherited,
         needs_model=_needs_model(stages),
+        needs_data=set(stages) != {"predict"},
         offline=offline,
         has_checkpoint=existing.has_checkpoint,
         job_downloads_data=not backend_class(params.backend).shares_downloads,

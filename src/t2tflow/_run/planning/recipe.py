@@ -23,6 +23,7 @@ def make_recipe(
     inherited: dict[str, Any],
     *,
     needs_model: bool,
+    needs_data: bool = True,
     offline: bool,
     has_checkpoint: bool = False,
     job_downloads_data: bool = False,
@@ -33,6 +34,7 @@ def make_recipe(
         params: The parameters that the user gave.
         inherited: Values for the recipe's fields, from the stored run or from its group.
         needs_model: Whether a model and an hparams set are required.
+        needs_data: Whether data is required. A recipe without any has an empty `problem`.
         offline: If True, files in a bucket are not checked.
         has_checkpoint: Whether the stored run has a checkpoint, and so keeps its parent.
         job_downloads_data: Whether a job downloads files in a bucket itself, in which case they
@@ -67,7 +69,12 @@ def make_recipe(
         if values.get("time_budget"):
             values.setdefault("train_steps", _UNLIMITED_STEPS)
 
-    _check_required_values(values, needs_model=needs_model)
+    if needs_data or values.get("problem"):
+        _check_required_values(values, needs_model=needs_model)
+    else:
+        # Only files that have to be uploaded for a job go to this data directory.
+        uploads = parse_location(str(params.output_dir)) / "t2tflow" / "data"
+        values = {"data_dir": uploads, **values, "problem": ""}
     values.setdefault("tmp_dir", parse_location(values["data_dir"]) / "tmp")
     recipe = Recipe.model_validate(values)
     check_initial_weights(recipe)
