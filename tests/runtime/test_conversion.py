@@ -108,7 +108,7 @@ def test_log_probabilities_and_predictions_match_t2t(tmp_path, changes, sizes):
         for (ours,), (theirs,) in zip(
             fast.search(INPUTS, 1, 1), original.engine.search(INPUTS, 1, 1), strict=True
         ):
-            assert ours == (theirs.ids, pytest.approx(theirs.score, abs=1e-3), theirs.truncated)
+            assert ours == theirs._replace(score=pytest.approx(theirs.score, abs=1e-3))
     assert all(-1e3 < h.score < 0 for h in fast.search(INPUTS, 40, 40)[0])
     # These models rarely emit EOS, so using a longer batch neighbour's limit would show.
     for together, given in zip(fast.search(INPUTS, 3, 3), INPUTS, strict=True):

@@ -56,7 +56,7 @@ def test_only_some_benchmarks_forward_unknown_options(capsys):
     _, arguments = cli.parse("multi30k", ["corpus", "work", "--train-steps=5"])
     assert arguments.t2tflow_options == ["--train-steps=5"]
     with pytest.raises(SystemExit):
-        cli.parse("halving", ["corpus", "work", "--train-steps=5"])
+        cli.parse("sweep-replay", ["corpus", "work", "--train-steps=5"])
     assert "unrecognized arguments: --train-steps=5" in capsys.readouterr().err
 
 
