@@ -17,8 +17,13 @@ import numpy as np
 
 from t2tflow._inference.codec import ModelInput
 from t2tflow._inference.engines.base import ThreadOptions
-from t2tflow._inference.features import with_features
-from t2tflow._inference.loading import EngineName, LoadOptions, load_glossary, load_model
+from t2tflow._inference.loading import (
+    EngineName,
+    LoadOptions,
+    load_glossary,
+    load_model,
+    with_features,
+)
 from t2tflow._inference.model import require_results
 from t2tflow._inference.predictions import Candidate, Flag, count_flags, flags_of
 from t2tflow._records.resolver import resolve_model

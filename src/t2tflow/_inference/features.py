@@ -1,7 +1,6 @@
-"""Gives a model the values of its extra input features, such as one that selects an encoder."""
+"""Checks the values of a model's extra input features, such as one that selects an encoder."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,8 +8,6 @@ from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 
 from t2tflow._diagnostics.explanations import unknown_name_error
 from t2tflow._inference.engines.base import MAX_TOKENS
-from t2tflow._inference.engines.tensorflow_engine import TensorFlowEngine
-from t2tflow._inference.model import Model
 from t2tflow._records.exports import InputFeature, Interface
 from t2tflow.errors import InputError
 
@@ -19,21 +16,6 @@ _VALIDATORS: dict[str, TypeAdapter[Any]] = {
     "float32": TypeAdapter(list[FiniteFloat]),
     "string": TypeAdapter(list[bytes]),
 }
-
-
-def with_features(model: Model, given: Mapping[str, object]) -> Model:
-    """Return a model that shares the weights of `model`, and adds `given` to each of its inputs.
-
-    Raises `InputError` if the model lacks one of the features, or a value does not fit.
-    """
-    values = parse_features(model.codec.interface, given)
-    if not values:
-        return model
-    if not isinstance(model.engine, TensorFlowEngine):
-        raise InputError(
-            f"The engine {model.engine.name} takes no features.", "Use the engine tensorflow."
-        )
-    return replace(model, engine=model.engine.with_features(values))
 
 
 def parse_features(interface: Interface, given: Mapping[str, object]) -> dict[str, Sequence[Any]]:

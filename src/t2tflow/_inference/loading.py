@@ -2,7 +2,7 @@
 
 import importlib.util
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
@@ -15,7 +15,7 @@ from t2tflow._inference.engines.base import (
     ThreadOptions,
     UntrustedCodeError,
 )
-from t2tflow._inference.features import with_features
+from t2tflow._inference.features import parse_features
 from t2tflow._inference.model import MAX_BEAM_SIZE, Model, max_read_tokens
 from t2tflow._inference.translation.glossary import Glossary
 from t2tflow._inference.translation.translator import TextHandler, make_handler
@@ -100,6 +100,23 @@ def load_model(export: Location, options: LoadOptions, local_copy: Path | None =
         # Each library has its own errors for a file that it cannot parse.
         cause = f"The export {export} does not load. {summarize_error(error)}"
         raise InputError(cause, _DAMAGED_REMEDY) from error
+
+
+def with_features(model: Model, given: Mapping[str, object]) -> Model:
+    """Return a model that shares the weights of `model`, and adds `given` to each of its inputs.
+
+    Raises `InputError` if the model lacks one of the features, or a value does not fit.
+    """
+    values = parse_features(model.codec.interface, given)
+    if not values:
+        return model
+    from t2tflow._inference.engines.tensorflow_engine import TensorFlowEngine
+
+    if not isinstance(model.engine, TensorFlowEngine):
+        raise InputError(
+            f"The engine {model.engine.name} takes no features.", "Use the engine tensorflow."
+        )
+    return replace(model, engine=model.engine.with_features(values))
 
 
 def _load(export: Location, options: LoadOptions, local_copy: Path | None) -> Model:

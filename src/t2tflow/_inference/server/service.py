@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from t2tflow._diagnostics.explanations import summarize_error
-from t2tflow._inference.features import with_features
+from t2tflow._inference.loading import with_features
 from t2tflow._inference.model import Model, PreparedInput
 from t2tflow._inference.predictions import Candidate, count_flags
 from t2tflow._inference.server import protocol
