@@ -90,9 +90,10 @@ def _read_conversion(export: Location) -> Conversion | None:
 
 def _can_gain_interface(run: OpenRun, export: Location) -> bool:
     """Return True if the export lacks an interface for no reason, and a new one was asked for."""
+    if "train" in run.plan.stages:
+        return False
     manifest = find_export(export)[1]
-    is_described = manifest.interface or manifest.why_no_interface
-    return not is_described and "train" not in run.plan.stages
+    return not (manifest.interface or manifest.why_no_interface)
 
 
 def _has_requested_engine(run: OpenRun, previous: Conversion | None, quantize: str | None) -> bool:

@@ -16,6 +16,7 @@ from tensor2tensor.data_generators import text_encoder
 from t2tflow._config.text import normalize_text
 from t2tflow._data.examples import (
     HASH_ROW,
+    EvalExample,
     hash_identity,
     make_example,
     split_in_half,
@@ -50,29 +51,35 @@ class ExampleHasher:
 
     def hash_records(self, records: Iterable[bytes]) -> np.ndarray:
         """Return an array with a row of hashes for each serialized example."""
-        rows = (self.hash(tf.train.Example.FromString(r).features.feature) for r in records)
+        found = (self._identify(tf.train.Example.FromString(r).features.feature) for r in records)
+        rows = ((each,) * 3 if isinstance(each, int) else each.hashes for each in found)
         return np.fromiter(rows, HASH_ROW)
 
-    def hash(self, features: Mapping[str, Any]) -> tuple[int, int, int]:
-        """Return `EvalExample.hashes` for the features of one `tf.Example`."""
+    def hash(self, features: Mapping[str, Any]) -> tuple[int, int]:
+        """Return the exact and the loose hash of the features of one `tf.Example`."""
+        found = self._identify(features)
+        return (found, found) if isinstance(found, int) else (found.exact_hash, found.loose_hash)
+
+    def _identify(self, features: Mapping[str, Any]) -> EvalExample | int:
+        """Return the example if it is plain text, and otherwise the one hash that identifies it."""
         if digest := _bytes_value(features, DIGEST_FEATURE):
-            return (hash_identity(digest),) * 3
+            return hash_identity(digest)
 
         names = (set(features) & (self._read_names or set())) or set(features)
         if "targets" in names and names <= _TEXT_FEATURES:
             # A user's encoder may be unable to decode, and the ids then identify the example.
             with suppress(Exception):
-                return self._hash_text(features, names)
+                return self._parse_text(features, names)
 
         given = {name: features[name] for name in names}
         if names >= _TEXT_FEATURES:
             self._problem.maybe_reverse_and_copy(given)
         input_names = sorted(given.keys() - _TARGET_FEATURES or given)
         parts = [hash_identity(given[name].SerializeToString()) for name in input_names]
-        return (hash_identity(repr(parts).encode()),) * 3
+        return hash_identity(repr(parts).encode())
 
-    def _hash_text(self, features: Mapping[str, Any], names: set[str]) -> tuple[int, int, int]:
-        """Hash an example by its decoded text. Raise an error if it is not a line of text."""
+    def _parse_text(self, features: Mapping[str, Any], names: set[str]) -> EvalExample:
+        """Return an example from its decoded text. Raise an error if it is not a line of text."""
         texts = {name: self._decode(name, features) for name in names}
         if "inputs" in texts:
             self._problem.maybe_reverse_and_copy(texts)
@@ -83,7 +90,7 @@ class ExampleHasher:
         else:
             identity = texts["targets"]
             input_text, reference = split_in_half(identity)
-        return make_example(input_text, reference, text_identity(identity)).hashes
+        return make_example(input_text, reference, text_identity(identity))
 
     def _decode(self, name: str, features: Mapping[str, Any]) -> str:
         """Return the text of a feature, or raise `ValueError` if a text would lose some of it."""

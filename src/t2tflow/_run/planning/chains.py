@@ -66,8 +66,7 @@ class ChainPlan:
 def plan_chain(params: Params, *, offline: bool = False) -> ChainPlan:
     """Return the plan for a chain, or raise InputError. With `offline`, no bucket is contacted."""
     directory = require_output_dir(params)
-    makes_pairs = isinstance(params, BackTranslateParams | DistillParams)
-    if makes_pairs and (params.problem or params.synthetic_data):
+    if _makes_pairs(params) and (params.problem or params.synthetic_data):
         option = option_for("problem" if params.problem else "synthetic_data")
         raise InputError(
             f"{option} does not apply to a flow that adds synthetic pairs to your own.",
@@ -85,14 +84,14 @@ def plan_chain(params: Params, *, offline: bool = False) -> ChainPlan:
     final = make_plan(
         final_params.model_copy(update={"synthetic_share": None}), stages, offline=offline
     )
-    if makes_pairs and final.recipe.task is not TRANSLATE:
+    if _makes_pairs(params) and final.recipe.task is not TRANSLATE:
         task = final.recipe.task.name if final.recipe.task else final.recipe.problem
         raise InputError(
             f"This flow trains a translator, but the data suits {task}.",
             f"Give pairs of texts. If these are such pairs, add --task {TRANSLATE.name}.",
         )
     stored = final.existing.settings.recipe.own_data if final.existing.settings else None
-    if makes_pairs and final.existing.has_trained and stored and not stored.synthetic_data:
+    if _makes_pairs(params) and final.existing.has_trained and stored and not stored.synthetic_data:
         raise InputError(
             f"{directory.path} holds a run that was trained without synthetic pairs.",
             "Choose another --output-dir, or give --restart to move that run aside.",
@@ -107,6 +106,11 @@ def plan_chain(params: Params, *, offline: bool = False) -> ChainPlan:
             if is_accessible(teacher, offline=offline):
                 _check_teacher_direction(teacher, data)
     return ChainPlan(params, final)
+
+
+def _makes_pairs(params: Params) -> bool:
+    """Return True for back-translation and distillation, and False for a user's own chain."""
+    return isinstance(params, BackTranslateParams | DistillParams)
 
 
 def _check_budget(params: Params, min_seconds: int, purpose: str) -> None:
@@ -262,7 +266,6 @@ def plan_helper_run(
         values |= _data_options_of(stored, params)
 
     helper = member_params(params, directory.path, **values)
-    makes_pairs = isinstance(params, BackTranslateParams | DistillParams)
-    is_final = makes_pairs and chain.final.existing.has_trained and not params.restart
+    is_final = _makes_pairs(params) and chain.final.existing.has_trained and not params.restart
     plan = make_plan(helper.model_copy(update=changes), stages)
     return replace(plan, helper=HelperContext(directory.path.name, predictions_are_final=is_final))

@@ -7,6 +7,7 @@ from t2tflow._config.params.base import option_for
 from t2tflow._config.params.core import RECIPE_PARAMETERS, STORED_PARAMETERS, SWITCHES
 from t2tflow._config.recipe import INFERRED_PARAMETERS, Recipe, Speed
 from t2tflow._records.parent import PlainRun
+from t2tflow._records.run_dir import RunDir
 from t2tflow._run.planning.defaults import apply_task_defaults
 from t2tflow._run.planning.parent import check_initial_weights, inherit_from_parent
 from t2tflow._run.planning.user_data import given_user_data_options, resolve_user_data
@@ -73,7 +74,7 @@ def make_recipe(
         _check_required_values(values, needs_model=needs_model)
     else:
         # Only files that have to be uploaded for a job go to this data directory.
-        uploads = parse_location(str(params.output_dir)) / "t2tflow" / "data"
+        uploads = RunDir(parse_location(str(params.output_dir))).records / "data"
         values = {"data_dir": uploads, **values, "problem": ""}
     values.setdefault("tmp_dir", parse_location(values["data_dir"]) / "tmp")
     recipe = Recipe.model_validate(values)

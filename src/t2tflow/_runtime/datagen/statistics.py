@@ -59,8 +59,7 @@ class Profiler:
         Only training examples are profiled. Evaluation examples count toward the overlap with the
         training data.
         """
-        exact_hash, loose_hash, _ = self._hasher.hash(features)
-        self._hash_pairs[split].extend((exact_hash, loose_hash))
+        self._hash_pairs[split].extend(self._hasher.hash(features))
         if split != "train":
             return
 

@@ -32,7 +32,7 @@ class Probes(BaseModel):
     """The inputs of a model that takes text."""
     pictures: list[bytes] = []
     """The inputs of a model that takes images."""
-    answers: list[str] | None = None
+    expected: list[str] | None = None
     """The checkpoint's predictions, or None if the model samples its predictions."""
     records: list[bytes] = []
     """Serialized `tf.Example`s, for a model that has no text or image interface."""
@@ -40,9 +40,10 @@ class Probes(BaseModel):
 
     def accepts(self, predictions: list[str]) -> bool:
         """Return True if these are the checkpoint's predictions. Vectors may differ by rounding."""
-        if not (self.answers and self.gives_vectors):
-            return not self.answers or predictions == self.answers
-        found, expected = (np.hstack(list(map(json.loads, v))) for v in (predictions, self.answers))
+        if not (self.expected and self.gives_vectors):
+            return not self.expected or predictions == self.expected
+        found = np.hstack(list(map(json.loads, predictions)))
+        expected = np.hstack(list(map(json.loads, self.expected)))
         tolerance = _VECTOR_TOLERANCE * np.abs(expected).max()
         return found.shape == expected.shape and bool(np.abs(found - expected).max() <= tolerance)
 
@@ -68,7 +69,8 @@ def verify(request: Verify, channel: Channel) -> EmptyResult:
     num_inputs = len(probes.lines or probes.pictures or probes.records)
     if len(predictions) != num_inputs or not probes.accepts(predictions):
         raise RunFailedError(
-            f"The export predicts {predictions!r}, but its checkpoint predicts {probes.answers!r}.",
+            f"The export predicts {predictions!r}, but its checkpoint predicts "
+            f"{probes.expected!r}.",
             "The export was not published.",
         )
     return EmptyResult()

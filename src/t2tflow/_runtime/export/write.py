@@ -56,7 +56,7 @@ def export(request: WriteExport, channel: Channel) -> Exported:
         channel.note("export: it has no serving_text, since no graph can run this tokenizer")
     elif interface and probes.lines and not interface.gives_vectors:
         try:
-            add_text_signature(graph, interface, probes.lines, probes.answers)
+            add_text_signature(graph, interface, probes.lines, probes.expected)
         except Exception as error:
             # A model may work in ways that the signature cannot, and the export serves without it.
             traceback.print_exc()
@@ -93,6 +93,6 @@ def _make_probes(graph: ServingGraph, interface: Interface) -> Probes:
     return Probes(
         lines=[text for text in inputs if isinstance(text, str)],
         pictures=[image for image in inputs if isinstance(image, bytes)],
-        answers=None if is_sampling else [candidates[0].text for candidates in results],
+        expected=None if is_sampling else [candidates[0].text for candidates in results],
         gives_vectors=interface.gives_vectors,
     )
