@@ -41,7 +41,7 @@ class Simulation:
         self._weights = resample(Measure(times_drawn, size)) / size
         selection = Selection(examples=size, distinct=size)
         self._test_set = GateTestSetSummary(
-            takes="text", wants_labels=True, labels=[], own=selection
+            takes="text", gives="label", labels=[], own=selection
         )
 
     def draw(self, probability: float) -> np.ndarray:

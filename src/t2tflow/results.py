@@ -121,6 +121,8 @@ class BaselineScore(BaseModel, frozen=True):
     """The rule's value of the metric."""
     description: str
     """The rule, such as "copying the input"."""
+    before_training: float | None = None
+    """For an embedding model, what its encoder scored before it was trained."""
 
 
 class Dataset(BaseModel, frozen=True):
@@ -194,7 +196,7 @@ class ModelFigures(BaseModel, frozen=True):
     path: str
     """The model's export."""
     metrics: dict[str, float]
-    """BLEU and chrF, or a classifier's accuracy, out of 100."""
+    """The scores out of 100, such as BLEU and chrF, or a classifier's accuracy."""
     size_bytes: int
     """The size of the weights that its engine loads."""
     beam_size: int

@@ -15,6 +15,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from t2tflow._config.outputs import PairSide, labels_in
 from t2tflow._inference.codec import ModelInput
 from t2tflow._inference.engines.base import ThreadOptions
 from t2tflow._inference.loading import (
@@ -24,8 +25,8 @@ from t2tflow._inference.loading import (
     load_model,
     with_features,
 )
-from t2tflow._inference.model import require_results
-from t2tflow._inference.predictions import Candidate, Flag, count_flags, flags_of
+from t2tflow._inference.model import Model, require_results
+from t2tflow._inference.predictions import Candidate, Flag, count_flags, flags_of, parse_vector
 from t2tflow._records.resolver import resolve_model
 from t2tflow._storage import parse_location
 from t2tflow.errors import InputError
@@ -126,7 +127,8 @@ class Predictor:
 
         Returns:
             One text or label for each input, in order. A blank text gets the empty string. A vector
-            is written as a JSON array, and `embed` returns it as numbers.
+            is written as a JSON array, and `embed` returns it as numbers. Several labels are joined
+            by commas, and `labels` returns them as a list.
 
         Raises:
             InputError: If the model cannot take an input. The message gives the input's number.
@@ -135,15 +137,35 @@ class Predictor:
             >>> Predictor("out").predict(["A dog runs.", ""])
             ['Ein Hund rennt.', '']
         """
-        return [candidate.text for candidate in self._predict_and_warn(inputs)]
+        return [candidate.text for candidate in self._predict_and_warn(self._model, inputs)]
 
-    def embed(self, inputs: _Inputs) -> np.ndarray:
+    def labels(self, inputs: _Inputs) -> list[list[str]]:
+        """Return the labels that a classifier gives each input.
+
+        Args:
+            inputs: The inputs, as for `predict`.
+
+        Returns:
+            A list for each input. For a multi-label classifier it has each label whose probability
+            is above one half, and so may be empty. `candidates` has the probabilities.
+
+        Raises:
+            InputError: If the model gives no labels, or cannot take an input.
+        """
+        interface = self._model.codec.interface
+        if not interface.gives_labels:
+            raise InputError(f"This model gives a {interface.gives}.", "Use `predict`.")
+        texts = (candidate.text for candidate in self._predict_and_warn(self._model, inputs))
+        return [labels_in(text, interface.gives) if text else [] for text in texts]
+
+    def embed(self, inputs: _Inputs, side: PairSide = "query") -> np.ndarray:
         """Return the vectors of a model whose output is real numbers, with a row for each input.
 
         A row does not depend on the other inputs, apart from rounding in its last digits.
 
         Args:
             inputs: The inputs, as for `predict`.
+            side: `"query"`, or `"document"` for the texts that queries are to find.
 
         Returns:
             An array of float32. For a model that gives one number, it has one column.
@@ -152,11 +174,9 @@ class Predictor:
             InputError: If the model gives no vectors of one length, or cannot take an input.
         """
         if not self._model.codec.interface.gives_vectors:
-            gives = self._model.codec.interface.gives
-            raise InputError(f"This model gives a {gives}, and no vector.", "Use `predict`.")
-        rows = [
-            np.array(self._model.to_json(c), np.float32) for c in self._predict_and_warn(inputs)
-        ]
+            raise InputError("This model gives texts or labels, and no vector.", "Use `predict`.")
+        vectors = self._predict_and_warn(self._model.with_side(side), inputs)
+        rows = [parse_vector(vector.text) for vector in vectors]
         if len({row.size for row in rows}) > 1:
             raise InputError("This model's vectors differ in length.", "Use `predict`.")
         return np.stack(rows) if rows else np.zeros((0, 0), np.float32)
@@ -196,9 +216,8 @@ class Predictor:
             'Ein Hund rennt.'
         """
         _check_integers(n_best=n_best)
-        return require_results(
-            self._model.predict(self._prepare_inputs(inputs), n_best, scored=True)
-        )
+        outcomes = self._model.predict(self._prepare_inputs(inputs), n_best, scored=True)
+        return list(map(self._model.ranking, require_results(outcomes)))
 
     def score(self, inputs: _Inputs, answers: Iterable[str]) -> list[float]:
         """Return the log-probability that the model gives to each output, given its input.
@@ -232,9 +251,9 @@ class Predictor:
         pairs = list(zip(model_inputs, map(str, targets), strict=True))
         return require_results(self._model.score(pairs), "Pair")
 
-    def _predict_and_warn(self, inputs: _Inputs) -> list[Candidate]:
+    def _predict_and_warn(self, model: Model, inputs: _Inputs) -> list[Candidate]:
         """Return each input's best candidate, and issue a warning for each kind of fault."""
-        results = require_results(self._model.predict(self._prepare_inputs(inputs)))
+        results = require_results(model.predict(self._prepare_inputs(inputs)))
         best = [ranked[0] for ranked in results]
         for flag, count in count_flags(best).items():
             number, first = next((n, c) for n, c in enumerate(best, 1) if flag in flags_of(c))

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from t2tflow._backends.local.one_off import run_request
 from t2tflow._cli.flow_commands import parse_params
 from t2tflow._cli.printing import print_line, print_result, printable
+from t2tflow._config.outputs import split_labels
 from t2tflow._config.params.serving import TrackingParams
 from t2tflow._config.recipe import UserData
 from t2tflow._config.requests import ListNames, Names
@@ -267,8 +268,11 @@ def list_names(arguments: argparse.Namespace) -> int:
 def _format_example(example: "Example", user_data: UserData) -> str:
     """Return an example as one line of JSON that is safe to print to a terminal."""
     inputs = restore_bucket_addresses(example.inputs) if example.image else example.inputs
-    record = {"inputs": inputs} if inputs else {}
-    record["label" if user_data.has_labels else "targets"] = example.targets
+    record: dict[str, object] = {"inputs": inputs} if inputs else {}
+    if user_data.gives == "labels":
+        record["labels"] = split_labels(example.targets)
+    else:
+        record["label" if user_data.has_labels else "targets"] = example.targets
     is_utf_8 = sys.stdout.encoding.lower() == "utf-8"
     line = json.dumps(record, ensure_ascii=not is_utf_8)
     return _UNSAFE_CHARACTERS.sub(lambda match: f"\\u{ord(match[0]):04x}", line)

@@ -53,6 +53,12 @@ def add_model_commands(add: AddCommand) -> None:
         "--probability", action="store_true", help="Add a tab and its probability to each label."
     )
     option("--json", action="store_true", help="Print JSON Lines, with the candidates' scores.")
+    option(
+        "--side",
+        choices=("query", "document"),
+        default="query",
+        help="What an embedding model takes the texts for. The default is query.",
+    )
     tables = predict.add_argument_group("tables", "By default, these are detected from the file.")
     add_table_options(tables)
     tables.add_argument(

@@ -26,7 +26,7 @@ from t2tflow._inference.codec import InvalidInputError
 from t2tflow._inference.encoders import LabelEncoder
 from t2tflow._inference.loading import LoadOptions
 from t2tflow._inference.predictions import Candidate
-from t2tflow._records.resolver import columns_trained_on
+from t2tflow._records.resolver import column_trained_on
 from t2tflow._records.text_profile import TEXT_PROFILE, TextProfile
 from t2tflow._storage import Location
 from t2tflow._storage.scratch import scratch_directory
@@ -54,9 +54,7 @@ def predict_table(
             update={"keeps_inline_codes": bool(profile and profile.parallel)}
         )
         file = InputFile(path, user_data.encoding)
-        inputs = open_prediction_inputs(
-            file, user_data, columns_trained_on(export).get("input_column")
-        )
+        inputs = open_prediction_inputs(file, user_data, column_trained_on(export, options.side))
         wants_lines = arguments.json or output is None or output.name.lower().endswith(".txt")
         write = None if wants_lines or not output else writer_for(output.name, inputs.table)
         tally = inputs.tally()
@@ -134,6 +132,7 @@ class _PredictionColumns:
         arguments: argparse.Namespace,
         existing_columns: Sequence[str],
     ):
+        self._runner = runner
         self._score_column: str | None = None
         if arguments.probability:
             self._score_column = "probability"
@@ -143,6 +142,8 @@ class _PredictionColumns:
         self._candidate_count = runner.model.beam_and_result_count(runner.n_best)[1]
         if isinstance(labels := runner.model.codec.encoders.get("targets"), LabelEncoder):
             self._candidate_count = min(self._candidate_count, len(labels.labels))
+        if runner.gives_label_set:
+            self._candidate_count = 1
 
         # A nested field is read as `outer.inner`, and takes the name `outer` too.
         taken = {
@@ -173,13 +174,20 @@ class _PredictionColumns:
         for rank in ("", *(f"_{number}" for number in range(2, self._candidate_count + 1))):
             types[prediction_column + rank] = str
             if self._score_column:
-                types[score_prefix + self._score_column + rank] = float
+                score_type = str if self._runner.gives_label_set else float
+                types[score_prefix + self._score_column + rank] = score_type
         return types
 
     def row_values(self, candidates: Sequence[Candidate]) -> list[Value]:
         """Return one row's values for the new columns, padded with None for missing candidates."""
         values: list[Value] = []
-        for text, score in candidates[: self._candidate_count]:
+        shown = self._runner.shown_candidates(candidates)
+        if self._runner.gives_label_set and candidates:
+            # The probabilities are in the order of the labels, which is alphabetical.
+            probabilities = ",".join(f"{math.exp(score):.4f}" for _, score in sorted(shown))
+            values = [candidates[0].text, probabilities]
+            return values[: len(self.types)]
+        for text, score in shown[: self._candidate_count]:
             number = math.exp(score) if self._score_column == "probability" else score
             values += [text, round(number, 4)] if self._score_column else [text]
         return values + [None] * (len(self.types) - len(values))

@@ -17,10 +17,12 @@ from typing import IO
 
 from t2tflow._cli.printing import print_line
 from t2tflow._config.cores import core_count
+from t2tflow._config.outputs import split_labels
 from t2tflow._inference.codec import InvalidInputError
 from t2tflow._inference.engines.base import ThreadOptions
 from t2tflow._inference.loading import LoadOptions, load_glossary, load_model
 from t2tflow._inference.predictions import (
+    BLANK_CANDIDATE,
     Candidate,
     Flag,
     candidate_to_json,
@@ -50,6 +52,7 @@ def load_options(arguments: argparse.Namespace) -> LoadOptions:
         raw=getattr(arguments, "raw", False),
         glossary=load_glossary(getattr(arguments, "glossary", None)),
         features=dict(map(_parse_feature, getattr(arguments, "feature", ()))),
+        side=getattr(arguments, "side", "query"),
     )
 
 
@@ -87,7 +90,10 @@ class PredictionRunner:
         if arguments.probability and not interface.gives_labels:
             raise InputError("--probability applies to a model that gives labels.", "Leave it out.")
 
+        self.gives_label_set = interface.gives_label_sets and arguments.n_best is None
+        """Whether each prediction is all the labels that apply, and not the likeliest few."""
         gives_all = interface.returns_beams or (interface.gives_labels and arguments.json)
+        gives_all = gives_all or (self.gives_label_set and arguments.probability)
         self.n_best: int | None = arguments.n_best
         if self.n_best is None and not gives_all:
             self.n_best = 1
@@ -121,14 +127,30 @@ class PredictionRunner:
         line = re.sub(r"[\r\n]+", " ", self._format_line(candidates))
         return f"{line}\n".encode()
 
+    def shown_candidates(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Return the candidates to write out. Of a set of labels, these are its members."""
+        ranking = self.model.ranking(candidates)
+        if not (self.gives_label_set and candidates):
+            return ranking
+        return ranking[: len(split_labels(candidates[0].text))]
+
+    def _to_record(self, candidates: Sequence[Candidate]) -> dict[str, object]:
+        """Return what `--json` prints for one input."""
+        best, interface = candidates[0], self.model.codec.interface
+        record = {"answer": self.model.to_json(best)}
+        if interface.gives_label_sets:
+            record = {"answer": best.text, "labels": record["answer"]}
+        if not interface.gives_vectors:
+            record["candidates"] = list(map(candidate_to_json, self.model.ranking(candidates)))
+        return record | flags_to_json(best)
+
     def _format_line(self, candidates: Sequence[Candidate]) -> str:
         """Return one input's candidates as JSON or as tab-separated text."""
         if self._arguments.json:
-            record = {"answer": self.model.to_json(candidates[0])}
-            if not self.model.codec.interface.gives_vectors:
-                record["candidates"] = list(map(candidate_to_json, candidates))
-            text = json.dumps(record | flags_to_json(candidates[0]), ensure_ascii=False)
-            return text.translate(_LINE_BREAK_ESCAPES)
+            return json_line(self._to_record(candidates))
+        if self.gives_label_set and not self._arguments.probability:
+            return candidates[0].text
+        candidates = self.shown_candidates(candidates) or [BLANK_CANDIDATE]
         if len(candidates) > 1 or self.with_scores:
             # A tab separates the fields, and a translation keeps those of its input.
             candidates = [Candidate(text.replace("\t", " "), score) for text, score in candidates]
@@ -138,6 +160,11 @@ class PredictionRunner:
         if self.with_scores and list(candidates) != [("", 0.0)]:
             return "\t".join(f"{text}\t{score:.2f}" for text, score in candidates)
         return "\t".join(text for text, _ in candidates)
+
+
+def json_line(record: object) -> str:
+    """Return `record` as JSON that every reader takes for one line."""
+    return json.dumps(record, ensure_ascii=False).translate(_LINE_BREAK_ESCAPES)
 
 
 @contextmanager

@@ -135,7 +135,7 @@ def _comparison_rows(parent: ParentResult | None) -> Iterator[tuple[str, str]]:
         if test:
             changes = (
                 f"{metric} {test.parent[metric]:.2f} to {score:.2f}"
-                + ("%" if metric == "accuracy" else "")
+                + ("" if metric in ("bleu", "chrf") else "%")
                 + (f" (baseline {test.baselines[metric].score:.2f})" if test.baselines else "")
                 for metric, score in test.child.items()
             )
@@ -176,8 +176,9 @@ def _format_run_result(result: RunResult) -> str:
     ]
     rows = [(name, value) for name, value in rows if value]
     for sample in result.samples:
-        rows += [("", ""), ("input", sample.inputs), ("prediction", sample.answer)]
-        rows.append(("reference", sample.reference))
+        texts = {"input": sample.inputs, "prediction": sample.answer, "reference": sample.reference}
+        # A document may have many lines.
+        rows += [("", ""), *((name, re.sub(r"\s*\n\s*", " ", t)) for name, t in texts.items())]
     if result.advice:
         rows += [("", ""), *(("advice", text) for text in result.advice)]
 

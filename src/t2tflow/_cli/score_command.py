@@ -9,7 +9,7 @@ from t2tflow._cli.file_options import user_data_from_arguments
 from t2tflow._cli.predicting import load_options, prepare_process
 from t2tflow._cli.printing import format_table, print_line, printable, progress_bar
 from t2tflow._config.no_code_tasks import task_for
-from t2tflow._config.no_code_tasks.base import NoCodeTask, Side
+from t2tflow._config.no_code_tasks.base import InputKind, NoCodeTask
 from t2tflow._evaluation.score_files import (
     Comparison,
     ScoredPredictions,
@@ -28,7 +28,7 @@ from t2tflow._run.overlap import TrainingOverlap
 from t2tflow._storage import Location, parse_location
 from t2tflow.errors import InputError, T2TFlowError
 
-_SIDE_BY_INPUT_TYPE: dict[str, Side | None] = {"text": "text", "prompt": None, "image": "picture"}
+_INPUT_KINDS: dict[str, InputKind | None] = {"text": "text", "prompt": None, "image": "picture"}
 # Longer examples are truncated for display.
 _MAX_SHOWN_CHARACTERS = 200
 _SIGNIFICANCE_LEVEL = 0.05
@@ -125,16 +125,14 @@ def _task_for_export(export: Location, interface: Interface | None) -> NoCodeTas
     """Return the no-code task that fits an export's inputs and outputs, or raise `InputError`."""
     if (
         interface is None
-        or interface.gives_vectors
+        or not interface.is_scorable
         or (interface.takes != "text" and not _is_supported_non_text_model(interface))
     ):
         raise InputError(
             f"The model in {export} gives predictions that no test file can hold.",
             "`t2tflow evaluate` scores it on its problem's own data.",
         )
-    return task_for(
-        _SIDE_BY_INPUT_TYPE[interface.takes], "label" if interface.gives_labels else "text"
-    )
+    return task_for(_INPUT_KINDS[interface.takes], interface.gives)
 
 
 def _is_supported_non_text_model(interface: Interface) -> bool:

@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel
 
+from t2tflow._config.outputs import Output
+
 # The hashes of the examples that the new model was trained on.
 SEEN_FILE = "seen.npy"
 # The evaluation examples that neither model was trained on.
@@ -32,8 +34,7 @@ class GateTestSetSummary(BaseModel):
 
     takes: str
     """The kind of input that the new model takes, as in `Interface.takes`."""
-    wants_labels: bool
-    """Whether the references are class labels, and not free text."""
+    gives: Output
     labels: list[str]
     """The labels that occur among the references."""
     own: Selection
@@ -53,12 +54,14 @@ class GateScores(BaseModel):
     """One model's scores on one of the gate's tests."""
 
     score: Points
-    """Accuracy for labels, or chrF for text."""
+    """The `main_metric` of the model's kind of prediction."""
     distinct: int
     """The number of different inputs."""
     bleu: Points | None = None
     right: dict[str, str] = {}
     """For each label, a "1" for each distinct example that the model gets right, or else a "0"."""
+    false_alarms: dict[str, list[int]] = {}
+    """For sets of labels, the numbers of the distinct examples that wrongly get each label."""
 
 
 class ExportScore(BaseModel):

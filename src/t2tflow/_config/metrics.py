@@ -26,9 +26,9 @@ _LOWER_IS_BETTER = """
 _HIGHER_IS_BETTER = """
     accuracy accuracy_multilabel_match3 accuracy_per_sequence accuracy_top5 approx_bleu_score
     approx_sari_score bleu chrf disc_mol_neg_log_perplexity macro_f1 masked_neg_log_perplexity
-    neg_log_perplexity pearson prefix_accuracy r_squared roc_auc rouge_2_fscore rouge_L_fscore
-    set_precision set_recall sigmoid_accuracy sigmoid_accuracy_one_hot sigmoid_precision_one_hot
-    sigmoid_recall_one_hot two_class_accuracy two_class_log_likelihood
+    micro_f1 mrr neg_log_perplexity pearson prefix_accuracy r_squared recall_at_10 roc_auc
+    rouge_2_fscore rouge_L_fscore set_precision set_recall sigmoid_accuracy sigmoid_accuracy_one_hot
+    sigmoid_precision_one_hot sigmoid_recall_one_hot two_class_accuracy two_class_log_likelihood
 """
 DIRECTIONS = dict.fromkeys(_LOWER_IS_BETTER.split(), "min") | dict.fromkeys(
     _HIGHER_IS_BETTER.split(), "max"
@@ -64,7 +64,12 @@ def is_flattering(metric: str, num_classes: int | None = None) -> bool:
 def describe_baseline(baselines: Mapping[str, BaselineScore] | None, metric: str) -> str:
     """Return the score and the rule of a metric's trivial baseline, or "" if it has none."""
     baseline = (baselines or {}).get(metric)
-    return f"{baseline.score:.4g} by {baseline.description}" if baseline else ""
+    if not baseline:
+        return ""
+    text = f"{baseline.score:.4g} by {baseline.description}"
+    if baseline.before_training is not None:
+        text += f", {baseline.before_training:.4g} before training"
+    return text
 
 
 def sweep_baseline(sweep: SweepResult) -> BaselineScore | None:

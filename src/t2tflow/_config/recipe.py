@@ -9,6 +9,7 @@ from t2tflow._config.hparams import merge_hparams
 from t2tflow._config.metrics import metric_name
 from t2tflow._config.no_code_tasks import NO_CODE_PROBLEMS, NO_CODE_TASKS, TaskName
 from t2tflow._config.no_code_tasks.base import NoCodeTask, TaskDefaults
+from t2tflow._config.outputs import Output
 from t2tflow._storage import Location
 
 # The parameters that name the user's data files.
@@ -129,9 +130,14 @@ class UserData(_Frozen):
         return NO_CODE_TASKS[self.task] if self.task else None
 
     @property
+    def gives(self) -> Output:
+        """The kind of the task's predictions. It is "text" while the task is unknown."""
+        return self.no_code_task.gives if self.no_code_task else "text"
+
+    @property
     def has_labels(self) -> bool:
         """Whether the task predicts labels."""
-        return bool(self.no_code_task and self.no_code_task.gives == "label")
+        return bool(self.no_code_task and self.no_code_task.has_labels)
 
 
 class Parent(_Frozen):

@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, Field, JsonValue, TypeAdapter
 
+from t2tflow._config.outputs import PairSide
 from t2tflow._config.recipe import Parent, Recipe, UserData
 from t2tflow._config.statistics import Temperatures
 from t2tflow._storage import Location, as_local_path
@@ -29,6 +30,8 @@ VOCABULARY_BYTES = 64 << 20
 PREPARED = "prepared"
 # How many examples are decoded for each of `--eval-steps`.
 DECODES_PER_EVAL_STEP = 32
+# An embedding model is scored on this many pairs instead.
+PAIRS_PER_EVAL_STEP = 100
 # How many of those a translator is tried on as real text. Each is translated four more times.
 MAX_REAL_TEXT_EXAMPLES = 200
 # The most examples in each test set on which a child is compared with its parent.
@@ -410,6 +413,7 @@ class Predict(SharedWork):
     """Where the leader writes the inputs and their predictions."""
     beam_size: int | None = None
     features: dict[str, JsonValue] = {}
+    side: PairSide = "query"
     drops_degenerate: bool = False
     max_seconds: float | None = None
     """After so long, a worker leaves out the chunks that it has not begun."""

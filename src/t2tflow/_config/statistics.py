@@ -78,7 +78,11 @@ class Confusion(BaseModel):
     """A classifier's confusion matrix and its worst mistakes."""
 
     counts: dict[str, dict[str, int]]
-    """For each true label, how often each label was predicted."""
+    """For each true label, how often each label was predicted. It is empty for sets of labels."""
+    label_counts: dict[str, tuple[int, int, int]] = {}
+    """For sets of labels: how often each label was true, was predicted, and was both."""
+    examples: int = 0
+    """For sets of labels: the number of examples that were scored."""
     worst: list[Mistake]
     """The wrong predictions with the highest confidence."""
 
@@ -91,6 +95,9 @@ class Temperatures(BaseModel):
     without_fold: list[float]
     """For cross-validating the calibration error: one for each fold, fitted to the other folds."""
     examples: int
+    offset: float = 0.0
+    """For sets of labels, what the export then adds to each logit. This is Platt scaling."""
+    offsets_without_fold: list[float] = []
 
 
 class Calibration(BaseModel):

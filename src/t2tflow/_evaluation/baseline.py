@@ -1,11 +1,14 @@
 """The trivial baseline: what can be scored on a test set without any model."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from t2tflow._config.outputs import Output, join_labels, labels_in
 from t2tflow._data.examples import EvalExample
+from t2tflow._evaluation.ranking import bm25_similarities
 from t2tflow._evaluation.scorer import Scored
 from t2tflow._inference.predictions import BLANK_CANDIDATE
 from t2tflow.results import BaselineScore
@@ -26,21 +29,32 @@ class Baseline(NamedTuple):
         }
 
 
-def trivial_baseline(examples: Sequence[EvalExample], *, has_labels: bool) -> Baseline:
-    """Return the most frequent label as every prediction, or for text a copy of each input.
+def trivial_baseline(examples: Sequence[EvalExample], gives: Output) -> Baseline:
+    """Return the most frequent labels as every prediction, a copy of each input, or BM25's ranking.
 
-    The label is the most frequent one among `examples`, so no constant prediction is more accurate.
+    The labels are chosen on `examples`, so no constant prediction scores higher.
     """
-    if has_labels:
-        description = "always predicting the most frequent label"
-        counts = Counter(example.reference for example in examples)
-        label = min(counts, key=lambda label: (-counts[label], label), default="")
-        texts = [label] * len(examples)
-    else:
+    if gives == "vector":
+        return Baseline("BM25", Scored.from_ranking(examples, bm25_similarities(examples)))
+    if gives == "text":
         description = "copying the input"
         texts = [example.input if isinstance(example.input, str) else "" for example in examples]
+    else:
+        counts = Counter(label for e in examples for label in labels_in(e.reference, gives))
+        ranked = sorted(counts, key=lambda label: (-counts[label], label))
+        description, text = "always predicting the most frequent label", "".join(ranked[:1])
+        if gives == "labels":
+            size = _best_set_size([counts[label] for label in ranked], len(examples))
+            description, text = f"{description}s", join_labels(ranked[:size])
+        texts = [text] * len(examples)
     predictions = [BLANK_CANDIDATE._replace(text=text) for text in texts]
-    return Baseline(description, Scored(examples, predictions, has_labels))
+    return Baseline(description, Scored(examples, predictions, gives))
+
+
+def _best_set_size(counts: Sequence[int], num_examples: int) -> int:
+    """Return how many labels, of these falling counts, to always predict for the best micro F1."""
+    right = [0, *itertools.accumulate(counts)]
+    return max(range(len(right)), key=lambda n: right[n] / max(n * num_examples + right[-1], 1))
 
 
 def frequency_log_probability(counts: Collection[int]) -> float:

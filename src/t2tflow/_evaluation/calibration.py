@@ -1,4 +1,4 @@
-"""Temperature scaling, and how far a classifier's confidence is from its accuracy."""
+"""Temperature and Platt scaling, and how far a classifier's confidence is from its accuracy."""
 
 import math
 from typing import NamedTuple
@@ -49,6 +49,32 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
         else:
             low = middle
     return round(math.exp((low + high) / 2), 6)
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    """Return the probabilities that these log-odds stand for."""
+    return np.asarray(np.exp(-np.logaddexp(0, -logits)))
+
+
+def fit_platt_scaling(logits: np.ndarray, applies: np.ndarray) -> tuple[float, float]:
+    """Return the temperature and the offset that suit the logits of labels which apply or not.
+
+    All labels share the two, since most have too few held-out examples for their own. The
+    temperature's logarithm and the offset each have a standard normal prior.
+    """
+    # Imported here, since SciPy would slow the start of every flow.
+    from scipy.optimize import minimize
+
+    def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        scaled = logits / math.exp(parameters[0])
+        shifted = scaled + parameters[1]
+        errors = sigmoid(shifted) - applies
+        loss = np.sum(np.logaddexp(0, shifted) - applies * shifted) + parameters @ parameters / 2
+        return float(loss), parameters + np.array([-np.sum(errors * scaled), np.sum(errors)])
+
+    bounds = [(-_MAX_LOG_TEMPERATURE, _MAX_LOG_TEMPERATURE), (None, None)]
+    log_temperature, offset = minimize(loss_and_gradient, [0.0, 0.0], jac=True, bounds=bounds).x
+    return round(math.exp(log_temperature), 6), round(float(offset), 6)
 
 
 def confidence_bins(confidences: np.ndarray, is_correct: np.ndarray) -> list[Bin]:

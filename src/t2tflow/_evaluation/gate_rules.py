@@ -2,7 +2,8 @@
 
 One comparison does the work. The new model's *loss* against an earlier model must be within the
 tolerance, and the paired test must rule out twice the tolerance. That is asked of the overall
-score, of BLEU, and of the recall of each class. A first model must beat the trivial baseline.
+score, of BLEU, and of the recall of each class. Where a text may have several labels, none of them
+may lose its precision either. A first model must beat the trivial baseline.
 """
 
 import shlex
@@ -14,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from t2tflow._config.gate import ExportScore, GateScores, GateTestSetSummary, Points
+from t2tflow._config.outputs import display_name, main_metric
 from t2tflow._evaluation.bootstrap import TAIL_PROBABILITY, Loss
 
 # BLEU shows faults that chrF ignores, such as missing spaces. It also varies several times as much
@@ -212,9 +214,7 @@ def _compare(
     for label, count in counts.items():
         if count.examples < _MIN_CLASS_EXAMPLES:
             continue
-        recall = 100 * count.right_before / count.examples
-        tolerance = max(_CLASS_TOLERANCE_SHARE * recall, _MIN_CLASS_TOLERANCE)
-        tolerance *= max(rules.tolerance / _BASE_TOLERANCE, 1)
+        tolerance = _class_tolerance(100 * count.right_before / count.examples, rules)
         loss = Loss.from_counts(count.lost, count.gained, count.examples)
         subject = f"Its recall of the class {label!r}, on {count.examples:,} examples,"
         for found in _test_loss(
@@ -222,6 +222,44 @@ def _compare(
         ):
             text = f"{found.text} {_allow_lost_option(label)} leaves that class out of the test."
             yield _Objection(text, found.is_inconclusive, () if found.is_inconclusive else [label])
+    yield from _precision_objections(new, old, rival, rules)
+
+
+def _precision_objections(
+    new: GateScores, old: GateScores, rival: str, rules: Rules
+) -> Iterator[_Objection]:
+    """Yield an objection for each label that the new model clearly gives to too many texts.
+
+    Where labels are independent, such a label takes nothing from any other's recall.
+    """
+    # Imported here, since SciPy would slow the start of every flow.
+    from scipy.special import bdtrc
+
+    labels = sorted(new.false_alarms.keys() & old.right.keys())
+    for label in labels:
+        now, before = _precision(new, label), _precision(old, label)
+        new_alarms, old_alarms = set(new.false_alarms[label]), set(old.false_alarms.get(label, ()))
+        added, changed = len(new_alarms - old_alarms), len(new_alarms ^ old_alarms)
+        # This is a sign test. Among many labels one always looks bad by chance.
+        is_significant = bdtrc(added - 1, changed, 0.5) <= TAIL_PROBABILITY / len(labels)
+        if is_significant and before - now > _class_tolerance(before, rules):
+            yield _Objection(
+                f"Its precision of the label {label!r} is {now:.2f}, and that of {rival} "
+                f"{before:.2f}. {_allow_lost_option(label)} leaves that label out of the test.",
+                lost_classes=[label],
+            )
+
+
+def _precision(scores: GateScores, label: str) -> float:
+    """Return a label's precision in points, which is 0 if the model never gives it."""
+    right = scores.right[label].count("1")
+    return 100 * right / max(right + len(scores.false_alarms.get(label, ())), 1)
+
+
+def _class_tolerance(points: float, rules: Rules) -> float:
+    """Return by how many points a class's recall or precision may fall from `points`."""
+    tolerance = max(_CLASS_TOLERANCE_SHARE * points, _MIN_CLASS_TOLERANCE)
+    return tolerance * max(rules.tolerance / _BASE_TOLERANCE, 1)
 
 
 def _test_loss(
@@ -294,7 +332,7 @@ def _provably_lost_classes(counts: Mapping[str, _ClassChanges]) -> list[str]:
 
 def gate_metric_name(test_set: GateTestSetSummary) -> str:
     """Return the display name of the metric by which the gate compares models."""
-    return "accuracy" if test_set.wants_labels else "chrF"
+    return display_name(main_metric(test_set.gives))
 
 
 def min_examples_for_equal_models(tolerance: float) -> int | None:

@@ -1,8 +1,8 @@
-"""Metrics for predicted texts and labels. The text metrics equal the `sacrebleu` command's."""
+"""Metrics for texts, labels and rankings. The text metrics equal the `sacrebleu` command's."""
 
 import re
 from collections.abc import Callable, Hashable, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 from sacrebleu.metrics.base import Metric
@@ -11,6 +11,7 @@ from sacrebleu.metrics.chrf import CHRF
 from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 from sacrebleu.tokenizers.tokenizer_zh import TokenizerZh
 
+from t2tflow._config.outputs import Output, split_labels
 from t2tflow._config.text import HAN, UNSEGMENTED_SCRIPTS
 from t2tflow._evaluation.bootstrap import Measure
 from t2tflow._evaluation.references import reference_sets
@@ -113,19 +114,70 @@ def macro_f1(predictions: Sequence[str], references: Sequence[str]) -> Measure:
     return Measure(mean_f1, len(references))
 
 
-class MetricEntry(NamedTuple):
-    """A metric that t2tflow computes from a model's predictions."""
+def _label_counter(
+    predictions: Sequence[str], references: Sequence[str]
+) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
+    """Return a function that counts, for each label in some sets, the two sides of its F1.
 
-    measure: Callable[..., Measure]
-    """Takes the predictions and the references, and for text also the inputs' identities."""
-    is_for_labels: bool
-    points: float = 1
-    """The factor that turns a value into points out of 100, in which the gate counts."""
+    Given the examples' weights, it returns twice the label's right predictions, and the sum of its
+    predictions and its true occurrences.
+    """
+    ids: dict[str, int] = {}
+    occurrences = []
+    for row, texts in enumerate(zip(predictions, references, strict=True)):
+        predicted, true = (set(split_labels(text)) for text in texts)
+        for label in sorted([*predicted, *true]):
+            is_right = label in predicted and label in true
+            occurrences.append((row, ids.setdefault(label, len(ids)), is_right))
+    rows, labels, are_right = np.array(occurrences, int).reshape(-1, 3).T
+
+    def count(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.bincount(labels, weights[rows] * are_right), np.bincount(labels, weights[rows])
+
+    return count
 
 
-METRICS = {
-    "bleu": MetricEntry(bleu, is_for_labels=False),
-    "chrf": MetricEntry(chrf, is_for_labels=False),
-    "accuracy": MetricEntry(accuracy, is_for_labels=True, points=100),
-    "macro_f1": MetricEntry(macro_f1, is_for_labels=True, points=100),
+def micro_f1(predictions: Sequence[str], references: Sequence[str]) -> Measure:
+    """Return the F1 of all labels in some sets together. It is 1 if all sets are empty."""
+    count = _label_counter(predictions, references)
+
+    def f1(weights: np.ndarray) -> float:
+        right, both = count(weights)
+        return float(right.sum() / both.sum()) if both.any() else 1.0
+
+    return Measure(f1, len(references))
+
+
+def macro_f1_of_sets(predictions: Sequence[str], references: Sequence[str]) -> Measure:
+    """Return the mean F1 of the labels that occur in some predicted or true sets."""
+    count = _label_counter(predictions, references)
+
+    def mean_f1(weights: np.ndarray) -> float:
+        right, both = count(weights)
+        return float(np.mean(right[both > 0] / both[both > 0])) if both.any() else 1.0
+
+    return Measure(mean_f1, len(references))
+
+
+def mrr(ranks: Sequence[float]) -> Measure:
+    """Return the mean reciprocal rank, given the rank of each pair's document from 1."""
+    reciprocals = 1 / np.array(ranks, float)
+    return Measure(lambda weights: float(weights @ reciprocals / weights.sum()), len(ranks))
+
+
+def recall_at_10(ranks: Sequence[float]) -> Measure:
+    """Return the share of the pairs whose document is among the first ten for its query."""
+    is_found = np.array(ranks) <= 10
+    return Measure(
+        lambda weights: float(weights @ is_found / weights.sum()), len(ranks), is_share=True
+    )
+
+
+# For each kind of prediction, the function of each metric. It takes the predictions and the
+# references, and for text also the inputs' identities. For vectors it takes only the ranks.
+METRICS: dict[Output, dict[str, Callable[..., Measure]]] = {
+    "text": {"bleu": bleu, "chrf": chrf},
+    "label": {"accuracy": accuracy, "macro_f1": macro_f1},
+    "labels": {"micro_f1": micro_f1, "macro_f1": macro_f1_of_sets, "accuracy": accuracy},
+    "vector": {"mrr": mrr, "recall_at_10": recall_at_10},
 }

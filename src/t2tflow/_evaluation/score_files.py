@@ -17,6 +17,7 @@ from pydantic import BaseModel
 from sacrebleu.metrics.chrf import CHRF
 
 from t2tflow._config.no_code_tasks.base import NoCodeTask
+from t2tflow._config.outputs import labels_in, split_labels
 from t2tflow._config.recipe import UserData
 from t2tflow._config.text import Normalization, normalize_text
 from t2tflow._data.examples import (
@@ -32,7 +33,7 @@ from t2tflow._data.readers.reading import Example, ExampleReader
 from t2tflow._evaluation.baseline import frequency_log_probability, trivial_baseline
 from t2tflow._evaluation.bootstrap import Estimate, Measure, estimate, paired_test
 from t2tflow._evaluation.references import join_subwords
-from t2tflow._evaluation.scorer import score
+from t2tflow._evaluation.scorer import Scored, score
 from t2tflow._inference.encoders import LabelEncoder
 from t2tflow._inference.model import CHUNK_SIZE, Model, require_results
 from t2tflow._inference.predictions import count_flags
@@ -76,7 +77,7 @@ class TestSet:
     def baselines(self) -> dict[str, BaselineScore]:
         """The trivial baseline of each metric that models get on this test set."""
         if self.task.takes:
-            return trivial_baseline(self.examples(), has_labels=self.task.gives == "label").scores()
+            return trivial_baseline(self.examples(), self.task.gives).scores()
         # The line break stands for the end of a text, which a model has to predict too.
         characters = Counter("".join(f"{reference}\n" for _, reference in self.pairs))
         bits = -frequency_log_probability(characters.values()) / math.log(2)
@@ -129,7 +130,7 @@ def read_test_set(
     assert user_data.no_code_task
     if not user_data.no_code_task.takes:
         pairs = [split_in_half(example.targets) for example in examples]
-    elif user_data.has_labels:
+    elif user_data.gives != "text":
         pairs = [(example.inputs, example.targets) for example in examples]
     else:
         pairs = [
@@ -180,41 +181,55 @@ def predict_test_set(
     """
     if not test.task.takes:
         return _score_likelihoods(model, test, on_progress)
-    gives_labels = test.task.gives == "label"
-    scored = score(model, test.examples(), with_probabilities=gives_labels, on_progress=on_progress)
-    best = scored.predictions
-    texts = scored.texts
-    references = [reference for _, reference in test.pairs]
+    gives = test.task.gives
+    scored = score(
+        model, test.examples(), with_probabilities=gives == "label", on_progress=on_progress
+    )
 
     warnings = []
     if refusal := scored.first_refusal("Example"):
-        if len(scored.refusals) == len(texts):
+        if len(scored.refusals) == len(scored.examples):
             raise refusal
         count = len(scored.refusals)
         warnings.append(f"It refuses {count:,} examples, which count as wrong. {refusal.cause}")
-    for flag, count in count_flags(best).items():
+    for flag, count in count_flags(scored.predictions).items():
         warnings.append(flag.describe(f"{count:,} of its predictions"))
-    labels = model.codec.encoders["targets"]
-    if isinstance(labels, LabelEncoder) and (unknown := set(references) - set(labels.labels)):
-        count = sum(reference in unknown for reference in references)
-        warnings.append(
-            f"{count:,} examples have a label that it cannot give, such as {min(unknown)!r}. "
-            f"Its own labels include {', '.join(map(repr, labels.labels[:3]))}."
+    if isinstance(labels := model.codec.encoders.get("targets"), LabelEncoder):
+        known = set(labels.labels)
+        unknown = [set(labels_in(reference, gives)) - known for _, reference in test.pairs]
+        if count := sum(map(bool, unknown)):
+            warnings.append(
+                f"{count:,} examples have a label that it cannot give, such as "
+                f"{min(set[str]().union(*unknown))!r}. "
+                f"Its own labels include {', '.join(map(repr, labels.labels[:3]))}."
+            )
+
+    texts = scored.texts
+    if gives == "vector":
+        texts = [f"the document is at rank {rank:,.0f}" for rank in scored.ranks]
+    return ScoredPredictions(texts, _quality_function(scored), scored.measures, warnings)
+
+
+def _quality_function(scored: Scored) -> Callable[[int], float]:
+    """Return a function that says how good the prediction at an index is. Higher is better."""
+    texts, examples = scored.texts, scored.examples
+    references = [example.reference for example in examples]
+    if scored.gives == "vector":
+        return lambda index: 1 / scored.ranks[index]
+    if scored.gives == "labels":
+        return lambda n: -len({*split_labels(texts[n])} ^ {*split_labels(references[n])})
+    if scored.gives == "label":
+        return lambda n: (
+            (1 + math.exp(scored.predictions[n].score)) * (1 if texts[n] == references[n] else -1)
         )
 
     joined_texts, joined_references = join_subwords(texts, references)
-    references_by_input: dict[str, list[str]] = {}
-    for (text, _), reference in zip(test.pairs, joined_references, strict=True):
-        references_by_input.setdefault(text, []).append(reference)
-
-    def quality(index: int) -> float:
-        if gives_labels:
-            is_right = texts[index] == references[index]
-            return (1 + math.exp(best[index].score)) * (1 if is_right else -1)
-        all_references = references_by_input[test.pairs[index][0]]
-        return float(CHRF().sentence_score(joined_texts[index], all_references).score)
-
-    return ScoredPredictions(texts, quality, scored.measures, warnings)
+    by_input: dict[str | bytes, list[str]] = {}
+    for example, reference in zip(examples, joined_references, strict=True):
+        by_input.setdefault(example.input, []).append(reference)
+    return lambda n: float(
+        CHRF().sentence_score(joined_texts[n], by_input[examples[n].input]).score
+    )
 
 
 def _score_likelihoods(

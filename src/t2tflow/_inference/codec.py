@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
 
+from t2tflow._config.outputs import PairSide, join_labels
 from t2tflow._config.text import normalize_text
 from t2tflow._data.readers.limits import MAX_CHARACTERS
 from t2tflow._inference.encoders import EOS_ID, Encoder, LabelEncoder, SubwordEncoder
@@ -68,6 +69,14 @@ class Codec:
     """Truncate a long input to this many tokens. If None, an input that is too long is rejected."""
     writes_scores: bool = False
     """T2T's `write_beam_scores`: in a line of output, each candidate is followed by its score."""
+    side: PairSide = "query"
+    """What an embedding model takes its texts for."""
+
+    @property
+    def _prompt(self) -> str:
+        """What an embedding model expects before each text, such as "query: "."""
+        retrieval = self.interface.retrieval
+        return retrieval.prompts.get(self.side, "") if retrieval else ""
 
     @property
     def _truncation_length(self) -> int | None:
@@ -147,6 +156,10 @@ class Codec:
         # A prediction is one line of valid Unicode, whatever the model generates.
         return _LINE_BREAKS.sub(" ", text).encode(errors="replace").decode()
 
+    def decode_label_set(self, ids: Ids) -> str:
+        """Return the text of the set of labels that have these ids."""
+        return join_labels(self.decode([number]) for number in ids)
+
     def _check_output_ids(self, ids: Ids) -> None:
         """Raise `InputError` unless the model's output is a list of token ids, or one label's id.
 
@@ -178,7 +191,7 @@ class Codec:
         # One token more shows whether the text is over the limit.
         needed_tokens = (max_tokens or MAX_TOKENS) + 1
         needed_characters = needed_tokens * MAX_CHARACTERS_PER_TOKEN
-        text = strip_text(text)
+        text = self._prompt + strip_text(text)
         prefix = normalize_text(text[:needed_characters], self.interface.spelling)
         try:
             if isinstance(encoder, SubwordEncoder):

@@ -121,8 +121,8 @@ class PretrainedEncoder:
     too.
     """
 
-    def __init__(self, file: Path) -> None:
-        if (vocabulary := PretrainedVocabulary.read(file)) is None:
+    def __init__(self, file: Path, kind: type[PretrainedVocabulary] = PretrainedVocabulary) -> None:
+        if (vocabulary := kind.read(file)) is None:
             raise FileNotFoundError(file)
         self.vocabulary = vocabulary
         self.vocab_size = vocabulary.architecture.tokens + RESERVED_IDS

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
+from t2tflow._config.outputs import PairSide
 from t2tflow._diagnostics.explanations import summarize_error, unknown_name_error
 from t2tflow._inference.codec import Codec
 from t2tflow._inference.encoders import Encoder, load_encoder
@@ -59,6 +60,8 @@ class LoadOptions:
     glossary: "GlossaryFile | None" = None
     features: Mapping[str, object] = field(default_factory=dict)
     """The values of the model's extra features, which each input gets."""
+    side: PairSide = "query"
+    """What an embedding model takes its texts for."""
 
     def __post_init__(self) -> None:
         if self.raw and self.glossary:
@@ -93,7 +96,8 @@ def load_model(export: Location, options: LoadOptions, local_copy: Path | None =
     copy.
     """
     try:
-        return with_features(_load(export, options, local_copy), options.features)
+        model = _load(export, options, local_copy)
+        return with_features(model, options.features).with_side(options.side)
     except T2TFlowError:
         raise
     except Exception as error:

@@ -7,9 +7,10 @@ fail the others in its batch.
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self, TypeVar, get_args
 
+from t2tflow._config.outputs import PairSide, split_labels
 from t2tflow._inference.codec import Codec, InvalidInputError, ModelInput, TruncatedIds, strip_text
 from t2tflow._inference.engines.base import (
     EncodedInput,
@@ -78,11 +79,36 @@ class Model:
         return isinstance(self.handler, Translator)
 
     def to_json(self, candidate: Candidate) -> object:
-        """Return a prediction as JSON holds it: as a text, or as an array for a vector."""
+        """Return a prediction as JSON holds it: as a text, or an array of numbers or of labels."""
+        if self.codec.interface.gives_label_sets:
+            return split_labels(candidate.text)
         if self.codec.interface.gives_vectors:
             # An empty cell of a table has no prediction.
             return json.loads(candidate.text or "null")
         return candidate.text
+
+    def ranking(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Return what to list as an input's candidates: without a set of labels that leads them."""
+        return list(candidates[1:] if self.codec.interface.gives_label_sets else candidates)
+
+    def with_side(self, side: PairSide) -> Self:
+        """Return a model that shares these weights, and embeds its texts as queries or documents.
+
+        Raises `InputError` if the model would ignore the side, though it may tell the two apart.
+        """
+        interface = self.codec.interface
+        if side not in get_args(PairSide):
+            raise InputError(f"There is no side {side!r:.80}.", "Give query or document.")
+        if side == self.codec.side:
+            return self
+        if not interface.gives_vectors:
+            raise InputError("Only a model that gives vectors has a side.", "Leave it out.")
+        if interface.features and not interface.retrieval:
+            raise InputError(
+                "This model has no sides, and would embed a document as it does a query.",
+                f"Select its encoder with one of its features: {', '.join(interface.features)}.",
+            )
+        return replace(self, codec=replace(self.codec, side=side))
 
     def predict(
         self, inputs: Sequence[ModelInput], n_best: int | None = 1, *, scored: bool = False
@@ -91,7 +117,8 @@ class Model:
 
         If `n_best` is None, all labels or the whole beam are returned. A blank text gets one empty
         candidate, or its vector. Unless `scored`, a score that would cost a second pass of the
-        model is NaN.
+        model is NaN. For a multi-label classifier, the first candidate is its set of labels, and
+        the `n_best` single labels follow.
         """
         # This rejects an invalid `n_best` before any input is encoded.
         self.beam_and_result_count(n_best)
@@ -149,6 +176,8 @@ class Model:
         """Return the log-probability of each (input, target text) pair, or why it was rejected."""
         if self.codec.interface.gives_vectors:
             raise InputError("This model gives vectors, and no probabilities.", "Use `embed`.")
+        if self.codec.interface.gives_label_sets:
+            raise InputError("This model scores each label by itself.", "Use `candidates`.")
 
         def compute(encoded: Sequence[tuple[EncodedInput, Ids]]) -> list[float]:
             return self.engine.log_probabilities(
@@ -191,7 +220,8 @@ class Model:
             flags = [Flag.INPUT_TRUNCATED] if is_partly_read else []
             return make_candidate(format_vector(hypothesis.vector), score, flags)
 
-        text = self.codec.decode(hypothesis.ids)
+        decode = self.codec.decode_label_set if hypothesis.is_label_set else self.codec.decode
+        text = decode(hypothesis.ids)
         if interface.gives_labels:
             flags = [Flag.PARTLY_READ] if is_partly_read else []
             return make_candidate(text, score, flags, cut=is_partly_read)

@@ -1,9 +1,12 @@
 """A prediction, and the flags that tell a caller what may be wrong with it."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
+
+import numpy as np
 
 
 class Flag(Enum):
@@ -91,6 +94,11 @@ def make_candidate(
 def format_vector(vector: Iterable[float]) -> str:
     """Return a vector as a JSON array, with the digits that tell any two float32 values apart."""
     return "[" + ", ".join(f"{value:.9g}" for value in vector) + "]"
+
+
+def parse_vector(text: str) -> np.ndarray:
+    """Return the vector that `format_vector` has written, as an array of float32."""
+    return np.array(json.loads(text), np.float32)
 
 
 def flags_of(candidate: Candidate) -> tuple[Flag, ...]:

@@ -15,6 +15,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, JsonValue
 
+from t2tflow._config.outputs import Output, PairSide, Similarity
 from t2tflow._config.text import UNLIMITED_LENGTH, Normalization
 from t2tflow._records import migrations
 from t2tflow._records.record import Record
@@ -90,6 +91,14 @@ class OpenEnd(BaseModel):
     """The id of the end-of-word token, which is left off such a prompt."""
 
 
+class Retrieval(BaseModel):
+    """How a model that was trained on queries and documents is used for search."""
+
+    prompts: dict[PairSide, str] = {}
+    """The text that goes before each query, and before each document."""
+    similarity: Similarity = "cosine"
+
+
 class Interface(BaseModel):
     """What an exported model takes as input, and what it returns."""
 
@@ -103,8 +112,11 @@ class Interface(BaseModel):
     picture_side: int | None = None
     """The side in pixels, if images were scaled to a square."""
     gives_labels: bool = False
+    gives_label_sets: bool = False
+    """Whether a model that gives labels decides on each by itself, and so gives any number."""
     gives_vectors: bool = False
     """Whether the output is real numbers, such as an embedding or a regression's one value."""
+    retrieval: Retrieval | None = None
     stops_at_eos: bool
     max_input_size: int
     batch_size: int
@@ -112,11 +124,18 @@ class Interface(BaseModel):
     open_end: OpenEnd | None = None
 
     @property
-    def gives(self) -> Literal["text", "label", "vector"]:
+    def gives(self) -> Output:
         """The kind of the model's predictions."""
         if self.gives_vectors:
             return "vector"
+        if self.gives_label_sets:
+            return "labels"
         return "label" if self.gives_labels else "text"
+
+    @property
+    def is_scorable(self) -> bool:
+        """Whether there are references to score it on. A user's own vectors have none."""
+        return not self.gives_vectors or self.retrieval is not None
 
     @property
     def text_features(self) -> set[str]:

@@ -437,6 +437,7 @@ MIGRATIONS: dict[tuple[str, int], Migration] = {
     ("sweep-status.json", 2): _drop_flattering_metrics,
     ("found.json", 1): _new_fields_have_defaults,
     ("parent-scores.json", 1): _new_fields_have_defaults,
+    ("temperatures.json", 1): _new_fields_have_defaults,
     ("decisions/*.json", 1): _new_fields_have_defaults,
     ("assets.extra/t2tflow.json", 1): _new_fields_have_defaults,
     ("assets.extra/t2tflow.json", 2): _new_fields_have_defaults,

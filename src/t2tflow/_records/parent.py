@@ -11,7 +11,7 @@ from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 
-from t2tflow._config.pretrained import Architecture
+from t2tflow._config.pretrained import Architecture, EmbeddingSettings
 from t2tflow._config.recipe import Parent
 from t2tflow._config.text import Normalization
 from t2tflow._records.checkpoints import CheckpointFiles
@@ -235,3 +235,13 @@ class PretrainedVocabulary(Record):
     """The id of the token that ends a text, such as [SEP]."""
     tokenizer: str
     """The content of the publisher's tokenizer.json."""
+
+
+class EmbedderVocabulary(PretrainedVocabulary):
+    """The vocabulary of a pretrained encoder that embeds, with its publisher's settings for that.
+
+    Do not change its fields either.
+    """
+
+    file_name = "vocab.t2tflow_embed_pretrained.json"
+    embedding: EmbeddingSettings

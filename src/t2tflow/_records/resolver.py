@@ -9,6 +9,7 @@ from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from t2tflow._config.outputs import PairSide
 from t2tflow._records.exports import MANIFEST, Manifest, find_export, numbered_versions
 from t2tflow._records.groups import TRIALS, SweepStatus, member_dirs
 from t2tflow._records.run_dir import RunDir, Settings
@@ -142,3 +143,8 @@ def columns_trained_on(export: Location) -> dict[str, str]:
         return {}
     names = dict(zip(("input_column", "target_column"), data.model_columns, strict=True))
     return {option: name for option, name in names.items() if name and not name.isdecimal()}
+
+
+def column_trained_on(export: Location, side: PairSide) -> str | None:
+    """Return the column that a model's inputs came from, or an embedding model's documents."""
+    return columns_trained_on(export).get("input_column" if side == "query" else "target_column")

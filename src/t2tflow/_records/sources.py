@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from t2tflow._config.pretrained import ENCODER_FILES, encoder_folder
+from t2tflow._config.pretrained import EMBEDDING_FILES, ENCODER_FILES, encoder_folder
 from t2tflow._config.recipe import Recipe, UserData
 from t2tflow._config.statistics import Sources
 from t2tflow._storage import Location, parse_location, relative_name
@@ -54,6 +54,11 @@ def user_data_sources(data: UserData) -> Sources:
         paths += [folder / name for name in ENCODER_FILES]
 
     sources = Sources()
+    if folder and data.gives == "vector":
+        paths += [folder / name for name in EMBEDDING_FILES]
+        if isinstance(folder, Path) and folder.is_dir():
+            # This shows that one of those optional files has been added or removed.
+            sources.listings[str(folder)] = listing_digest(folder)
     for path in paths:
         if isinstance(path, Path) and path.is_file():
             sources.files[str(path)] = FileFingerprint.from_path(path)

@@ -92,6 +92,7 @@ class FittedTemperatures(RunRecord):
     """The calibration temperatures of a classifier's checkpoints."""
 
     file_name = "temperatures.json"
+    format_version: int = 2
     by_checkpoint: dict[str, Temperatures] = {}
     """Maps a checkpoint's digest to its temperatures."""
 

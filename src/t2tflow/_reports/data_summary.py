@@ -47,10 +47,9 @@ def _median(counts: Mapping[int, int]) -> int:
     return next(length for length, so_far in cumulative if 2 * so_far >= total)
 
 
-def _format_class_balance(classes: Mapping[str, int]) -> str:
+def _format_class_balance(classes: Mapping[str, int], total: int) -> str:
     """Return the classes' sizes and shares, largest first, eliding the middle of a long list."""
     ranked = sorted(classes, key=lambda name: -classes[name])
-    total = sum(classes.values())
     parts = [f"{name!r} {classes[name]:,} ({classes[name] / total:.0%})" for name in ranked]
     if len(parts) > _MAX_LISTED_CLASSES:
         parts[_MAX_LISTED_CLASSES - 2 : -2] = ["…"]
@@ -84,7 +83,7 @@ def describe_dataset(data: DataSummary) -> dict[str, str]:
         if data.filtered
         else "",
         "lengths": "; ".join(lengths),
-        "classes": _format_class_balance(data.classes) if data.classes else "",
+        "classes": _format_class_balance(data.classes, train) if data.classes else "",
         "duplicates": f"duplicates make up {data.duplicates:,} of the training examples",
         "overlap": f"the training data has {data.overlap:,} of the evaluation examples",
         "too long": f"max_length {data.max_length} {effect}" if data.max_length else "",

@@ -30,7 +30,7 @@ from t2tflow.results import DataSummary, RunResult
 _MAX_MATRIX_CLASSES = 20
 _MAX_CONFUSED_PAIRS = 15
 _MAX_LISTED_CLASSES = 1000
-_CHARTED_METRICS = ("bleu", "accuracy", "loss", "neg_log_perplexity")
+_CHARTED_METRICS = ("bleu", "micro_f1", "mrr", "accuracy", "loss", "neg_log_perplexity")
 
 
 class MatrixRow(NamedTuple):
@@ -57,6 +57,7 @@ class ClassificationReport(NamedTuple):
     training_counts: dict[str, int]
     pairs: list[ConfusedPair]
     matrix: list[MatrixRow]
+    """The confusion matrix. A multi-label classifier has none."""
     worst: list[Mistake]
     """The wrong predictions with the highest probability."""
 
@@ -88,15 +89,17 @@ def build_classification_report(
 ) -> ClassificationReport:
     """Return the classification report for an evaluation's confusion counts."""
     scores = class_scores(confusion.counts)
+    matrix = _confusion_matrix(scores, confusion.counts)
+    scores += (ClassScore(label, *counts) for label, counts in confusion.label_counts.items())
     return ClassificationReport(
-        examples=sum(score.examples for score in scores),
+        examples=confusion.examples or sum(score.examples for score in scores),
         held_out=data.examples["eval"] if data else 0,
         mistakes=sum(score.examples - score.right for score in scores),
         class_count=len(scores),
         scores=sorted(scores, key=lambda score: (score.f1, -score.examples))[:_MAX_LISTED_CLASSES],
         training_counts=data.classes if data else {},
         pairs=confused_pairs(confusion.counts)[:_MAX_CONFUSED_PAIRS],
-        matrix=_confusion_matrix(scores, confusion.counts),
+        matrix=matrix,
         worst=confusion.worst,
     )
 

@@ -51,7 +51,7 @@ _SETTINGS_BY_DIGEST = {
     "parent_digest": ("init_from",),
 }
 _DIGEST_LENGTH = 8
-_MAIN_METRICS = ("bleu", "chrf", "accuracy", "macro_f1", "loss")
+_MAIN_METRICS = ("bleu", "chrf", "accuracy", "micro_f1", "macro_f1", "mrr", "recall_at_10", "loss")
 _NON_METRIC_SORT_KEYS = ("step", "started")
 
 DAMAGED = "damaged"

@@ -18,7 +18,7 @@ from t2tflow._storage import parse_location
 from t2tflow.results import RunResult
 
 # A model is compared with its baseline on the first of these metrics that it has.
-_MAIN_METRICS = ("chrf", "macro_f1", "accuracy", "neg_log_perplexity")
+_MAIN_METRICS = ("chrf", "mrr", "micro_f1", "macro_f1", "accuracy", "neg_log_perplexity")
 # At this accuracy, the validation data has nothing left to show.
 _NEARLY_PERFECT = 0.995
 # The last part of a run is this share of its steps.
@@ -81,6 +81,12 @@ def _find_faults(run: OpenRun, result: RunResult) -> Iterator[str]:
             yield (
                 f"The model is no better than the baseline: its {metric} is {score:.4g}, and "
                 f"{baseline.description} scores {baseline.score:.4g}."
+            )
+        if baseline.before_training is not None and score < baseline.before_training:
+            yield (
+                f"Training has made the encoder worse: its {metric} went from "
+                f"{baseline.before_training:.4g} to {score:.4g}. To keep it as it was, give "
+                "--train-steps 1 and a new --output-dir."
             )
 
 

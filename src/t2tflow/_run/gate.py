@@ -351,9 +351,8 @@ def _check_is_comparable(served_export: Location, test_set: GateTestSetSummary) 
     interface = manifest.interface
     if (
         interface is None
-        or interface.gives_vectors
-        or interface.takes != test_set.takes
-        or interface.gives_labels != test_set.wants_labels
+        or not interface.is_scorable
+        or (interface.takes, interface.gives) != (test_set.takes, test_set.gives)
     ):
         raise InputError(
             f"{directory} is another kind of model, so the two cannot be compared.",

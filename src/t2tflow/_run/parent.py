@@ -10,14 +10,14 @@ They come from one of three sources:
 
 import glob
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import wait
 from pathlib import Path
 
 from t2tflow._config.cores import call_in_daemon_thread
 from t2tflow._config.no_code_tasks.classifier import LABELS_FILE
 from t2tflow._config.params.t2t_flags import own_flags
-from t2tflow._config.pretrained import WEIGHTS_FILE, encoder_folder
+from t2tflow._config.pretrained import EMBEDDING_FILES, WEIGHTS_FILE, encoder_folder
 from t2tflow._config.recipe import Parent, Recipe
 from t2tflow._config.requests import CheckUnseen, EmptyResult, ParentSource, ReadParent
 from t2tflow._config.statistics import DatasetStatistics
@@ -277,15 +277,19 @@ def prepare_pretrained_encoder(run: OpenRun) -> Location | None:
     if run.recipe.parent or not source:
         return None
     # Imported here, since only runs with a pretrained encoder need these libraries.
+    from t2tflow._data.pretrained.embedding import read_embedding_settings
     from t2tflow._data.pretrained.folder import check_folder
 
-    folder = encoder_folder(source) or _download_encoder(run, source)
+    embeds = bool(run.recipe.task and run.recipe.task.gives == "vector")
+    optional_files = EMBEDDING_FILES if embeds else ()
+    folder = encoder_folder(source) or _download_encoder(run, source, optional_files)
     check_folder(folder, source)
-    run.log(f"datagen: the pretrained encoder is {source}")
-    return run.uploader.encoder_for_job(folder, run.recipe)
+    settings = f", with {read_embedding_settings(folder, source).describe()}" if embeds else ""
+    run.log(f"datagen: the pretrained encoder is {source}{settings}")
+    return run.uploader.encoder_for_job(folder, run.recipe, optional_files)
 
 
-def _download_encoder(run: OpenRun, source: str) -> Path:
+def _download_encoder(run: OpenRun, source: str, optional_files: Sequence[str]) -> Path:
     """Download a pretrained encoder from the hub, and return its local folder.
 
     The download runs in a thread, so that a cancellation or `--timeout` need not wait for it.
@@ -294,7 +298,7 @@ def _download_encoder(run: OpenRun, source: str) -> Path:
 
     if not hub.is_cached(source):
         run.log(f"datagen: downloading {source}")
-    future = call_in_daemon_thread(lambda: hub.download(source))
+    future = call_in_daemon_thread(lambda: hub.download(source, optional_files))
     while not wait([future], _STOP_POLL_SECONDS).done:
         run.stop_controller.raise_if_stopped(f"datagen: downloading {source}")
     return future.result()

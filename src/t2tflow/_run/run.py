@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple, Self
 
+from t2tflow._config.pretrained import STORED_WEIGHTS
 from t2tflow._config.recipe import Description, Recipe
 from t2tflow._config.requests import ModelRequest
 from t2tflow._config.statistics import DatasetStatistics, overlap_file_name
@@ -133,8 +134,8 @@ class OpenRun:
             self.new_dataset_uses.append(use)
 
         self.result.data_dir = str(self.plan.data.shards_dir(dataset))
-        has_labels = bool(recipe.own_data and recipe.own_data.has_labels)
-        truncates = has_labels or "max_input_seq_length" in self.recipe.fitted_hparams
+        only_encodes = bool(recipe.task and recipe.task.gives != "text")
+        truncates = only_encodes or "max_input_seq_length" in self.recipe.fitted_hparams
         max_length = self.fitted_description.max_length
         self.result.data = summarize_dataset(statistics, max_length, cuts=truncates)
 
@@ -186,12 +187,16 @@ class OpenRun:
         lacks_profile = self.has_text_profile and TextProfile.file_name not in self.dataset.files
         training = training or overlap == "unknown" or lacks_profile
         seen = ParentDir(self.directory.parent).seen
+        files = self.plan.data.file_patterns(self.dataset, self.description, training=training)
+        if self.recipe.task and self.recipe.task.gives == "vector" and not training:
+            # The evaluation also scores the encoder as it was before training.
+            files.append(STORED_WEIGHTS)
         return ModelRequest(
             overlap=overlap,
             ancestor_hashes=seen if self.recipe.parent and seen.is_file() else None,
             recipe=self.uploader.recipe_for_job(self.recipe),
             shards=self.plan.data.shards_dir(self.dataset),
-            files=self.plan.data.file_patterns(self.dataset, self.description, training=training),
+            files=files,
             training_shards=self.description.shard_patterns["train"],
             output_dir=self.directory.path,
             min_decode_extra_length=min_decode_extra_length(

@@ -59,12 +59,15 @@ class InputUploader:
             for index in range(len(user_data.train_weights))
         ]
 
-    def encoder_for_job(self, folder: Location, recipe: Recipe) -> Location:
+    def encoder_for_job(
+        self, folder: Location, recipe: Recipe, optional_files: Sequence[str] = ()
+    ) -> Location:
         """Upload a pretrained encoder, and return the folder where a job finds it.
 
         Only the files that are read are copied: `folder` may hold the weights in other formats too.
         """
-        return self._upload(folder, recipe, only=ENCODER_FILES)
+        present = [name for name in optional_files if (folder / name).is_file()]
+        return self._upload(folder, recipe, only=[*ENCODER_FILES, *present])
 
     def export_for_job(self, export: Location, recipe: Recipe) -> Location:
         """Upload an export, and return the folder where a job finds it."""

@@ -25,8 +25,9 @@ from t2tflow._data.examples import (
 from t2tflow._runtime.features import (
     DIGEST_FEATURE,
     LABEL_FEATURE,
+    REFERENCE_FEATURE,
     SHOWN_FEATURE,
-    UNKNOWN_LABEL_FEATURE,
+    stored_text,
 )
 
 _TEXT_FEATURES = {"inputs", "targets"}
@@ -62,8 +63,8 @@ class ExampleHasher:
 
     def _identify(self, features: Mapping[str, Any]) -> EvalExample | int:
         """Return the example if it is plain text, and otherwise the one hash that identifies it."""
-        if digest := _bytes_value(features, DIGEST_FEATURE):
-            return hash_identity(digest)
+        if digest := stored_text(features, DIGEST_FEATURE):
+            return hash_identity(digest.encode())
 
         names = (set(features) & (self._read_names or set())) or set(features)
         if "targets" in names and names <= _TEXT_FEATURES:
@@ -95,9 +96,9 @@ class ExampleHasher:
     def _decode(self, name: str, features: Mapping[str, Any]) -> str:
         """Return the text of a feature, or raise `ValueError` if a text would lose some of it."""
         if name == "inputs" and getattr(self._problem, "keeps_training_text", False):
-            return _bytes_value(features, SHOWN_FEATURE).decode()
-        if name == "targets" and (label := _bytes_value(features, UNKNOWN_LABEL_FEATURE)):
-            return label.decode()
+            return stored_text(features, SHOWN_FEATURE) or ""
+        if name == "targets" and (text := stored_text(features, REFERENCE_FEATURE)) is not None:
+            return text
 
         encoder = self._encoders[name]
         ids = list(features[name].int64_list.value)
@@ -110,8 +111,3 @@ class ExampleHasher:
         if not is_text or text_encoder.EOS_ID in ids[:-1]:
             raise ValueError("These are not the tokens of one text.")
         return str(encoder.decode(ids[:-1] if ids[-1] == text_encoder.EOS_ID else ids))
-
-
-def _bytes_value(features: Mapping[str, Any], name: str) -> bytes:
-    """Return the bytes of a feature, without adding the feature to an example that lacks it."""
-    return b"".join(features[name].bytes_list.value) if name in features else b""

@@ -57,6 +57,7 @@ def predict_chunks(request: Predict, channel: Channel) -> PredictionSummary | Em
         threads=ThreadOptions(core_count(), speedups.is_enabled()),
         trust_code=request.trusts_code,
         features=request.features,
+        side=request.side,
     )
     model = load_model(request.export_dir, options)
 

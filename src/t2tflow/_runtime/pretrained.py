@@ -1,13 +1,15 @@
-"""Computes the initial weights of a classifier that has a pretrained encoder.
+"""Computes the initial weights of a model that has a pretrained encoder.
 
-The encoder's weights are read from the dataset. The last layer, or head, is fitted by linear
-discriminant analysis (LDA) of the encoder's output vectors. With a random head, the first steps
-would damage the encoder, and a few examples per class would not repair it.
+The encoder's weights are read from the dataset. A classifier's last layer, or head, is fitted by
+linear discriminant analysis (LDA) of the encoder's output vectors, or for sets of labels by
+logistic regression. With a random head, the first steps would damage the encoder, and a few
+examples per class would not repair it.
 
-The fitted head starts from the class means. Cross-validation chooses the shrinkage, which says how
+LDA's head starts from the class means. Cross-validation chooses the shrinkage, which says how
 far the within-class covariance is trusted, and the logit scale, which sets the confidence.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,9 +17,10 @@ from typing import Any
 
 import numpy as np
 import tensorflow.compat.v1 as tf
+from scipy.optimize import minimize
 
 from t2tflow._config.pretrained import STORED_WEIGHTS
-from t2tflow._evaluation.calibration import scaled_log_probabilities
+from t2tflow._evaluation.calibration import scaled_log_probabilities, sigmoid
 from t2tflow._inference.encoders import PretrainedEncoder
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.checkpoint_files import Values, Variables
@@ -37,14 +40,18 @@ _MIN_VARIANCE = 1e-6
 # Training does the rest, so the head is fitted to a sample of about this many examples.
 _SAMPLE_SIZE = 512
 _MIN_SAMPLE_PER_CLASS = 10
+_LABEL_SET_SAMPLE_SIZE = 2048
 _TOKENS_PER_BATCH = 1024
+# The logistic regression has this L2 penalty, for vectors whose spread is 1.
+_PENALTY = 0.1
+_MAX_ITERATIONS = 50
 
 
-def load_pretrained_weights(initial_values: Values, hparams: Any, channel: Channel) -> Values:
-    """Return the pretrained encoder's weights and a fitted head, by variable name.
+def read_encoder_weights(values: Values, hparams: Any, channel: Channel) -> Values:
+    """Return the pretrained weights that replace entries of a model's `values`, by variable name.
 
-    They are meant to replace entries of `initial_values`. The result is empty for a model without a
-    pretrained encoder. Raise `InputError` if the weights file is missing.
+    The result is empty for a model without a pretrained encoder. Raise `InputError` if the weights
+    file is missing.
     """
     input_encoder = hparams.problem_hparams.vocabulary.get("inputs")
     if not isinstance(input_encoder, PretrainedEncoder):
@@ -57,17 +64,25 @@ def load_pretrained_weights(initial_values: Values, hparams: Any, channel: Chann
     if not (file := Path(hparams.data_dir, STORED_WEIGHTS)).is_file():
         raise InputError(f"{file}, the encoder's weights, is missing.", "Run datagen again.")
 
-    weights = read_weights(file, input_encoder.vocabulary.architecture, str(file.parent))
-    head, used_names, num_examples = _fit_head_on_sample(initial_values, weights, hparams, channel)
-    encoder_weights = {
-        _find_variable_name(f"body/{name}", initial_values): weights[name] for name in used_names
-    }
-    num_weights = sum(value.size for value in encoder_weights.values())
-    channel.note(
-        f"train: {num_weights:,} weights are the pretrained "
-        f"encoder's, and the last layer starts from {num_examples:,} examples"
-    )
-    return encoder_weights | head
+    architecture = input_encoder.vocabulary.architecture
+    used = architecture.model_copy(update={"layers": hparams.num_hidden_layers})
+    weights = read_weights(file, used, str(file.parent))
+    return {_find_variable_name(f"body/{name}", values): weights[name] for name in weights}
+
+
+def load_pretrained_weights(initial_values: Values, hparams: Any, channel: Channel) -> Values:
+    """Return the result of `read_encoder_weights`, and for a classifier a fitted head too."""
+    weights = read_encoder_weights(initial_values, hparams, channel)
+    if not weights:
+        return {}
+    num_weights = sum(value.size for value in weights.values())
+    text = f"train: {num_weights:,} weights are the pretrained encoder's"
+    if hasattr(hparams.problem, "num_classes"):
+        head, num_examples = _fit_head_on_sample(initial_values | weights, hparams, channel)
+        text += f", and the last layer starts from {num_examples:,} examples"
+        weights |= head
+    channel.note(text)
+    return weights
 
 
 def refit_head(values: Values, hparams: Any, channel: Channel) -> Values:
@@ -78,36 +93,36 @@ def refit_head(values: Values, hparams: Any, channel: Channel) -> Values:
     if not isinstance(hparams.problem_hparams.vocabulary.get("inputs"), PretrainedEncoder):
         return {}
 
-    weights = {
-        name.partition("/body/")[2]: value for name, value in values.items() if is_weight(name)
-    }
-    head, _, num_examples = _fit_head_on_sample(values, weights, hparams, channel)
+    head, num_examples = _fit_head_on_sample(values, hparams, channel)
     channel.note(
         f"train: for the new labels, the last layer is refitted to {num_examples:,} examples"
     )
     return head
 
 
-def _fit_head_on_sample(
-    values: Values, weights: Values, hparams: Any, channel: Channel
-) -> tuple[Values, list[str], int]:
-    """Encode a sample of the training data with the encoder's `weights`, and fit the head to it.
+def _fit_head_on_sample(values: Values, hparams: Any, channel: Channel) -> tuple[Values, int]:
+    """Encode a sample of the training data with the model's `values`, and fit the head to it.
 
-    Return the head's kernel and bias under their names in the model's `values`, the names of the
-    encoder weights that were used, and the number of examples in the sample.
+    Return the head's kernel and bias by variable name, and the number of examples in the sample.
     """
+    weights = {
+        name.partition("/body/")[2]: value for name, value in values.items() if is_weight(name)
+    }
     texts, labels, counts = _sample_examples(hparams)
     vocabulary = hparams.problem_hparams.vocabulary["inputs"].vocabulary
     encoder = BertEncoder(vocabulary, hparams.num_hidden_layers)
-    vectors, used_names = _encode_texts(encoder, weights, texts, channel)
+    vectors = _encode_texts(encoder, weights, texts, channel)
 
-    kernel, bias = fit_head(vectors, np.array(labels), counts)
+    if hparams.problem.has_label_sets:
+        kernel, bias = fit_label_set_head(vectors, labels, len(counts))
+    else:
+        kernel, bias = fit_head(vectors, np.ravel(labels), counts)
     scope = f"class_label_modality_{len(counts)}_{hparams.hidden_size}/dense"
     head = {
         _find_variable_name(f"{scope}/kernel", values): kernel,
         _find_variable_name(f"{scope}/bias", values): bias,
     }
-    return head, used_names, len(texts)
+    return head, len(texts)
 
 
 def _find_variable_name(suffix: str, values: Values) -> str:
@@ -121,24 +136,30 @@ def _find_variable_name(suffix: str, values: Values) -> str:
     return matches[0]
 
 
-def _sample_examples(hparams: Any) -> tuple[list[list[int]], list[int], list[int]]:
+def _sample_examples(hparams: Any) -> tuple[list[list[int]], list[list[int]], list[int]]:
     """Return sampled token ids, their labels, and each class's count in the whole training set.
 
     The sample is the first examples of each class, which is random because the shards are shuffled.
+    For sets of labels it is the first examples of all, so that each label keeps its frequency.
     """
     problem = hparams.problem
     counts = [0] * problem.num_classes
     max_length = problem.max_length(hparams)
     max_per_class = max(_MIN_SAMPLE_PER_CLASS, _SAMPLE_SIZE // len(counts))
-    texts = []
+    texts: list[list[int]] = []
     labels = []
     for record in read_records(shard_files(problem, Path(hparams.data_dir), "train")):
         features = tf.train.Example.FromString(record).features.feature
-        label = features["targets"].int64_list.value[0]
-        counts[label] += 1
-        if counts[label] <= max_per_class:
+        ids = [label for label in features["targets"].int64_list.value if label >= 0]
+        for label in ids:
+            counts[label] += 1
+        if problem.has_label_sets:
+            is_sampled = len(texts) < _LABEL_SET_SAMPLE_SIZE
+        else:
+            is_sampled = counts[ids[0]] <= max_per_class
+        if is_sampled:
             texts.append(list(features["inputs"].int64_list.value[:max_length]))
-            labels.append(label)
+            labels.append(ids)
     return texts, labels, counts
 
 
@@ -154,8 +175,8 @@ def _batch_by_length(texts: list[list[int]]) -> Iterator[list[int]]:
 
 def _encode_texts(
     encoder: BertEncoder, weights: Values, texts: list[list[int]], channel: Channel
-) -> tuple[Any, list[str]]:
-    """Return the encoder's vector for each text, and the names of the encoder's variables.
+) -> Any:
+    """Return the encoder's vector for each text.
 
     This uses a separate graph, which keeps the work off a cluster's servers.
     """
@@ -168,7 +189,33 @@ def _encode_texts(
         for indices in _batch_by_length(texts):
             vectors[indices] = session.run(summary, {ids: [texts[index] for index in indices]})
             channel.heartbeat.scored_batches += 1
-        return vectors, [variable.op.name for variable in tf.global_variables()]
+    return vectors
+
+
+def fit_label_set_head(vectors: Any, labels: list[list[int]], num_labels: int) -> tuple[Any, Any]:
+    """Return the kernel and bias of a logistic regression for each label, on encoder vectors."""
+    applies = np.zeros([len(labels), num_labels])
+    for row, ids in enumerate(labels):
+        applies[row, ids] = 1
+    centre, width = vectors.mean(0), vectors.shape[1]
+    # An encoder's vectors may all be alike, so the penalty goes by their spread.
+    spread = math.sqrt(max(float(vectors.var(0).sum()), _MIN_VARIANCE))
+    inputs = np.hstack([(vectors - centre) / spread, np.ones([len(vectors), 1])])
+    share = (applies.sum(0) + 0.5) / (len(labels) + 1)
+    prior = np.vstack([np.zeros([width, num_labels]), np.log(share / (1 - share))])
+
+    def loss_and_gradient(flat: Any) -> tuple[float, Any]:
+        logits = inputs @ (prior + flat.reshape(prior.shape))
+        loss = np.sum(np.logaddexp(0, logits) - applies * logits) + _PENALTY * flat @ flat / 2
+        return float(loss), (inputs.T @ (sigmoid(logits) - applies)).ravel() + _PENALTY * flat
+
+    options = {"maxiter": _MAX_ITERATIONS}
+    fitted = minimize(
+        loss_and_gradient, np.zeros(prior.size), jac=True, method="L-BFGS-B", options=options
+    )
+    weights = prior + fitted.x.reshape(prior.shape)
+    kernel = weights[:-1] / spread
+    return kernel.astype(np.float32), (weights[-1] - centre @ kernel).astype(np.float32)
 
 
 def fit_head(vectors: Any, labels: Any, counts: Any) -> tuple[Any, Any]:

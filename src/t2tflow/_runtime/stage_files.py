@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from t2tflow._config.job import STARTING
 from t2tflow._config.params.base import walk_annotation
-from t2tflow._config.pretrained import ENCODER_FILES
+from t2tflow._config.pretrained import EMBEDDING_FILES, ENCODER_FILES
 from t2tflow._config.recipe import Recipe
 from t2tflow._config.requests import Describe, Generate, ModelRequest, Request, Staging, Train
 from t2tflow._config.statistics import DatasetStatistics
@@ -108,7 +108,8 @@ class StagedFiles:
             self._bucket_tmp_dir = recipe.tmp_dir
             stage_directory(recipe.tmp_dir)
 
-        request.encoder = request.encoder and stage_directory(request.encoder, ENCODER_FILES)
+        entries = [name.partition("/")[0] for name in (*ENCODER_FILES, *EMBEDDING_FILES)]
+        request.encoder = request.encoder and stage_directory(request.encoder, entries)
         if request.assists:
             directory = request.directory = self._stack.enter_context(scratch_directory())
         else:

@@ -7,10 +7,11 @@ from typing import Literal
 
 from pydantic import BaseModel, JsonValue
 
+from t2tflow._config.outputs import Output
 from t2tflow._config.statistics import DatasetStatistics
 from t2tflow._config.text import UNLIMITED_LENGTH
 
-Side = Literal["text", "picture", "label"]
+InputKind = Literal["text", "picture"]
 HparamValues = dict[str, bool | int | float | str]
 AutoHparams = dict[str, int | float]
 
@@ -176,15 +177,18 @@ class NoCodeTask:
     """What a task reads and predicts, the models that suit it, and its automatic settings."""
 
     name: str
-    takes: Side | None
+    takes: InputKind | None
     """The kind of input, or None for a language model, which has only targets."""
-    gives: Side
+    gives: Output
     """The kind of prediction."""
     defaults: TaskDefaults
     other_models: Mapping[str, str] = field(default_factory=dict)
     """Maps each model that suits the task, beside the default, to its hparams set."""
     search_spaces: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """Maps the task's own hparams sets to the ranges that a sweep searches if it is given none."""
+    pretrained: "NoCodeTask | None" = None
+    """What the task becomes with --pretrained, if that option applies to it."""
+    is_pretrained: bool = False
 
     @property
     def problem(self) -> str:
@@ -194,7 +198,12 @@ class NoCodeTask:
     @property
     def module(self) -> str:
         """The file in `_runtime/problems/` that registers the problem."""
-        return self.problem.removeprefix("t2tflow_")
+        return self.name.replace("-", "_")
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether the task predicts a label, or any number of them."""
+        return self.gives in ("label", "labels")
 
     @property
     def models(self) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""What the tasks that predict a label share."""
+"""What the tasks share whose models choose among classes, or among the documents of a batch."""
 
 from t2tflow._config.no_code_tasks.base import (
     DECAY_STEPS,

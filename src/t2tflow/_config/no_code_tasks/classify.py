@@ -16,6 +16,7 @@ from t2tflow._config.no_code_tasks.classifier import (
     CLASSIFIER_METRIC,
     ClassifierTask,
 )
+from t2tflow._config.no_code_tasks.fine_tuning import FINE_TUNING_HPARAMS, FineTuningTask
 from t2tflow._config.statistics import DatasetStatistics
 from t2tflow._config.text import UNLIMITED_LENGTH
 from t2tflow.errors import InputError
@@ -32,11 +33,8 @@ _BUCKETS_PER_TOKEN = 8
 # With more classes the buckets would be too few, so each gets weights for only some classes.
 _MAX_DENSE_CLASSES = 128
 _NUM_SPARSE_WEIGHTS = "num_sparse_weights"
-_SPARSE_HPARAMS: AutoHparams = {
-    _NUM_SPARSE_WEIGHTS: _MAX_WEIGHTS,
-    "num_buckets": 2**22,
-    "learning_rate_constant": 0.008,
-}
+_SPARSE_HPARAMS: AutoHparams = {_NUM_SPARSE_WEIGHTS: _MAX_WEIGHTS, "num_buckets": 2**22}
+_MIN_SPARSE_LEARNING_RATE = 0.008
 
 
 class _TextClassifierTask(ClassifierTask):
@@ -72,7 +70,10 @@ class _TextClassifierTask(ClassifierTask):
         """
         changes = super().auto_hparams(setup, steps)
         if setup.hparams_set == LINEAR and not setup.has_parent and _is_sparse(setup):
-            changes |= {k: v for k, v in _SPARSE_HPARAMS.items() if k not in setup.user_hparams}
+            usual_rate = float(setup.defaults.hparams_sets[LINEAR]["learning_rate_constant"])
+            rate = {"learning_rate_constant": max(usual_rate, _MIN_SPARSE_LEARNING_RATE)}
+            sparse = _SPARSE_HPARAMS | rate
+            changes |= {k: v for k, v in sparse.items() if k not in setup.user_hparams}
         is_t2t_encoder = setup.model != LINEAR and setup.model in setup.defaults.model_lengths
         # A child has a learning rate schedule of its own.
         if is_t2t_encoder and not setup.has_parent:
@@ -95,10 +96,36 @@ def _bucket_count(statistics: DatasetStatistics) -> int:
     return max(min(wanted, affordable), _MIN_BUCKETS)
 
 
+CLASSIFY_PRETRAINED = FineTuningTask(
+    name="classify",
+    takes="text",
+    gives="label",
+    search_spaces={
+        "t2tflow_classify_pretrained": {
+            "learning_rate_constant": "1e-5:2e-4:log",
+            "dropout": "0.0:0.3",
+        }
+    },
+    defaults=TaskDefaults(
+        problem="t2tflow_classify_pretrained",
+        model="t2tflow_bert",
+        hparams_set="t2tflow_classify_pretrained",
+        hparams_sets={"t2tflow_classify_pretrained": FINE_TUNING_HPARAMS},
+        best_metric=CLASSIFIER_METRIC,
+        calibrates=True,
+        validates=True,
+        covers_data=True,
+        shares_batches=True,
+        replay=0.5,
+        length=TrainingLength(batch_size=1024, epochs=3, min_steps=30, max_steps=1200),
+    ),
+)
+
 CLASSIFY = _TextClassifierTask(
     name="classify",
     takes="text",
     gives="label",
+    pretrained=CLASSIFY_PRETRAINED,
     defaults=TaskDefaults(
         problem="t2tflow_classify",
         model=LINEAR,

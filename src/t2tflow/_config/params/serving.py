@@ -31,7 +31,7 @@ class ServingParams(ParamGroup):
     gate_floor: (
         Annotated[float, Field(ge=0, le=100), AfterValidator(_validate_gate_floor)] | None
     ) = None
-    """The lowest score, out of 100, that may be served: chrF for text, accuracy for labels."""
+    """The lowest score, out of 100, that may be served: chrF, accuracy, micro F1 or MRR."""
     gate_allow_lost: Annotated[list[str], OneOrMore] | None = None
     """A class of the served model that the new model may lack. Repeat it for more."""
     gate_new_test: bool = False

@@ -7,17 +7,21 @@ from pydantic import Field, field_validator
 
 from t2tflow._config.hparams import split_at_commas
 from t2tflow._config.metrics import metric_name
+from t2tflow._config.outputs import METRICS_BY_OUTPUT, Output
 from t2tflow._config.params.base import Name, OneOrMore, ParamGroup
 from t2tflow._config.search_space import parse_grid, parse_search
 
 # These metrics are averaged over batches, so their values depend on the batch size.
 BATCH_AVERAGED_METRICS = re.compile(r"loss|approx_bleu_score|rouge_.*")
 # t2tflow computes these metrics itself, so a problem does not list them.
-_DECODED_TEXT_METRICS = ("bleu", "chrf")
-TEXT_METRICS = (*_DECODED_TEXT_METRICS, "bits_per_character")
-LABEL_METRICS = ("macro_f1", "calibration_error")
+OWN_METRICS: dict[Output, set[str]] = {
+    "text": {*METRICS_BY_OUTPUT["text"], "bits_per_character"},
+    "label": {"macro_f1", "calibration_error"},
+    "labels": {"micro_f1", "macro_f1", "calibration_error"},
+    "vector": {*METRICS_BY_OUTPUT["vector"]},
+}
 # These metrics need decoded predictions, which T2T's evaluation does not compute.
-DECODED_METRICS = (*_DECODED_TEXT_METRICS, *LABEL_METRICS)
+DECODED_METRICS = set[str]().union(*OWN_METRICS.values()) - {"bits_per_character"}
 
 
 class RetentionParams(ParamGroup):

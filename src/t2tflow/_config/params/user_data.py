@@ -8,8 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from t2tflow._config.filters import LENGTH_RATIO, parse_filters
-from t2tflow._config.no_code_tasks import NO_CODE_TASKS, TaskName
-from t2tflow._config.no_code_tasks.classify_pretrained import PRETRAINED
+from t2tflow._config.no_code_tasks import NO_CODE_TASKS, PRETRAINED_TASKS, TaskName
 from t2tflow._config.params.base import (
     Name,
     NameOrFolder,
@@ -52,7 +51,7 @@ class UserDataParams(ParamGroup):
     input_column: Name | None = None
     """The column of inputs: a name, a language, a number from 1, or several as in title+body."""
     target_column: Name | None = None
-    """The column of targets or labels. By default columns are inferred, if that is unambiguous."""
+    """The column of targets, labels or documents. It is inferred, if that is unambiguous."""
     header_line: int | None = Field(default=None, ge=0, le=100_000)
     """The line or row that names the columns, or 0 if none does. By default it is detected."""
     sheet: Name | None = None
@@ -74,7 +73,7 @@ class UserDataParams(ParamGroup):
     image_size: int | None = Field(default=None, ge=8, le=1024)
     """The side, in pixels, of the square that images are scaled to. The default is 32."""
     pretrained: NameOrFolder | None = None
-    """For classify: an encoder to start from. A folder, or NAME[@REVISION] on Hugging Face."""
+    """An encoder to classify or embed with: a folder, or NAME[@REVISION] on Hugging Face."""
 
     @field_validator("pretrained", mode="before")
     @classmethod
@@ -151,7 +150,7 @@ class UserDataParams(ParamGroup):
                 raise ValueError(f"{option_for(targets)} needs {option_for(inputs)}. Give both.")
         if bool(self.synthetic_data) != bool(self.synthetic_targets):
             raise ValueError("--synthetic-data and --synthetic-targets go together. Give both.")
-        if self.pretrained and self.task not in (None, PRETRAINED.name):
+        if self.pretrained and self.task not in (None, *PRETRAINED_TASKS):
             raise ValueError(f"--pretrained does not apply to the task {self.task}. Leave it out.")
 
         task = NO_CODE_TASKS.get(str(self.task))

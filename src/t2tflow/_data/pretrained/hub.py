@@ -3,8 +3,8 @@
 Only a flow contacts the hub, and only for a model name that it was given.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx2
@@ -90,9 +90,18 @@ def pin_revision(source: str) -> str:
     return source
 
 
-def download(source: str) -> Path:
-    """Download the encoder's files, and return the cache directory that holds them."""
+def download(source: str, optional_files: Sequence[str] = ()) -> Path:
+    """Download the encoder's files, and return the cache directory that holds them.
+
+    Of `optional_files`, those that the encoder has are downloaded too.
+    """
     with _translate_hub_errors(source):
         read_architecture(_fetch_file(source, CONFIG_FILE).read_bytes(), source)
         (folder,) = {_fetch_file(source, file).parent for file in ENCODER_FILES}
+        name, revision = split_revision(source)
+        for file in optional_files:
+            # The cache also remembers that a file does not exist.
+            if hub.try_to_load_from_cache(name, file, revision=revision) is None:
+                with suppress(errors.RemoteEntryNotFoundError):
+                    hub.hf_hub_download(name, file, revision=revision)
     return folder

@@ -8,13 +8,18 @@ import re
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from t2tflow._config.no_code_tasks import task_for
 from t2tflow._config.no_code_tasks.base import NoCodeTask
 from t2tflow._config.recipe import UserData
 from t2tflow._config.text import UNSEGMENTED_SCRIPTS
 from t2tflow._data.readers import table as names
-from t2tflow._data.readers.labels import find_label_combinations
+from t2tflow._data.readers.labels import (
+    find_label_combinations,
+    find_label_separators,
+    split_label_cell,
+)
 from t2tflow._data.readers.table import Row, Table, is_error_value, normalize_name, sample_rows
 from t2tflow.errors import InputError
 
@@ -27,7 +32,8 @@ _MAX_MEDIAN_LABEL_LENGTH = 80
 _MAX_LISTED_COLUMNS = 30
 # Numbers with more distinct values than this are measurements, not a rating scale.
 _MAX_RATING_VALUES = 20
-# If fewer of the rows have a list of labels, those rows are skipped like any other malformed one.
+# If fewer of the rows have a list of labels, and no option names the task, those rows are skipped
+# like any other malformed one.
 _MAX_SHARE_OF_LISTS = 0.1
 # A sum, as in "What is 12 plus 7?", has at most this many words for each of its numbers.
 _MAX_WORDS_PER_NUMBER = 2
@@ -35,14 +41,22 @@ _MAX_WORDS_PER_NUMBER = 2
 _MIN_SPELLING_CORRELATION = 0.4
 
 _CLASSIFICATION = task_for("text", "label")
+_MULTI_LABEL = task_for("text", "labels")
+_EMBEDDING = task_for("text", "vector")
 _TEXT_TO_TEXT = task_for("text", "text")
 _LANGUAGE_MODELING = task_for(None, "text")
+_TARGET_NAMES_BY_OUTPUT: dict[str | None, tuple[re.Pattern[str], ...]] = {
+    "text": (names.TARGET_NAMES,),
+    "labels": (names.LABEL_LIST_NAMES, names.TARGET_NAMES),
+    "vector": (names.DOCUMENT_NAMES, names.TARGET_NAMES),
+}
 _NUMBER = re.compile(r"[-+]?[\d.,:/ T-]+")
 _QUANTITY = re.compile(
     r"[-+]?[$€£¥₹]? ?(\d+|\d{1,3}([ ,.'\xa0\u202f]\d{3})+)"
     r"(?P<decimals>[.,]\d+(e-?\d+)?)?\s?[%$€£¥₹]?"
 )
 _CLASS_NUMBER = re.compile(r"\d{1,5}")
+_FLAG = re.compile(r"(?i)[01](\.0*)?|true|false")
 _YEAR = re.compile(r"(1[5-9]|20)\d\d")
 _PHRASE = re.compile(f" |[{UNSEGMENTED_SCRIPTS}]{{5}}")
 _DATE_OR_URL = re.compile(r"(\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4})[\d:.+ TZ-]*|https?://\S+")
@@ -100,6 +114,11 @@ class Column:
     def name_matches(self, pattern: re.Pattern[str]) -> bool:
         """Return True if the column's normalized name matches the pattern."""
         return bool(pattern.fullmatch(normalize_name(self.name)))
+
+    @cached_property
+    def label_separators(self) -> str:
+        """The characters between the labels of one cell. Where there are lists, there are none."""
+        return "" if self.num_lists else find_label_separators(self.values)
 
     @property
     def distinct_share(self) -> float:
@@ -299,6 +318,8 @@ class _ColumnChooser:
             return ColumnChoice(self._task, inputs, targets)
         are_classes = targets.holds_labels or _are_numbered_classes(inputs, targets)
         has_labels = are_classes and not inputs.holds_labels
+        if (has_labels or self._needs_labels) and self._holds_label_sets(targets):
+            return ColumnChoice(_MULTI_LABEL, inputs, targets)
         self._reject_unlearnable(inputs, targets, may_be_labels=has_labels or self._needs_labels)
         is_free_text = targets.holds_phrases and targets.distinct_share >= 0.5
         is_classification = has_labels or (self._needs_labels and not is_free_text)
@@ -318,10 +339,8 @@ class _ColumnChooser:
         inputs = self._inputs or self._instruction_column() or self._guess_inputs()
         taken = (inputs.index, *inputs.joined_indices)
         others = [c for c in self._candidates if c.index not in taken and not _is_counter(c)]
-        if not others and not self._targets:
-            for column in self._columns:
-                if column.name_matches(names.LABEL_NAMES):
-                    self._reject_lists_of_labels(column)
+        if not others or self._task is _MULTI_LABEL:
+            others += self._columns_of_label_lists(beside=others)
         if not others and not self._targets and not self._task:
             lacks_data = any(self._table.columns[c.index] for c in self._columns if not c.values)
             if lacks_data or inputs.name_matches(names.LABEL_NAMES):
@@ -335,16 +354,52 @@ class _ColumnChooser:
         if not (self._task or self._inputs or self._targets):
             self._reject_metadata(inputs)
             self._reject_metadata(targets)
-        if not self._inputs:
+        if not self._inputs and self._task is not _EMBEDDING:
             self._reject_lost_context(inputs, targets)
         if not self._targets and normalize_name(targets.name) == "rejected":
             raise self._error(
                 "The only possible targets are the rejected replies of preference data",
                 "Save each prompt and its chosen reply in columns of their own.",
             )
-        if self._task is _CLASSIFICATION or targets.name_matches(names.LABEL_NAMES):
+        task = self._task or self._guess_task(inputs, targets)
+        if task is _MULTI_LABEL:
+            self._reject_indicator_vectors(targets)
+        elif task is _CLASSIFICATION or targets.name_matches(names.LABEL_NAMES):
             self._reject_lists_of_labels(targets)
-        return ColumnChoice(self._task or self._guess_task(inputs, targets), inputs, targets)
+        return ColumnChoice(task, inputs, targets)
+
+    def _columns_of_label_lists(self, beside: list[Column]) -> list[Column]:
+        """Return the further columns that may hold labels, though no cell has a single one."""
+        return [
+            column
+            for column in self._columns
+            if column not in beside and column.num_lists
+            if self._task is _MULTI_LABEL or column.name_matches(names.LABEL_LIST_NAMES)
+        ]
+
+    def _has_many_lists(self, column: Column) -> bool:
+        """Return True if too many rows have a list for them to be skipped as malformed."""
+        return column.num_lists > _MAX_SHARE_OF_LISTS * len(self._sample) and not self._may_skip
+
+    def _holds_label_sets(self, column: Column) -> bool:
+        """Return True if cells of a column of labels clearly hold several of them."""
+        return self._has_many_lists(column) or bool(
+            find_label_combinations(column.values, only_unambiguous=True)
+        )
+
+    def _reject_indicator_vectors(self, column: Column) -> None:
+        """Raise `InputError` if each cell has a 0 or a 1 for every label, and so names none."""
+        separators = column.label_separators
+        cells = [
+            row.listed_values(column.index) or split_label_cell(row.cell(column.index), separators)
+            for row in self._sample
+        ]
+        are_flags = all(_FLAG.fullmatch(value) for cell in cells for value in cell)
+        if are_flags and len(set(map(len, cells))) == 1 and len(cells[0]) > 1:
+            raise self._error(
+                f"The column {column.name!r} has a 0 or a 1 for each label, and no names",
+                'List the labels that apply to each text, as in ["billing", "login"].',
+            )
 
     def _reject_lost_context(self, inputs: Column, targets: Column) -> None:
         """Raise `InputError` if a guessed input leaves out a column that the targets rest on."""
@@ -360,12 +415,11 @@ class _ColumnChooser:
 
     def _reject_lists_of_labels(self, column: Column) -> None:
         """Raise `InputError` if many rows have a list of labels, as JSON and fastText allow."""
-        if column.num_lists > _MAX_SHARE_OF_LISTS * len(self._sample) and not self._may_skip:
+        if self._has_many_lists(column):
             raise self._error(
                 f"A classifier learns one label for each text, but {column.num_lists:,} of the "
                 f"first {len(self._sample):,} rows have several labels",
-                "Keep one label in each row, or train a classifier for each label. To leave those "
-                "rows out, give --max-skipped 100.",
+                f"Give --task {_MULTI_LABEL.name}, or --max-skipped 100 to leave those rows out.",
             )
 
     def _reject_unlearnable(self, inputs: Column, targets: Column, *, may_be_labels: bool) -> None:
@@ -378,10 +432,9 @@ class _ColumnChooser:
             )
         if may_be_labels and (combinations := find_label_combinations(targets.values)):
             raise self._error(
-                "A classifier learns one label for each text, but there are several labels, as in "
-                f"{next(iter(combinations))!r},",
-                "Keep one label in each row, or train a classifier for each label. If each cell "
-                f"is a single label, add --task {_CLASSIFICATION.name}, and if it is a text, "
+                f"Cannot tell whether {next(iter(combinations))!r} is one label or several labels",
+                f"If it is several, add --task {_MULTI_LABEL.name}. If each cell is a single "
+                f"label, add --task {_CLASSIFICATION.name}, and if it is a text, "
                 f"--task {_TEXT_TO_TEXT.name}.",
             )
 
@@ -435,6 +488,11 @@ class _ColumnChooser:
         named = [column for column in unclaimed if column.name_matches(names.INPUT_NAMES)]
         # A column named `source` may hold just the names of a few newspapers.
         named = [column for column in named if column in texts or not texts]
+        if self._task is _EMBEDDING:
+            named = [column for column in available if column.name_matches(names.QUERY_NAMES)]
+            # A title is the query only where nothing else is.
+            named = [c for c in named if normalize_name(c.name) != "title"] or named
+            texts = unclaimed = []
         # Of just two columns, the left one is the input.
         left = available[:1] if len(available) == 2 and not self._is_language_model else []
         for matches in (named, texts, unclaimed, available, left):
@@ -456,12 +514,12 @@ class _ColumnChooser:
                 "There is no column of targets",
                 "Give a file of targets with --train-targets or --eval-targets, or a --separator.",
             )
-        gives = "label" if self._needs_labels else self._task and self._task.gives
-        patterns = (
-            (names.TARGET_NAMES,) if gives == "text" else (names.LABEL_NAMES, names.TARGET_NAMES)
-        )
+        gives = self._task.gives if self._task else "label" if self._needs_labels else None
+        patterns = _TARGET_NAMES_BY_OUTPUT.get(gives, (names.LABEL_NAMES, names.TARGET_NAMES))
         named = [column for column in others if any(map(column.name_matches, patterns))]
         fitting = [c for c in others if gives and c.holds_labels == (gives == "label")]
+        if gives == "labels":
+            fitting = list(filter(self._holds_label_sets, others))
         for matches in (
             named,
             [c for c in named if c in fitting],
@@ -479,6 +537,13 @@ class _ColumnChooser:
             targets.distinct_share >= (0.5 if targets.holds_phrases else 0.8)
             and not is_called_label
         )
+        may_be_label_sets = not is_text or targets.name_matches(names.LABEL_LIST_NAMES)
+        # Lists that have no name for labels may be several right answers.
+        if targets.num_lists and not targets.name_matches(names.LABEL_LIST_NAMES):
+            may_be_label_sets = targets.holds_labels and bool(targets.values)
+        is_measured = self._holds_measurements(inputs, targets)
+        if may_be_label_sets and not is_measured and self._holds_label_sets(targets):
+            return _MULTI_LABEL
         self._reject_unlearnable(inputs, targets, may_be_labels=not is_text)
         if targets.holds_labels or (
             is_called_label and (targets.distinct_share < 0.7 or len(targets.values) < 30)

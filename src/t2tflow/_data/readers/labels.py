@@ -4,7 +4,7 @@ import functools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from t2tflow.errors import InputError
 
@@ -19,7 +19,13 @@ _LIST_PUNCTUATION = " []{}()'\""
 _HALF_STEP = re.compile(r"\d+,[05]")
 # The separators between several labels, each with the number of combinations that it takes to be
 # sure. The second kind also occurs inside names, such as "card payment" and "Sci/Tech".
-_SEPARATORS = ((re.compile(r"[,;|]"), 1), (re.compile(r"[\s/+&#]+"), 3))
+_SEPARATORS = ((re.compile(r"[,;|\n]"), 1), (re.compile(r"[\s/+&#]+"), 3))
+# These hardly occur inside a label's name. The last three are those of Chinese and Japanese.
+_LIST_SEPARATORS = ";|\n\t\uff1b\uff0c\u3001"
+_WORD_SEPARATORS = " /+&#"
+# A list as Python, JSON or PostgreSQL writes it into a cell.
+_WRITTEN_LIST = re.compile(r"(?s)\[(.*)\]|\{(.*)\}|\((['\"].*['\"]),?\)")
+_QUOTED_LABEL = "'([^']*)'" + '|"((?:[^"]|"")*+)"'
 
 
 def _without_variation(label: str) -> str:
@@ -77,14 +83,17 @@ def respell_labels(labels: Iterable[str], references: Iterable[str]) -> list[str
     return [label if label in counts else usual.get(label_key(label), label) for label in labels]
 
 
-def find_label_combinations(values: Iterable[str]) -> dict[str, list[str]]:
+def find_label_combinations(
+    values: Iterable[str], *, only_unambiguous: bool = False
+) -> dict[str, list[str]]:
     """Return the values that list several labels, such as "billing, login", each with its labels.
 
     A part counts as a label if it also stands alone, or stands both first and later in the lists.
-    That is not so of "Paris, France" or of a hierarchy such as "billing|refund".
+    That is not so of "Paris, France" or of a hierarchy such as "billing|refund". With
+    `only_unambiguous`, a space or a slash is not taken for a separator.
     """
     distinct = dict.fromkeys(values)
-    for separator, min_combinations in _SEPARATORS:
+    for separator, min_combinations in _SEPARATORS[: 1 if only_unambiguous else None]:
         split = {}
         for value in distinct:
             parts = (part.strip(_LIST_PUNCTUATION) for part in separator.split(value))
@@ -98,3 +107,40 @@ def find_label_combinations(values: Iterable[str]) -> dict[str, list[str]]:
         if len(found) >= min_combinations and not all(map(_HALF_STEP.fullmatch, found)):
             return found
     return {}
+
+
+def find_label_separators(cells: Collection[str]) -> str:
+    """Return the characters that separate the labels in these cells, which may be none.
+
+    Beside another separator, a comma may be part of a name, as in "Food, drink; Travel". It then
+    counts only if it joins labels that occur elsewhere too. So does a space or a slash, in cells
+    that have no other separator.
+    """
+    text = "".join(cells)
+    separators = "".join(character for character in _LIST_SEPARATORS if character in text)
+    pieces = {piece for cell in cells for piece in split_label_cell(cell, separators)}
+    with_commas = [piece for piece in pieces if "," in piece]
+    if with_commas and (not separators or find_label_combinations(pieces, only_unambiguous=True)):
+        return separators + ","
+    if separators or "," in text:
+        return separators or ","
+
+    for character in _WORD_SEPARATORS:
+        split = [split_label_cell(piece, character) for piece in pieces]
+        alone = {labels[0] for labels in split if len(labels) == 1}
+        lists = [labels for labels in split if len(labels) > 1]
+        if lists and 2 * sum(not alone.isdisjoint(labels) for labels in lists) > len(lists):
+            separators += character
+    return separators if find_label_combinations(pieces) else ""
+
+
+def split_label_cell(cell: str, separators: str) -> list[str]:
+    """Return the labels in a cell. Quotation marks keep a label whole, as do those of a list."""
+    if written := _WRITTEN_LIST.fullmatch(cell):
+        cell = "".join(filter(None, written.groups()))
+        # NumPy writes no commas between the quoted items of an array.
+        separators = ", \n" if cell.lstrip().startswith("'") else ","
+    ends = re.escape(separators or "\0")
+    items = re.findall(rf"\s*(?:{_QUOTED_LABEL})(?= *(?:[{ends}]|$))|([^{ends}]+)", cell)
+    labels = (single or double.replace('""', '"') or bare for single, double, bare in items)
+    return [label for label in map(str.strip, labels) if label]

@@ -2,19 +2,25 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from t2tflow._config.outputs import join_labels, labels_in, split_labels
 from t2tflow._config.recipe import UserData
 from t2tflow._data.readers import places
-from t2tflow._data.readers.columns import ColumnChoice, NoExamplesError, choose_columns
+from t2tflow._data.readers.columns import Column, ColumnChoice, NoExamplesError, choose_columns
 from t2tflow._data.readers.edge_rows import mark_notes_and_totals
 from t2tflow._data.readers.formats import open_table
 from t2tflow._data.readers.formats.plain_text import read_aligned
 from t2tflow._data.readers.formats.text_folders import read_text_folder
 from t2tflow._data.readers.input_file import InputFile
 from t2tflow._data.readers.json_records import JsonNumber, NumericLabels
-from t2tflow._data.readers.labels import check_case_of_codes, label_key, usual_spellings
+from t2tflow._data.readers.labels import (
+    check_case_of_codes,
+    label_key,
+    split_label_cell,
+    usual_spellings,
+)
 from t2tflow._data.readers.languages import LanguageCheck
 from t2tflow._data.readers.limits import MAX_CLASSES
 from t2tflow._data.readers.places import iter_labelled_images
@@ -22,8 +28,10 @@ from t2tflow._data.readers.table import (
     ERROR_VALUE,
     MARKED_BAD,
     NEEDS_CONTEXT,
+    NOT_A_MATCH,
     NOTE_OR_TOTAL,
     OTHER_LANGUAGES,
+    RELEVANCE_NAMES,
     UNCONFIRMED,
     Row,
     Table,
@@ -37,6 +45,7 @@ from t2tflow._storage.digests import file_digest
 from t2tflow.errors import InputError
 
 _MAX_LABEL_LENGTH = 200  # Characters.
+_IRRELEVANT = re.compile(r"(?i)0(\.0*)?|-1|false|no")
 # Rows that are ignored for these reasons are examples in the datasets of release 0.1.0.
 _NEWER_IGNORE_REASONS = (ERROR_VALUE, NEEDS_CONTEXT, NOTE_OR_TOTAL, UNCONFIRMED)
 
@@ -115,22 +124,29 @@ def _numeric_target(row: Row, choice: ColumnChoice) -> JsonNumber | None:
     return cell if isinstance(cell, JsonNumber) else None
 
 
-def _preference_column_index(table: Table, choice: ColumnChoice) -> int | None:
-    """Return the index of the column that rates each target, or None if there is none.
+def _bad_target_finder(table: Table, choice: ColumnChoice) -> Callable[[Row], str]:
+    """Return a function that gives the reason to ignore a row whose target is rated as bad.
 
-    Unpaired preference data says in `label` whether its `completion` is a good one.
+    Unpaired preference data says in `label` whether its `completion` is a good one. Pairs for
+    search may come with a column that says whether the document is relevant.
     """
     keys = list(map(normalize_name, table.columns))
-    is_preference_data = (
-        choice.targets and keys[choice.targets.index] == "completion" and "label" in keys
-    )
-    return keys.index("label") if is_preference_data else None
+    if choice.task.gives == "vector":
+        ratings = [index for index, key in enumerate(keys) if RELEVANCE_NAMES.fullmatch(key)]
+        return lambda row: (
+            NOT_A_MATCH if any(_IRRELEVANT.fullmatch(row.cell(index)) for index in ratings) else ""
+        )
+    if choice.targets and keys[choice.targets.index] == "completion" and "label" in keys:
+        return lambda row: MARKED_BAD if row.cell(keys.index("label")).lower() == "false" else ""
+    return lambda _row: ""
 
 
 def _describe_missing_cell(row: Row, choice: ColumnChoice) -> str:
     """Return the reason to skip a row that has an input and no target."""
     noun = "label" if choice.task.gives == "label" else "target"
     has_several = choice.targets and row.has_several_values(choice.targets.index)
+    if has_several and noun == "label":
+        return "has several labels, which only --task multi-label learns"
     return f"has several {noun}s, where a model learns one" if has_several else f"has no {noun}"
 
 
@@ -154,6 +170,8 @@ class ExampleReader:
         self._user_data = user_data
         self._is_training = training
         self._spellings: dict[str, str] = {}
+        self._label_separators = ""
+        """The separators of the latest file that had any. A small file may not show its own."""
         self._numeric_labels = NumericLabels(self._numeric_training_targets)
         if training:
             files = (user_data.train_data, user_data.train_targets)
@@ -180,6 +198,7 @@ class ExampleReader:
         """Return the reader of the evaluation data, which reuses what this one knows of labels."""
         reader = ExampleReader(self._user_data, training=False, as_in_format_2=self._as_in_format_2)
         reader._spellings = self._spellings
+        reader._label_separators = self._label_separators
         return reader
 
     def _find_spellings(self) -> dict[str, str]:
@@ -189,9 +208,9 @@ class ExampleReader:
         tables = iter_tables(user_data.train_data, user_data.train_targets, user_data, [])
         for table, choice in tables:
             rows = self._iter_checked_rows(table, choice, training=True)
-            for row, _, label in rows:
+            for row, _, target in rows:
                 if not (row.skip_reason or row.ignore_reason):
-                    counts[label] += 1
+                    counts.update(labels_in(target, choice.task.gives))
                 if len(counts) > MAX_CLASSES:
                     return usual_spellings(counts)
         if self._is_training:
@@ -222,6 +241,20 @@ class ExampleReader:
             return f"has a label of over {_MAX_LABEL_LENGTH} characters"
         return ""
 
+    def _read_label_set(self, row: Row, column: Column) -> list[str]:
+        """Return the labels in a row's cell, which holds a list, or a text with separators."""
+        labels = row.listed_values(column.index)
+        if not labels:
+            cell = "\n".join(map(row.cell, (column.index, *column.joined_indices))).strip()
+            if not column.num_lists:
+                self._label_separators = column.label_separators or self._label_separators
+            separators = "" if column.num_lists else self._label_separators
+            if column.joined_indices:
+                separators += "\n"
+            is_known = not self._is_training and label_key(cell) in self._spellings
+            labels = [cell] if is_known else split_label_cell(cell, separators)
+        return [" ".join(label.split()) for label in labels if label]
+
     def _ignore_reason(
         self, row: Row, text: str, target: str, table: Table, *, has_labels: bool
     ) -> str:
@@ -243,8 +276,8 @@ class ExampleReader:
         self, table: Table, choice: ColumnChoice, *, training: bool
     ) -> Iterator[tuple[Row, str, str]]:
         """Yield each row that is not blank, with any reason not to use it, its text and target."""
-        has_labels = choice.task.gives == "label"
-        preference_index = _preference_column_index(table, choice)
+        has_labels = choice.task.has_labels
+        find_bad_target = _bad_target_finder(table, choice)
         rows = table.rows()
         if table.storage.is_grid and choice.targets:
             checks_top = self._user_data.header_line is None
@@ -256,28 +289,37 @@ class ExampleReader:
             text = choice.inputs.read_text(row)
             target = choice.targets.read_text(row) if choice.targets else text
             ignore_reason = self._ignore_reason(row, text, target, table, has_labels=has_labels)
-            if preference_index is not None and row.cell(preference_index).lower() == "false":
-                ignore_reason = ignore_reason or MARKED_BAD
+            ignore_reason = ignore_reason or find_bad_target(row)
             if row.context and text and not self._as_in_format_2:
                 text = normalize_cell(f"{row.context}\n{text}")
 
             skip_reason = row.skip_reason
-            if not skip_reason and not (text and target):
+            if not skip_reason and not (text and (target or choice.task.gives == "labels")):
                 skip_reason = _describe_missing_cell(row, choice) if text else "has no text"
             if has_labels and not (skip_reason or ignore_reason):
-                if number := _numeric_target(row, choice):
-                    target = self._numeric_labels.to_label(number, training=training)
-                # `predict` gives a label on one line, with a tab before its probability.
-                target = re.sub(r"\s*[\n\t]\s*", " ", target)
-                skip_reason = self._label_skip_reason(target)
+                target, skip_reason = self._read_labels(row, choice, target, training=training)
             if skip_reason or ignore_reason or row.ignore_reason:
                 row = row._replace(skip_reason=skip_reason, ignore_reason=ignore_reason)
             yield row, text, target
 
+    def _read_labels(
+        self, row: Row, choice: ColumnChoice, cell: str, *, training: bool
+    ) -> tuple[str, str]:
+        """Return a row's label or set of labels as one text, with any reason to skip the row."""
+        if choice.targets and choice.task.gives == "labels":
+            labels = self._read_label_set(row, choice.targets)
+            if row.has_several_values(choice.targets.index) and not labels:
+                return "", "has a list of something other than labels"
+            return join_labels(labels), self._label_skip_reason(max(labels, key=len, default=""))
+        if number := _numeric_target(row, choice):
+            cell = self._numeric_labels.to_label(number, training=training)
+        # `predict` gives a label on one line, with a tab before its probability.
+        label = re.sub(r"\s*[\n\t]\s*", " ", cell)
+        return label, self._label_skip_reason(label)
+
     def _read_table(self, table: Table, choice: ColumnChoice) -> Iterator[Example]:
         """Yield a table's examples, and count each of its rows in the tally."""
         self.tally.add_table(table)
-        has_labels = choice.task.gives == "label"
         for row, text, target in self._iter_checked_rows(table, choice, training=self._is_training):
             if row.ignore_reason:
                 self.tally.ignore_row(row.ignore_reason, table, row.number)
@@ -287,7 +329,12 @@ class ExampleReader:
             else:
                 if "\xa0" in text or "\xa0" in target:
                     self.tally.note_no_break_spaces((text, target), table, row.number)
-                label = self._respell(target) if has_labels else None
+                if choice.task.gives == "labels":
+                    labels = list(map(self._respell, split_labels(target)))
+                    self.tally.keep_label_set(labels)
+                    yield Example(text, join_labels(labels))
+                    continue
+                label = self._respell(target) if choice.task.has_labels else None
                 self.tally.keep(label, (table, row.number))
                 yield Example(text if choice.targets else "", label or target)
 

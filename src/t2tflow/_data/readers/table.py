@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from t2tflow._data.readers.limits import MAX_CHARACTERS, too_long_error
 
@@ -23,6 +23,7 @@ MARKED_BAD = "with a reply whose label marks it as bad"
 UNCONFIRMED = "marked as unconfirmed, rejected or deprecated"
 NEEDS_CONTEXT = "with a reply that follows earlier turns, a tool's result or an image"
 NOTE_OR_TOTAL = "unlike the others, as a note, a total or a header is"
+NOT_A_MATCH = "whose label says that the two texts do not match"
 ERROR_VALUE = "with a spreadsheet's error value, such as #N/A"
 
 _SAMPLED_CELL_CHARACTERS = 300
@@ -52,7 +53,12 @@ def normalize_cell(text: str) -> str:
 class SeveralValues(str):
     """The cell for a list of several values, which has no single text and so is empty."""
 
-    __slots__ = ()
+    values: Sequence[object]
+
+    def __new__(cls, values: Sequence[object]) -> Self:
+        cell = super().__new__(cls)
+        cell.values = values
+        return cell
 
 
 class Row(NamedTuple):
@@ -75,6 +81,12 @@ class Row(NamedTuple):
     def has_several_values(self, index: int) -> bool:
         """Return True if a cell stands for a list of several values."""
         return index < len(self.cells) and isinstance(self.cells[index], SeveralValues)
+
+    def listed_values(self, index: int) -> list[str]:
+        """Return the texts of a cell that stands for a list of several values, or else none."""
+        cell = self.cells[index] if index < len(self.cells) else ""
+        values = cell.values if isinstance(cell, SeveralValues) else ()
+        return ["" if isinstance(v, dict) else normalize_cell(as_text(v)) for v in values]
 
     def is_empty(self) -> bool:
         """Return True if the row is blank. A malformed row never counts as blank."""
@@ -171,7 +183,7 @@ def as_text(value: object) -> str:
         return value
     if isinstance(value, list):
         if len(value) > 1:
-            return SeveralValues()
+            return SeveralValues(value)
         return as_text(value[0]) if value and not isinstance(value[0], dict) else ""
     # NaN is how pandas writes a missing value.
     if value is None or value != value:
@@ -207,6 +219,10 @@ INPUT_NAMES = _names_pattern(
     "description document article utterance sms query original instruction headline"
 )
 LABEL_NAMES = _names_pattern("label class category sentiment intent topic tag polarity emotion")
+LABEL_LIST_NAMES = re.compile(rf"{LABEL_NAMES.pattern}|categories|classes|genres|keywords")
+QUERY_NAMES = _names_pattern("query question anchor title docstring")
+DOCUMENT_NAMES = _names_pattern("document doc passage positive pos context answer code body")
+RELEVANCE_NAMES = re.compile(r"label|score|relevance|(is )?(relevant|duplicate|match)")
 TARGET_NAMES = _names_pattern(
     "target tgt trg translation output answer response completion summary reference"
 )

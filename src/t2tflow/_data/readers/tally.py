@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from t2tflow._config.no_code_tasks import task_for
@@ -50,6 +51,7 @@ class Tally:
     _ignored_counts: Counter[str] = field(default_factory=Counter)
     _first_ignored: dict[str, list[str]] = field(default_factory=dict)
     _has_no_break_spaces: bool = False
+    _without_labels: int = 0
     _single_row_labels: dict[str, str] = field(default_factory=dict)
     """Maps each label that has occurred only once to the location of its row."""
     _respelled_labels: dict[str, str] = field(default_factory=dict)
@@ -93,6 +95,16 @@ class Tally:
             self.labels.add(label)
             if row:
                 self._single_row_labels[label] = _row_location(*row)
+        self._check_label_count()
+
+    def keep_label_set(self, labels: Collection[str]) -> None:
+        """Count a usable example that has any number of labels."""
+        self.kept += 1
+        self._without_labels += not labels
+        self.labels.update(labels)
+        self._check_label_count()
+
+    def _check_label_count(self) -> None:
         if len(self.labels) > MAX_CLASSES:
             raise InputError(
                 f"The {self.name} data has over {MAX_CLASSES:,} different labels.",
@@ -223,6 +235,11 @@ class Tally:
             messages.append(
                 f"{twins[0]!r} and {twins[0].lower()!r} count as two classes. If they are one, "
                 "spell them alike."
+            )
+        if 2 * self._without_labels > self.kept:
+            messages.append(
+                f"{self._without_labels:,} of {self.kept:,} {self.name} examples have no label, "
+                "which means that none applies. Remove any that have not been labelled yet."
             )
         if combinations := find_label_combinations(sorted(self.labels)):
             messages.append(

@@ -14,6 +14,8 @@ from t2tflow.errors import InputError
 Ids = list[int]
 # The limit on an input's length. Attention needs memory quadratic in the length.
 MAX_TOKENS = 4096
+# A multi-label classifier gives each label whose probability is above this.
+LABEL_THRESHOLD = 0.5
 # Any cores beyond this number parallelize the work within a batch.
 MAX_CONCURRENT_BATCHES = 8
 # The decode hparam that holds `DecodingOptions.extra_length_ratio`.
@@ -49,6 +51,8 @@ class Hypothesis(NamedTuple):
     """True if the length limit stopped this output, or an unfinished one that scored better."""
     vector: list[float] | None = None
     """The output of a model that gives vectors, which has no ids."""
+    is_label_set: bool = False
+    """True if `ids` are all the labels that a multi-label classifier gives its input."""
 
 
 class InputRejectedError(Exception):
@@ -80,6 +84,7 @@ class Engine(Protocol):
     ) -> list[list[Hypothesis]]:
         """Return the `n_best` outputs of each input, best first.
 
+        For a multi-label classifier, these are single labels, which follow the set that it gives.
         An input's outputs do not depend on the other inputs. A slow search raises `CancelledError`
         soon after `is_cancelled` has returned True.
         """

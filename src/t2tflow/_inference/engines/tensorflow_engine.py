@@ -18,6 +18,7 @@ import numpy as np
 
 from t2tflow._inference.encoders import EOS_ID
 from t2tflow._inference.engines.base import (
+    LABEL_THRESHOLD,
     DecodingOptions,
     EncodedImage,
     EncodedInput,
@@ -104,7 +105,8 @@ class TensorFlowEngine:
                 inputs,
                 lambda indices: self._run_serving_graph([inputs[n] for n in indices], n_best),
             )
-            return [hypotheses[:n_best] for hypotheses in results]
+            count = n_best + 1 if self._interface.gives_label_sets else n_best
+            return [hypotheses[:count] for hypotheses in results]
         graph = self._scoring_graph("search with another beam, or give several candidates")
         with ThreadPoolExecutor(self._workers) as pool:
             search = functools.partial(self._search_one, graph, beam_size, n_best, is_cancelled)
@@ -198,6 +200,9 @@ class TensorFlowEngine:
         result = self._serving(("outputs", "scores", "probabilities", "cut"), {"input": examples})
         if self._interface.gives_vectors:
             return _vectors(result["outputs"], len(inputs))
+        if self._interface.gives_label_sets:
+            rows = result["probabilities"]
+            return [[_label_set(row), *_ranked_labels(row, n_best)] for row in rows]
         if "probabilities" in result:
             return [_ranked_labels(row, n_best) for row in result["probabilities"]]
         beams = len(result["outputs"][0]) if self._interface.returns_beams else 1
@@ -207,13 +212,13 @@ class TensorFlowEngine:
         if scores.size != len(inputs) * beams or self._interface.gives_labels:
             scores = np.full([len(inputs), beams], None)
         truncated_flags = np.resize(result.get("cut", False), len(inputs)).tolist()
-        rows = zip(outputs, scores.reshape([-1, beams]).tolist(), truncated_flags, strict=True)
+        by_input = zip(outputs, scores.reshape([-1, beams]).tolist(), truncated_flags, strict=True)
         return [
             [
                 self._to_hypothesis(*beam, is_truncated)
                 for beam in zip(ids, beam_scores, strict=True)
             ]
-            for ids, beam_scores, is_truncated in rows
+            for ids, beam_scores, is_truncated in by_input
         ]
 
     def _to_hypothesis(self, ids: Ids, score: float | None, is_truncated: bool) -> Hypothesis:
@@ -293,6 +298,13 @@ def _vectors(outputs: Any, count: int) -> list[list[Hypothesis]]:
         raise InputRejectedError("Its output is infinite or NaN.")
     rows = np.reshape(outputs, [count, -1]).tolist()
     return [[Hypothesis([], 0.0, vector=row)] for row in rows]
+
+
+def _label_set(probabilities: Any) -> Hypothesis:
+    """Return the labels that apply, with the log-probability that they do and no other does."""
+    applies = probabilities > LABEL_THRESHOLD
+    score = np.log(np.where(applies, probabilities, 1 - probabilities), dtype=float).sum()
+    return Hypothesis(np.flatnonzero(applies).tolist(), float(score), is_label_set=True)
 
 
 def _ranked_labels(probabilities: Any, n_best: int) -> list[Hypothesis]:

@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, JsonValue, Strict, ValidationError
 from pydantic_core import from_json
 
+from t2tflow._config.outputs import Output, PairSide
 from t2tflow._inference.codec import ModelInput
 from t2tflow._inference.model import Model
 from t2tflow._inference.predictions import Candidate, candidate_to_json
@@ -228,7 +229,7 @@ class ModelStatus(BaseModel):
     ready: bool = True
     engine: str
     takes: Literal["text", "prompt", "image"]
-    gives: Literal["text", "label", "vector"]
+    gives: Output
     features: dict[str, InputFeature]
     """The extra features that a request may give."""
 

@@ -18,12 +18,11 @@ from t2tflow._config.no_code_tasks.base import (
     TrainingSetup,
     dataset_size,
 )
-from t2tflow._config.no_code_tasks.classify_pretrained import PRETRAINED
 from t2tflow._config.recipe import Description, Recipe, UserData
 from t2tflow._config.statistics import DatasetStatistics, Profile
 from t2tflow._records.run_dir import Settings
 from t2tflow._run.planning.built_in_names import check_built_in_name, list_built_in_names
-from t2tflow._run.planning.user_data import apply_pretrained_model, names_pretrained_model
+from t2tflow._run.planning.user_data import apply_pretrained_model, names_model_of
 from t2tflow.errors import InputError
 from t2tflow.params import Params
 from t2tflow.role import Role
@@ -44,9 +43,11 @@ def apply_task_defaults(
     This raises InputError if the model does not suit the task, or if only one of the model and the
     hparams set is given and the other cannot be inferred.
     """
-    if values["own_data"].pretrained or names_pretrained_model(values):
-        task = PRETRAINED
-        values = apply_pretrained_model(values)
+    if task.pretrained and (
+        values["own_data"].pretrained or names_model_of(task.pretrained, values)
+    ):
+        task = task.pretrained
+        values = apply_pretrained_model(task, values)
     defaults = _select_task_defaults(task, values.get("task_defaults"))
     hparams_set_by_model = task.models | {defaults.model: defaults.hparams_set}
 
@@ -60,7 +61,11 @@ def apply_task_defaults(
     if not values.get("usr_dir"):
         check_built_in_name("models", model)
         check_built_in_name("hparams-sets", hparams_set)
-    if model not in hparams_set_by_model and str(model).startswith("t2tflow_"):
+    # None of T2T's models gives vectors.
+    needs_listed_model = task.gives == "vector" and not values.get("usr_dir")
+    if model not in hparams_set_by_model and (
+        needs_listed_model or str(model).startswith("t2tflow_")
+    ):
         raise InputError(f"{model} does not suit the task {task.name}.", "Leave --model out.")
     if needs_model and not (model and hparams_set):
         given, missing = (model, "--hparams-set") if model else (hparams_set, "--model")
@@ -212,7 +217,10 @@ def steps_per_epoch(description: Description, statistics: DatasetStatistics) -> 
     if not isinstance(batch_size, int) or batch_size < 1:
         return None
     fill = BATCH_FILL if statistics.profile.lengths.get("longer") else 1
-    return dataset_size(statistics) / (fill * batch_size)
+    # A shorter example takes as much room in a batch as one that fills the first length bucket.
+    min_size = description.hparams.get("min_length_bucket")
+    size = dataset_size(statistics, min_size if isinstance(min_size, int) else 0)
+    return size / (fill * batch_size)
 
 
 def min_decode_extra_length(recipe: Recipe, description: Description, profile: Profile) -> int:

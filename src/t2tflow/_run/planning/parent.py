@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from t2tflow._config.no_code_tasks import NO_CODE_PROBLEMS
-from t2tflow._config.no_code_tasks.classify_pretrained import PRETRAINED
 from t2tflow._config.params.t2t_flags import own_flags
 from t2tflow._config.recipe import Parent, Recipe
 from t2tflow._config.requests import ParentSource
@@ -122,7 +121,8 @@ def _needs_user_code(parent: Parent) -> bool:
 
 def _check_model_matches_parent(parent: Parent, params: Params, given: Location) -> None:
     """Raise InputError if `--pretrained` or `--model` asks for another model than the parent's."""
-    if params.pretrained and NO_CODE_PROBLEMS.get(str(parent.problem)) is not PRETRAINED:
+    task = NO_CODE_PROBLEMS.get(str(parent.problem))
+    if params.pretrained and not (task and task.is_pretrained):
         raise InputError(
             f"{given} has no pretrained encoder, and a child keeps its parent's model.",
             "Give either --pretrained or --init-from.",

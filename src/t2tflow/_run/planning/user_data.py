@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from t2tflow._config.filters import IN_EVALUATION, PAIR_FILTERS, parse_filters
-from t2tflow._config.no_code_tasks import task_for
-from t2tflow._config.no_code_tasks.classify_pretrained import PRETRAINED
+from t2tflow._config.no_code_tasks import PRETRAINED_TASKS, task_for
+from t2tflow._config.no_code_tasks.base import NoCodeTask
 from t2tflow._config.params.base import as_list, option_for
 from t2tflow._config.params.user_data import UserDataParams
 from t2tflow._config.pretrained import encoder_folder, is_pinned, keep_stored_revision
@@ -23,8 +23,7 @@ from t2tflow._storage.listing import expand_glob, is_junk_name
 from t2tflow.errors import InputError
 from t2tflow.params import Params
 
-# The recipe values that `--pretrained` implies.
-_PRETRAINED_NAMES = {"model": PRETRAINED.defaults.model, "hparams_set": PRETRAINED.problem}
+_PRETRAINED_IS_FOR = f"--pretrained is for the tasks {', '.join(PRETRAINED_TASKS)}"
 
 # These options describe particular training files, so they are not inherited for other files. The
 # remaining options apply to any files.
@@ -89,11 +88,11 @@ def resolve_user_data(
             # The task that --pretrained implies has to suit the files too.
             to_infer = data.model_copy(update={"task": None}) if is_task_unknown else data
             data = detection.infer_task_and_columns(to_infer)
-        if data.pretrained and data.task != PRETRAINED.name:
+        if data.pretrained and data.task not in PRETRAINED_TASKS:
             raise InputError(
-                f"--pretrained is for the task {PRETRAINED.name}, but the data suits {data.task}.",
+                f"{_PRETRAINED_IS_FOR}, but the data suits {data.task}.",
                 "Leave it out, or name a column of labels with --target-column. If the targets "
-                f"are labels, add --task {PRETRAINED.name}.",
+                "are labels, add --task classify, and if they are documents to find, --task embed.",
             )
     if given.get("eval_data") and data != previous:
         with errors_may_quote_data():
@@ -141,13 +140,8 @@ def _inherited_options(
 def _check_filters(data: UserData) -> None:
     """Raise InputError if a `--drop` filter does not apply to the task or the files."""
     names = parse_filters(data.drop)
-    has_text_pairs = not data.no_code_task or (
-        data.no_code_task.takes,
-        data.no_code_task.gives,
-    ) == (
-        "text",
-        "text",
-    )
+    task = data.no_code_task
+    has_text_pairs = not task or (task.takes == "text" and not task.has_labels)
     pair_filters = [name for name in names if name in PAIR_FILTERS]
     if pair_filters and not has_text_pairs:
         raise InputError(
@@ -168,7 +162,7 @@ def _check_translation_options(data: UserData, given: dict[str, Any]) -> None:
     for name in ("synthetic_data", "reverse"):
         if getattr(data, name) and data.no_code_task is not task_for("text", "text"):
             raise InputError(
-                f"{option_for(name)} is for pairs of texts, and the task is {data.task}.",
+                f"{option_for(name)} is for translating, and the task is {data.task}.",
                 "Leave it out.",
             )
 
@@ -212,14 +206,15 @@ def _resolve_pretrained(data: UserData, previous: UserData | None, *, offline: b
     """
     if not data.pretrained:
         return data
-    if data.task not in (None, PRETRAINED.name):
+    if data.task not in (None, *PRETRAINED_TASKS):
         raise InputError(
-            f"--pretrained is for the task {PRETRAINED.name}, and this run's is {data.task}.",
+            f"{_PRETRAINED_IS_FOR}, and this run's is {data.task}.",
             "Choose another --output-dir, or leave it out.",
         )
     stored = previous.pretrained if previous else None
     source = _pin_encoder(data.pretrained, stored, offline=offline)
-    return data.model_copy(update={"task": PRETRAINED.name, "pretrained": source})
+    task = data.task or task_for("text", "label").name
+    return data.model_copy(update={"task": task, "pretrained": source})
 
 
 def pin_encoder_for_group(given: str, group: RunDir, *, restart: bool, offline: bool) -> str:
@@ -256,35 +251,38 @@ def _pin_encoder(given: str, stored: str | None, *, offline: bool) -> str:
     return source
 
 
-def names_pretrained_model(values: dict[str, Any]) -> bool:
-    """Return True if a recipe's `values` name the model or hparams set of pretrained encoders."""
-    return any(values.get(name) == implied for name, implied in _PRETRAINED_NAMES.items())
+def _model_names(task: NoCodeTask) -> dict[str, str]:
+    return {"model": task.defaults.model, "hparams_set": task.defaults.hparams_set}
 
 
-def apply_pretrained_model(values: dict[str, Any]) -> dict[str, Any]:
-    """Return a recipe's `values` with the model and hparams set of pretrained encoders.
+def names_model_of(task: NoCodeTask, values: dict[str, Any]) -> bool:
+    """Return True if a recipe's `values` name the default model or hparams set of `task`."""
+    return any(values.get(name) == implied for name, implied in _model_names(task).items())
+
+
+def apply_pretrained_model(task: NoCodeTask, values: dict[str, Any]) -> dict[str, Any]:
+    """Return a recipe's `values` with the model and hparams set of a task that fine-tunes.
 
     These replace what an earlier invocation chose automatically, which a trained run then refuses
     as a change of settings. This raises InputError if there is no encoder, or if another built-in
     model or hparams set was given.
     """
+    implied = _model_names(task)
     if not values["own_data"].pretrained and not values.get("parent"):
         raise InputError(
-            f"{' and '.join(_PRETRAINED_NAMES.values())} are for a pretrained encoder.",
+            f"The model {task.defaults.model} and its hparams set are for a pretrained encoder.",
             "Give --pretrained.",
         )
     given = {
-        name: values[name]
-        for name in _PRETRAINED_NAMES
-        if values.get(name) and name in values["sources"]
+        name: values[name] for name in implied if values.get(name) and name in values["sources"]
     }
     for name, value in given.items():
-        if value != _PRETRAINED_NAMES[name] and not values.get("usr_dir"):
+        if value != implied[name] and not values.get("usr_dir"):
             raise InputError(
                 f"--pretrained brings its own {name.replace('_', ' ')}, so {value} does not apply.",
                 "Leave it out. --hparams changes how the encoder is trained.",
             )
-    return values | _PRETRAINED_NAMES | given
+    return values | implied | given
 
 
 def check_stored_files_exist(data: UserData | None, params: Params) -> None:

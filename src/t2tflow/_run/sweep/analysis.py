@@ -25,6 +25,7 @@ _ASSUMED_RELATIVE_NOISE = 0.01
 _PERFECT_SCORES = {
     **dict.fromkeys(("bleu", "chrf"), 100.0),
     **dict.fromkeys(("accuracy", "accuracy_per_sequence", "accuracy_top5", "macro_f1"), 1.0),
+    **dict.fromkeys(("micro_f1", "mrr", "recall_at_10"), 1.0),
     **dict.fromkeys(("neg_log_perplexity", "bits_per_character", "calibration_error"), 0.0),
 }
 # The values of a setting that was drawn from a range are compared in this many groups.

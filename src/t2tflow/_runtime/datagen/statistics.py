@@ -21,7 +21,7 @@ from t2tflow._config.statistics import DatasetStatistics, Profile, overlap_file_
 from t2tflow._data.examples import is_among, trained_on_mask
 from t2tflow._runtime import registries
 from t2tflow._runtime.example_hashes import ExampleHasher
-from t2tflow._runtime.features import LABEL_FEATURE
+from t2tflow._runtime.features import LABEL_FEATURE, REFERENCE_FEATURE
 from t2tflow._runtime.problems.corpus import corpus_index_of_shard
 from t2tflow._runtime.shards import REGENERATE_REMEDY, read_records, shard_files, vocabulary_files
 from t2tflow._storage.digests import fingerprint_files, value_digest
@@ -70,7 +70,9 @@ class Profiler:
         self._add_lengths({name: features[name].int64_list.value for name in text_names})
         if self._label_encoder:
             label_name = LABEL_FEATURE if LABEL_FEATURE in features else "targets"
-            self._class_counts.update(features[label_name].int64_list.value[:1])
+            ids = features[label_name].int64_list.value
+            # A set of labels comes with its text. Of any other ids, only the first is the label.
+            self._class_counts.update(ids if REFERENCE_FEATURE in features else ids[:1])
 
     def _add_lengths(self, token_ids: dict[str, Sequence[int]]) -> None:
         """Count the lengths of one example, given the token ids of each text feature."""

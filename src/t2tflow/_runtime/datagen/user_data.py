@@ -45,7 +45,6 @@ from t2tflow._runtime.problems.base import (
     TextProblem,
     report_unknown_words,
 )
-from t2tflow._runtime.problems.classify_pretrained import ClassifyPretrained
 from t2tflow._runtime.problems.corpus import (
     Corpus,
     CorpusChunk,
@@ -54,6 +53,7 @@ from t2tflow._runtime.problems.corpus import (
     mixture_shard_paths,
     separate_shards_per_corpus,
 )
+from t2tflow._runtime.problems.fine_tuning import PretrainedProblem
 from t2tflow._runtime.problems.vocabulary import WordCounts
 from t2tflow._runtime.work_units import StoredFiles, WorkUnits
 from t2tflow._storage import as_local_path
@@ -95,7 +95,7 @@ def generate_from_user_data(
     directory = as_local_path(request.directory)
     units = WorkUnits(request, channel)
     registries.load_recipe(request.recipe)
-    ClassifyPretrained.encoder_folder = as_local_path(request.encoder) if request.encoder else None
+    PretrainedProblem.encoder_folder = as_local_path(request.encoder) if request.encoder else None
     problem = _create_problem(request)
 
     with scratch_directory() as scratch:

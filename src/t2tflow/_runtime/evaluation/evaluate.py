@@ -4,11 +4,8 @@ An evaluation also produces sample predictions, a CSV table of all predictions f
 and a classifier's confusion matrix and calibration.
 """
 
-import base64
-import csv
-import io
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,10 +19,8 @@ from tensor2tensor.utils import metrics as t2t_metrics
 from t2tflow._config.job import DECODING, EVALUATING, Heartbeat
 from t2tflow._config.metrics import is_flattering
 from t2tflow._config.requests import MAX_REAL_TEXT_EXAMPLES, Evaluate
-from t2tflow._config.statistics import Confusion, Mistake, Scores, Temperatures
+from t2tflow._config.statistics import Scores, Temperatures
 from t2tflow._data.examples import EvalExample
-from t2tflow._data.readers.images import encode_png, read_image
-from t2tflow._diagnostics.spreadsheet import escape_cell
 from t2tflow._evaluation.baseline import frequency_baselines, trivial_baseline
 from t2tflow._evaluation.degenerate import describe_degeneracy
 from t2tflow._evaluation.real_text import check_real_text
@@ -36,8 +31,9 @@ from t2tflow._inference.predictions import Candidate, count_flags
 from t2tflow._records.exports import Interface
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.checkpoint_files import read_values
+from t2tflow._runtime.evaluation.mistakes import build_confusion, write_predictions_csv
 from t2tflow._runtime.experiment import Experiment, make_experiment
-from t2tflow._runtime.export.calibration import Calibrator, calibration_sample_size
+from t2tflow._runtime.export.calibration import calibration_sample_size, make_calibrator
 from t2tflow._runtime.export.graph import ServingGraph, model_from_graph
 from t2tflow._runtime.export.held_out import (
     count_held_out,
@@ -49,16 +45,13 @@ from t2tflow._runtime.export.held_out import (
 from t2tflow._runtime.export.interface import find_interface
 from t2tflow._runtime.features import MAX_SCORED_TOKENS, MAX_SHOWN_CHARACTERS
 from t2tflow._runtime.gpus import require_gpus
+from t2tflow._runtime.pretrained import read_encoder_weights
 from t2tflow._runtime.unseen import require_unseen, unseen_examples_only
 from t2tflow._storage import as_local_path
 from t2tflow.errors import InputError, RunFailedError
 from t2tflow.results import Coverage, Sample
 
 _NUM_SAMPLES = 5
-_NUM_WORST_MISTAKES = 12
-_THUMBNAIL_PIXELS = 64
-# An Excel cell holds 32,767 UTF-16 code units, and the rest would spill into new rows.
-_MAX_CELL_CHARACTERS = 16_000
 
 
 def evaluate(request: Evaluate, channel: Channel) -> Scores:
@@ -82,6 +75,8 @@ def evaluate(request: Evaluate, channel: Channel) -> Scores:
             temperatures=request.temperatures,
             predictions_file=as_local_path(request.predictions_file),
             required_metrics=[request.ranked_by],
+            # A child is compared with its parent instead.
+            scores_initial_weights=request.recipe.parent is None,
         )
     scores.left_out = int(is_trained_on.sum())
     return scores
@@ -97,37 +92,32 @@ def evaluate_checkpoint(
     temperatures: Temperatures | None = None,
     predictions_file: Path | None = None,
     required_metrics: Container[str | None] = (),
+    scores_initial_weights: bool = False,
 ) -> Scores:
     """Return a checkpoint's scores on the evaluation data.
 
     With `decodes`, the model's predictions are scored too, and written to `predictions_file` if
     that is given. Only then is a translator tried on real text too. With `calibrates`, a
     classifier's temperatures are fitted, unless `temperatures` already has them. Metrics that
-    flatter are computed only if they are `required_metrics`.
+    flatter are computed only if they are `required_metrics`. With `scores_initial_weights`, an
+    embedding model is also scored as it was before training.
     """
     channel.heartbeat.activity = EVALUATING
     # This raises an error if the checkpoint is damaged.
     read_values(checkpoint)
-    counter = _BatchCounterHook(channel.heartbeat)
-    total_examples = count_held_out(experiment)
-    scores = Scores(metrics=_compute_t2t_metrics(experiment, checkpoint, counter, required_metrics))
-    t2t_metric_names = set(scores.metrics)
-    scores.partial = _partial_coverage(t2t_metric_names, counter.num_examples, total_examples)
-
     interface = find_interface(experiment)
-    if interface:
-        targets = held_out_targets(
-            experiment, interface, counter.num_examples if scores.partial else None
-        )
-        baselines = frequency_baselines(targets, has_labels=interface.gives_labels)
-        scores.baselines = {name: baselines[name] for name in baselines if name in scores.metrics}
-    if not decodes or interface is None:
+    scores = Scores(metrics={})
+    # T2T would rank each query among the documents of its batch, which says little.
+    if not (interface and interface.retrieval):
+        scores = _evaluate_with_t2t(experiment, checkpoint, interface, channel, required_metrics)
+    # T2T's own metrics cannot stand in for those of a search, or of calibrated sets of labels.
+    if interface is None or not (decodes or interface.gives in ("labels", "vector")):
         return scores
 
     channel.heartbeat.activity = DECODING
     # A language model only gives samples, because a prompt has no single correct continuation.
     has_bleu = interface.takes == "text" and interface.stops_at_eos
-    is_scored = has_bleu or interface.gives_labels
+    is_scored = has_bleu or interface.gives != "text"
     limit = max_scored_examples(experiment, interface) if is_scored else _NUM_SAMPLES
     examples = held_out_examples(experiment, interface, limit)
     graph = ServingGraph(experiment, checkpoint)
@@ -135,49 +125,93 @@ def evaluate_checkpoint(
 
     # Calibration predicts the first examples, which then need not be predicted again.
     predictions: list[Candidate] = []
+    decoded_metrics = {}
     if graph.has_probabilities:
-        calibrator = Calibrator(model, examples[: calibration_sample_size(experiment, interface)])
+        sample_size = calibration_sample_size(experiment, interface)
+        calibrator = make_calibrator(model, examples[:sample_size])
         if calibrates:
-            temperatures = temperatures or calibrator.fit_temperatures()
-            scores.temperatures = temperatures
-            graph.set_temperature(temperatures.served)
+            temperatures = scores.temperatures = temperatures or calibrator.fit_temperatures()
+            graph.calibrate(temperatures)
         predictions = calibrator.top_predictions(temperatures)
         scores.calibration = calibrator.measure_calibration(temperatures)
         if scores.calibration:
-            scores.metrics["calibration_error"] = scores.calibration.error
+            decoded_metrics["calibration_error"] = scores.calibration.error
 
-    scored = Scored(examples[: len(predictions)], predictions, interface.gives_labels)
+    scored = Scored(examples[: len(predictions)], predictions, interface.gives)
     scored += score(model, examples[len(predictions) :])
     if refusal := scored.first_refusal("Evaluation example"):
         raise refusal
-    predictions = list(scored.predictions)
 
     if is_scored:
+        decoded_metrics |= _score_predictions(scored, scores)
         if predictions_file:
-            _write_predictions_csv(
-                predictions_file, examples, predictions, has_labels=interface.gives_labels
-            )
-        scores.degenerate = describe_degeneracy(predictions, [e.reference for e in examples])
-        # T2T has measured the accuracy already.
-        measures = {name: m for name, m in scored.measures.items() if name != "accuracy"}
-        scores.metrics |= {name: measure.value for name, measure in measures.items()}
-        baselines = trivial_baseline(examples, has_labels=interface.gives_labels).scores()
-        scores.baselines |= {name: baselines[name] for name in measures}
-        scores.signatures = {name: m.signature for name, m in measures.items() if m.signature}
-    for flag, count in count_flags(predictions).items():
-        subject = f"Of {len(predictions):,} evaluation predictions, {count:,}"
+            write_predictions_csv(predictions_file, scored)
+    for flag, count in count_flags(scored.predictions).items():
+        subject = f"Of {len(examples):,} evaluation predictions, {count:,}"
         scores.warnings.append(flag.describe(subject))
     if predictions_file and model.translates:
         sample = examples[:MAX_REAL_TEXT_EXAMPLES]
         pairs = [(str(example.input), example.reference) for example in sample]
         scores.real_text = check_real_text(model, pairs, scored.texts[: len(sample)])
-    if interface.gives_labels:
-        scores.confusion = _build_confusion(examples, predictions)
+    if interface.retrieval and scores_initial_weights:
+        _add_scores_before_training(scores, graph, model, examples, channel)
 
-    decoded_metric_names = scores.metrics.keys() - t2t_metric_names
-    scores.partial |= _partial_coverage(decoded_metric_names, len(examples), total_examples)
+    scores.metrics |= decoded_metrics
+    scores.partial = {k: v for k, v in scores.partial.items() if k not in decoded_metrics}
+    scores.partial |= _partial_coverage(decoded_metrics, len(examples), count_held_out(experiment))
     scores.samples = _make_samples(examples, scored.texts)
     return scores
+
+
+def _evaluate_with_t2t(
+    experiment: Experiment,
+    checkpoint: Path,
+    interface: Interface | None,
+    channel: Channel,
+    required_metrics: Container[str | None],
+) -> Scores:
+    """Return T2T's own metrics, with their coverage and their baselines."""
+    counter = _BatchCounterHook(channel.heartbeat)
+    scores = Scores(metrics=_compute_t2t_metrics(experiment, checkpoint, counter, required_metrics))
+    total_examples = count_held_out(experiment)
+    scores.partial = _partial_coverage(scores.metrics, counter.num_examples, total_examples)
+    if interface and not interface.gives_label_sets:
+        limit = counter.num_examples if scores.partial else None
+        targets = held_out_targets(experiment, interface, limit)
+        baselines = frequency_baselines(targets, has_labels=interface.gives_labels)
+        scores.baselines = {name: baselines[name] for name in baselines if name in scores.metrics}
+    return scores
+
+
+def _score_predictions(scored: Scored, scores: Scores) -> dict[str, float]:
+    """Return the metrics of the predictions, and add all else that they show to `scores`."""
+    measures = dict(scored.measures)
+    if scored.gives == "label":
+        # T2T has measured this already.
+        del measures["accuracy"]
+    baselines = trivial_baseline(scored.examples, scored.gives).scores()
+    scores.baselines |= {name: baselines[name] for name in measures}
+    scores.signatures = {name: m.signature for name, m in measures.items() if m.signature}
+    references = [example.reference for example in scored.examples]
+    scores.degenerate = describe_degeneracy(scored.predictions, references)
+    if scored.gives in ("label", "labels"):
+        scores.confusion = build_confusion(scored)
+    return {name: measure.value for name, measure in measures.items()}
+
+
+def _add_scores_before_training(
+    scores: Scores,
+    graph: ServingGraph,
+    model: Model,
+    examples: Sequence[EvalExample],
+    channel: Channel,
+) -> None:
+    """Score an embedding model with the weights of step 0, which `graph` then keeps."""
+    values = graph.initial_values()
+    graph.load(values | read_encoder_weights(values, graph.experiment.hparams, channel))
+    for name, measure in score(model, examples).measures.items():
+        baseline = scores.baselines[name]
+        scores.baselines[name] = baseline.model_copy(update={"before_training": measure.value})
 
 
 def _make_eval_model(graph: ServingGraph, interface: Interface, heartbeat: Heartbeat) -> Model:
@@ -296,85 +330,3 @@ def _compute_t2t_metrics(
         nats = -metrics["neg_log_perplexity"] * tokens_per_character(experiment)
         metrics["bits_per_character"] = nats / math.log(2)
     return metrics
-
-
-def _build_confusion(
-    examples: Sequence[EvalExample], predictions: Sequence[Candidate]
-) -> Confusion:
-    """Return a classifier's confusion matrix, with its most confident wrong predictions."""
-    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    wrong = []
-    for example, prediction in zip(examples, predictions, strict=True):
-        counts[example.reference][prediction.text] += 1
-        if prediction.text != example.reference:
-            wrong.append((example, prediction))
-
-    wrong.sort(key=lambda pair: -(_probability(pair[1]) or 0))
-    worst = wrong[:_NUM_WORST_MISTAKES]
-    return Confusion(
-        counts={label: dict(counts[label]) for label in sorted(counts)},
-        worst=[_make_mistake(example, prediction) for example, prediction in worst],
-    )
-
-
-def _probability(prediction: Candidate) -> float | None:
-    """Return a prediction's probability, or None if it is empty or has no score."""
-    if not prediction.text or math.isnan(prediction.score):
-        return None
-    return math.exp(prediction.score)
-
-
-def _make_mistake(example: EvalExample, prediction: Candidate) -> Mistake:
-    """Return the stored form of a wrong prediction, with a thumbnail if the input is an image."""
-    thumbnail = None
-    if isinstance(example.input, bytes):
-        image = read_image(io.BytesIO(example.input), _THUMBNAIL_PIXELS)
-        thumbnail = base64.b64encode(encode_png(image)).decode()
-    return Mistake(
-        inputs=example.display[:MAX_SHOWN_CHARACTERS],
-        answer=prediction.text,
-        reference=example.reference,
-        probability=_probability(prediction),
-        picture=thumbnail,
-    )
-
-
-def _write_predictions_csv(
-    file: Path,
-    examples: Sequence[EvalExample],
-    predictions: Sequence[Candidate],
-    *,
-    has_labels: bool,
-) -> None:
-    """Write a row for each example, with the wrong predictions first.
-
-    Within the wrong and the correct ones, a classifier's most confident predictions come first.
-    """
-
-    def sort_key(pair: tuple[EvalExample, Candidate]) -> tuple[bool, float]:
-        example, prediction = pair
-        confidence = (_probability(prediction) or 0) if has_labels else 0
-        return prediction.text == example.reference, -confidence
-
-    rows = []
-    for example, prediction in sorted(zip(examples, predictions, strict=True), key=sort_key):
-        texts = (example.display, example.reference, prediction.text)
-        row: list[str | float | None] = [_spreadsheet_cell(text) for text in texts]
-        if has_labels:
-            probability = _probability(prediction)
-            row.append("yes" if prediction.text == example.reference else "no")
-            row.append(None if probability is None else round(probability, 4))
-        rows.append(row)
-
-    header = "input,label,answer,right,probability" if has_labels else "input,reference,answer"
-    # Without the byte order mark, Excel reads the file in the local code page.
-    with file.open("w", encoding="utf-8-sig", errors="replace", newline="") as table:
-        table.write(f"{header}\r\n")
-        csv.writer(table, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
-
-
-def _spreadsheet_cell(text: str) -> str:
-    """Truncate `text` to fit a cell, and escape it so that a spreadsheet treats it as text."""
-    if len(text) > _MAX_CELL_CHARACTERS:
-        text = text[:_MAX_CELL_CHARACTERS] + "…"
-    return escape_cell(text)

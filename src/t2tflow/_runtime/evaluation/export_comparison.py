@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from t2tflow._config.gate import TEST_FILE
+from t2tflow._config.outputs import compared_metrics
 from t2tflow._config.requests import MAX_COMPARED_EXAMPLES, CompareExports
 from t2tflow._data.examples import EvalExample, StoredExamples
 from t2tflow._records.exports import CTRANSLATE2
@@ -40,7 +41,7 @@ def _measure(
     scored = score_with_heartbeat(model, examples, channel)
     seconds = time.perf_counter() - started
 
-    metrics = ("accuracy",) if scored.has_labels else ("bleu", "chrf")
+    metrics = sorted(compared_metrics(scored.gives))
     weights = export / (CTRANSLATE2 if model.engine.name == "ctranslate2" else "variables")
     return ModelFigures(
         path=str(export),

@@ -14,6 +14,7 @@ from t2tflow._config.gate import (
     Points,
 )
 from t2tflow._config.job import DECODING
+from t2tflow._config.outputs import labels_in, main_metric
 from t2tflow._config.requests import ScoreExport
 from t2tflow._data.examples import EvalExample, StoredExamples
 from t2tflow._evaluation.baseline import trivial_baseline
@@ -21,7 +22,6 @@ from t2tflow._evaluation.scorer import Scored, score
 from t2tflow._inference.engines.base import ThreadOptions
 from t2tflow._inference.loading import LoadOptions, load_model
 from t2tflow._inference.model import Model
-from t2tflow._inference.predictions import BLANK_CANDIDATE
 from t2tflow._runtime import speedups
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.features import MAX_SCORED_TOKENS
@@ -42,14 +42,12 @@ def score_export(request: ScoreExport, channel: Channel) -> ExportScore:
     leaked_examples = StoredExamples.load(directory / LEAKED_FILE)
     if request.is_new:
         # The new model may have memorized these, so they count as wrong for it.
-        leaked = Scored(
-            leaked_examples, [BLANK_CANDIDATE] * len(leaked_examples), current.has_labels
-        )
+        leaked = Scored.all_wrong(leaked_examples, current.gives)
     else:
         leaked = score_with_heartbeat(model, leaked_examples, channel)
         all_predicted += leaked
 
-    baseline = trivial_baseline(current.examples, has_labels=current.has_labels)
+    baseline = trivial_baseline(current.examples, current.gives)
     return ExportScore(
         own=gate_scores(current),
         with_leaked=gate_scores(current + leaked) if leaked.examples else None,
@@ -79,20 +77,25 @@ def score_with_heartbeat(model: Model, examples: Sequence[EvalExample], channel:
 
 
 def gate_scores(scored: Scored) -> GateScores:
-    """Return what the gate's rules need to know about a model's predictions on one test set.
-
-    The main score is accuracy for a classifier, and chrF for any other model.
-    """
+    """Return what the gate's rules need to know about a model's predictions on one test set."""
     scored = replace(scored, is_as_served=True)
 
     def points(metric: str) -> Points:
         return Points(value=scored.points(metric), resampled=scored.resampled_points(metric))
 
     distinct = len({example.exact_hash for example in scored.examples})
-    if not scored.has_labels:
-        return GateScores(score=points("chrf"), distinct=distinct, bleu=points("bleu"))
+    main = points(main_metric(scored.gives))
+    if scored.gives == "text":
+        return GateScores(score=main, distinct=distinct, bleu=points("bleu"))
 
     right = defaultdict[str, str](str)
-    for example, label in dict(zip(scored.examples, scored.texts, strict=True)).items():
-        right[example.reference] += "1" if label == example.reference else "0"
-    return GateScores(score=points("accuracy"), distinct=distinct, right=right)
+    false_alarms = defaultdict[str, list[int]](list)
+    by_example = dict(zip(scored.examples, scored.texts, strict=True))
+    for number, (example, text) in enumerate(by_example.items()):
+        true, predicted = (labels_in(each, scored.gives) for each in (example.reference, text))
+        for label in true:
+            right[label] += "1" if label in predicted else "0"
+        if scored.gives == "labels":
+            for label in set(predicted).difference(true):
+                false_alarms[label].append(number)
+    return GateScores(score=main, distinct=distinct, right=right, false_alarms=false_alarms)

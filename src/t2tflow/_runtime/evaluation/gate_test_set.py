@@ -7,6 +7,7 @@ promoted on. Which examples are sampled does not depend on what the new model wa
 import heapq
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,8 @@ from t2tflow._config.gate import (
     GateTestSetSummary,
     Selection,
 )
-from t2tflow._config.requests import DECODES_PER_EVAL_STEP, BuildTestSet
+from t2tflow._config.outputs import Output, labels_in
+from t2tflow._config.requests import DECODES_PER_EVAL_STEP, PAIRS_PER_EVAL_STEP, BuildTestSet
 from t2tflow._data.examples import EvalExample, SeenExamples, StoredExamples
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.experiment import make_experiment
@@ -47,6 +49,17 @@ class SelectedExamples(NamedTuple):
     """How many examples were selected, and how many were left out for each reason."""
 
 
+@dataclass(frozen=True)
+class _WithLabel:
+    """Contains each reference that is one of some labels, or a set with one of them."""
+
+    labels: frozenset[str]
+    gives: Output
+
+    def __contains__(self, reference: object) -> bool:
+        return not self.labels.isdisjoint(labels_in(str(reference), self.gives))
+
+
 def build_test_set(request: BuildTestSet, channel: Channel) -> GateTestSetSummary:
     """Write the test sets and the hashes of the training data to `request.test_set`.
 
@@ -67,8 +80,7 @@ def build_test_set(request: BuildTestSet, channel: Channel) -> GateTestSetSummar
         """Yield the run's evaluation examples, and collect their labels in `labels`."""
         for record in read_split(experiment, request.recipe.held_out_split):
             example = parse_example(experiment, interface, record)
-            if has_labels:
-                labels.add(example.reference)
+            labels.update(labels_in(example.reference, interface.gives))
             yield example
 
     def write_examples(file_name: str, examples: list[EvalExample]) -> None:
@@ -85,16 +97,18 @@ def build_test_set(request: BuildTestSet, channel: Channel) -> GateTestSetSummar
         served_hashes = new_hashes[:0]
     seen_by_served = SeenExamples(served_hashes, matches_loosely=request.loosely)
     seen_by_new = SeenExamples(new_hashes, matches_loosely=request.loosely)
-    excluded = set(request.allowed_lost) if has_labels else ()
+    excluded = _WithLabel(frozenset(request.allowed_lost), interface.gives)
 
     is_cheap = has_labels and interface.takes == "text"
     per_step = _LABELLED_TEXTS_PER_EVAL_STEP if is_cheap else DECODES_PER_EVAL_STEP
+    if interface.retrieval:
+        per_step = PAIRS_PER_EVAL_STEP
     limit = request.recipe.eval_steps * per_step
     current = select_test_examples(read_held_out(), seen_by_served, seen_by_new, excluded, limit)
     write_examples(TEST_FILE, current.unseen)
     write_examples(LEAKED_FILE, current.leaked)
     summary = GateTestSetSummary(
-        takes=interface.takes, wants_labels=has_labels, labels=sorted(labels), own=current.selection
+        takes=interface.takes, gives=interface.gives, labels=sorted(labels), own=current.selection
     )
 
     if request.earlier_test:

@@ -3,6 +3,7 @@
 The graph gains two outputs that T2T does not provide:
 
 - `probabilities` has a classifier's probability for each label. T2T's decoding discards the logits.
+  For a multi-label classifier, `outputs` then has a 1 for each label that applies.
 - `cut` tells whether the length limit decided a beam search. T2T prefers any finished hypothesis to
   an unfinished one. So a limit that is too low often produces a short output that ends properly,
   and cannot be recognized by a missing EOS token.
@@ -11,6 +12,7 @@ The graph gains two outputs that T2T does not provide:
 import inspect
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -20,16 +22,21 @@ from tensor2tensor.layers.modalities import ModalityType
 from tensor2tensor.utils import beam_search
 from tensor2tensor.utils.t2t_model import T2TModel
 
+from t2tflow._config.statistics import Temperatures
 from t2tflow._inference.codec import Codec
-from t2tflow._inference.engines.base import MIN_EXTRA_LENGTH, DecodingOptions
+from t2tflow._inference.engines.base import LABEL_THRESHOLD, MIN_EXTRA_LENGTH, DecodingOptions
 from t2tflow._inference.engines.saved_graphs import GraphRunner, make_graph_runner
 from t2tflow._inference.engines.tensorflow_engine import TensorFlowEngine
 from t2tflow._inference.model import Model, max_read_tokens
 from t2tflow._records.exports import Interface
 from t2tflow._runtime import speedups
-from t2tflow._runtime.checkpoint_files import read_values, stored_value
+from t2tflow._runtime.checkpoint_files import Values, read_values, stored_value
 from t2tflow._runtime.experiment import Experiment
-from t2tflow._runtime.export.interface import new_serving_graph, problem_encoders
+from t2tflow._runtime.export.interface import (
+    find_export_interface,
+    new_serving_graph,
+    problem_encoders,
+)
 from t2tflow._runtime.export.text_handling import limit_output_length, text_handler
 from t2tflow._runtime.speedups.beams import OPEN_LOG_PROBS, t2t_search
 
@@ -56,16 +63,13 @@ class ServingGraph:
             """The graph's input placeholders, by name."""
 
             self.session = tf.Session(config=experiment.config.session_config)
-            values = read_values(checkpoint)
-            # Feeding the initializers adds nothing to the graph that is exported.
-            variables = tf.global_variables()
-            feed = {v.initializer.inputs[1]: stored_value(v, values) for v in variables}
-            self.session.run([variable.initializer for variable in variables], feed)
+            self._variables = tf.global_variables()
+            self.load(read_values(checkpoint))
             self.session.run(make_init_op())
 
         self.signatures: dict[str, Any] = {}
         """The signatures that the SavedModel will have, by name."""
-        self.set_temperature(1.0)
+        self.calibrate(None)
         self.run = make_graph_runner(self.session, self.inputs, self.outputs)
         """A function that takes the names of outputs and the inputs, and runs the graph."""
 
@@ -74,14 +78,37 @@ class ServingGraph:
         """Whether the model is a classifier whose graph outputs label probabilities."""
         return self._logits is not None
 
-    def set_temperature(self, temperature: float) -> None:
-        """Set a classifier's softmax temperature, and rebuild the default signature.
+    @cached_property
+    def interface(self) -> Interface | None:
+        """What an export of this graph takes and gives, or None if no text can stand for that."""
+        return find_export_interface(self.experiment, self.outputs["outputs"])
 
-        The temperature is a constant in the graph, so every server gives the same probabilities.
+    def load(self, values: Values) -> None:
+        """Set the graph's variables to `values`."""
+        # Feeding the initializers adds nothing to the graph that is exported.
+        feed = {v.initializer.inputs[1]: stored_value(v, values) for v in self._variables}
+        self.session.run([variable.initializer for variable in self._variables], feed)
+
+    def initial_values(self) -> Values:
+        """Return new values for the graph's variables, as a run draws them before training."""
+        return dict(self.session.run({v.op.name: v.initializer.inputs[1] for v in self._variables}))
+
+    def calibrate(self, temperatures: Temperatures | None) -> None:
+        """Set how a classifier's logits become probabilities, and rebuild the default signature.
+
+        The values are constants in the graph, so every server gives the same probabilities.
         """
         with self.session.graph.as_default():
             if self._logits is not None:
-                self.outputs["probabilities"] = tf.nn.softmax(self._logits / temperature)
+                logits = self._logits / (temperatures.served if temperatures else 1.0)
+                if getattr(self.experiment.problem, "has_label_sets", False):
+                    probabilities = tf.sigmoid(
+                        logits + (temperatures.offset if temperatures else 0)
+                    )
+                    self.outputs["outputs"] = tf.to_int32(probabilities > LABEL_THRESHOLD)
+                else:
+                    probabilities = tf.nn.softmax(logits)
+                self.outputs["probabilities"] = probabilities
             default = tf.estimator.export.PredictOutput(self.outputs)
             self.signatures["serving_default"] = default.as_signature_def(self.inputs)
 

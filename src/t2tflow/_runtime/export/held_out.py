@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from t2tflow._config.recipe import UserData
-from t2tflow._config.requests import DECODES_PER_EVAL_STEP
+from t2tflow._config.requests import DECODES_PER_EVAL_STEP, PAIRS_PER_EVAL_STEP
 from t2tflow._config.text import normalize_text
 from t2tflow._data.examples import (
     EvalExample,
@@ -23,13 +23,14 @@ from t2tflow._inference.codec import ModelInput
 from t2tflow._inference.encoders import EOS_ID
 from t2tflow._records.exports import Interface
 from t2tflow._runtime.experiment import Experiment
-from t2tflow._runtime.export.interface import is_pretrained, problem_encoders
+from t2tflow._runtime.export.interface import problem_encoders
 from t2tflow._runtime.features import (
     DIGEST_FEATURE,
     LABEL_FEATURE,
     LINES_FEATURE,
+    REFERENCE_FEATURE,
     SHOWN_FEATURE,
-    UNKNOWN_LABEL_FEATURE,
+    stored_text,
 )
 from t2tflow._runtime.problems.corpus import is_synthetic_shard
 from t2tflow._runtime.registries import FLAGS
@@ -67,7 +68,7 @@ def held_out_examples(
     The further references of these examples' inputs follow, beyond the limit.
     """
     records = held_out_records(experiment, limit)
-    if len(records) == limit and interface.takes == "text" and not interface.gives_labels:
+    if len(records) == limit and interface.takes == interface.gives == "text":
         inputs = {_input_ids(experiment, record) for record in records}
         others = itertools.islice(read_split(experiment, _held_out_split()), limit, None)
         records += (record for record in others if _input_ids(experiment, record) in inputs)
@@ -95,7 +96,7 @@ def held_out_targets(
         features = tf.train.Example.FromString(record).features.feature
         ids = _token_ids(experiment, features)
         if interface.gives_labels:
-            unknown = features[UNKNOWN_LABEL_FEATURE].bytes_list.value
+            unknown = features[REFERENCE_FEATURE].bytes_list.value
             yield (unknown or features[LABEL_FEATURE].int64_list.value or ids["targets"])[:1]
         else:
             # T2T's metrics do not count padding.
@@ -122,7 +123,9 @@ def count_held_out(experiment: Experiment) -> int:
 def max_scored_examples(experiment: Experiment, interface: Interface) -> int:
     """Return the maximum number of examples whose predictions an evaluation scores."""
     per_step = DECODES_PER_EVAL_STEP
-    if interface.gives_labels and interface.takes == "text":
+    if interface.retrieval:
+        per_step = PAIRS_PER_EVAL_STEP
+    elif interface.gives_labels and interface.takes == "text":
         # A label is cheap to predict, so the confusion matrix covers at least the examples that
         # T2T's accuracy does.
         per_step = max(per_step, experiment.hparams.batch_size)
@@ -136,10 +139,10 @@ def parse_example(experiment: Experiment, interface: Interface, record: bytes) -
     """
     encoders = problem_encoders(experiment)
     features = tf.train.Example.FromString(record).features.feature
-    display = b"".join(features[SHOWN_FEATURE].bytes_list.value).decode()
-    unknown_label = b"".join(features[UNKNOWN_LABEL_FEATURE].bytes_list.value).decode()
+    display = stored_text(features, SHOWN_FEATURE) or ""
+    reference = stored_text(features, REFERENCE_FEATURE)
 
-    if interface.gives_vectors:
+    if not interface.is_scorable:
         # Such a model has no reference, and its targets need not be text.
         values = features[interface.feature]
         if interface.takes == "image":
@@ -150,20 +153,21 @@ def parse_example(experiment: Experiment, interface: Interface, record: bytes) -
 
     if interface.takes == "image":
         label_ids = list(features[LABEL_FEATURE].int64_list.value)
-        label = unknown_label or encoders["targets"].decode(label_ids)
+        label = reference or encoders["targets"].decode(label_ids)
         image = features[interface.feature].bytes_list.value[0]
         identity = b"".join(features[DIGEST_FEATURE].bytes_list.value) or image
         return make_example(image, str(label), identity, display)
 
     ids = {name: list(features[name].int64_list.value) for name in encoders}
     experiment.problem.maybe_reverse_and_copy(ids)
-    reference = unknown_label or _decode_ids(
-        encoders["targets"], ids["targets"], stop_at_eos=not interface.gives_labels
-    )
+    if reference is None:
+        reference = _decode_ids(
+            encoders["targets"], ids["targets"], stop_at_eos=not interface.gives_labels
+        )
     if interface.takes == "prompt":
         identity_text = reference
         input_text, reference = split_in_half(identity_text)
-    elif is_pretrained(experiment):
+    elif getattr(experiment.problem, "keeps_training_text", False):
         input_text = display
         # This is the default classifier's normalization, so that the gate recognizes the same
         # example in the data of both kinds of model.

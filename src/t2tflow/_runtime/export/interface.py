@@ -2,7 +2,8 @@
 
 The problem's features decide most of it. But the problem cannot tell whether the output is token
 ids, because a model's `infer` may return anything. So the graph of a model with custom decoding is
-built, to inspect its output. An export may also give vectors, which nothing decodes or scores.
+built, to inspect its output. An export may also give vectors of the user's own, which nothing
+scores.
 """
 
 from collections.abc import Iterator, Mapping
@@ -15,12 +16,11 @@ from tensor2tensor.utils import registry
 from tensor2tensor.utils.t2t_model import T2TModel
 
 from t2tflow._config.text import UNSEGMENTED_SCRIPTS
-from t2tflow._records.exports import Filler, InputFeature, Interface, OpenEnd
+from t2tflow._records.exports import Filler, InputFeature, Interface, OpenEnd, Retrieval
 from t2tflow._runtime.experiment import Experiment
 from t2tflow._runtime.features import IMAGE_FEATURE
 from t2tflow._runtime.problems.base import NoCodeProblem
-from t2tflow._runtime.problems.classify import Classify
-from t2tflow._runtime.problems.classify_pretrained import ClassifyPretrained
+from t2tflow._runtime.problems.fine_tuning import PretrainedProblem
 
 _DEFAULT_BATCH_SIZE = 32
 _SYMBOL_MODALITIES = (
@@ -38,7 +38,9 @@ _output_cache: list[tuple[Experiment, Any]] = []
 
 
 def find_interface(experiment: Experiment) -> Interface | None:
-    """Return the model's interface, or None if it does not map text or images to text or labels."""
+    """Return the model's interface, or None if its predictions cannot be scored."""
+    if _retrieval(experiment):
+        return _interface_from_problem(experiment, gives_vectors=True)
     interface = _interface_from_problem(experiment)
     if interface is None or _describe_unsupported_output(experiment, interface):
         return None
@@ -63,7 +65,14 @@ def why_no_interface(experiment: Experiment) -> str:
 
 def is_pretrained(experiment: Experiment) -> bool:
     """Return True if the experiment fine-tunes a pretrained encoder."""
-    return isinstance(experiment.problem, ClassifyPretrained)
+    return isinstance(experiment.problem, PretrainedProblem)
+
+
+def _retrieval(experiment: Experiment) -> Retrieval | None:
+    """Return how the model is used for search, or None unless its task is `embed`."""
+    if not isinstance(experiment.problem, NoCodeProblem):
+        return None
+    return experiment.problem.retrieval(problem_encoders(experiment).get("inputs"))
 
 
 def problem_encoders(experiment: Experiment) -> dict[str, Any]:
@@ -114,8 +123,8 @@ def _interface_from_problem(
 
     no_code = problem if isinstance(problem, NoCodeProblem) else None
     max_input_size = decode_hparams.max_input_size
-    if isinstance(no_code, Classify | ClassifyPretrained) and max_input_size <= 0:
-        # The size includes the EOS token, which the classifier's graph truncates again.
+    if no_code and no_code.truncates_inputs and max_input_size <= 0:
+        # The size includes the EOS token, which the graph truncates again.
         max_input_size = problem.max_length(experiment.hparams) + 1
 
     batch_size = decode_hparams.batch_size or _DEFAULT_BATCH_SIZE
@@ -140,7 +149,9 @@ def _interface_from_problem(
         },
         features={} if no_code else _extra_features(fields),
         gives_labels=outputs_labels,
+        gives_label_sets=outputs_labels and bool(no_code and no_code.has_label_sets),
         gives_vectors=gives_vectors,
+        retrieval=_retrieval(experiment),
         stops_at_eos=outputs_tokens and not decode_hparams.skip_eos_postprocess,
         max_input_size=max_input_size,
         batch_size=batch_size,

@@ -11,9 +11,10 @@ from typing import Any, cast
 
 import tensorflow.compat.v1 as tf
 
+from t2tflow._config.outputs import quote_label
 from t2tflow._data.readers.limits import MAX_CHARACTERS
 from t2tflow._inference.codec import MAX_CHARACTERS_PER_TOKEN
-from t2tflow._inference.encoders import EOS_ID, Encoder
+from t2tflow._inference.encoders import EOS_ID, Encoder, LabelEncoder
 from t2tflow._inference.engines.base import MAX_TOKENS
 from t2tflow._inference.engines.tensorflow_engine import filler_features, serialize_features
 from t2tflow._records.exports import Interface
@@ -97,7 +98,11 @@ def _predict_texts(
 
     order = tf.argsort(output_rows, stable=True)
     outputs = FlatBatch(tf.gather(output_ids, order), tf.gather(output_rows, order))
-    predictions = text_ops.decode_ids(encoders["targets"], outputs, num_texts)
+    encoder = encoders["targets"]
+    if interface.gives_label_sets and isinstance(encoder, LabelEncoder):
+        listed = LabelEncoder([f"{quote_label(label)}," for label in encoder.labels])
+        return tf.regex_replace(text_ops.decode_ids(listed, outputs, num_texts), ",$", "")
+    predictions = text_ops.decode_ids(encoder, outputs, num_texts)
     return tf.regex_replace(predictions, r"[\r\n]+", " ")
 
 
@@ -134,7 +139,13 @@ def _lowercase(texts: Any) -> Any:
 
 
 def _best_hypothesis_ids(outputs: Any, rows: Any, interface: Interface) -> FlatBatch:
-    """Return the ids of each input's best beam, up to any EOS token, with the given row numbers."""
+    """Return the ids of each input's best beam, up to any EOS token, with the given row numbers.
+
+    For a multi-label classifier, these are the ids of the labels that apply.
+    """
+    if interface.gives_label_sets:
+        positions = tf.to_int32(tf.where(outputs > 0))
+        return FlatBatch(positions[:, 1], tf.gather(rows, positions[:, 0]))
     best = outputs[:, 0] if interface.returns_beams else outputs
     ids = tf.cast(tf.reshape(best, [tf.size(rows), -1]), tf.int32)
     is_end = tf.equal(ids, EOS_ID) & bool(interface.stops_at_eos)

@@ -14,7 +14,7 @@ from t2tflow._runtime.export.calibration import fit_temperatures_on_eval_data
 from t2tflow._runtime.export.formats import FORMATS
 from t2tflow._runtime.export.graph import ServingGraph, model_from_graph
 from t2tflow._runtime.export.held_out import held_out_records, probe_pairs
-from t2tflow._runtime.export.interface import find_export_interface, is_pretrained, why_no_interface
+from t2tflow._runtime.export.interface import is_pretrained, why_no_interface
 from t2tflow._runtime.export.text_signature import add_text_signature
 from t2tflow._runtime.export.verify import Probes
 from t2tflow._runtime.features import MAX_SCORED_TOKENS
@@ -37,7 +37,7 @@ def export(request: WriteExport, channel: Channel) -> Exported:
     graph = ServingGraph(experiment, as_local_path(request.checkpoint))
     temperatures = request.temperatures
 
-    interface = find_export_interface(experiment, graph.outputs["outputs"])
+    interface = graph.interface
     if interface:
         if request.recipe.calibrates and graph.has_probabilities:
             uncalibrated = model_from_graph(graph.run, experiment, interface, MAX_SCORED_TOKENS)
@@ -46,7 +46,7 @@ def export(request: WriteExport, channel: Channel) -> Exported:
                     temperatures = fit_temperatures_on_eval_data(
                         uncalibrated, experiment, interface
                     )
-            graph.set_temperature(temperatures.served)
+            graph.calibrate(temperatures)
         probes = _make_probes(graph, interface)
     else:
         probes = Probes(records=held_out_records(experiment, 1))

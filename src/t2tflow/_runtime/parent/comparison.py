@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from t2tflow._config.job import DECODING
+from t2tflow._config.outputs import compared_metrics
 from t2tflow._config.requests import DECODES_PER_EVAL_STEP, MAX_COMPARED_EXAMPLES, CompareWithParent
 from t2tflow._data.examples import EvalExample, SeenExamples, StoredExamples
 from t2tflow._evaluation.baseline import trivial_baseline
@@ -74,7 +75,7 @@ def compare_with_parent(request: CompareWithParent, channel: Channel) -> Compari
 
     comparisons = {}
     for name, examples in test_sets.items():
-        description, trivial = trivial_baseline(examples, has_labels=interface.gives_labels)
+        description, trivial = trivial_baseline(examples, interface.gives)
         comparisons[name] = ParentComparison(
             examples=len(examples),
             parent=parent_scores[name],
@@ -121,7 +122,7 @@ def _score_checkpoint(
     assert interface
     graph = ServingGraph(experiment, checkpoint)
     model = model_from_graph(graph.run, experiment, interface, MAX_SCORED_TOKENS)
-    metrics = ("accuracy",) if interface.gives_labels else ("chrf", "bleu")
+    metrics = compared_metrics(interface.gives)
 
     scores = {}
     for name, examples in test_sets.items():

@@ -8,6 +8,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from t2tflow._config.outputs import labels_in
 from t2tflow._data.examples import EvalExample
 from t2tflow._data.readers.reading import Example
 from t2tflow._records.exports import Interface
@@ -38,8 +39,8 @@ class ReplaySampler:
             self._size += sum(map(len, example))
             while self._size > _MAX_SAMPLE_SIZE:
                 self._size -= sum(map(len, heapq.heappop(self._heap)[2]))
-            if self._interface.gives_labels:
-                same_label = self._by_label[example.targets]
+            for label in labels_in(example.targets, self._interface.gives):
+                same_label = self._by_label[label]
                 if len(same_label) < _MIN_EXAMPLES_PER_LABEL:
                     same_label.append(example)
             yield parsed

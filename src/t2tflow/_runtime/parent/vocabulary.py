@@ -10,7 +10,6 @@ import tensorflow.compat.v1 as tf
 from tensor2tensor.data_generators import tokenizer
 
 from t2tflow._config.no_code_tasks import NO_CODE_PROBLEMS
-from t2tflow._config.no_code_tasks.classify_pretrained import PRETRAINED
 from t2tflow._config.text import normalize_text
 from t2tflow._data.examples import StoredExamples
 from t2tflow._records.parent import ORIGINALS, Encoders, ParentDir
@@ -88,13 +87,13 @@ def _check_parent_suits_task(encoders: Encoders, problem_name: str) -> None:
         _DATA_KIND_BY_ENCODER_KIND.get(features[name].kind, "text") if name in features else None
         for name in ("inputs", "targets")
     )
-    if (input_kind, output_kind) != (task.takes, task.gives):
+    if (input_kind, output_kind) != (task.takes, "label" if task.has_labels else "text"):
         raise InputError(
             f"The parent takes {input_kind or 'no input'} and gives {output_kind}, and the task "
             f"{task.name} takes {task.takes or 'no input'} and gives {task.gives}.",
             "Check --task and the columns, or choose another parent.",
         )
-    if (task is PRETRAINED) != any(spec.kind == "pretrained" for spec in features.values()):
+    if task.is_pretrained != any(spec.kind == "pretrained" for spec in features.values()):
         raise InputError(
             "Only one of the parent and this model is a pretrained encoder.",
             "Leave out --model and --hparams-set.",

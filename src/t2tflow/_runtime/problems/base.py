@@ -22,7 +22,7 @@ from t2tflow._config.requests import BYTES_PER_SHARD
 from t2tflow._config.text import Normalization, normalize_text
 from t2tflow._data.readers.limits import MAX_EXAMPLE_CHARACTERS
 from t2tflow._data.readers.reading import Example
-from t2tflow._records.exports import EncoderSpec
+from t2tflow._records.exports import EncoderSpec, Retrieval
 from t2tflow._records.parent import Encoders, ParentDir
 from t2tflow._runtime.problems.corpus import (
     Corpus,
@@ -65,6 +65,16 @@ class NoCodeProblem:
     """How text is normalized before it is encoded."""
     reads_shards_lazily = True
     """Whether a shard in a bucket can be fetched when training first reads it."""
+    keeps_training_text = False
+    """Whether training examples keep their original text too."""
+    truncates_inputs = False
+    """Whether a text over `max_length` is truncated, in training and in serving."""
+    has_label_sets = False
+    """Whether an example has any number of labels."""
+
+    def retrieval(self, encoder: Any) -> Retrieval | None:
+        """Return how the model is used for search, given its text encoder, if it is for that."""
+        return None
 
     @property
     def train_shards(self) -> int:

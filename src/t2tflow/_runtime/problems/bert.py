@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow.compat.v1 as tf
 from tensor2tensor.layers import common_layers
 
+from t2tflow._config.pretrained import Pooling
 from t2tflow._inference.encoders import RESERVED_IDS
 from t2tflow._records.parent import PretrainedVocabulary
 
@@ -72,6 +73,17 @@ class BertEncoder:
         states, mask = self.hidden_states(ids)
         total = tf.reduce_sum(states * mask[:, :, None], 1)
         return tf.nn.l2_normalize(total, 1) * self.vocabulary.architecture.width**0.5
+
+    def pool(self, ids: Any, pooling: Pooling) -> Any:
+        """Return a vector for each text, pooled as Sentence Transformers does it."""
+        states, mask = self.hidden_states(ids)
+        if pooling == "cls":
+            return states[:, 0]
+        if pooling == "max":
+            return tf.reduce_max(tf.where_v2(mask[:, :, None] > 0, states, states.dtype.min), 1)
+        lengths = tf.reduce_sum(mask, 1, keepdims=True)
+        total = tf.reduce_sum(states * mask[:, :, None], 1)
+        return total / (lengths if pooling == "mean" else tf.sqrt(lengths))
 
     def _add_special_tokens(self, ids: Any) -> tuple[Any, Any]:
         """Convert T2T's ids to the tokenizer's, enclosed in tokens such as [CLS] and [SEP].

@@ -1,8 +1,9 @@
-"""The T2T problem of the task `classify`, and a bag-of-words model for it.
+"""The T2T problems of the task `classify`, and a bag-of-words model for it.
 
-The task's default model is in the module `linear`.
+The task's default model is in the module `linear`, and that for `--pretrained` in `fine_tuning`.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow.compat.v1 as tf
@@ -14,6 +15,7 @@ from t2tflow._data.readers.limits import MAX_EXAMPLE_CHARACTERS
 from t2tflow._runtime.features import SHOWN_FEATURE
 from t2tflow._runtime.problems import linear  # noqa: F401
 from t2tflow._runtime.problems.base import TRAIN, Samples, TextProblem, build_hparams_set
+from t2tflow._runtime.problems.fine_tuning import PretrainedProblem
 from t2tflow._runtime.problems.labels import (
     UnknownLabelScoring,
     label_features,
@@ -25,8 +27,7 @@ from t2tflow._runtime.problems.labels import (
 class TextClassification(UnknownLabelScoring, TextProblem, text_problems.Text2ClassProblem):
     """The base of the problems that classify the user's texts."""
 
-    keeps_training_text = False
-    """Whether training examples keep their original text too."""
+    truncates_inputs = True
 
     @property
     def num_classes(self) -> int:
@@ -45,10 +46,14 @@ class TextClassification(UnknownLabelScoring, TextProblem, text_problems.Text2Cl
         label_ids = {label: index for index, label in enumerate(self.corpus.labels)}
         for example in self._split_examples(dataset_split):
             ids = [*encoder.encode(self._normalize_text(example.inputs)), text_encoder.EOS_ID]
-            sample = {"inputs": ids, **label_features("targets", example.targets, label_ids)}
+            sample = {"inputs": ids, **self.target_features(example.targets, label_ids)}
             if dataset_split != TRAIN or self.keeps_training_text:
                 sample[SHOWN_FEATURE] = [example.inputs[:MAX_EXAMPLE_CHARACTERS]]
             yield sample
+
+    def target_features(self, reference: str, label_ids: Mapping[str, int]) -> dict[str, Any]:
+        """Return the features that hold an example's label."""
+        return label_features("targets", reference, label_ids)
 
     def preprocess_example(self, example: Any, mode: str, hparams: Any) -> Any:
         """Truncate a text over `max_length` instead of dropping it, and preprocess as T2T does."""
@@ -61,6 +66,11 @@ class Classify(TextClassification):
     """Text classification with a subword vocabulary that is built from the lowercased texts."""
 
     normalization = "lower"
+
+
+@registry.register_problem("t2tflow_classify_pretrained")
+class ClassifyPretrained(PretrainedProblem, TextClassification):
+    """Text classification with a pretrained encoder's tokenizer."""
 
 
 @registry.register_model("t2tflow_bag_of_words")

@@ -20,6 +20,7 @@ import tensorflow.compat.v1 as tf
 from tensor2tensor.data_generators import generator_utils
 
 from t2tflow._config.filters import describe_filter_counts
+from t2tflow._config.outputs import Output, labels_in
 from t2tflow._config.recipe import UserData
 from t2tflow._config.text import normalize_text
 from t2tflow._data.examples import image_identity, normalize_loosely, text_identity
@@ -34,8 +35,8 @@ from t2tflow._data.readers.tally import Tally
 from t2tflow.errors import InputError
 
 _TEXT_HOLDOUT_FRACTION = 0.05
-# This is higher because each class needs its own evaluation examples.
-_LABELLED_HOLDOUT_FRACTION = 0.1
+# This is higher because each class needs its own evaluation examples, and a query many documents.
+_HOLDOUT_FRACTION = 0.1
 _MAX_LABELS_IN_MESSAGE = 8
 _EXAMPLES_PER_PROGRESS_REPORT = 10_000
 # How many examples `Corpus.distribute` appends to a file each time that it opens the file.
@@ -127,7 +128,9 @@ class Corpus:
         self.tallies: list[Tally] = [train_reader.tally]
         """The readers' counts and warnings, for the training files and any evaluation files."""
         self.labels = sorted(train_reader.tally.labels.union(inherited_labels))
-        if len(self.labels) == 1:
+        if user_data.gives == "labels" and not self.labels:
+            raise InputError("No training example has a label.", "Check --target-column.")
+        if user_data.gives == "label" and len(self.labels) == 1:
             raise InputError(
                 f"Every training example has the label {self.labels[0]!r}.",
                 "A classifier needs examples of two classes or more.",
@@ -137,13 +140,13 @@ class Corpus:
         if user_data.eval_data:
             eval_reader = train_reader.evaluation_reader()
             self.eval_file.write(iter(eval_reader))
-            self._check_eval_labels(eval_reader.tally)
+            self._check_eval_labels(eval_reader.tally, user_data.gives)
             self.tallies.append(eval_reader.tally)
 
         self.dropped = self._apply_drop_filters(user_data.drop) if user_data.drop else {}
         """The number of training examples that each `--drop` filter removed."""
 
-        fraction = _LABELLED_HOLDOUT_FRACTION if user_data.has_labels else _TEXT_HOLDOUT_FRACTION
+        fraction = _TEXT_HOLDOUT_FRACTION if user_data.gives == "text" else _HOLDOUT_FRACTION
         holds_out = user_data.still_holds_out or not user_data.eval_data
         self.holdout_limit = holdout_limit(self._read_training(), fraction) if holds_out else None
         """The threshold that `is_held_out` takes, or None if no example is held out."""
@@ -270,7 +273,7 @@ class Corpus:
             )
         return dict(filters.dropped)
 
-    def _check_eval_labels(self, eval_tally: Tally) -> None:
+    def _check_eval_labels(self, eval_tally: Tally, gives: Output) -> None:
         """Add a warning to `eval_tally` about evaluation labels that the training data lacks.
 
         Raises `InputError` if the training data lacks all of the evaluation labels.
@@ -289,7 +292,7 @@ class Corpus:
                 "Check that the files belong together, and --target-column.",
             )
 
-        count = sum(example.targets in unknown for example in self.eval_file)
+        count = sum(not unknown.isdisjoint(labels_in(e.targets, gives)) for e in self.eval_file)
         # This warning goes first, because only the first few are shown.
         eval_tally.general_warnings.insert(
             0,

@@ -15,9 +15,9 @@ from tensor2tensor.utils import metrics
 
 from t2tflow._config.no_code_tasks.classifier import LABELS_FILE
 from t2tflow._records.record import Record
-from t2tflow._runtime.features import UNKNOWN_LABEL_FEATURE
+from t2tflow._runtime.features import REFERENCE_FEATURE
 
-_UNKNOWN_LABEL_ID = -1
+UNKNOWN_LABEL_ID = -1
 # An unknown label has probability 0, but an infinite loss could not rank checkpoints.
 _UNKNOWN_LABEL_LOSS = -math.log(1e-9)
 
@@ -49,7 +49,16 @@ def label_features(feature: str, label: str, label_ids: Mapping[str, int]) -> di
     """Return the `tf.Example` features for a label: its id, and its text if it is unknown."""
     if label in label_ids:
         return {feature: [label_ids[label]]}
-    return {feature: [_UNKNOWN_LABEL_ID], UNKNOWN_LABEL_FEATURE: [label.encode()]}
+    return {feature: [UNKNOWN_LABEL_ID], REFERENCE_FEATURE: [label.encode()]}
+
+
+def labels_of_batch(problem: Any, targets: Any) -> tuple[Any, Any]:
+    """Return the row and the class id of each label in a batch of training targets."""
+    ids = tf.layers.flatten(targets)
+    if getattr(problem, "has_label_sets", False):
+        ids -= 1
+    positions = tf.where(ids >= 0)
+    return positions[:, 0], tf.gather_nd(ids, positions)
 
 
 class UnknownLabelScoring:
@@ -96,6 +105,6 @@ def _mask_unknown_labels(labels: Any, weights_fn: Any) -> tuple[Any, Any, Any]:
 
     Returns the new labels, their weights (0 for unknown labels), and a mask of the unknown ones.
     """
-    is_unknown = tf.cast(tf.equal(labels, _UNKNOWN_LABEL_ID), tf.float32)
+    is_unknown = tf.cast(tf.equal(labels, UNKNOWN_LABEL_ID), tf.float32)
     valid_labels = tf.maximum(labels, 0)
     return valid_labels, weights_fn(valid_labels) * (1 - is_unknown), is_unknown

@@ -6,19 +6,19 @@ its terms occur with, which `_runtime/training/sparse_weights.py` chooses before
 """
 
 from typing import Any
-from unittest.mock import patch
 
 import tensorflow.compat.v1 as tf
-from tensor2tensor.layers import common_hparams, common_layers, modalities
-from tensor2tensor.utils import registry, t2t_model
+from tensor2tensor.layers import common_hparams, modalities
+from tensor2tensor.utils import registry
 
 from t2tflow._runtime.problems.base import build_hparams_set
-from t2tflow._runtime.problems.terms import NUM_TERM_KINDS, count_terms
+from t2tflow._runtime.problems.labels import labels_of_batch
+from t2tflow._runtime.problems.terms import NUM_TERM_KINDS, TermModel, count_terms
 from t2tflow.errors import InputError
 
 # The gradient is the sum over the batch divided by this number, whatever the real batch size.
 _REFERENCE_BATCH_SIZE = 64
-# The bias is the weight of a term that every text has, with this value.
+# The bias is the weight of a term that every text has, with this value unless an hparam sets it.
 _BIAS_FEATURE_VALUE = 0.1
 # With this factor, a learning_rate_constant that suits Adam in the other classifiers suits Adagrad.
 _LEARNING_RATE_FACTOR = 0.7 / 0.003
@@ -33,12 +33,8 @@ SPARSE_WEIGHTS = "sparse_weights"
 
 
 @registry.register_model("t2tflow_linear")
-class Linear(t2t_model.T2TModel):
+class Linear(TermModel):
     """Logistic regression on hashed TF-IDF features, with document frequencies counted online."""
-
-    # With all-reduce only the leader's counts of terms are saved, so it has to see every shard.
-    needs_all_shards = True
-    has_sparse_gradients = True
 
     @property
     def _num_sparse_weights(self) -> int:
@@ -59,27 +55,12 @@ class Linear(t2t_model.T2TModel):
         if num_buckets < 4:
             raise InputError("The hparam num_buckets is below 4.", "Raise it with --hparams.")
         ids = tf.layers.flatten(features["inputs"])
-        terms = count_terms(ids, self._input_subwords(), num_buckets)
-
-        frequencies = self._running_count(
-            "document_frequencies", num_buckets, terms.buckets, terms.buckets
-        )
-        documents = self._running_count("document_count", 1, tf.zeros([batch_size], tf.int64), 0)
-        if self.is_training:
-            frequencies = frequencies + 1
-            documents = documents + tf.to_float(batch_size)
-        idf = 1 + tf.log((documents + 1) / (frequencies + 1))
+        self._check_gives_labels()
+        terms = count_terms(ids, self.input_subwords(), num_buckets)
         # A term that training never saw gets the weight 0, so that it does not dilute the others.
         # A sparse model has many such terms, and a lone chance match among them has to be diluted.
-        if not self._num_sparse_weights:
-            idf *= tf.sign(frequencies)
-        values = (1 + tf.log(tf.to_float(terms.counts))) * idf
-
-        segments = terms.rows * NUM_TERM_KINDS + terms.kinds
-        squared_norms = tf.math.unsorted_segment_sum(
-            tf.square(values), segments, batch_size * NUM_TERM_KINDS
-        )
-        values *= tf.gather(tf.rsqrt(tf.maximum(NUM_TERM_KINDS * squared_norms, 1)), segments)
+        ignores_unseen = not self._num_sparse_weights
+        values = self.tf_idf(terms, batch_size, num_buckets, ignores_unseen=ignores_unseen)
         if self._num_sparse_weights:
             values *= tf.gather(
                 tf.sqrt(NUM_TERM_KINDS * tf.constant(_SPARSE_KIND_SHARES)), terms.kinds
@@ -97,30 +78,20 @@ class Linear(t2t_model.T2TModel):
             if self._num_sparse_weights:
                 logits = self._apply_sparse_weights(body_output, num_classes)
             else:
-                logits = self._apply_dense_weights(body_output, num_classes)
+                shape = [hparams.num_buckets, num_classes]
+                weights = tf.get_variable("weights", shape, initializer=zeros)
+                logits = self.multiply(body_output, weights)
             bias = tf.get_variable("bias", [num_classes], initializer=zeros)
-            class_counts = self._running_count(
-                "examples", num_classes, features["targets"], tf.range(num_classes)
+            _, labels = labels_of_batch(getattr(hparams, "problem", None), features["targets"])
+            class_counts = self.running_count(
+                "examples", num_classes, labels, tf.range(num_classes)
             )
 
-        logits += _BIAS_FEATURE_VALUE * bias
+        logits += hparams.get("bias_feature", _BIAS_FEATURE_VALUE) * bias
         if self.is_training:
             # Logit adjustment: a rare class has to win by more, so its few examples teach more.
             logits += hparams.class_balance * tf.log1p(class_counts)
         return tf.reshape(logits, [-1, 1, 1, 1, num_classes])
-
-    def _apply_dense_weights(self, tf_idf: Any, num_classes: int) -> Any:
-        """Return the product of `tf_idf` and a table with a weight for each bucket and class."""
-        shape = [self.hparams.num_buckets, num_classes]
-        weights = tf.get_variable("weights", shape, initializer=tf.zeros_initializer())
-        # Only the rows that the batch needs are fetched and updated.
-        buckets, columns = tf.unique(tf_idf.indices[:, 1], tf.int64)
-        matrix = tf.SparseTensor(
-            tf.stack([tf_idf.indices[:, 0], columns], 1),
-            tf_idf.values,
-            [tf_idf.dense_shape[0], tf.size(buckets, out_type=tf.int64)],
-        )
-        return tf.sparse.sparse_dense_matmul(matrix, tf.gather(weights, buckets))
 
     def _apply_sparse_weights(self, tf_idf: Any, num_classes: int) -> Any:
         """Return the product of `tf_idf` and the sparse matrix of weights."""
@@ -155,51 +126,13 @@ class Linear(t2t_model.T2TModel):
         scaled = total / _REFERENCE_BATCH_SIZE
         return scaled + tf.stop_gradient(total / count - scaled), tf.constant(1.0)
 
-    def optimize(self, *args: Any, **kwargs: Any) -> Any:
-        """Return T2T's training op, but with sparse gradients kept sparse.
-
-        T2T casts each gradient, which would make it dense, so that every step would take time in
-        proportion to the whole weight table.
-        """
-        t2t_cast_like = common_layers.cast_like
-
-        def cast_if_dense(gradient: Any, variable: Any) -> Any:
-            if isinstance(gradient, tf.IndexedSlices):
-                return gradient
-            return t2t_cast_like(gradient, variable)
-
-        with patch.object(common_layers, "cast_like", cast_if_dense):
-            return super().optimize(*args, **kwargs)
-
-    def _input_subwords(self) -> list[str]:
-        """Return the input vocabulary's subwords, in the order of their ids.
-
-        Raises `InputError` unless the problem maps subwords to a class label.
-        """
-        encoder = self._problem_hparams.vocabulary.get("inputs")
-        target_modality = self._problem_hparams.modality.get("targets")
-        has_labels = target_modality == modalities.ModalityType.CLASS_LABEL
-        if not has_labels or not hasattr(encoder, "all_subtoken_strings"):
+    def _check_gives_labels(self) -> None:
+        """Raise `InputError` unless the problem's targets are class labels."""
+        if self._problem_hparams.modality.get("targets") != modalities.ModalityType.CLASS_LABEL:
             raise InputError(
                 "t2tflow_linear takes subwords and gives a label, and this problem does not.",
                 "Choose another --model.",
             )
-        return list(encoder.all_subtoken_strings)
-
-    def _running_count(self, name: str, size: int, observed: Any, queried: Any) -> Any:
-        """Return how often training saw each index in `queried` before this batch.
-
-        The counts are the variable `name`, to which a training step adds the indices in `observed`.
-        Counting while training needs no pass over the data, and a cluster or a fine-tuned child
-        simply continues the count.
-        """
-        counts = tf.get_variable(name, [size], initializer=tf.zeros_initializer(), trainable=False)
-        before = tf.gather(counts, queried)
-        if self.is_training:
-            with tf.control_dependencies([before]):
-                update = tf.scatter_add(counts, observed, tf.ones_like(observed, tf.float32))
-            tf.add_to_collection(tf.GraphKeys.UPDATE_OPS, update.op)
-        return before
 
 
 @registry.register_optimizer

@@ -1,4 +1,4 @@
-"""Extracts the linear model's terms from subword ids, as TensorFlow operations.
+"""Extracts terms from subword ids as TensorFlow operations, for the models that weigh them.
 
 There are three kinds of term: words, character 4-grams and word bigrams. The graph reconstructs
 them from subword ids, so the dataset and the export's inputs are the same as for any other model.
@@ -9,12 +9,16 @@ import re
 import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 from tensor2tensor.data_generators.text_encoder import EOS_ID
+from tensor2tensor.layers import common_layers
+from tensor2tensor.utils import t2t_model
 
 from t2tflow._config.text import UNSEGMENTED_SCRIPTS
+from t2tflow.errors import InputError
 
 NUM_TERM_KINDS = 3
 WORD_KIND = 0
@@ -35,6 +39,94 @@ class TermCounts(NamedTuple):
     """0 for words, 1 for character 4-grams and 2 for word bigrams."""
     counts: Any
     """How many of the text's terms fall into the bucket."""
+
+    def masked(self, keep: Any) -> "TermCounts":
+        """Return only the entries for which the boolean tensor `keep` is true."""
+        return TermCounts(*(tf.boolean_mask(values, keep) for values in self))
+
+
+class TermModel(t2t_model.T2TModel):
+    """The base of the models that multiply a text's TF-IDF weights by a table of buckets."""
+
+    # With all-reduce only the leader's counts of terms are saved, so it has to see every shard.
+    needs_all_shards = True
+    has_sparse_gradients = True
+
+    def input_subwords(self) -> list[str]:
+        """Return the input vocabulary's subwords in the order of their ids, or raise InputError."""
+        encoder = self._problem_hparams.vocabulary.get("inputs")
+        if not hasattr(encoder, "all_subtoken_strings"):
+            raise InputError(
+                f"{self.name} takes subwords, and this problem does not.", "Choose another --model."
+            )
+        return list(encoder.all_subtoken_strings)
+
+    def tf_idf(
+        self, terms: TermCounts, num_texts: Any, num_buckets: int, *, ignores_unseen: bool
+    ) -> Any:
+        """Return the weight of each entry of `terms`. A text's kinds of term are normalized apart.
+
+        With `ignores_unseen`, a term that training never saw gets the weight 0.
+        """
+        frequencies = self.running_count(
+            "document_frequencies", num_buckets, terms.buckets, terms.buckets
+        )
+        documents = self.running_count("document_count", 1, tf.zeros([num_texts], tf.int64), 0)
+        if self.is_training:
+            frequencies = frequencies + 1
+            documents = documents + tf.to_float(num_texts)
+        idf = 1 + tf.log((documents + 1) / (frequencies + 1))
+        if ignores_unseen:
+            idf *= tf.sign(frequencies)
+        values = (1 + tf.log(tf.to_float(terms.counts))) * idf
+
+        segments = terms.rows * NUM_TERM_KINDS + terms.kinds
+        squared_norms = tf.math.unsorted_segment_sum(
+            tf.square(values), segments, num_texts * NUM_TERM_KINDS
+        )
+        return values * tf.gather(tf.rsqrt(tf.maximum(NUM_TERM_KINDS * squared_norms, 1)), segments)
+
+    def multiply(self, weights: Any, table: Any) -> Any:
+        """Return the product of a sparse matrix of [texts, buckets] and a dense table."""
+        # Only the rows that the batch needs are fetched and updated.
+        buckets, columns = tf.unique(weights.indices[:, 1], tf.int64)
+        matrix = tf.SparseTensor(
+            tf.stack([weights.indices[:, 0], columns], 1),
+            weights.values,
+            [weights.dense_shape[0], tf.size(buckets, out_type=tf.int64)],
+        )
+        return tf.sparse.sparse_dense_matmul(matrix, tf.gather(table, buckets))
+
+    def running_count(self, name: str, size: int, observed: Any, queried: Any) -> Any:
+        """Return how often training saw each index in `queried` before this batch.
+
+        The counts are the variable `name`, to which a training step adds the indices in `observed`.
+        Counting while training needs no pass over the data, and a cluster or a fine-tuned child
+        simply continues the count.
+        """
+        counts = tf.get_variable(name, [size], initializer=tf.zeros_initializer(), trainable=False)
+        before = tf.gather(counts, queried)
+        if self.is_training:
+            with tf.control_dependencies([before]):
+                update = tf.scatter_add(counts, observed, tf.ones_like(observed, tf.float32))
+            tf.add_to_collection(tf.GraphKeys.UPDATE_OPS, update.op)
+        return before
+
+    def optimize(self, *args: Any, **kwargs: Any) -> Any:
+        """Return T2T's training op, but with sparse gradients kept sparse.
+
+        T2T casts each gradient, which would make it dense, so that every step would take time in
+        proportion to the whole weight table.
+        """
+        t2t_cast_like = common_layers.cast_like
+
+        def cast_if_dense(gradient: Any, variable: Any) -> Any:
+            if isinstance(gradient, tf.IndexedSlices):
+                return gradient
+            return t2t_cast_like(gradient, variable)
+
+        with patch.object(common_layers, "cast_like", cast_if_dense):
+            return super().optimize(*args, **kwargs)
 
 
 def count_terms(ids: Any, subwords: Sequence[str], num_buckets: int) -> TermCounts:

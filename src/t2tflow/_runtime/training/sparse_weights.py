@@ -13,6 +13,7 @@ from scipy.sparse import csr_array
 
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.checkpoint_files import Values
+from t2tflow._runtime.problems.labels import labels_of_batch
 from t2tflow._runtime.problems.linear import SPARSE_CLASSES, SPARSE_OFFSETS, SPARSE_WEIGHTS
 from t2tflow._runtime.problems.terms import WORD_KIND, TermCounts, count_terms
 from t2tflow.errors import InputError
@@ -80,7 +81,7 @@ def _label_mapping(parent_labels: Sequence[str], labels: Sequence[str]) -> Any:
 
 
 def _read_terms(hparams: Any, channel: Channel) -> Iterator[tuple[TermCounts, Any]]:
-    """Yield the terms and the class ids of each batch of one pass over the training data.
+    """Yield the terms of each training batch, and the row and the class id of each of its labels.
 
     This uses a separate graph, which keeps the work off a cluster's servers.
     """
@@ -97,7 +98,7 @@ def _read_terms(hparams: Any, channel: Channel) -> Iterator[tuple[TermCounts, An
         iterator = tf.data.make_initializable_iterator(batches)
         batch = iterator.get_next()
         terms = count_terms(batch["inputs"], subwords, hparams.num_buckets)
-        labels = tf.reshape(batch["targets"], [-1])
+        labels = labels_of_batch(hparams.problem, batch["targets"])
 
     with tf.Session(graph=graph, config=tf.ConfigProto(device_count={"GPU": 0})) as session:
         session.run(iterator.initializer)
@@ -120,9 +121,12 @@ def _score_pairs(
     sums = csr_array(shape, dtype=np.float32)
     class_sizes = np.zeros(shape[1], np.int64)
     ngram_frequencies = np.zeros(shape[0], np.int64)
-    for terms, labels in batches:
-        shares = np.bincount(terms.rows)[terms.rows].astype(np.float32) ** -0.5
-        sums += csr_array((shares, (terms.buckets, labels[terms.rows])), shape=shape)
+    for terms, (rows, labels) in batches:
+        lengths = np.bincount(terms.rows)
+        shares = lengths[terms.rows].astype(np.float32) ** -0.5
+        by_text = csr_array((shares, (terms.buckets, terms.rows)), shape=(shape[0], len(lengths)))
+        ones = np.ones(len(rows), np.float32)
+        sums += by_text @ csr_array((ones, (rows, labels)), shape=(len(lengths), shape[1]))
         if sums.nnz > max_pairs:
             sums = _keep_best(sums, max_pairs * 3 // 4)
         class_sizes += np.bincount(labels, minlength=shape[1])

@@ -34,7 +34,12 @@ def _column_as_text(column: Any, labels: list[str]) -> list[str]:
     arrow_type = column.type
     if types.is_nested(arrow_type):
         is_list = hasattr(arrow_type, "value_type") and not types.is_floating(arrow_type.value_type)
-        return list(map(as_text, column.to_pylist())) if is_list else [""] * len(column)
+        if not is_list:
+            return [""] * len(column)
+        cells = column.to_pylist()
+        if labels:
+            cells = [[labels[n] for n in ids or () if n in range(len(labels))] for ids in cells]
+        return list(map(as_text, cells))
     # Python would show these with more digits than they have, or not at all.
     if types.is_float32(arrow_type) or getattr(arrow_type, "unit", "") == "ns":
         return [
@@ -47,9 +52,11 @@ def _column_as_text(column: Any, labels: list[str]) -> list[str]:
 
 def _class_names(schema: Any, column: str) -> list[str]:
     """Return the class names that Hugging Face's metadata gives for a column of ids, if any."""
-    with suppress(LookupError, TypeError, ValueError):
+    with suppress(AttributeError, LookupError, TypeError, ValueError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return list(map(str, features[column]["names"]))
+        # The description of a list of ids wraps that of one id.
+        feature = features[column][0] if isinstance(features[column], list) else features[column]
+        return list(map(str, feature.get("feature", feature)["names"]))
     return []
 
 

@@ -18,11 +18,7 @@ from t2tflow._records.text_profile import TextProfile
 from t2tflow._runtime import registries
 from t2tflow._runtime.export.encoders import store_encoder, to_inference_encoder
 from t2tflow._runtime.export.graph import ServingGraph
-from t2tflow._runtime.export.interface import (
-    find_export_interface,
-    problem_encoders,
-    why_no_interface,
-)
+from t2tflow._runtime.export.interface import problem_encoders, why_no_interface
 from t2tflow._runtime.export.text_handling import text_profile
 from t2tflow._runtime.shards import vocabulary_files
 from t2tflow._storage import as_local_path
@@ -42,7 +38,7 @@ def write(graph: ServingGraph, request: WriteExport) -> None:
     for name, source in (experiment.problem.export_assets or {}).items():
         _copy_file(Path(source), assets / name)
 
-    interface = find_export_interface(experiment, graph.outputs["outputs"])
+    interface = graph.interface
     encoders = problem_encoders(experiment)
     if interface and interface.gives_vectors and not to_inference_encoder(encoders["targets"]):
         # An encoder that no prediction uses is no reason to carry the user's code.

@@ -1,4 +1,4 @@
-"""The T2T problem, model and hparams set for text classification with `--pretrained`."""
+"""What the problems share that take `--pretrained`, and the classifier on a pretrained encoder."""
 
 import math
 import shutil
@@ -9,33 +9,33 @@ import tensorflow.compat.v1 as tf
 from tensor2tensor.layers import common_hparams
 from tensor2tensor.utils import registry, t2t_model
 
-from t2tflow._config.no_code_tasks.classify_pretrained import PRETRAINED
 from t2tflow._config.pretrained import STORED_WEIGHTS, WEIGHTS_FILE, Architecture
 from t2tflow._inference.encoders import PretrainedEncoder
 from t2tflow._records.parent import PretrainedVocabulary
-from t2tflow._runtime.problems.base import build_hparams_set
+from t2tflow._runtime.problems.base import TextProblem, build_hparams_set
 from t2tflow._runtime.problems.bert import BertEncoder
-from t2tflow._runtime.problems.classify import TextClassification
 from t2tflow.errors import InputError
 
 # For 6 layers of width 384. Wider and deeper encoders need less: BERT's base size gets 3.5e-5.
 _MINILM_LEARNING_RATE = 1e-4
 
 
-@registry.register_problem(PRETRAINED.problem)
-class ClassifyPretrained(TextClassification):
-    """A text classification problem that tokenizes with a pretrained encoder's tokenizer."""
+class PretrainedProblem(TextProblem):
+    """A mixin for the text problems that tokenize with a pretrained encoder's tokenizer."""
 
     reads_shards_lazily = False
     # The gate needs the text, which cannot be recovered from a publisher's token ids.
     keeps_training_text = True
     encoder_folder: ClassVar[Path | None] = None
     """The folder with the pretrained encoder's files. This is set only during datagen."""
+    vocabulary_record: ClassVar[type[PretrainedVocabulary]] = PretrainedVocabulary
+    learning_rate_factor = 1.0
+    """This multiplies the learning rate that suits the encoder's size."""
     _encoders: dict[str, Any] | None
 
     @property
     def vocab_filename(self) -> str:
-        return PretrainedVocabulary.file_name
+        return self.vocabulary_record.file_name
 
     def get_or_create_vocab(self, data_dir: str, tmp_dir: str, force_get: bool = False) -> Any:
         """Return the pretrained tokenizer.
@@ -48,16 +48,21 @@ class ClassifyPretrained(TextClassification):
         if not (force_get or file.exists()):
             if not (self.encoder_folder and self.source.pretrained):
                 raise _missing_encoder_error()
-            # Imported here, since only datagen has a use for these libraries.
-            from t2tflow._data.pretrained.folder import read_vocabulary
-
-            read_vocabulary(self.encoder_folder, self.source.pretrained).write(file)
+            self.read_publishers_vocabulary().write(file)
             shutil.copyfile(self.encoder_folder / WEIGHTS_FILE, file.with_name(STORED_WEIGHTS))
-        return PretrainedEncoder(file)
+        return PretrainedEncoder(file, self.vocabulary_record)
+
+    def read_publishers_vocabulary(self) -> PretrainedVocabulary:
+        """Return the encoder's tokenizer and architecture, from the files in `encoder_folder`."""
+        # Imported here, since only datagen has a use for these libraries.
+        from t2tflow._data.pretrained.folder import read_vocabulary
+
+        assert self.encoder_folder
+        return read_vocabulary(self.encoder_folder, str(self.source.pretrained))
 
     def max_length(self, model_hparams: Any) -> int:
         """Return T2T's maximum length, limited to the tokens that the encoder has positions for."""
-        requested = int(super().max_length(model_hparams))
+        requested = int(super().max_length(model_hparams))  # type: ignore[misc]
         if not self._encoders:
             return requested
         architecture: Architecture = self._encoders["inputs"].vocabulary.architecture
@@ -68,18 +73,19 @@ class ClassifyPretrained(TextClassification):
         """Fill in the problem's hparams, and fit the model's hparams to the encoder."""
         super().hparams(defaults, model_hparams)
         assert self._encoders
-        _fit_hparams_to_encoder(model_hparams, self._encoders["inputs"].vocabulary.architecture)
+        architecture = self._encoders["inputs"].vocabulary.architecture
+        _fit_hparams_to_encoder(model_hparams, architecture, self.learning_rate_factor)
 
 
 def _missing_encoder_error() -> InputError:
     """Return the error for using this problem or model without `--pretrained`."""
     return InputError(
-        f"{PRETRAINED.defaults.model} is the model of a pretrained encoder.",
+        "This is the problem or the model of a pretrained encoder.",
         "Give --pretrained, with --train-data.",
     )
 
 
-def _fit_hparams_to_encoder(hparams: Any, architecture: Architecture) -> None:
+def _fit_hparams_to_encoder(hparams: Any, architecture: Architecture, rate_factor: float) -> None:
     """Derive the width, depth and learning rate from the encoder, where their hparams are 0.
 
     Raises `InputError` if a width or depth is given that does not fit the encoder.
@@ -100,28 +106,28 @@ def _fit_hparams_to_encoder(hparams: Any, architecture: Architecture) -> None:
     num_layers = hparams.num_hidden_layers or architecture.layers
     hparams.hidden_size = architecture.width
     hparams.num_hidden_layers = num_layers
-    rate_factor = min(384 / architecture.width * math.sqrt(6 / num_layers), 3)
+    rate_factor *= min(384 / architecture.width * math.sqrt(6 / num_layers), 3)
     default_rate = _MINILM_LEARNING_RATE * rate_factor
     hparams.learning_rate_constant = hparams.learning_rate_constant or default_rate
 
 
-@registry.register_model(PRETRAINED.defaults.model)
+def make_bert_encoder(hparams: Any, problem_hparams: Any) -> BertEncoder:
+    """Return a model's encoder, or raise `InputError` if its problem has no pretrained one."""
+    tokenizer = problem_hparams.vocabulary.get("inputs")
+    if not isinstance(tokenizer, PretrainedEncoder):
+        raise _missing_encoder_error()
+    return BertEncoder(
+        tokenizer.vocabulary, hparams.num_hidden_layers, hparams.dropout, hparams.train_embeddings
+    )
+
+
+@registry.register_model("t2tflow_bert")
 class Bert(t2t_model.T2TModel):
     """A classifier that feeds a BERT encoder's pooled output to T2T's class label layer."""
 
     def body(self, features: Any) -> Any:
         """Return the pooled vector of each text, in the shape [batch, 1, 1, hidden_size]."""
-        hparams = self.hparams
-        tokenizer = self._problem_hparams.vocabulary.get("inputs")
-        if not isinstance(tokenizer, PretrainedEncoder):
-            raise _missing_encoder_error()
-
-        encoder = BertEncoder(
-            tokenizer.vocabulary,
-            hparams.num_hidden_layers,
-            hparams.dropout,
-            hparams.train_embeddings,
-        )
+        encoder = make_bert_encoder(self.hparams, self._problem_hparams)
         ids = tf.reshape(features["inputs_raw"], tf.shape(features["inputs_raw"])[:2])
         return encoder.pooled_output(tf.cast(ids, tf.int32))[:, None, None]
 
