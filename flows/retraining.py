@@ -3,7 +3,7 @@
 from t2tflow._prefect.flow import t2t_flow
 from t2tflow.params import RetrainParams
 from t2tflow.results import RunResult
-from t2tflow.tasks import open_history, train_and_export
+from t2tflow.tasks import index, open_history, train_and_export
 
 __all__ = ["retrain"]
 
@@ -12,7 +12,8 @@ __all__ = ["retrain"]
 def retrain(params: RetrainParams) -> RunResult:
     """Run the pipeline in a new directory under output_dir, unless nothing has changed.
 
-    If the data, the settings and the code are those of an earlier run, that run is reused.
+    If the data, the settings and the code are those of an earlier run, that run is reused. With
+    `index_dir`, the search index is then brought up to date with the served model and `collection`.
 
     Takes the fields of `RetrainParams` as keyword arguments, and returns the `RunResult` of the new
     or reused run. Raises `InputError` for bad parameters or data, `RunFailedError` if a stage
@@ -28,5 +29,17 @@ def retrain(params: RetrainParams) -> RunResult:
     with open_history(params) as history:
         dataset = history.datagen()
         with history.open_run() as run:
-            train_and_export(run, dataset)
+            exported = train_and_export(run, dataset)
+            # A model that the gate has refused leaves the served one, if there is one, in place.
+            has_model = run.result.promoted is not False or history.has_served_model
+            if params.index_dir and params.collection and has_model:
+                model, column = params.serving_dir or exported, params.collection_column
+                index(
+                    run,
+                    model,
+                    params.collection,
+                    params.index_dir,
+                    input_column=column,
+                    trust_code=params.trust_code,
+                )
     return run.result

@@ -16,6 +16,7 @@ from t2tflow.tasks._datagen import datagen
 from t2tflow.tasks._evaluate import evaluate
 from t2tflow.tasks._export import export
 from t2tflow.tasks._gate import gate
+from t2tflow.tasks._index import index
 from t2tflow.tasks._open_chain import Chain, open_chain
 from t2tflow.tasks._open_history import History, open_history
 from t2tflow.tasks._open_run import Run, open_run
@@ -32,6 +33,7 @@ __all__ = [
     "evaluate",
     "export",
     "gate",
+    "index",
     "open_chain",
     "open_history",
     "open_run",

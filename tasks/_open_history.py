@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from t2tflow._prefect.groups import hold_group
+from t2tflow._records.serving_dir import ServingDir
 from t2tflow._run.groups import (
     RunGroup,
     find_warm_start_parent,
@@ -14,6 +15,7 @@ from t2tflow._run.groups import (
 )
 from t2tflow._run.planning.flows import plan_history
 from t2tflow._run.planning.groups import GroupPlan
+from t2tflow._storage import parse_location
 from t2tflow.errors import InputError
 from t2tflow.params import RetrainParams
 from t2tflow.results import Dataset, RunResult
@@ -29,6 +31,12 @@ class History:
         self._group = _group
         self._data_run: Run | None = None
         self._result: RunResult | None = None
+
+    @property
+    def has_served_model(self) -> bool:
+        """Whether the history has a serving directory, and that holds a model."""
+        serving_dir = self._plan.params.serving_dir
+        return bool(serving_dir and ServingDir(parse_location(serving_dir)).versions())
 
     def datagen(self) -> Dataset:
         """Call the task `datagen`, whose result decides whether anything has changed."""

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 from pydantic import JsonValue
 
+from t2tflow._config.outputs import PairSide
 from t2tflow._records.resolver import resolve_model
 from t2tflow._run.planning.cluster import ClusterShape
-from t2tflow._storage import parse_location
+from t2tflow._storage import Location, parse_location
 from t2tflow.results import Export, Predictions
 from t2tflow.tasks._open_run import Run
 from t2tflow.tasks._stage_task import stage_task
@@ -24,6 +26,7 @@ def predict(
     input_column: str | None = None,
     beam_size: int | None = None,
     features: Mapping[str, JsonValue] | None = None,
+    side: str = "query",
     workers: int | None = None,
     drop_degenerate: bool = False,
     budget_share: float | None = None,
@@ -41,6 +44,7 @@ def predict(
         input_column: The column of a table. By default it is the one that the model was trained on.
         beam_size: The beam size to use instead of the export's.
         features: Values for extra input features of your own problem, which each input gets.
+        side: For an embedding model, `"query"` or `"document"`.
         workers: How many processes or pods share the work. The default is one for each trainer.
         drop_degenerate: Whether to leave out each input whose prediction is empty, far too short,
             endless or an untranslated copy. Use this for training data.
@@ -68,14 +72,26 @@ def predict(
             input_column=input_column,
             beam_size=beam_size,
             features=dict(features or {}),
+            side=cast(PairSide, side),
             workers=ClusterShape.from_params(run.params).trainers if workers is None else workers,
             drop_degenerate=drop_degenerate,
             budget_share=budget_share,
             trust_code=trust_code,
         )
-        model = export.path if isinstance(export, Export) else export
-        path = opened.directory.path if model is None else parse_location(os.fspath(model))
-        files = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-        locations = None if files is None else [parse_location(os.fspath(file)) for file in files]
+        model = locate_model(run, export)
+        locations = None if inputs is None else locate_files(inputs)
         with opened.stage("predict") as stage:
-            return predict_inputs(opened, resolve_model(path), locations, options, stage)
+            return predict_inputs(opened, model, locations, options, stage)
+
+
+def locate_model(run: Run, export: Export | PathLike | None) -> Location:
+    """Return the export that a task's argument stands for. None stands for the run's own."""
+    model = export.path if isinstance(export, Export) else export
+    path = run._opened.directory.path if model is None else parse_location(os.fspath(model))
+    return resolve_model(path)
+
+
+def locate_files(given: PathLike | Sequence[PathLike]) -> list[Location]:
+    """Return the one path, or the several, in a task's argument."""
+    files = [given] if isinstance(given, str | os.PathLike) else given
+    return [parse_location(os.fspath(file)) for file in files]

@@ -22,6 +22,7 @@ __all__ = [
     "Export",
     "GateResult",
     "GateTest",
+    "IndexResult",
     "ModelComparison",
     "ModelFigures",
     "ParentComparison",
@@ -190,6 +191,17 @@ class Predictions(BaseModel, frozen=True):
     """With `budget_share`, the number of inputs that they leave out for lack of time."""
 
 
+class IndexResult(BaseModel, frozen=True):
+    """The result of `index`: the newest version of a search index."""
+
+    path: str
+    """The version's directory, which holds the model too."""
+    rows: int
+    """The number of texts that a search can find."""
+    embedded: int
+    """How many of them had to be embedded. The others kept the vectors that they had."""
+
+
 class ModelFigures(BaseModel, frozen=True):
     """The score, size and speed of one model in a `ModelComparison`."""
 
@@ -317,6 +329,8 @@ class RunResult(BaseModel):
     """With a serving directory, the gate's decision and scores."""
     comparison: ModelComparison | None = None
     """The score, size and speed of this model and another, such as its teacher."""
+    index: IndexResult | None = None
+    """With an index directory, its newest version."""
     metrics: dict[str, float] = {}
     """The value of each evaluation metric, by name."""
     signatures: dict[str, str] | None = None

@@ -27,11 +27,19 @@ from t2tflow._inference.loading import (
 )
 from t2tflow._inference.model import Model, require_results
 from t2tflow._inference.predictions import Candidate, Flag, count_flags, flags_of, parse_vector
+from t2tflow._inference.search import (
+    DEFAULT_HITS,
+    Hit,
+    StoredIndex,
+    check_hit_count,
+    missing_index_error,
+)
+from t2tflow._records.index_dir import has_index
 from t2tflow._records.resolver import resolve_model
 from t2tflow._storage import parse_location
 from t2tflow.errors import InputError
 
-__all__ = ["Candidate", "CutAnswerWarning", "PredictionWarning", "Predictor"]
+__all__ = ["Candidate", "CutAnswerWarning", "Hit", "PredictionWarning", "Predictor"]
 
 _Inputs = Iterable[str | bytes | os.PathLike[str]]
 
@@ -58,7 +66,7 @@ class Predictor:
 
     Args:
         model: An export, or an output or serving directory, whose newest export that was not
-            rejected is loaded. It may be local or in a bucket.
+            rejected is loaded, or an index's directory. It may be local or in a bucket.
         engine: `"ctranslate2"`, `"tensorflow"`, or `"auto"` for CTranslate2 if the export has it.
         beam_size: The beam size to use instead of the export's.
         threads: The number of CPU threads. The default is one for each core.
@@ -101,6 +109,7 @@ class Predictor:
             glossary=load_glossary(None if glossary is None else os.fspath(glossary)),
         )
         self._export = resolve_model(parse_location(os.fspath(model)))
+        self._index = StoredIndex(self._export) if has_index(self._export) else None
         self._model = load_model(self._export, options)
 
     def __repr__(self) -> str:
@@ -180,6 +189,27 @@ class Predictor:
         if len({row.size for row in rows}) > 1:
             raise InputError("This model's vectors differ in length.", "Use `predict`.")
         return np.stack(rows) if rows else np.zeros((0, 0), np.float32)
+
+    def search(self, queries: Iterable[str], k: int = DEFAULT_HITS) -> list[list[Hit]]:
+        """Return the texts that match each query best, if this was loaded from an index.
+
+        Args:
+            queries: A list or other iterable of texts.
+            k: The number of hits for each query.
+
+        Returns:
+            For each query, a list of `Hit` objects, best first. A blank query has none.
+
+        Raises:
+            InputError: If there is no index, or if `k` or a query cannot be used.
+        """
+        _check_integers(k=k)
+        check_hit_count(k)
+        if self._index is None:
+            raise missing_index_error(self._export)
+        texts = self._prepare_inputs(queries)
+        vectors = self._predict_and_warn(self._model, texts)
+        return [self._index.search(*pair, k) for pair in zip(texts, vectors, strict=True)]
 
     def with_features(self, features: Mapping[str, object]) -> Self:
         """Return a predictor that adds these features to each input. It shares this one's model.

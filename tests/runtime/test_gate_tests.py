@@ -55,7 +55,7 @@ def test_duplicates_are_detected_across_case_spacing_and_punctuation(one, other,
 def test_blank_prediction_is_wrong_and_duplicates_are_resampled_together():
     examples = [example(0)] * 6 + [example(1), example(2)]
     scores = gate_scores(
-        Scored(examples, [Candidate("a", 0)] * 7 + [BLANK_CANDIDATE], has_labels=True)
+        Scored(examples, [Candidate("a", 0)] * 7 + [BLANK_CANDIDATE], "label")
     )
     assert (scores.score.value, scores.distinct) == (75, 3)
     assert scores.right == {"a": "1", "b": "0", "c": "0"}
@@ -66,14 +66,14 @@ def test_blank_prediction_is_wrong_and_duplicates_are_resampled_together():
 
 @pytest.mark.parametrize("text", ["A brown dog runs home.", "一只棕色的狗跑回家。"])
 def test_exact_predictions_score_100_in_any_script(text):
-    scores = gate_scores(Scored([example(0, text)], [Candidate(text, 0)], has_labels=False))
+    scores = gate_scores(Scored([example(0, text)], [Candidate(text, 0)], "text"))
     assert (scores.score.value, scores.bleu.value) == pytest.approx((100, 100))
 
 
 def test_subword_markers_are_mistakes_unless_the_references_have_them():
     split = Candidate("A kit@@ ten runs home.", 0)
     found = [
-        gate_scores(Scored([example(0, reference)], [split], has_labels=False)).score.value
+        gate_scores(Scored([example(0, reference)], [split], "text")).score.value
         for reference in ("A kitten runs home.", "A ki@@ tten runs home.")
     ]
     assert found[0] < 90 and found[1] == pytest.approx(100)

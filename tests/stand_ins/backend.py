@@ -165,7 +165,7 @@ def _build_test_set(request):
     for name in (SEEN_FILE, TEST_FILE):
         write_atomically(request.test_set / name, "")
     own = {"examples": 5000, "distinct": 5000}
-    return {"takes": "text", "wants_labels": False, "labels": [], "own": own}
+    return {"takes": "text", "gives": "text", "labels": [], "own": own}
 
 
 def _score_export(request):

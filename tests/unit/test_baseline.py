@@ -18,7 +18,7 @@ def examples_of(*pairs):
 
 def test_a_classifiers_baseline_is_the_most_frequent_label():
     examples = examples_of(("a", "ham"), ("b", "spam"), ("c", "spam"), ("d", "spam"))
-    baseline = trivial_baseline(examples, has_labels=True)
+    baseline = trivial_baseline(examples, "label")
     assert baseline.scored.points("accuracy") == 75
     assert "spam" not in baseline.description
 
@@ -26,12 +26,12 @@ def test_a_classifiers_baseline_is_the_most_frequent_label():
 def test_a_tie_between_labels_does_not_depend_on_the_order():
     examples = examples_of(("a", "y"), ("b", "x"))
     for ordered in (examples, examples[::-1]):
-        assert trivial_baseline(ordered, has_labels=True).scored.texts == ["x", "x"]
+        assert trivial_baseline(ordered, "label").scored.texts == ["x", "x"]
 
 
 def test_a_translators_baseline_copies_the_input():
     examples = examples_of(("one two three four", "one two three four"))
-    assert trivial_baseline(examples, has_labels=False).scored.points("chrf") == 100
+    assert trivial_baseline(examples, "text").scored.points("chrf") == 100
 
 
 def test_the_baselines_of_t2ts_metrics_know_only_how_frequent_each_token_is():

@@ -41,7 +41,7 @@ def test_paired_bootstrap_matches_sacrebleu(words, gap, tokenizer):
     metrics = {"bleu": BLEU(tokenize=tokenizer), "chrf": CHRF()}
     _, theirs = PairedTest(list(zip("ab", systems, strict=True)), metrics, [references], "bs")()
     for name, shown in (("bleu", "BLEU"), ("chrf", "chrF2")):
-        first, second = (estimate(METRICS[name].measure(s, references)) for s in systems)
+        first, second = (estimate(METRICS["text"][name](s, references)) for s in systems)
         result = theirs[shown][1]
         assert second.value == pytest.approx(result.score)
         assert np.ptp(second.interval) / 2 == pytest.approx(result.ci, abs=1e-3)
@@ -59,7 +59,8 @@ def test_accuracy_interval_has_width_when_all_predictions_are_correct():
 @given(st.lists(st.tuples(*[st.sampled_from("abc")] * 2, st.integers(1, 3)), min_size=1))
 def test_example_weight_is_equivalent_to_repeating_the_example(rows):
     predictions, references, weights = zip(*rows, strict=True)
-    measures = {name: metric.measure(predictions, references) for name, metric in METRICS.items()}
+    scored = Scored([Example("", label) for label in references], list(predictions), "label")
+    measures = {name: metric(scored) for name, metric in METRICS["label"].items()}
     predicted, true = (np.repeat(side, weights) for side in (predictions, references))
     assert measures["accuracy"].compute(np.array(weights)) == pytest.approx(
         np.mean(predicted == true)

@@ -42,7 +42,7 @@ def model(own, **others):
 def judged(new, old=None, rules=DEFAULT, *, missing=(), has_earlier=False):
     own = Selection(examples=100, distinct=100, left_out={"new_model_trained_on": 11})
     test_set = GateTestSetSummary(
-        takes="text", wants_labels=True, labels=[], own=own, earlier=own if has_earlier else None
+        takes="text", gives="label", labels=[], own=own, earlier=own if has_earlier else None
     )
     return judge(test_set, new, old and Rival("version 7", old, missing), rules)
 

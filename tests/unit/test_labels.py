@@ -108,7 +108,7 @@ def test_a_model_is_not_wrong_for_spelling_a_label_as_its_own_training_data_did(
         for t, label in zip("wxyz", ["spam", "ham"] * 2, strict=True)
     ]
     predictions = [Candidate(label, 0.0) for label in ("Spam", "ham", "Spam", "Spam")]
-    assert Scored(examples, predictions, has_labels=True).points("accuracy") == 75
+    assert Scored(examples, predictions, "label").points("accuracy") == 75
 
 
 @given(st.dictionaries(st.text("aAbB. ", min_size=1, max_size=3), st.integers(1, 3)))

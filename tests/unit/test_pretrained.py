@@ -18,7 +18,7 @@ from stand_ins import publisher
 from stand_ins.publisher import labelled, published, running_hub, tensors
 
 from t2tflow._config.no_code_tasks.base import TrainingSetup
-from t2tflow._config.no_code_tasks.classify_pretrained import PRETRAINED
+from t2tflow._config.no_code_tasks.classify import CLASSIFY_PRETRAINED
 from t2tflow._config.recipe import Description
 from t2tflow._config.statistics import DatasetStatistics, Profile
 from t2tflow._data.pretrained.folder import check_folder, read_architecture, read_vocabulary
@@ -318,17 +318,17 @@ def test_default_training_length_is_three_epochs_within_limits(examples, length)
         profile=profile,
     )
     setup = TrainingSetup(
-        defaults=PRETRAINED.defaults,
-        model=PRETRAINED.defaults.model,
-        hparams_set=PRETRAINED.defaults.hparams_set,
+        defaults=CLASSIFY_PRETRAINED.defaults,
+        model=CLASSIFY_PRETRAINED.defaults.model,
+        hparams_set=CLASSIFY_PRETRAINED.defaults.hparams_set,
         hparams={},
         user_hparams=(),
         has_parent=False,
         image_size=32,
         statistics=statistics,
     )
-    steps = PRETRAINED.auto_steps(setup)
-    batch = PRETRAINED.auto_hparams(setup, steps)["batch_size"]
+    steps = CLASSIFY_PRETRAINED.auto_steps(setup)
+    batch = CLASSIFY_PRETRAINED.auto_hparams(setup, steps)["batch_size"]
     tokens = examples * min(length, 256)
     assert 256 <= batch <= 2048 and steps >= 30
     assert max(tokens, min(3 * tokens, 1_200_000)) <= steps * batch < max(1_300_000, 1.3 * tokens)

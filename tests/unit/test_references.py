@@ -29,7 +29,7 @@ SPLITTERS = {
 def measures(rows):
     """Return the measures of rows of an input, a prediction and a reference."""
     examples = [make_example(text, reference, text_identity(text)) for text, _, reference in rows]
-    return Scored(examples, [Candidate(row[1], 0) for row in rows], has_labels=False).measures
+    return Scored(examples, [Candidate(row[1], 0) for row in rows], "text").measures
 
 
 @pytest.mark.parametrize("split", SPLITTERS.values(), ids=SPLITTERS)

@@ -117,13 +117,7 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
     """Add the MODEL argument, and the options of the inference engine and of translators."""
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     add_engine_options(parser)
-    parser.add_argument(
-        "--feature",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="A value for an extra input feature of your own problem. It may be repeated.",
-    )
+    add_feature_option(parser)
     option = parser.add_argument_group("translators").add_argument
     option(
         "--glossary",
@@ -137,6 +131,17 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_feature_option(parser: argparse.ArgumentParser) -> None:
+    """Add `--feature`, which gives each input a value for an extra feature."""
+    parser.add_argument(
+        "--feature",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="A value for an extra input feature of your own problem. It may be repeated.",
+    )
+
+
 def add_engine_options(parser: argparse.ArgumentParser) -> None:
     """Add the options that control how a model is loaded and decoded."""
     option = parser.add_argument
@@ -147,6 +152,12 @@ def add_engine_options(parser: argparse.ArgumentParser) -> None:
         help="auto uses CTranslate2 if the export has it.",
     )
     option("--beam-size", type=int, metavar="N", help="Overrides the export's. 1 is greedy.")
+    add_loading_options(parser)
+
+
+def add_loading_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that apply to loading a model of any kind."""
+    option = parser.add_argument
     option("--threads", type=int, metavar="N", help="The default is one for each core.")
     option("--trust-code", action="store_true", help="Run any code that the export contains.")
 

@@ -174,7 +174,7 @@ def _argparse_keywords(name: str, field: FieldInfo) -> dict[str, Any]:
         return {"action": "store_true"}
     if name == "train_weights":
         return {"action": "extend", "nargs": "+", "metavar": "W"}
-    if name in (*DATA_FILE_PARAMETERS, "monolingual"):
+    if name in (*DATA_FILE_PARAMETERS, "monolingual", "collection"):
         return {"action": "extend", "nargs": "+", "metavar": "PATH"}
     if name == "search":
         return {"action": "append", "metavar": "NAME=LOW:HIGH"}

@@ -22,10 +22,17 @@ from t2tflow._cli.base_parser import (
 )
 from t2tflow._cli.config_command import add_config_command
 from t2tflow._cli.file_options import add_table_options
-from t2tflow._cli.model_parser import MODEL_HELP, add_engine_options, add_model_commands
+from t2tflow._cli.model_parser import (
+    MODEL_HELP,
+    add_engine_options,
+    add_feature_option,
+    add_loading_options,
+    add_model_commands,
+)
 from t2tflow._cli.options import add_params
 from t2tflow._config.params import t2t_flags
 from t2tflow._config.params.base import field_types, option_for, path_marker, walk_annotation
+from t2tflow._config.params.kubernetes import KubernetesParams
 from t2tflow._config.params.settings_files import COMMANDS_BY_PARAMETER
 from t2tflow._config.params.user_data import UserDataParams
 from t2tflow._diagnostics.explanations import unknown_name_error
@@ -76,6 +83,70 @@ def _clean_command(arguments: argparse.Namespace) -> int:
     from t2tflow._cli.runs_commands import clean
 
     return clean(arguments)
+
+
+def _index_command(arguments: argparse.Namespace) -> int:
+    """Import and run the `index` command, which other commands need not load."""
+    from t2tflow._cli.search_commands import index
+
+    return index(arguments)
+
+
+def _search_command(arguments: argparse.Namespace) -> int:
+    """Import and run the `search` command, which other commands need not load."""
+    from t2tflow._cli.search_commands import search
+
+    return search(arguments)
+
+
+def _add_search_commands(add: AddCommand) -> None:
+    """Add `index` and `search`."""
+    index = add(
+        "index",
+        "Embed a collection of texts, and write an index to search it by.",
+        _index_command,
+        "%(prog)s MODEL --input FILE [FILE …] --output DIR [options]",
+    )
+    option = index.add_argument
+    option("indexed_model", metavar="MODEL", help=MODEL_HELP)
+    option(
+        "--input",
+        required=True,
+        action="extend",
+        nargs="+",
+        metavar="FILE",
+        help="Files with a text in each line or row.",
+    )
+    option(
+        "--input-column",
+        dest="column",
+        metavar="COLUMN",
+        help="The column of a table. By default it is that of the model's documents.",
+    )
+    option("--output", required=True, metavar="DIR", help="The index's directory, or a bucket's.")
+    add_feature_option(index)
+    option(
+        "--trust-code",
+        dest="trusts_code",
+        action="store_true",
+        help="Run any code that the export contains.",
+    )
+    option("--json", action="store_true", help="Print the result as JSON.")
+    backend: Any = index.add_argument_group("where it runs", "These are as for `t2tflow run`.")
+    add_params(backend, only=("backend", "num_workers", "timeout", *KubernetesParams.model_fields))
+
+    search = add(
+        "search",
+        "Print the best hits in an index for each line of standard input.",
+        _search_command,
+        "%(prog)s DIR [-k N] [options]",
+    )
+    search.add_argument("index", metavar="DIR", help="The --output of `t2tflow index`.")
+    search.add_argument(
+        "-k", type=int, default=10, metavar="N", help="The number of hits. The default is 10."
+    )
+    add_feature_option(search)
+    add_loading_options(search)
 
 
 def add_experiment_commands(add: AddCommand) -> None:
@@ -323,6 +394,7 @@ def _build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     _add_unattended_commands(add)
     _add_preview_command(add)
     add_model_commands(add)
+    _add_search_commands(add)
     add_experiment_commands(add)
     _add_inspection_commands(add)
     _add_cluster_commands(add)

@@ -45,18 +45,18 @@ def load_options(arguments: argparse.Namespace) -> LoadOptions:
     """Return the options for loading a model, with one thread per core by default."""
     threads = core_count() if arguments.threads is None else arguments.threads
     return LoadOptions(
-        arguments.engine,
-        arguments.beam_size,
+        getattr(arguments, "engine", "auto"),
+        getattr(arguments, "beam_size", None),
         ThreadOptions(threads),
         trust_code=arguments.trust_code,
         raw=getattr(arguments, "raw", False),
         glossary=load_glossary(getattr(arguments, "glossary", None)),
-        features=dict(map(_parse_feature, getattr(arguments, "feature", ()))),
+        features=dict(map(parse_feature, getattr(arguments, "feature", ()))),
         side=getattr(arguments, "side", "query"),
     )
 
 
-def _parse_feature(option: str) -> tuple[str, str]:
+def parse_feature(option: str) -> tuple[str, str]:
     """Return the name and the value in one `--feature`."""
     name, separator, value = option.partition("=")
     if not separator:

@@ -13,6 +13,7 @@ from t2tflow.errors import InputError
 from t2tflow.results import (
     BaselineScore,
     Coverage,
+    IndexResult,
     ModelComparison,
     ModelFigures,
     SweepResult,
@@ -139,6 +140,13 @@ def describe_comparison(comparison: ModelComparison | None) -> dict[str, str]:
         "that model": describe(comparison.other),
         "this model": describe(comparison.model),
     }
+
+
+def describe_index(index: IndexResult | None) -> str:
+    """Return an index's path and size, or "" without one."""
+    if not index:
+        return ""
+    return f"{index.path}, with {index.rows:,} rows, of which {index.embedded:,} were embedded now"
 
 
 def describe_left_out(count: int | None) -> str:

@@ -15,6 +15,7 @@ from t2tflow._config.text import UNSEGMENTED_SCRIPTS
 from t2tflow._data.examples import EvalExample
 from t2tflow._inference.model import Outcome
 from t2tflow._inference.predictions import Candidate, parse_vector
+from t2tflow._inference.search import normalize
 
 # Takes the index of an example, and returns how well each distinct document matches its query.
 Similarities = Callable[[int], np.ndarray]
@@ -65,7 +66,7 @@ def vector_similarities(
     for number, row in rows.items():
         vectors[number] = row
     if similarity == "cosine":
-        vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        vectors = normalize(vectors)
     return lambda index: vectors[len(queries) :] @ vectors[index]
 
 

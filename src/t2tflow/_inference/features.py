@@ -1,11 +1,12 @@
-"""Checks the values of a model's extra input features, such as one that selects an encoder."""
+"""Checks what a caller gives beside the input: a side, or the values of extra input features."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import numpy as np
 from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 
+from t2tflow._config.outputs import PairSide
 from t2tflow._diagnostics.explanations import unknown_name_error
 from t2tflow._inference.engines.base import MAX_TOKENS
 from t2tflow._records.exports import InputFeature, Interface
@@ -16,6 +17,19 @@ _VALIDATORS: dict[str, TypeAdapter[Any]] = {
     "float32": TypeAdapter(list[FiniteFloat]),
     "string": TypeAdapter(list[bytes]),
 }
+
+
+def check_side(interface: Interface, side: PairSide) -> None:
+    """Raise `InputError` if `side` is none, or if the model would wrongly ignore it."""
+    if side not in get_args(PairSide):
+        raise InputError(f"There is no side {side!r:.80}.", "Give query or document.")
+    if side == "document" and not interface.gives_vectors:
+        raise InputError("Only a model that gives vectors has a side.", "Leave it out.")
+    if side == "document" and interface.features and not interface.retrieval:
+        raise InputError(
+            "This model has no sides, and would embed a document as it does a query.",
+            f"Select its encoder with one of its features: {', '.join(interface.features)}.",
+        )
 
 
 def parse_features(interface: Interface, given: Mapping[str, object]) -> dict[str, Sequence[Any]]:

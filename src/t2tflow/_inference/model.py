@@ -8,7 +8,7 @@ import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self, TypeVar, get_args
+from typing import NamedTuple, Self, TypeVar
 
 from t2tflow._config.outputs import PairSide, split_labels
 from t2tflow._inference.codec import Codec, InvalidInputError, ModelInput, TruncatedIds, strip_text
@@ -21,6 +21,7 @@ from t2tflow._inference.engines.base import (
     IsCancelled,
     never_cancelled,
 )
+from t2tflow._inference.features import check_side
 from t2tflow._inference.predictions import (
     BLANK_CANDIDATE,
     Candidate,
@@ -92,22 +93,10 @@ class Model:
         return list(candidates[1:] if self.codec.interface.gives_label_sets else candidates)
 
     def with_side(self, side: PairSide) -> Self:
-        """Return a model that shares these weights, and embeds its texts as queries or documents.
-
-        Raises `InputError` if the model would ignore the side, though it may tell the two apart.
-        """
-        interface = self.codec.interface
-        if side not in get_args(PairSide):
-            raise InputError(f"There is no side {side!r:.80}.", "Give query or document.")
+        """Return a model on the same weights that embeds texts as `side`, or raise InputError."""
+        check_side(self.codec.interface, side)
         if side == self.codec.side:
             return self
-        if not interface.gives_vectors:
-            raise InputError("Only a model that gives vectors has a side.", "Leave it out.")
-        if interface.features and not interface.retrieval:
-            raise InputError(
-                "This model has no sides, and would embed a document as it does a query.",
-                f"Select its encoder with one of its features: {', '.join(interface.features)}.",
-            )
         return replace(self, codec=replace(self.codec, side=side))
 
     def predict(

@@ -7,7 +7,8 @@ import copy
 import functools
 import inspect
 import tempfile
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated, Any, ParamSpec, TypeVar, cast
@@ -90,13 +91,8 @@ class PlannedFlow(Flow[..., Any]):
         """Run the flow with an existing plan. Prefect records `shown` as the run's parameters."""
         planned = copy.copy(self)
         planned.fn = _make_flow_function(inspect.unwrap(self.fn), plan)
-        try:
-            with prefect_api():
-                return Flow.__call__(planned, **shown)
-        except T2TFlowError as error:
-            # The error has left Prefect, so the caller gets the unredacted message.
-            error._redacted = None
-            raise
+        with _outside_prefect():
+            return Flow.__call__(planned, **shown)
 
     def with_options(self, **options: Any) -> "PlannedFlow":
         """Return a copy with other options that keeps this class and the form's titles."""
@@ -111,6 +107,24 @@ class PlannedFlow(Flow[..., Any]):
             if title == name and field.get("default") is None:
                 field.pop("default", None)
         return self
+
+
+@contextmanager
+def _outside_prefect() -> Iterator[None]:
+    """Provide Prefect's API for a flow that no other flow has called."""
+    try:
+        with prefect_api():
+            yield
+    except T2TFlowError as error:
+        # The error has left Prefect, so the caller gets the unredacted message.
+        error._redacted = None
+        raise
+
+
+def run_as_flow(name: str, run_name: str, body: Callable[[], RunResult]) -> RunResult:
+    """Run `body`, which opens a run and calls tasks, as a flow without parameters."""
+    with _outside_prefect():
+        return Flow(body, name=name, flow_run_name=lambda: run_name)()
 
 
 def _form_titles(model: type[Params]) -> dict[str, str]:

@@ -24,6 +24,7 @@ from t2tflow._config.metrics import (
     describe_coverage,
     describe_effects,
     describe_gap,
+    describe_index,
     describe_sweep_baseline,
     describe_ties,
 )
@@ -170,6 +171,7 @@ def summary_markdown(result: RunResult) -> str:
         "steps per second": result.steps_per_second,
         "checkpoint": result.checkpoint,
         "export": result.export_dir,
+        "index": describe_index(result.index) or None,
         "report": result.report,
         **describe_comparison(result.comparison),
     }

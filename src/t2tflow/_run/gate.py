@@ -33,6 +33,7 @@ from t2tflow._records.evidence import (
 )
 from t2tflow._records.exports import PROBLEM_CODE, find_export
 from t2tflow._records.groups import TRIALS
+from t2tflow._records.index_dir import has_index
 from t2tflow._records.run_dir import RunDir
 from t2tflow._records.run_files import trial_dirs
 from t2tflow._records.serving_dir import Decision, ServingDir, model_id
@@ -348,6 +349,11 @@ def _build_test_set(run: OpenRun, serving: ServingDir, served: ServedModel) -> G
 def _check_is_comparable(served_export: Location, test_set: GateTestSetSummary) -> None:
     """Raise InputError if the served model is for another task, or has none of the labels."""
     directory, manifest = find_export(served_export)
+    if has_index(directory):
+        raise InputError(
+            f"{directory.parent} holds a search index, which a new model would leave behind.",
+            "Give another --serving-dir. `t2tflow retrain --index-dir` keeps an index current.",
+        )
     interface = manifest.interface
     if (
         interface is None

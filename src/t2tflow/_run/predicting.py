@@ -8,18 +8,20 @@ import hashlib
 import itertools
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from t2tflow._config.outputs import PairSide
 from t2tflow._config.requests import Predict, PredictionSummary
 from t2tflow._data.readers.detection import errors_with_bucket_urls
 from t2tflow._data.readers.prediction_inputs import InputReader
 from t2tflow._data.readers.reading import ExampleReader
 from t2tflow._data.readers.tally import Tally
 from t2tflow._diagnostics.redaction import errors_may_quote_data
-from t2tflow._inference.features import parse_features
+from t2tflow._inference.features import check_side, parse_features
 from t2tflow._inference.model import MAX_BEAM_SIZE
 from t2tflow._records.exports import find_export
 from t2tflow._records.predictions import (
@@ -29,7 +31,7 @@ from t2tflow._records.predictions import (
     PredictionsDone,
     input_chunk,
 )
-from t2tflow._records.resolver import columns_trained_on
+from t2tflow._records.resolver import column_trained_on
 from t2tflow._records.serving_dir import model_id
 from t2tflow._records.text_profile import TEXT_PROFILE, TextProfile
 from t2tflow._run.execution import execute_job
@@ -39,9 +41,9 @@ from t2tflow._run.run import OpenRun
 from t2tflow._storage import Location, files_under, relative_name
 from t2tflow._storage.digests import fingerprint_files, fingerprints_match, value_digest
 from t2tflow._storage.files import copy_tree, move_into_place
-from t2tflow._storage.removal import remove_scratch
+from t2tflow._storage.removal import remove_files, remove_scratch
 from t2tflow._storage.scratch import scratch_directory
-from t2tflow._storage.staging import restore_bucket_addresses
+from t2tflow._storage.staging import remove_cached_copies, restore_bucket_addresses
 from t2tflow.errors import InputError, RunFailedError
 from t2tflow.results import Predictions, StageResult
 
@@ -57,11 +59,12 @@ class PredictOptions:
     """The options of the `predict` task, whose docstring describes them."""
 
     input_column: str | None
-    beam_size: int | None
+    beam_size: int | None = None
     features: dict[str, Any]
+    side: PairSide = "query"
     workers: int
-    drop_degenerate: bool
-    budget_share: float | None
+    drop_degenerate: bool = False
+    budget_share: float | None = None
     trust_code: bool
 
     def __post_init__(self) -> None:
@@ -87,20 +90,54 @@ def predict_inputs(
     Stored predictions are reused if they are intact. Otherwise `stage` is marked as having run.
     """
     _check_model(export, options)
-    with scratch_directory() as scratch:
+
+    def read_texts() -> Iterator[str]:
         with errors_with_bucket_urls(), errors_may_quote_data():
-            texts, tally = _open_inputs(run, export, inputs, options.input_column)
-            count, digest = _write_chunks(run, texts, scratch)
+            texts, tally = _open_inputs(run, export, inputs, options)
+            yield from texts
         for text in tally.warnings():
             run.log(restore_bucket_addresses(text), warning=True)
 
-        settings = (
-            options.beam_size,
-            options.features,
-            options.drop_degenerate,
-            options.budget_share,
-        )
-        key = value_digest(model_id(export), digest, *settings)
+    paths, summary = _predict_texts(run, export, read_texts(), options, stage)
+    return Predictions(
+        path=str(paths.directory / PREDICTIONS_FILE),
+        inputs_path=str(paths.directory / INPUTS_FILE),
+        count=summary.count,
+        dropped=summary.dropped,
+        skipped=summary.skipped,
+    )
+
+
+@contextmanager
+def temporary_predictions(
+    run: OpenRun,
+    export: Location,
+    texts: Iterable[str],
+    options: PredictOptions,
+    stage: StageResult,
+) -> Iterator[Location]:
+    """Yield a file with a prediction for each text, which is deleted if the block succeeds."""
+    paths, _ = _predict_texts(run, export, texts, options, stage, purpose="temporary")
+    files = [paths.directory / name for name in (PREDICTIONS_FILE, INPUTS_FILE)]
+    yield files[0]
+    remove_files(run.directory.path, [paths.record, *files])
+    remove_cached_copies(files)
+
+
+def _predict_texts(
+    run: OpenRun,
+    export: Location,
+    texts: Iterable[str],
+    options: PredictOptions,
+    stage: StageResult,
+    purpose: str = "",
+) -> tuple[PredictionPaths, PredictionSummary]:
+    """Predict `texts` unless that has been done for the same `purpose`, and return the result."""
+    with scratch_directory() as scratch:
+        count, digest = _write_chunks(run, texts, scratch)
+        decoding = (options.beam_size, options.features, options.side)
+        limits = (options.drop_degenerate, options.budget_share)
+        key = value_digest(model_id(export), digest, *decoding, *limits, purpose)
         paths = PredictionPaths(run.directory, key[:16])
         budget, share = run.recipe.budget_seconds, options.budget_share
         max_seconds = share * budget if share and budget else None
@@ -118,6 +155,7 @@ def predict_inputs(
                 input_bytes=sum(file.stat().st_size for file in scratch.rglob("*.json")),
                 beam_size=options.beam_size,
                 features=options.features,
+                side=options.side,
                 drops_degenerate=options.drop_degenerate,
                 max_seconds=max_seconds and max_seconds - spent,
                 trusts_code=options.trust_code or is_code_trusted(run, export),
@@ -130,13 +168,7 @@ def predict_inputs(
         remove_scratch(paths.work_units)
 
     _report(run, done)
-    return Predictions(
-        path=str(paths.directory / PREDICTIONS_FILE),
-        inputs_path=str(paths.directory / INPUTS_FILE),
-        count=done.summary.count,
-        dropped=done.summary.dropped,
-        skipped=done.summary.skipped,
-    )
+    return paths, done.summary
 
 
 def _check_model(export: Location, options: PredictOptions) -> None:
@@ -147,6 +179,7 @@ def _check_model(export: Location, options: PredictOptions) -> None:
             f"The model in {export} does not take text.", "Use `t2tflow predict` or `Predictor`."
         )
     parse_features(interface, options.features)
+    check_side(interface, options.side)
 
 
 def _read_intact(run: OpenRun, paths: PredictionPaths) -> PredictionsDone | None:
@@ -175,13 +208,13 @@ def _are_final(run: OpenRun) -> bool:
 
 
 def _open_inputs(
-    run: OpenRun, export: Location, inputs: Sequence[Location] | None, column: str | None
+    run: OpenRun, export: Location, inputs: Sequence[Location] | None, options: PredictOptions
 ) -> tuple[Iterable[str], Tally]:
     """Return the texts to predict, and the tally that reading them fills."""
     profile = TextProfile.read(export / TEXT_PROFILE)
     keeps_inline_codes = bool(profile and profile.parallel)
     if inputs is not None:
-        trained_on = columns_trained_on(export).get("input_column")
+        column, trained_on = options.input_column, column_trained_on(export, options.side)
         reader = InputReader(inputs, column, trained_on, keeps_inline_codes=keeps_inline_codes)
         return reader, reader.tally
 
@@ -190,7 +223,8 @@ def _open_inputs(
         raise InputError("The run has no train_data with texts as inputs.", "Give predict a file.")
     user_data = user_data.model_copy(update={"keeps_inline_codes": keeps_inline_codes})
     examples = ExampleReader(user_data, training=True)
-    texts = (example.targets if user_data.reverse else example.inputs for example in examples)
+    takes_targets = user_data.reverse or options.side == "document"
+    texts = (example.targets if takes_targets else example.inputs for example in examples)
     return texts, examples.tally
 
 

@@ -24,7 +24,6 @@ from t2tflow._evaluation.calibration import scaled_log_probabilities, sigmoid
 from t2tflow._inference.encoders import PretrainedEncoder
 from t2tflow._runtime.channel import Channel
 from t2tflow._runtime.checkpoint_files import Values, Variables
-from t2tflow._runtime.parent.weights import is_weight
 from t2tflow._runtime.problems.bert import BertEncoder
 from t2tflow._runtime.shards import read_records, shard_files
 from t2tflow.errors import InputError
@@ -105,9 +104,7 @@ def _fit_head_on_sample(values: Values, hparams: Any, channel: Channel) -> tuple
 
     Return the head's kernel and bias by variable name, and the number of examples in the sample.
     """
-    weights = {
-        name.partition("/body/")[2]: value for name, value in values.items() if is_weight(name)
-    }
+    weights = {name.partition("/body/")[2]: value for name, value in values.items()}
     texts, labels, counts = _sample_examples(hparams)
     vocabulary = hparams.problem_hparams.vocabulary["inputs"].vocabulary
     encoder = BertEncoder(vocabulary, hparams.num_hidden_layers)

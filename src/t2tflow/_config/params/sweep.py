@@ -1,14 +1,14 @@
 """The parameters of the flows that make many runs: sweeps and retraining."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from t2tflow._config.hparams import split_at_commas
 from t2tflow._config.metrics import metric_name
 from t2tflow._config.outputs import METRICS_BY_OUTPUT, Output
-from t2tflow._config.params.base import Name, OneOrMore, ParamGroup
+from t2tflow._config.params.base import Name, OneOrMore, ParamGroup, PathParam, PathsParam
 from t2tflow._config.search_space import parse_grid, parse_search
 
 # These metrics are averaged over batches, so their values depend on the batch size.
@@ -36,6 +36,21 @@ class RetrainingOptions(RetentionParams):
 
     warm_start: bool = False
     """Start each retraining from the served model, or else from the last successful run."""
+    index_dir: PathParam | None = None
+    """Keep a search index of collection here, made with the served model or else the newest."""
+    collection: PathsParam = None
+    """For index_dir: files with the texts to be found, one in each line or row."""
+    collection_column: Name | None = None
+    """The column of collection. By default it is that of the documents in train_data."""
+
+    @model_validator(mode="after")
+    def _check_index_options(self) -> Self:
+        """Require both the collection and the index's directory, if either is given."""
+        if bool(self.index_dir) != bool(self.collection):
+            raise ValueError("--index-dir and --collection go together. Give both.")
+        if self.collection_column and not self.collection:
+            raise ValueError("--collection-column applies to --collection. Give that too.")
+        return self
 
 
 class SweepOptions(ParamGroup):

@@ -19,6 +19,7 @@ _TOPICS = {
     "image": "Kubernetes",
     "hparams_sets": "sweeps",
     "keep_runs": "schedules",
+    "index_dir": "search",
     "monolingual": "back-translation",
     "teacher": "distillation",
 }

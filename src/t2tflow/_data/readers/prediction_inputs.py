@@ -33,6 +33,8 @@ class InputReader:
         )
         self._trained_on = trained_on
         self.tally = Tally("input")
+        self.column_names: set[str] = set()
+        """The columns that were read, of the tables that have several."""
 
     def __iter__(self) -> Iterator[str]:
         for path, _ in places.iter_text_files(self._paths, []):
@@ -41,6 +43,8 @@ class InputReader:
                 options = options.model_copy(update={"separator": "none"})
             inputs = open_prediction_inputs(InputFile(path), options, self._trained_on)
             self.tally.add_table(inputs.table)
+            if len(inputs.table.columns) > 1:
+                self.column_names.add(inputs.column.name)
             for row in inputs.table.rows():
                 inputs.count_row(row, self.tally)
                 yield inputs.input_text(row)

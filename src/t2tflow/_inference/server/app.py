@@ -11,6 +11,7 @@ from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, Res
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import BaseModel
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -102,25 +103,19 @@ def create_app(service: Service) -> FastAPI:
     bearer = [Depends(HTTPBearer(auto_error=False))] if service.settings.token else []
     app.include_router(_model_routes(service), dependencies=bearer, responses=_ERROR_RESPONSES)
     app.include_router(_server_routes(service))
-    _add_request_schema(app)
+    _add_request_schemas(app)
     return app
 
 
 def _model_routes(service: Service) -> APIRouter:
-    """Return the routes of TF Serving's REST API: predictions, status and metadata."""
+    """Return the routes of TF Serving's REST API, and one in its manner for search."""
     router = APIRouter(prefix="/v1/models", tags=["model"])
     model_name = service.settings.name
     # The OpenAPI page is open to all, so behind a token it does not give the name away.
     example = Example(value=ServerSettings.name if service.settings.token else model_name)
     Name = Annotated[str, Path(openapi_examples={"name": example})]  # noqa: N806
-    schema = {"$ref": "#/components/schemas/PredictRequest"}
-    # `Service` reads the body itself, to limit its size and to ignore the content type curl sends.
-    predict_options: dict[str, Any] = {
-        "response_model": protocol.PredictResponse,
-        "openapi_extra": {
-            "requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}
-        },
-    }
+    predict_options = _post_options(protocol.PredictRequest, protocol.PredictResponse)
+    search_options = _post_options(protocol.SearchRequest, protocol.SearchResponse)
 
     @router.post("/{name}:predict", **predict_options)
     async def predict(request: Request, name: Name) -> Response:
@@ -129,6 +124,14 @@ def _model_routes(service: Service) -> APIRouter:
     @router.post("/{name}/versions/{version}:predict", **predict_options)
     async def predict_with_version(request: Request, name: Name, version: str) -> Response:
         return await service.predict(request, name, version)
+
+    @router.post("/{name}:search", **search_options)
+    async def search(request: Request, name: Name) -> Response:
+        return await service.search(request, name)
+
+    @router.post("/{name}/versions/{version}:search", **search_options)
+    async def search_with_version(request: Request, name: Name, version: str) -> Response:
+        return await service.search(request, name, version)
 
     @router.get("")
     async def list_models() -> dict[str, list[str]]:
@@ -151,6 +154,16 @@ def _model_routes(service: Service) -> APIRouter:
         return service.metadata(name, version)
 
     return router
+
+
+def _post_options(request: type[BaseModel], response: type[BaseModel]) -> dict[str, Any]:
+    """Return the options that describe a route's request and response on the OpenAPI page.
+
+    `Service` reads the body itself, to limit its size and to ignore the content type curl sends.
+    """
+    schema = {"$ref": f"#/components/schemas/{request.__name__}"}
+    body = {"required": True, "content": {"application/json": {"schema": schema}}}
+    return {"response_model": response, "openapi_extra": {"requestBody": body}}
 
 
 def _server_routes(service: Service) -> APIRouter:
@@ -184,8 +197,9 @@ def _server_routes(service: Service) -> APIRouter:
     return router
 
 
-def _add_request_schema(app: FastAPI) -> None:
-    """Add `PredictRequest` to the OpenAPI schema, which has only the bodies that FastAPI parses."""
-    schema = protocol.PredictRequest.model_json_schema(ref_template="#/components/schemas/{model}")
-    schema["examples"] = [{"instances": ["A dog runs."]}]
-    app.openapi()["components"]["schemas"] |= {**schema.pop("$defs"), "PredictRequest": schema}
+def _add_request_schemas(app: FastAPI) -> None:
+    """Add the requests to the OpenAPI schema, which has only the bodies that FastAPI parses."""
+    for request in (protocol.PredictRequest, protocol.SearchRequest):
+        schema = request.model_json_schema(ref_template="#/components/schemas/{model}")
+        schema["examples"] = [{"instances": ["A dog runs."]}]
+        app.openapi()["components"]["schemas"] |= {**schema.pop("$defs"), request.__name__: schema}

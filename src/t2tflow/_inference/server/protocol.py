@@ -5,7 +5,7 @@ import binascii
 import re
 import string
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, JsonValue, Strict, ValidationError
 from pydantic_core import from_json
@@ -14,6 +14,7 @@ from t2tflow._config.outputs import Output, PairSide
 from t2tflow._inference.codec import ModelInput
 from t2tflow._inference.model import Model
 from t2tflow._inference.predictions import Candidate, candidate_to_json
+from t2tflow._inference.search import DEFAULT_HITS, MAX_HITS
 from t2tflow._records.exports import InputFeature
 from t2tflow.errors import InputError
 
@@ -61,12 +62,14 @@ class PredictRequest(BaseModel, extra="forbid"):
     """If set, the response also has this many `candidates` for each input."""
     features: dict[str, JsonValue] = {}
     """The values of the model's extra features, which each input gets."""
+    side: PairSide = "query"
+    """What an embedding model takes the texts for."""
     id: JsonValue = None
     parameters: JsonValue = None
     """KServe's clients may send `id` and `parameters`, which have no effect."""
 
     @classmethod
-    def parse(cls, body: bytes, max_inputs: int) -> "PredictRequest":
+    def parse(cls, body: bytes, max_inputs: int) -> Self:
         """Return the request in `body`, at a cost that does not depend on how it is nested.
 
         Raises:
@@ -98,6 +101,11 @@ class PredictRequest(BaseModel, extra="forbid"):
     def input_field(self) -> str:
         """The name of the field that holds the inputs: `instances` or `inputs`."""
         return "inputs" if self.instances is None else "instances"
+
+    @property
+    def output_field(self) -> str:
+        """The name of the response's field for the results: `predictions` or `outputs`."""
+        return "outputs" if self.instances is None else "predictions"
 
     @cached_property
     def values(self) -> list[str | Binary]:
@@ -136,11 +144,11 @@ class PredictRequest(BaseModel, extra="forbid"):
 
     def response_body(self, model: Model, predictions: list[list[Candidate]]) -> dict[str, object]:
         """Return the JSON response to this request, given the candidates of each input."""
-        key = "outputs" if self.instances is None else "predictions"
-        body: dict[str, object] = {key: [model.to_json(best) for best, *_ in predictions]}
+        best = [model.to_json(candidates[0]) for candidates in predictions]
+        body: dict[str, object] = {self.output_field: best}
         if self.n_best:
             body["candidates"] = [
-                list(map(candidate_to_json, candidates)) for candidates in predictions
+                list(map(candidate_to_json, model.ranking(each))) for each in predictions
             ]
         if truncated := [
             index for index, candidates in enumerate(predictions) if candidates[0].cut
@@ -149,6 +157,15 @@ class PredictRequest(BaseModel, extra="forbid"):
         if any(warnings := [candidates[0].warnings for candidates in predictions]):
             body["warnings"] = warnings
         return body
+
+
+class SearchRequest(PredictRequest):
+    """A request for the texts of an index that match each of some queries best."""
+
+    k: Annotated[int, Strict(), Field(ge=1, le=MAX_HITS)] = DEFAULT_HITS
+    """The number of hits for each query."""
+    n_best: None = None
+    side: Literal["query"] = "query"
 
 
 def _parseable_prefix(body: bytes, max_inputs: int) -> bytes:
@@ -196,11 +213,26 @@ class PredictResponse(BaseModel):
     `warnings` has a list for each prediction, if any prediction has a warning.
     """
 
-    predictions: list[str | list[float]] = []
-    outputs: list[str | list[float]] = []
+    predictions: list[str | list[float] | list[str]] = []
+    outputs: list[str | list[float] | list[str]] = []
     candidates: list[list[ScoredText]] = []
     cut: list[int] = []
     warnings: list[list[str]] = []
+
+
+class SearchHit(BaseModel):
+    """One text that a search has found, with its row in the collection and its similarity."""
+
+    row: int
+    score: float
+    text: str
+
+
+class SearchResponse(BaseModel):
+    """A response with the hits for each query, best first."""
+
+    predictions: list[list[SearchHit]] = []
+    outputs: list[list[SearchHit]] = []
 
 
 class Outcome(BaseModel):
@@ -232,6 +264,8 @@ class ModelStatus(BaseModel):
     gives: Output
     features: dict[str, InputFeature]
     """The extra features that a request may give."""
+    indexed_rows: int | None = None
+    """The number of texts that a search can find, if the model is served with an index."""
 
 
 class ErrorBody(BaseModel):

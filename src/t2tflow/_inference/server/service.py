@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse
@@ -28,6 +29,10 @@ from t2tflow.errors import InputError
 _MAX_FULL_BODIES = 32
 # A body up to this size is always read, so that large requests cannot lock out small ones.
 _SMALL_BODY_BYTES = 16 << 10
+_MAX_HITS_IN_RESPONSE = 20_000
+
+Parsed = TypeVar("Parsed", bound=protocol.PredictRequest)
+Body = dict[str, object]
 
 
 @dataclass
@@ -54,7 +59,7 @@ class Service:
     def find_model(self, name: str, version: str | None = None) -> ServedModel:
         """Return the served model, or raise an HTTP error if it has another name or version."""
         served = self.current_model()
-        if (version or name).endswith(":predict"):
+        if (version or name).endswith((":predict", ":search")):
             raise HTTPException(405, "Send the inputs with POST.", {"Allow": "POST"})
         if name != self.settings.name:
             raise HTTPException(404, f"There is no such model. This is {self.settings.name}.")
@@ -73,6 +78,7 @@ class Service:
             takes=interface.takes,
             gives=interface.gives,
             features=interface.features,
+            indexed_rows=served.search_index.record.rows if served.search_index else None,
         )
 
     def metadata(self, name: str, version: str | None = None) -> dict[str, object]:
@@ -82,28 +88,66 @@ class Service:
         return protocol.signature_metadata(name, served.version, gives_vectors=gives_vectors)
 
     async def predict(self, request: Request, name: str, version: str | None = None) -> Response:
-        """Handle a prediction request, and record its metrics. Errors become responses."""
+        """Handle a prediction request."""
+        return await self._handle(request, name, version, protocol.PredictRequest, self._predict)
+
+    async def search(self, request: Request, name: str, version: str | None = None) -> Response:
+        """Handle a search request. One version gives both the queries' vectors and the index."""
+        return await self._handle(request, name, version, protocol.SearchRequest, self._search)
+
+    async def _handle(
+        self,
+        request: Request,
+        name: str,
+        version: str | None,
+        kind: type[Parsed],
+        respond: Callable[[ServedModel, Parsed], Coroutine[None, None, Body]],
+    ) -> Response:
+        """Read a request, pass it to `respond`, and record the metrics. Errors are responses."""
         started = time.monotonic()
         try:
-            model = self.find_model(name, version).model
+            served = self.find_model(name, version)
             with self._as_http_errors(), ExitStack() as until_responded:
-                parsed = protocol.PredictRequest.parse(
-                    await self._read_body(request, until_responded), self.settings.max_queue
-                )
-                model = with_features(model, parsed.features)
+                content = await self._read_body(request, until_responded)
+                parsed = kind.parse(content, self.settings.max_queue)
                 async with asyncio.timeout(self.settings.timeout):
-                    predictions = await _run_while_connected(
-                        request, self._encode_and_predict(parsed, model)
-                    )
-            self.metrics.truncated.inc(sum(candidates[0].cut for candidates in predictions))
-            for flag, count in count_flags(candidates[0] for candidates in predictions).items():
-                self.metrics.flagged.labels(flag.name.lower()).inc(count)
-            response: Response = JSONResponse(parsed.response_body(model, predictions))
+                    body = await _run_while_connected(request, respond(served, parsed))
+            response: Response = JSONResponse(body)
         except HTTPException as error:
             response = error_response(request, error)
         self.metrics.requests.labels(response.status_code).inc()
         self.metrics.seconds.observe(time.monotonic() - started)
         return response
+
+    async def _predict(self, served: ServedModel, request: protocol.PredictRequest) -> Body:
+        """Return the body of the response to a prediction request."""
+        model = with_features(served.model, request.features).with_side(request.side)
+        predictions = await self._encode_and_predict(request, model)
+        self.metrics.truncated.inc(sum(candidates[0].cut for candidates in predictions))
+        for flag, count in count_flags(candidates[0] for candidates in predictions).items():
+            self.metrics.flagged.labels(flag.name.lower()).inc(count)
+        return request.response_body(model, predictions)
+
+    async def _search(self, served: ServedModel, request: protocol.SearchRequest) -> Body:
+        """Return the body of the response to a search request."""
+        if served.search_index is None:
+            raise HTTPException(404, "This model has no index. Serve one from `t2tflow index`.")
+        if len(request.values) * request.k > _MAX_HITS_IN_RESPONSE:
+            raise protocol.TooLargeError(
+                f"The request asks for more hits than the limit of {_MAX_HITS_IN_RESPONSE:,}.",
+                "Split it, or lower k.",
+            )
+        model = with_features(served.model, request.features)
+        predictions = await self._encode_and_predict(request, model)
+        results = []
+        for number, vector in enumerate(predictions):
+            query = request.decode_input(number, images=False)
+            # One query at a time leaves the threads to other requests in between.
+            hits = await asyncio.get_running_loop().run_in_executor(
+                self.encoding_pool, served.search_index.search, query, vector[0], request.k
+            )
+            results.append([hit._asdict() for hit in hits])
+        return {request.output_field: results}
 
     async def _encode_and_predict(
         self, request: protocol.PredictRequest, model: Model
@@ -198,9 +242,7 @@ def _check_size(size: int, limit: int) -> None:
         )
 
 
-async def _run_while_connected(
-    request: Request, work: Coroutine[None, None, list[list[Candidate]]]
-) -> list[list[Candidate]]:
+async def _run_while_connected(request: Request, work: Coroutine[None, None, Body]) -> Body:
     """Return the result of `work`. If the client disconnects, cancel it and raise a 408 error."""
     task = asyncio.create_task(work)
     try:

@@ -11,8 +11,10 @@ from typing import NamedTuple, Protocol
 from t2tflow._diagnostics.explanations import summarize_error
 from t2tflow._inference.loading import LoadOptions, load_model
 from t2tflow._inference.model import Model
+from t2tflow._inference.search import StoredIndex
 from t2tflow._inference.server.metrics import Metrics
 from t2tflow._records.exports import ASSETS
+from t2tflow._records.index_dir import has_index
 from t2tflow._records.resolver import iter_exports, rejection_reason, resolve_model
 from t2tflow._records.run_dir import RunDir
 from t2tflow._records.verdicts import read_verdicts
@@ -42,6 +44,8 @@ class ServedModel(NamedTuple):
     export: Location
     state: str
     """A digest of the sizes and change times of the export's files when it was loaded."""
+    search_index: StoredIndex | None = None
+    """The search index that the export holds, if any."""
 
     @property
     def version(self) -> str:
@@ -138,7 +142,7 @@ class VersionWatcher:
                 return current
             if not (export in self._failures and self._failures[export].still_applies(state)):
                 try:
-                    return ServedModel(self._load(export), export, state)
+                    return self._load(export, state)
                 except InputError as error:
                     self._record_failure(export, state, error)
             if is_current:
@@ -148,7 +152,7 @@ class VersionWatcher:
             return current
         return None
 
-    def _load(self, export: Location) -> Model:
+    def _load(self, export: Location, state: str) -> ServedModel:
         """Load an export and warm it up with a prediction. Raise `InputError` if either fails."""
         with ExitStack() as stack:
             copy = None
@@ -156,6 +160,7 @@ class VersionWatcher:
                 # Other processes share the cache, so a replaced version could not be deleted there.
                 copy = stack.enter_context(scratch_directory())
                 copy_tree(export, copy)
+            index = StoredIndex(export, copy) if has_index(export) else None
             model = load_model(export, self._options, copy)
             weakref.finalize(model, stack.pop_all().close)
         try:
@@ -166,7 +171,7 @@ class VersionWatcher:
                 f"{export} fails to predict. {summarize_error(error)}", "Export it again."
             ) from error
         self._failures.pop(export, None)
-        return model
+        return ServedModel(model, export, state, index)
 
     def _record_failure(self, export: Location, state: str, error: InputError) -> None:
         """Remember that an export failed to load, and log and count it unless it is a repeat."""

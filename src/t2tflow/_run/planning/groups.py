@@ -7,6 +7,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from t2tflow._config.hparams import merge_hparams
 from t2tflow._config.metrics import check_direction, metric_name
+from t2tflow._config.params.base import as_list, option_for
 from t2tflow._config.params.serving import TENSORBOARD_OPTIONS
 from t2tflow._config.recipe import DEFAULT_VOCABULARY_RULE, GroupDefaults, Recipe
 from t2tflow._diagnostics.explanations import translate_os_errors
@@ -17,11 +18,13 @@ from t2tflow._records.groups import (
     Trial,
     latest_group_settings,
 )
+from t2tflow._records.index_dir import IndexDir
 from t2tflow._records.parent import ParentDir
 from t2tflow._records.run_dir import RunDir
 from t2tflow._run.planning.checks import check_directory_kind
 from t2tflow._run.planning.parent import find_parent, latest_successful_run
 from t2tflow._run.planning.plan import Plan, make_plan
+from t2tflow._run.planning.recipe import check_directory
 from t2tflow._run.planning.search_space import SearchSpace
 from t2tflow._run.planning.user_data import pin_encoder_for_group
 from t2tflow._storage import Location, is_accessible, parse_location
@@ -91,6 +94,9 @@ def plan_group(params: GroupParams, *, offline: bool = False) -> GroupPlan[Group
     defaults = _group_defaults(params, offline=offline)
     example = plan_example_run(params, offline=offline, defaults=defaults, init_from=init_from)
 
+    if isinstance(params, RetrainParams) and params.index_dir:
+        _check_index_options(params, example.recipe, offline=offline)
+
     kind = "retrain history"
     metrics = [params.best_metric]
     if isinstance(params, SweepParams):
@@ -111,6 +117,29 @@ def plan_group(params: GroupParams, *, offline: bool = False) -> GroupPlan[Group
                 for metric in filter(None, metrics):
                     check_direction(metric)
     return GroupPlan(params, directory, plan_shared_datagen(example), defaults)
+
+
+def _check_index_options(params: RetrainParams, recipe: Recipe, *, offline: bool) -> None:
+    """Raise InputError, before any training, if a retraining could not refresh its index."""
+    if (recipe.task and recipe.task.gives != "vector") or params.no_export:
+        raise InputError(
+            "--index-dir needs an export that gives vectors.",
+            "Give --task embed, and leave out --no-export.",
+        )
+    directory = IndexDir(parse_location(str(params.index_dir)))
+    for name in ("output_dir", "data_dir", "serving_dir"):
+        if (path := getattr(params, name)) and parse_location(path) == directory.path:
+            raise InputError(f"--index-dir is {option_for(name)} too.", "Give it one of its own.")
+    check_directory("--index-dir", directory.path)
+
+    # Imported here, since a command with --problem does not need the readers.
+    from t2tflow._data.readers.places import expand_paths
+
+    files = map(parse_location, as_list(params.collection))
+    with translate_os_errors():
+        expand_paths([file for file in files if is_accessible(file, offline=offline)])
+        if is_accessible(directory.path, offline=offline):
+            directory.check_usable("--index-dir")
 
 
 def _ranking_metric(params: SweepParams, recipe: Recipe) -> str:

@@ -25,11 +25,13 @@ from t2tflow.errors import InputError
 from t2tflow.params import Params
 from t2tflow.role import Role
 
-Stage = Literal["datagen", "train", "evaluate", "export", "gate", "predict", "compare"]
+Stage = Literal["datagen", "train", "evaluate", "export", "gate", "predict", "compare", "index"]
 # The stages of the pipeline.
 STAGES: tuple[Stage, ...] = ("datagen", "train", "evaluate", "export", "gate")
 # Any run with an output directory can do these. A plan lists one to keep time back for it.
-EXTRA_STAGES: tuple[Stage, ...] = ("predict", "compare")
+EXTRA_STAGES: tuple[Stage, ...] = ("predict", "compare", "index")
+# These work with any model, and so need neither data nor a model of the run's own.
+_STAGES_FOR_ANY_MODEL = {"predict", "index"}
 
 
 @dataclass(frozen=True)
@@ -204,7 +206,7 @@ def make_plan(
 
 
 def _needs_model(stages: Collection[str]) -> bool:
-    return not set(stages) <= {"datagen", "predict"}
+    return not set(stages) <= {"datagen", *_STAGES_FOR_ANY_MODEL}
 
 
 def _select_stages(stages: Collection[str], params: Params) -> tuple[Stage, ...]:
@@ -275,7 +277,7 @@ def _plan_recipe(
         params,
         inherited,
         needs_model=_needs_model(stages),
-        needs_data=set(stages) != {"predict"},
+        needs_data=not set(stages) <= _STAGES_FOR_ANY_MODEL,
         offline=offline,
         has_checkpoint=existing.has_checkpoint,
         job_downloads_data=not backend_class(params.backend).shares_downloads,
