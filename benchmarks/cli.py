@@ -65,6 +65,9 @@ BENCHMARKS = {
     ),
     "classifiers": Benchmark("classifiers:CLASSIFIERS", "Accuracy against logistic regression."),
     "pretrained": Benchmark("pretrained:PRETRAINED", "Accuracy with a pretrained encoder."),
+    "multi-label": Benchmark("multi_label:MULTI_LABEL", "F1 on texts with several labels."),
+    "search": Benchmark("search:SEARCH", "Embedding models against BM25, on code search."),
+    "index": Benchmark("search:INDEX", "The speed, recall and memory of a search index."),
     "mnist": Benchmark("classifiers:MNIST", "A built-in image problem, through all stages."),
     "message-catalogues": Benchmark(
         "scores:MESSAGE_CATALOGUES", "A run's scores on gettext files against sacrebleu's."

@@ -40,9 +40,7 @@ class Simulation:
         times_drawn: Callable[[np.ndarray], Any] = np.copy
         self._weights = resample(Measure(times_drawn, size)) / size
         selection = Selection(examples=size, distinct=size)
-        self._test_set = GateTestSetSummary(
-            takes="text", gives="label", labels=[], own=selection
-        )
+        self._test_set = GateTestSetSummary(takes="text", gives="label", labels=[], own=selection)
 
     def draw(self, probability: float) -> np.ndarray:
         """Return a mask that holds each example with the given probability."""

@@ -37,7 +37,9 @@ def t2tflow(*words, stdin="", env=None, status=0):
     To save import time, the command runs in this process unless it needs its own.
     """
     words, env = list(map(str, words)), env or {}
-    needs_process = words[0] in ("predict", "serve") or any(n.startswith("PREFECT_") for n in env)
+    needs_process = words[0] in ("predict", "search", "serve") or any(
+        n.startswith("PREFECT_") for n in env
+    )
     with mock.patch.dict(os.environ, env) if env else nullcontext():
         done = _in_a_process(words, stdin) if needs_process else in_this_process(words)
     assert done.returncode == status, done.stderr

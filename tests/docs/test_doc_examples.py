@@ -22,16 +22,19 @@ from pathlib import Path
 from unittest import mock
 
 import doc_examples
+import made_up_search
 import pytest
 import sample_files
 import tokenizers
 import yaml
 from doc_examples import ROOT, Example
-from helpers import in_this_process
+from helpers import in_this_process, t2tflow
 from releases import FORMAT_2
+from saving import as_csv, saved
 from shell_commands import Command, split_commands
 from stand_ins import backend, publisher, require, tracker
 
+from benchmarks.harness import wait_for
 from benchmarks.http_server import served
 from t2tflow import flows, tasks
 from t2tflow._cli import parse, run_command
@@ -317,6 +320,40 @@ def check_shell(example, request):
         check_command(command, request)
 
 
+def check_search_story(example, _request):
+    """Really run each step from pairs to a nightly refresh, with the server running throughout."""
+    train, index, search, serve, curl, schedule = commands_of(example)
+    query = search.piped_text.strip()
+    saved(Path("pairs.csv"), as_csv([("query", "document"), *made_up_search.TRAINING]))
+    articles = [("document",), *zip(made_up_search.DOCUMENTS)]
+    saved(Path("articles.csv"), as_csv(articles))
+    run_t2tflow(*train.words[1:])
+    run_t2tflow(*index.words[1:])
+    printed = t2tflow(*search.words[1:], stdin=query).stdout
+
+    words = schedule.words[1:]
+    plan(words)
+    # The test cannot wait until three o'clock.
+    words[words.index("--cron") : words.index("--cron") + 2] = ["--interval=1", "--runs=1"]
+    with served(*serve.words[2:]) as server:
+
+        def ask():
+            _, _, body, url = curl.words
+            return server.client.post(url.partition(":8501")[2], content=body).json()["predictions"]
+
+        def run_one_night():
+            result = json.loads(t2tflow(*words, "--json").stdout)
+            wait_for(lambda: server.version() == int(Path(result["index"]["path"]).name))
+            return result
+
+        assert ask() == [json.loads(printed)["hits"]]
+        run_one_night()
+        saved(Path("articles.csv"), as_csv([*articles, (query,)]))
+        result = run_one_night()
+        assert result["index"]["embedded"] == 1 and result["stages"]["train"]["status"] != "ran"
+        assert ask()[0][0]["text"] == query
+
+
 # Running text
 
 
@@ -348,10 +385,11 @@ def check_name(example, _request):
 
 
 def public_callables():
-    methods = {name: getattr(Predictor, name, None) for name in ("predict", "candidates", "score")}
+    names = ("predict", "candidates", "score", "embed", "labels", "search")
+    methods = {name: getattr(Predictor, name, None) for name in names}
     classes = {"Predictor": Predictor, "Params": Params}
     stages = ("open_run", "datagen", "train", "evaluate", "export", "gate")
-    stages += ("compare", "train_and_export", "open_chain", "open_history")
+    stages += ("index", "compare", "train_and_export", "open_chain", "open_history")
     return methods | classes | {name: getattr(tasks, name, None) for name in stages}
 
 
@@ -458,7 +496,7 @@ PYTHON_CHECKS = {
     "open_run(": check_flow,
     "pipeline(": check_flow,
 }
-SLOW_CHECKS = (check_mlflow_model,)
+SLOW_CHECKS = (check_mlflow_model, check_search_story)
 
 
 def is_exempt(example):
@@ -480,6 +518,8 @@ def check_for(example):
     """Return the function that checks an example, or None if it is of an unknown kind."""
     if example.kind == "python":
         return next((check for text, check in PYTHON_CHECKS.items() if text in example.text), None)
+    if example.kind == "sh" and "t2tflow index" in example.text:
+        return check_search_story
     if example.kind == "inline command":
         return check_options if is_fragment(example) else check_shell
     if example.kind == "yaml" and example.text.startswith("# --pod-template"):

@@ -54,9 +54,7 @@ def test_duplicates_are_detected_across_case_spacing_and_punctuation(one, other,
 
 def test_blank_prediction_is_wrong_and_duplicates_are_resampled_together():
     examples = [example(0)] * 6 + [example(1), example(2)]
-    scores = gate_scores(
-        Scored(examples, [Candidate("a", 0)] * 7 + [BLANK_CANDIDATE], "label")
-    )
+    scores = gate_scores(Scored(examples, [Candidate("a", 0)] * 7 + [BLANK_CANDIDATE], "label"))
     assert (scores.score.value, scores.distinct) == (75, 3)
     assert scores.right == {"a": "1", "b": "0", "c": "0"}
     # Three inputs are drawn, so about (2/3)**3 of the resamples lack the one that is right.

@@ -59,8 +59,7 @@ def test_accuracy_interval_has_width_when_all_predictions_are_correct():
 @given(st.lists(st.tuples(*[st.sampled_from("abc")] * 2, st.integers(1, 3)), min_size=1))
 def test_example_weight_is_equivalent_to_repeating_the_example(rows):
     predictions, references, weights = zip(*rows, strict=True)
-    scored = Scored([Example("", label) for label in references], list(predictions), "label")
-    measures = {name: metric(scored) for name, metric in METRICS["label"].items()}
+    measures = {name: metric(predictions, references) for name, metric in METRICS["label"].items()}
     predicted, true = (np.repeat(side, weights) for side in (predictions, references))
     assert measures["accuracy"].compute(np.array(weights)) == pytest.approx(
         np.mean(predicted == true)
