@@ -3,7 +3,7 @@
 from t2tflow._prefect.flow import t2t_flow
 from t2tflow.params import RetrainParams
 from t2tflow.results import RunResult
-from t2tflow.tasks import index, open_history, train_and_export
+from t2tflow.tasks import open_history, train_and_export
 
 __all__ = ["retrain"]
 
@@ -29,17 +29,5 @@ def retrain(params: RetrainParams) -> RunResult:
     with open_history(params) as history:
         dataset = history.datagen()
         with history.open_run() as run:
-            exported = train_and_export(run, dataset)
-            # A model that the gate has refused leaves the served one, if there is one, in place.
-            has_model = run.result.promoted is not False or history.has_served_model
-            if params.index_dir and params.collection and has_model:
-                model, column = params.serving_dir or exported, params.collection_column
-                index(
-                    run,
-                    model,
-                    params.collection,
-                    params.index_dir,
-                    input_column=column,
-                    trust_code=params.trust_code,
-                )
+            history.refresh_index(run, train_and_export(run, dataset))
     return run.result

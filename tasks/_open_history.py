@@ -18,8 +18,9 @@ from t2tflow._run.planning.groups import GroupPlan
 from t2tflow._storage import parse_location
 from t2tflow.errors import InputError
 from t2tflow.params import RetrainParams
-from t2tflow.results import Dataset, RunResult
+from t2tflow.results import Dataset, Export, IndexResult, RunResult
 from t2tflow.tasks._datagen import datagen
+from t2tflow.tasks._index import index
 from t2tflow.tasks._open_run import Run, open_planned_run, planned, require_params_class
 
 
@@ -31,12 +32,6 @@ class History:
         self._group = _group
         self._data_run: Run | None = None
         self._result: RunResult | None = None
-
-    @property
-    def has_served_model(self) -> bool:
-        """Whether the history has a serving directory, and that holds a model."""
-        serving_dir = self._plan.params.serving_dir
-        return bool(serving_dir and ServingDir(parse_location(serving_dir)).versions())
 
     def datagen(self) -> Dataset:
         """Call the task `datagen`, whose result decides whether anything has changed."""
@@ -71,6 +66,26 @@ class History:
             yield run
             if (stage := run.result.stages.get("train")) and stage.status == "reused":
                 run._opened.log("Nothing was trained.")
+
+    def refresh_index(self, run: Run, export: Export | None) -> IndexResult | None:
+        """Call the task `index` on `collection` and `index_dir`, if the parameters have those.
+
+        The model is the one that is being served, if any, or without `serving_dir` it is `export`.
+        """
+        params = self._plan.params
+        if not (params.index_dir and params.collection):
+            return None
+        if params.serving_dir and not ServingDir(parse_location(params.serving_dir)).versions():
+            run._opened.log("Nothing is indexed, since no model is being served.", warning=True)
+            return None
+        return index(
+            run,
+            params.serving_dir or export,
+            params.collection,
+            params.index_dir,
+            input_column=params.collection_column,
+            trust_code=params.trust_code,
+        )
 
 
 @contextmanager

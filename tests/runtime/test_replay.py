@@ -9,7 +9,9 @@ from t2tflow._runtime.parent import replay
 
 
 def sample(directory, corpora, weights=(), gives_labels=False):
-    sampler = replay.ReplaySampler(SimpleNamespace(takes="text", gives_labels=gives_labels))
+    gives = "label" if gives_labels else "text"
+    interface = SimpleNamespace(takes="text", gives=gives, gives_labels=gives_labels)
+    sampler = replay.ReplaySampler(interface)
     for index, pairs in enumerate(corpora):
         examples = [make_example(text, target, text_identity(text)) for text, target in pairs]
         assert list(sampler.observe(examples, index)) == examples

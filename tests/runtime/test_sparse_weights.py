@@ -25,7 +25,10 @@ def one_batch_each(texts):
     for terms, label in texts:
         buckets = np.array(sorted(terms))
         kinds = np.where(buckets >= 4, 2, WORD_KIND)
-        yield TermCounts(0 * buckets, buckets, kinds, 1 + 0 * buckets), np.array([label])
+        yield (
+            TermCounts(0 * buckets, buckets, kinds, 1 + 0 * buckets),
+            (np.array([0]), np.array([label])),
+        )
 
 
 @given(TEXTS)

@@ -503,7 +503,10 @@ def test_jsonl_warning_reports_multiple_labels_and_bad_lines_after_a_long_line(t
     records = [{"text": "long " * 20_000, "labels": ["a"]}, {"text": "b", "labels": ["a", "b"]}]
     file = saved(tmp_path / "a.jsonl", "\n".join([*map(json.dumps, records), "bad"]))
     _, (warning,) = read_all(file, max_skipped=100)
-    assert "line 2 of a.jsonl has several labels, where a model learns one; line 3 " in warning
+    assert (
+        "line 2 of a.jsonl has several labels, which only --task multi-label learns; line 3 "
+        in warning
+    )
 
 
 values = st.recursive(

@@ -154,10 +154,13 @@ SETS = [c for size in (1, 2) for c in itertools.combinations(TOPICS, size)] * 8
 
 @pytest.mark.parametrize("join", [*(s.join for s in (",", "; ", "|", " ", "+")), str, json.dumps])
 @pytest.mark.parametrize("name", ["labels", "Themen"])
-def test_several_labels_in_a_cell_are_refused_unless_the_task_is_given(tmp_path, join, name):
+def test_several_labels_in_a_cell_are_one_class_only_if_the_task_says_so(tmp_path, join, name):
     file = table(tmp_path, [join(list(topics)) for topics in SETS], name)
-    with pytest.raises(InputError, match=r"several labels(?s:.*)--task classify"):
-        read(file)
+    if join(["a", "b"]) in ("a b", "a+b"):
+        with pytest.raises(InputError, match=r"several labels(?s:.*)--task classify"):
+            read(file)
+    else:
+        assert settled(file).task == "multi-label"
     examples, (*_, warning) = read_all(file, task="classify")
     assert len({label for _, label in examples}) == 6 and "counts as one class" in warning
 
@@ -171,11 +174,11 @@ def test_several_labels_in_a_cell_are_refused_unless_the_task_is_given(tmp_path,
     ],
     ids=range(3),
 )
-@pytest.mark.parametrize("task", [None, "classify"])
-def test_lists_of_labels_are_refused(tmp_path, line, task):
+def test_lists_of_labels_choose_multi_label_and_are_refused_for_classify(tmp_path, line):
     file = saved(tmp_path / "a", "\n".join(line(sentence(n), t) for n, t in enumerate(SETS)))
+    assert settled(file).task == "multi-label"
     with pytest.raises(InputError, match="rows have several labels"):
-        settled(file, task=task)
+        settled(file, task="classify")
 
 
 @pytest.mark.parametrize(

@@ -309,7 +309,7 @@ def test_text_never_encodes_to_special_tokens(encoder, parts):
 
 @given(st.integers(1, 10**7), st.integers(1, 5000))
 def test_default_training_length_is_three_epochs_within_limits(examples, length):
-    profile = Profile(lengths={"inputs": {length: examples}})
+    profile = Profile(lengths={"longer": {length: examples}})
     statistics = DatasetStatistics(
         train_digest="",
         eval_digest="",
