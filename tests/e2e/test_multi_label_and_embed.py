@@ -87,8 +87,8 @@ def test_many_labels_are_learnt_by_the_sparse_model(given, tmp_path):
 def test_a_pretrained_encoder_learns_several_labels_in_a_sweep(given, tmp_path):
     given |= {"train_data": tickets(tmp_path / "a.csv", TOPICS, 600), "train_steps": 10}
     given |= {"pretrained": published(tmp_path / "encoder"), "grid": "dropout=0.0,0.1"}
-    result = as_json("sweep", *options(given))
-    assert Predictor(result["export_dir"]).labels(["owl wren no 1"]) == [["bird"]]
+    t2tflow("sweep", *options(given))
+    assert Predictor(given["output_dir"]).labels(["owl wren no 1"]) == [["bird"]]
 
 
 def test_an_embedder_is_swept_gated_scored_and_fine_tuned_in_a_cluster(given, tmp_path):
@@ -100,8 +100,9 @@ def test_an_embedder_is_swept_gated_scored_and_fine_tuned_in_a_cluster(given, tm
 
     test = pairs(tmp_path / "test.csv", UNSEEN)
     poor = given | {"output_dir": tmp_path / "poor", "train_steps": 1, "serving_dir": serving}
-    done = t2tflow("run", *options(poor), "--json", status=3)
-    assert "Its MRR" in done.stdout + done.stderr
+    poor["hparams"] += ",learning_rate_constant=0.0001"
+    result = as_json("run", *options(poor))
+    assert result["promoted"] is False and "Its MRR" in result["gate"]["reason"]
 
     child = given | {"init_from": serving, "output_dir": tmp_path / "child", "train_steps": 6}
     result = as_json("run", *options(child), "--num-workers=1", "--sync", "--eval-data", test)

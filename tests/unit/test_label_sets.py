@@ -70,7 +70,7 @@ def test_json_fasttext_and_workbooks_give_the_same_sets(tmp_path):
     rows = list(zip(TEXTS, SETS, strict=True))
     assert sets_in(saved(tmp_path / "a.jsonl", json_lines())) == SETS
     cells = [("text", "tags"), *((text, "; ".join(labels)) for text, labels in rows)]
-    assert sets_in(saved(tmp_path / "a.xlsx", as_xlsx(cells))) == SETS
+    assert sets_in(saved(tmp_path / "a.xlsx", as_xlsx(first=cells))) == SETS
     lines = ["".join(f"__label__{x} " for x in labels) + text for text, labels in rows if labels]
     assert sets_in(saved(tmp_path / "a.txt", "\n".join(lines))) == list(filter(None, SETS))
 

@@ -17,11 +17,11 @@ _MAX_SHARE_OF_SLIPS = 0.1
 _LIST_PUNCTUATION = " []{}()'\""
 # A decimal comma, as in a rating of 4,5.
 _HALF_STEP = re.compile(r"\d+,[05]")
-# The separators between several labels, each with the number of combinations that it takes to be
-# sure. The second kind also occurs inside names, such as "card payment" and "Sci/Tech".
-_SEPARATORS = ((re.compile(r"[,;|\n]"), 1), (re.compile(r"[\s/+&#]+"), 3))
 # These hardly occur inside a label's name. The last three are those of Chinese and Japanese.
 _LIST_SEPARATORS = ";|\n\t\uff1b\uff0c\u3001"
+# The separators between several labels, each with the number of combinations that it takes to be
+# sure. The second kind also occurs inside names, such as "card payment" and "Sci/Tech".
+_SEPARATORS = ((re.compile(f"[,{_LIST_SEPARATORS}]|' '"), 1), (re.compile(r"[\s/+&#]+"), 3))
 _WORD_SEPARATORS = " /+&#"
 # A list as Python, JSON or PostgreSQL writes it into a cell.
 _WRITTEN_LIST = re.compile(r"(?s)\[(.*)\]|\{(.*)\}|\((['\"].*['\"]),?\)")
