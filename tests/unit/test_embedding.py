@@ -64,7 +64,7 @@ def test_the_metrics_of_some_ranks():
 
 
 def test_bm25_follows_lucenes_formula():
-    score = bm25_similarities(examples([("Cat?", "cat cat dog"), ("猫", "黒猫"), ("", "a b c d")]))
+    score = bm25_similarities(examples([("Cat? cat", "catCat_dog"), ("猫", "黒猫"), ("", "a b c d")]))
     idf = math.log(1 + 2.5 / 1.5)
     assert score(0) == pytest.approx([idf * 2 * 2.2 / (2 + 1.2), 0, 0])
     assert score(1) == pytest.approx([0, idf * 2.2 / (1 + 1.2 * 0.75), 0])

@@ -23,8 +23,10 @@ Similarities = Callable[[int], np.ndarray]
 # These two are the values of Lucene and Elasticsearch.
 _BM25_K1 = 1.2
 _BM25_B = 0.75
-# A run of letters and digits, or one character of a script that has no spaces.
-_TERM = re.compile(f"[{UNSEGMENTED_SCRIPTS}]|[^\\W_{UNSEGMENTED_SCRIPTS}]+")
+# A run of letters or of digits, or one character of a script that has no spaces.
+_TERM = re.compile(rf"[{UNSEGMENTED_SCRIPTS}]|\d+|[^\W\d_{UNSEGMENTED_SCRIPTS}]+")
+# The places at which the words of a name such as `parseHTMLFile` meet.
+_CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
 
 def distinct_documents(examples: Sequence[EvalExample]) -> list[str]:
@@ -70,9 +72,14 @@ def vector_similarities(
     return lambda index: vectors[len(queries) :] @ vectors[index]
 
 
+def _keywords(text: str) -> list[str]:
+    """Return the words of a text in lower case, with names in camel case taken apart."""
+    return _TERM.findall(_CAMEL_CASE_BOUNDARY.sub(" ", text).lower())
+
+
 def bm25_similarities(examples: Sequence[EvalExample]) -> Similarities:
-    """Return the scores of BM25, a keyword search, on lowercased words without stemming."""
-    term_counts = [Counter(_TERM.findall(text.lower())) for text in distinct_documents(examples)]
+    """Return the scores of BM25, a keyword search. A word that a query repeats counts once."""
+    term_counts = [Counter(_keywords(text)) for text in distinct_documents(examples)]
     lengths = np.array([counts.total() for counts in term_counts])
     damping = _BM25_K1 * (1 - _BM25_B + _BM25_B * lengths * len(lengths) / max(lengths.sum(), 1))
     occurrences = defaultdict(list)
@@ -83,7 +90,7 @@ def bm25_similarities(examples: Sequence[EvalExample]) -> Similarities:
 
     def score_documents(index: int) -> np.ndarray:
         scores = np.zeros(len(lengths))
-        for term in _TERM.findall(str(examples[index].input).lower()):
+        for term in dict.fromkeys(_keywords(str(examples[index].input))):
             if term in postings:
                 numbers, counts = postings[term]
                 idf = math.log(1 + (len(lengths) - len(numbers) + 0.5) / (len(numbers) + 0.5))
