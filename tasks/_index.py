@@ -24,6 +24,7 @@ def index(
     input_column: str | None = None,
     features: Mapping[str, JsonValue] | None = None,
     workers: int | None = None,
+    may_shrink: bool = True,
     trust_code: bool = False,
 ) -> IndexResult:
     """Embed a collection as the task `predict` would, and add an index of it to a directory.
@@ -40,6 +41,7 @@ def index(
         input_column: The column of a table. By default it is that of the model's documents.
         features: Values for extra input features of your own problem, which each text gets.
         workers: How many processes or pods share the work. The default is one for each trainer.
+        may_shrink: Whether the collection may have under half of the rows that the index has.
         trust_code: Whether Python code inside another run's export may run.
 
     Returns:
@@ -69,7 +71,13 @@ def index(
         directory = IndexDir(parse_location(os.fspath(index_dir)))
         with opened.stage("index") as stage:
             result = update_index(
-                opened, model, locate_files(collection), directory, options, stage
+                opened,
+                model,
+                locate_files(collection),
+                directory,
+                options,
+                stage,
+                may_shrink=may_shrink,
             )
         run.result.index = result
         return result

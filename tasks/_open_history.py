@@ -84,6 +84,7 @@ class History:
             params.collection,
             params.index_dir,
             input_column=params.collection_column,
+            may_shrink=False,
             trust_code=params.trust_code,
         )
 

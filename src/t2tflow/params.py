@@ -73,7 +73,7 @@ class Params(KubernetesParams, TrackingParams, ServingParams, CoreParams, Settin
     def _check_dependent_options(self) -> Self:
         """Reject an option that was given without another option that it depends on."""
         if self.serving_dir and self.no_export:
-            raise ValueError("--serving-dir needs an export. Leave out it or --no-export.")
+            raise ValueError("--serving-dir needs an export. Leave out --no-export.")
         for option, is_given in (
             ("--gate-floor", self.gate_floor is not None),
             ("--gate-allow-lost", self.gate_allow_lost),

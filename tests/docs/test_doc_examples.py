@@ -353,6 +353,12 @@ def check_search_story(example, _request):
         assert result["index"]["embedded"] == 1 and result["stages"]["train"]["status"] != "ran"
         assert ask()[0][0]["text"] == query
 
+        saved(Path("articles.csv"), as_csv(articles[:5]))
+        assert "cut short" in in_this_process(words).stderr
+        assert ask()[0][0]["text"] == query
+    refused = in_this_process([*words, "--collection-column=body", "--dry-run"])
+    assert refused.returncode == 2 and "Give --collection-column" in refused.stderr
+
 
 # Running text
 

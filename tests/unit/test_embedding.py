@@ -30,6 +30,8 @@ def examples(pairs):
     [
         (("a", "b"), lambda q, d: (q, d)),
         (("passage", "question"), lambda q, d: (d, q)),
+        (("code", "description"), lambda q, d: (d, q)),
+        (("query", "document", "label"), lambda q, d: (q, d, int(q[-1]) % 3)),
         (("title", "body", "query"), lambda q, d: (d[:14], d, q)),
         (("anchor", "positive", "negative"), lambda q, d: (q, d, d[::-1])),
     ],
@@ -64,7 +66,9 @@ def test_the_metrics_of_some_ranks():
 
 
 def test_bm25_follows_lucenes_formula():
-    score = bm25_similarities(examples([("Cat? cat", "catCat_dog"), ("猫", "黒猫"), ("", "a b c d")]))
+    score = bm25_similarities(
+        examples([("Cat? cat", "catCat_dog"), ("猫", "黒猫"), ("", "a b c d")])
+    )
     idf = math.log(1 + 2.5 / 1.5)
     assert score(0) == pytest.approx([idf * 2 * 2.2 / (2 + 1.2), 0, 0])
     assert score(1) == pytest.approx([0, idf * 2.2 / (1 + 1.2 * 0.75), 0])
@@ -85,8 +89,9 @@ def publish(folder, *modules, pooling=None, config=None):
 def test_an_encoder_without_settings_gets_the_normalized_mean(tmp_path):
     found = read_embedding_settings(tmp_path, "a/b")
     assert (found.pooling, found.normalizes, found.prompts) == ("mean", True, {})
-    prompts = read_embedding_settings(tmp_path, "intfloat/e5-small-v2@main").prompts
-    assert prompts == {"query": "query: ", "document": "passage: "}
+    for source in ("intfloat/e5-small-v2@main", "gs://models/multilingual-e5-base/"):
+        prompts = read_embedding_settings(tmp_path, source).prompts
+        assert prompts == {"query": "query: ", "document": "passage: "}
 
 
 def test_a_publishers_pooling_prompts_and_similarity_are_followed(tmp_path):

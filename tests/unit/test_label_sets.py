@@ -54,6 +54,7 @@ def test_the_labels_that_predict_writes_can_be_read_as_data(labels):
         *(separator.join for separator in (";", "; ", "|", " | ", ",", ", ", "\n", "、")),
         str,
         json.dumps,
+        lambda labels: "".join(f"<{label}>" for label in labels),
         lambda labels: str(np.array(labels)),
         lambda labels: f"{{{','.join(labels)}}}",
         lambda labels: "".join(f"{label};" for label in labels),
@@ -86,6 +87,41 @@ def test_a_separator_that_also_occurs_in_names_needs_the_option(tmp_path, separa
 def test_a_comma_inside_a_name_stays_where_another_sign_separates_the_labels(tmp_path):
     sets = [sorted(x.replace("card", "food, drink") for x in labels) for labels in SETS]
     assert sets_in(saved(tmp_path / "a.csv", table(";".join, sets))) == sets
+
+
+def test_signs_in_names_stay_where_spaces_separate_the_labels(tmp_path):
+    names = {"billing": "c", "card": "c#", "login": "c++"}
+    sets = [[names[label] for label in labels] for labels in SETS]
+    assert sets_in(saved(tmp_path / "a.csv", table(" ".join, sets)), task="multi-label") == sets
+
+
+def test_each_label_may_have_a_column_of_its_own(tmp_path):
+    names = ("billing", "card", "login", "never")
+    rows = list(zip(TEXTS, SETS, strict=True))
+    flags = [("text", *names), *((t, *(int(n in labels) for n in names)) for t, labels in rows)]
+    assert sets_in(saved(tmp_path / "a.csv", as_csv(flags)), task="multi-label") == SETS
+    slots = [("text", *"abc"), *((text, *labels, "", "", "")[:4] for text, labels in rows)]
+    file = saved(tmp_path / "b.csv", as_csv(slots))
+    assert sets_in(file, task="multi-label", target_column="a+b+c") == SETS
+
+
+def test_a_row_for_each_label_of_a_text_is_refused(tmp_path):
+    rows = [(text, label) for text, labels in zip(TEXTS, SETS, strict=True) for label in labels]
+    with pytest.raises(InputError, match="repeat an earlier text with another label"):
+        read(saved(tmp_path / "a.csv", as_csv([("text", "label"), *rows])), task="multi-label")
+
+
+def test_a_separator_that_the_first_rows_lack_is_followed_or_refused(tmp_path):
+    def late(cell):
+        rows = [(f"message number {n}", "ab"[n % 2] * 3) for n in range(3100)]
+        return saved(tmp_path / "a.csv", as_csv([("text", "label"), *rows, ("the last", cell)]))
+
+    assert sets_in(late("aaa;bbb"), task="multi-label")[-1] == ["aaa", "bbb"]
+    with pytest.raises(InputError, match="looks like several labels"):
+        read(late("aaa,bbb"), task="multi-label")
+    rows = [(f"message number {n}", "ab"[n % 2] * 3) for n in range(300)] + [("one", "aaa;bbb")]
+    with pytest.raises(InputError, match="one label or several"):
+        settled(saved(tmp_path / "b.csv", as_csv([("text", "label"), *rows])))
 
 
 def test_a_hierarchy_is_one_label(tmp_path):

@@ -183,8 +183,7 @@ class _PredictionColumns:
         values: list[Value] = []
         shown = self._runner.shown_candidates(candidates)
         if self._runner.gives_label_set and candidates:
-            # The probabilities are in the order of the labels, which is alphabetical.
-            probabilities = " ".join(f"{math.exp(score):.4f}" for _, score in sorted(shown))
+            probabilities = ", ".join(f"{label} {math.exp(score):.4f}" for label, score in shown)
             values = [candidates[0].text, probabilities]
             return values[: len(self.types)]
         for text, score in shown[: self._candidate_count]:

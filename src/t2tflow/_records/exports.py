@@ -194,7 +194,9 @@ def find_export(path: Location) -> tuple[Location, Manifest]:
             "Export its checkpoint again with `t2tflow export`.",
         )
     raise InputError(
-        f"There is no export in {path}.", "Give the export_dir that `t2tflow run` printed."
+        f"There is no export in {path}.",
+        "Give the export_dir that `t2tflow run` printed. A serving directory has none until the "
+        "gate promotes a model, and an index's has none until `t2tflow index` succeeds.",
     )
 
 

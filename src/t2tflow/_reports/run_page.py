@@ -30,6 +30,10 @@ from t2tflow.results import DataSummary, RunResult
 _MAX_MATRIX_CLASSES = 20
 _MAX_CONFUSED_PAIRS = 15
 _MAX_LISTED_CLASSES = 1000
+_ACCURACY_TITLES = {
+    "labels": "Validation accuracy, before calibration",
+    "vector": "Validation accuracy within a batch",
+}
 _CHARTED_METRICS = ("bleu", "micro_f1", "mrr", "accuracy", "loss", "neg_log_perplexity")
 
 
@@ -206,9 +210,11 @@ def render_run_page(directory: RunDir, result: RunResult, command: str, scored_a
             batches[f"{replica.role}-{replica.index}"] += replica.steps
 
     validation = (directory.read(ValidationCurve) or ValidationCurve()).points
+    task = history[-1].recipe.task
+    accuracy_title = _ACCURACY_TITLES.get(task.gives if task else "", "Validation accuracy")
     charts = [
         line_chart("Validation loss", [Line([(p.step, p.loss) for p in validation])]),
-        line_chart("Validation accuracy", [Line([(p.step, p.accuracy) for p in validation])]),
+        line_chart(accuracy_title, [Line([(p.step, p.accuracy) for p in validation])]),
         line_chart("Training loss", [Line(loss_points(curve))]),
         *(
             line_chart(f"Evaluation: {name}", [Line(list(points[name].items()))])

@@ -41,7 +41,9 @@ def give_advice(run: OpenRun, result: RunResult) -> list[str] | None:
         return None
     faults = list(_find_faults(run, result))
     warmup = warmup_steps(run.recipe, run.fitted_description.hparams)
-    if done.step < warmup:
+    if harm := _describe_harm(result):
+        limit = harm
+    elif done.step < warmup:
         command = _train_on(run, done, min_steps=2 * warmup)
         limit = f"Training ended inside its warm-up of {warmup:,} steps. Train on: {command}"
     elif len(points := _validation_points(run)) > 1:
@@ -82,12 +84,18 @@ def _find_faults(run: OpenRun, result: RunResult) -> Iterator[str]:
                 f"The model is no better than the baseline: its {metric} is {score:.4g}, and "
                 f"{baseline.description} scores {baseline.score:.4g}."
             )
-        if baseline.before_training is not None and score < baseline.before_training:
-            yield (
-                f"Training has made the encoder worse: its {metric} went from "
-                f"{baseline.before_training:.4g} to {score:.4g}. To keep it as it was, give "
-                "--train-steps 1 and a new --output-dir."
-            )
+
+
+def _describe_harm(result: RunResult) -> str:
+    """Return the advice for a pretrained encoder that was better before training, or else ""."""
+    baseline = (result.baselines or {}).get("mrr")
+    if not baseline or result.metrics["mrr"] >= (baseline.before_training or 0):
+        return ""
+    return (
+        f"Training has made the encoder worse: its mrr went from {baseline.before_training:.4g} to "
+        f"{result.metrics['mrr']:.4g}. To keep it as it was, give --train-steps 1 and a new "
+        "--output-dir."
+    )
 
 
 def _advise_without_curve(run: OpenRun, done: TrainDone) -> str:

@@ -80,6 +80,8 @@ def update_index(
     directory: IndexDir,
     options: PredictOptions,
     stage: StageResult,
+    *,
+    may_shrink: bool,
 ) -> IndexResult:
     """Publish an index of `collection` with the model in `export`, unless the newest is just that.
 
@@ -103,6 +105,8 @@ def update_index(
     ):
         new = _NewIndex(scratch, interface.retrieval or Retrieval())
         _read_collection(run, export, collection, options.input_column, new)
+        if not may_shrink:
+            _check_not_truncated(directory, new.rows)
         model = model_id(export)
         version, earlier = _find_earlier_index(run, directory, model, options)
         is_newest = version in directory.versions()[:1]
@@ -145,6 +149,18 @@ def _read_collection(
         run.log(restore_bucket_addresses(text), warning=True)
 
 
+def _check_not_truncated(directory: IndexDir, rows: int) -> None:
+    """Raise `InputError` if a collection has under half of the rows of the newest version."""
+    for version in directory.versions()[:1]:
+        record = IndexRecord.read(version / IndexRecord.file_name)
+        if record and 2 * rows < record.rows:
+            raise InputError(
+                f"The collection has {rows:,} texts, and the index in {directory.path} has "
+                f"{record.rows:,}. It is kept, since the collection may have been cut short.",
+                "If the collection is whole, run `t2tflow index` on it once.",
+            )
+
+
 def _find_earlier_index(
     run: OpenRun, directory: IndexDir, model: str, options: PredictOptions
 ) -> tuple[Location | None, StoredIndex | None]:
@@ -182,6 +198,7 @@ class _NewIndex:
         if not fields:
             raise InputError("The collection has no text.", "Check the files and their column.")
         self._entries = np.frombuffer(fields, ENTRY_FIELDS)
+        self.rows = len(self._entries)
         self.digest = hashlib.sha256(fields).hexdigest()
 
     def reuse_vectors(self, earlier: StoredIndex | None) -> int:

@@ -9,6 +9,7 @@ from t2tflow._config.no_code_tasks.base import (
 )
 from t2tflow._config.no_code_tasks.classifier import CLASSIFIER_HPARAMS, ClassifierTask
 from t2tflow._config.no_code_tasks.fine_tuning import FINE_TUNING_HPARAMS, FineTuningTask
+from t2tflow._config.pretrained import DEFAULT_MAX_LENGTH
 
 TERM_EMBEDDER = "t2tflow_term_embedder"
 BERT_EMBEDDER = "t2tflow_bert_embedder"
@@ -72,8 +73,7 @@ _PRETRAINED = FineTuningTask(
     name="embed",
     takes="text",
     gives="vector",
-    # The other documents of a batch are a query's negatives, so even long ones need company.
-    max_batch_tokens=4096,
+    max_batch_tokens=8192,
     search_spaces={
         BERT_EMBEDDER: {"learning_rate_constant": "1e-5:2e-4:log", "similarity_scale": "10.0:40.0"}
     },
@@ -85,12 +85,19 @@ _PRETRAINED = FineTuningTask(
             "hparams_sets": {
                 BERT_EMBEDDER: {
                     **FINE_TUNING_HPARAMS,
-                    "min_length_bucket": 32,
+                    # All pairs share a length bucket, so that documents of any length compete.
+                    "min_length_bucket": DEFAULT_MAX_LENGTH,
                     "dropout": 0.0,
                     "similarity_scale": 20.0,
                 }
             },
-            "length": TrainingLength(batch_size=4096, epochs=2, min_steps=30, max_steps=300),
+            "length": TrainingLength(
+                batch_size=8192,
+                epochs=2,
+                min_steps=30,
+                max_steps=300,
+                min_example_size=DEFAULT_MAX_LENGTH,
+            ),
         }
     ),
 )

@@ -10,6 +10,7 @@ from t2tflow._config.no_code_tasks.base import (
     AutoHparams,
     HparamValues,
     TrainingSetup,
+    dataset_size,
 )
 from t2tflow._config.no_code_tasks.classifier import CLASSIFIER_HPARAMS, ClassifierTask
 from t2tflow._config.pretrained import DEFAULT_MAX_LENGTH
@@ -51,9 +52,8 @@ class FineTuningTask(ClassifierTask):
     def auto_steps(self, setup: TrainingSetup) -> int:
         """Return the steps for the task's number of epochs, within its limits on the length."""
         length, batch_size = setup.defaults.length, self._suitable_batch_size(setup.statistics)
-        tokens = (
-            setup.user_data_fraction * _token_count(setup.statistics) / (1 - setup.replay_share)
-        )
+        tokens = setup.user_data_fraction * self._token_count(setup.statistics)
+        tokens /= 1 - setup.replay_share
         steps_per_epoch = tokens / (BATCH_FILL * batch_size)
         affordable = length.max_steps * length.batch_size / batch_size
         steps = min(length.epochs * steps_per_epoch, affordable)
@@ -77,12 +77,10 @@ class FineTuningTask(ClassifierTask):
 
     def _suitable_batch_size(self, statistics: DatasetStatistics) -> int:
         """Return the batch size in tokens, as a power of two."""
-        mean_length = _token_count(statistics) / max(statistics.examples["train"], 1)
+        mean_length = self._token_count(statistics) / max(statistics.examples["train"], 1)
         wanted = max(_EXAMPLES_PER_BATCH * mean_length, _MIN_BATCH_TOKENS)
         return int(2 ** math.ceil(math.log2(min(wanted, self.max_batch_tokens))))
 
-
-def _token_count(statistics: DatasetStatistics) -> int:
-    """Return how many tokens the training examples fill in batches, by their longer sides."""
-    counts = statistics.profile.lengths.get("longer", {})
-    return sum(min(length, DEFAULT_MAX_LENGTH) * count for length, count in counts.items())
+    def _token_count(self, statistics: DatasetStatistics) -> int:
+        """Return how many tokens of the batches the training examples take up."""
+        return dataset_size(statistics, self.defaults.length.min_example_size, DEFAULT_MAX_LENGTH)

@@ -16,7 +16,6 @@ from t2tflow._config.pretrained import (
     PROMPTS_FILE,
     EmbeddingSettings,
     Pooling,
-    split_revision,
 )
 from t2tflow._data.pretrained.folder import EXAMPLE_MODEL
 from t2tflow._storage import Location
@@ -29,8 +28,9 @@ _PROMPT_NAMES: dict[PairSide, tuple[str, ...]] = {
     "query": ("query",),
     "document": ("document", "passage", "corpus"),
 }
-# The E5 models were trained with these prompts, and only their model cards say so.
-_E5_NAME = re.compile(r"intfloat/(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?")
+# The E5 models were trained with these prompts, and only their model cards say so. They are known
+# by their name, on the hub or as a folder.
+_E5_NAME = re.compile(r"(^|/|--)(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?($|/|@)")
 _E5_PROMPTS = {"query": "query: ", "passage": "passage: "}
 _POOLING_BY_FLAG = {
     "pooling_mode_cls_token": "cls",
@@ -127,7 +127,7 @@ def read_embedding_settings(folder: Location, source: str) -> EmbeddingSettings:
 def _select_prompts(config: _PromptsConfig, source: str) -> dict[PairSide, str]:
     """Return the prompt of each side that has one."""
     available = {name: text for name, text in (config.prompts or {}).items() if text}
-    if not available and _E5_NAME.fullmatch(split_revision(source)[0]):
+    if not available and _E5_NAME.search(source):
         available = _E5_PROMPTS
     prompts: dict[PairSide, str] = {}
     for side, names in _PROMPT_NAMES.items():

@@ -4,7 +4,8 @@ Only a flow contacts the hub, and only for a model name that it was given.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from http import HTTPStatus
 from pathlib import Path
 
 import httpx2
@@ -43,8 +44,8 @@ def _translate_hub_errors(source: str) -> Iterator[None]:
         raise InputError(
             f"{source} is not a folder, is not in this machine's cache, and could not be fetched "
             f"from the hub. {summarize_error(error.__cause__ or error)}",
-            f"Check the name and the network, or copy its {', '.join(ENCODER_FILES)} into a "
-            "folder, and give that.",
+            "Check the name and the network, or copy all of its files into a folder of the same "
+            "name, and give that.",
         ) from None
 
 
@@ -98,10 +99,21 @@ def download(source: str, optional_files: Sequence[str] = ()) -> Path:
     with _translate_hub_errors(source):
         read_architecture(_fetch_file(source, CONFIG_FILE).read_bytes(), source)
         (folder,) = {_fetch_file(source, file).parent for file in ENCODER_FILES}
-        name, revision = split_revision(source)
         for file in optional_files:
-            # The cache also remembers that a file does not exist.
-            if hub.try_to_load_from_cache(name, file, revision=revision) is None:
-                with suppress(errors.RemoteEntryNotFoundError):
-                    hub.hf_hub_download(name, file, revision=revision)
+            _fetch_if_present(source, file)
     return folder
+
+
+def _fetch_if_present(source: str, file: str) -> None:
+    """Download one of the model's files, unless the model has no such file."""
+    name, revision = split_revision(source)
+    # The cache also remembers that a file does not exist.
+    if hub.try_to_load_from_cache(name, file, revision=revision) is not None:
+        return
+    try:
+        hub.hf_hub_download(name, file, revision=revision)
+    except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
+        # A mirror's 404 may lack the header by which the library knows that a file is missing.
+        response = getattr(error.__cause__, "response", None) or getattr(error, "response", None)
+        if response is None or response.status_code != HTTPStatus.NOT_FOUND:
+            raise

@@ -35,6 +35,8 @@ _MAX_RATING_VALUES = 20
 # If fewer of the rows have a list of labels, and no option names the task, those rows are skipped
 # like any other malformed one.
 _MAX_SHARE_OF_LISTS = 0.1
+# If fewer of the cells seem to have several labels, those may be slips, and the user is asked.
+_MAX_SHARE_OF_STRAYS = 0.02
 # A sum, as in "What is 12 plus 7?", has at most this many words for each of its numbers.
 _MAX_WORDS_PER_NUMBER = 2
 # A number that is spelt out grows with its digits. Unrelated texts stay far below this correlation.
@@ -56,7 +58,6 @@ _QUANTITY = re.compile(
     r"(?P<decimals>[.,]\d+(e-?\d+)?)?\s?[%$€£¥₹]?"
 )
 _CLASS_NUMBER = re.compile(r"\d{1,5}")
-_FLAG = re.compile(r"(?i)[01](\.0*)?|true|false")
 _YEAR = re.compile(r"(1[5-9]|20)\d\d")
 _PHRASE = re.compile(f" |[{UNSEGMENTED_SCRIPTS}]{{5}}")
 _DATE_OR_URL = re.compile(r"(\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4})[\d:.+ TZ-]*|https?://\S+")
@@ -383,9 +384,9 @@ class _ColumnChooser:
 
     def _holds_label_sets(self, column: Column) -> bool:
         """Return True if cells of a column of labels clearly hold several of them."""
-        return self._has_many_lists(column) or bool(
-            find_label_combinations(column.values, only_unambiguous=True)
-        )
+        combinations = find_label_combinations(column.values, only_unambiguous=True)
+        count = sum(value in combinations for value in column.values)
+        return self._has_many_lists(column) or count > _MAX_SHARE_OF_STRAYS * len(column.values)
 
     def _reject_indicator_vectors(self, column: Column) -> None:
         """Raise `InputError` if each cell has a 0 or a 1 for every label, and so names none."""
@@ -394,7 +395,7 @@ class _ColumnChooser:
             row.listed_values(column.index) or split_label_cell(row.cell(column.index), separators)
             for row in self._sample
         ]
-        are_flags = all(_FLAG.fullmatch(value) for cell in cells for value in cell)
+        are_flags = all(names.FLAG.fullmatch(value) for cell in cells for value in cell)
         if are_flags and len(set(map(len, cells))) == 1 and len(cells[0]) > 1:
             raise self._error(
                 f"The column {column.name!r} has a 0 or a 1 for each label, and no names",
@@ -492,7 +493,8 @@ class _ColumnChooser:
             named = [column for column in available if column.name_matches(names.QUERY_NAMES)]
             # A title is the query only where nothing else is.
             named = [c for c in named if normalize_name(c.name) != "title"] or named
-            texts = unclaimed = []
+            texts = []
+            unclaimed = [c for c in available if not c.name_matches(names.DOCUMENT_NAMES)]
         # Of just two columns, the left one is the input.
         left = available[:1] if len(available) == 2 and not self._is_language_model else []
         for matches in (named, texts, unclaimed, available, left):
@@ -520,6 +522,8 @@ class _ColumnChooser:
         fitting = [c for c in others if gives and c.holds_labels == (gives == "label")]
         if gives == "labels":
             fitting = list(filter(self._holds_label_sets, others))
+            if not (named or fitting) and (flags := self._join_flag_columns()):
+                return flags
         for matches in (
             named,
             [c for c in named if c in fitting],
@@ -528,7 +532,18 @@ class _ColumnChooser:
         ):
             if len(matches) == 1:
                 return matches[0]
-        raise self._error("Cannot tell which column is the target", "Add --target-column.")
+        several = " Join several columns of labels as in a+b+c." if gives == "labels" else ""
+        raise self._error(
+            "Cannot tell which column is the target", f"Add --target-column.{several}"
+        )
+
+    def _join_flag_columns(self) -> Column | None:
+        """Return the columns that each say with 0 or 1 whether a label applies, as one column."""
+        flags = [c for c in self._columns if c.values and all(map(names.FLAG.fullmatch, c.values))]
+        if len(flags) < 2:
+            return None
+        name = "+".join(column.name for column in flags)
+        return replace(flags[0], name=name, joined_indices=tuple(c.index for c in flags[1:]))
 
     def _guess_task(self, inputs: Column, targets: Column) -> NoCodeTask:
         """Return the task that the targets suggest, or raise `InputError` if it is ambiguous."""

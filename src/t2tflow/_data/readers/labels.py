@@ -14,17 +14,23 @@ _MAX_CODE_CHARACTERS = 2
 _SHORT_WORDS = ("no", "ok", "ja")
 # A spelling with less than this share of its class's rows is a slip.
 _MAX_SHARE_OF_SLIPS = 0.1
-_LIST_PUNCTUATION = " []{}()'\""
+_LIST_PUNCTUATION = " []{}()<>'\""
 # A decimal comma, as in a rating of 4,5.
 _HALF_STEP = re.compile(r"\d+,[05]")
 # These hardly occur inside a label's name. The last three are those of Chinese and Japanese.
-_LIST_SEPARATORS = ";|\n\t\uff1b\uff0c\u3001"
+LIST_SEPARATORS = ";|\n\t\uff1b\uff0c\u3001"
 # The separators between several labels, each with the number of combinations that it takes to be
 # sure. The second kind also occurs inside names, such as "card payment" and "Sci/Tech".
-_SEPARATORS = ((re.compile(f"[,{_LIST_SEPARATORS}]|' '"), 1), (re.compile(r"[\s/+&#]+"), 3))
+_MIN_WORD_COMBINATIONS = 3
+_SEPARATORS = (
+    (re.compile(f"[,{LIST_SEPARATORS}]|' '|><"), 1),
+    (re.compile(r"[\s/+&#]+"), _MIN_WORD_COMBINATIONS),
+)
 _WORD_SEPARATORS = " /+&#"
 # A list as Python, JSON or PostgreSQL writes it into a cell.
 _WRITTEN_LIST = re.compile(r"(?s)\[(.*)\]|\{(.*)\}|\((['\"].*['\"]),?\)")
+# Stack Exchange writes tags like this.
+_BRACKETED_LABELS = re.compile(r"(<[^<>]+>)+")
 _QUOTED_LABEL = "'([^']*)'" + '|"((?:[^"]|"")*+)"'
 
 
@@ -117,7 +123,7 @@ def find_label_separators(cells: Collection[str]) -> str:
     that have no other separator.
     """
     text = "".join(cells)
-    separators = "".join(character for character in _LIST_SEPARATORS if character in text)
+    separators = "".join(character for character in LIST_SEPARATORS if character in text)
     pieces = {piece for cell in cells for piece in split_label_cell(cell, separators)}
     with_commas = [piece for piece in pieces if "," in piece]
     if with_commas and (not separators or find_label_combinations(pieces, only_unambiguous=True)):
@@ -125,17 +131,21 @@ def find_label_separators(cells: Collection[str]) -> str:
     if separators or "," in text:
         return separators or ","
 
+    # Only the first that fits is taken, since the others occur in names such as "c++" and "c#".
     for character in _WORD_SEPARATORS:
         split = [split_label_cell(piece, character) for piece in pieces]
         alone = {labels[0] for labels in split if len(labels) == 1}
         lists = [labels for labels in split if len(labels) > 1]
-        if lists and 2 * sum(not alone.isdisjoint(labels) for labels in lists) > len(lists):
-            separators += character
-    return separators if find_label_combinations(pieces) else ""
+        most_have_one = 2 * sum(not alone.isdisjoint(labels) for labels in lists) > len(lists)
+        if most_have_one and sum(map(alone.issuperset, lists)) >= _MIN_WORD_COMBINATIONS:
+            return character
+    return ""
 
 
 def split_label_cell(cell: str, separators: str) -> list[str]:
     """Return the labels in a cell. Quotation marks keep a label whole, as do those of a list."""
+    if _BRACKETED_LABELS.fullmatch(cell):
+        return cell[1:-1].split("><")
     if written := _WRITTEN_LIST.fullmatch(cell):
         cell = "".join(filter(None, written.groups()))
         # NumPy writes no commas between the quoted items of an array.

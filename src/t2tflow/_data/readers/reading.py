@@ -16,6 +16,7 @@ from t2tflow._data.readers.formats.text_folders import read_text_folder
 from t2tflow._data.readers.input_file import InputFile
 from t2tflow._data.readers.json_records import JsonNumber, NumericLabels
 from t2tflow._data.readers.labels import (
+    LIST_SEPARATORS,
     check_case_of_codes,
     label_key,
     split_label_cell,
@@ -26,6 +27,7 @@ from t2tflow._data.readers.limits import MAX_CLASSES
 from t2tflow._data.readers.places import iter_labelled_images
 from t2tflow._data.readers.table import (
     ERROR_VALUE,
+    FLAG,
     MARKED_BAD,
     NEEDS_CONTEXT,
     NOT_A_MATCH,
@@ -38,6 +40,7 @@ from t2tflow._data.readers.table import (
     is_error_value,
     normalize_cell,
     normalize_name,
+    sample_rows,
 )
 from t2tflow._data.readers.tally import Tally
 from t2tflow._storage import Location
@@ -45,7 +48,8 @@ from t2tflow._storage.digests import file_digest
 from t2tflow.errors import InputError
 
 _MAX_LABEL_LENGTH = 200  # Characters.
-_IRRELEVANT = re.compile(r"(?i)0(\.0*)?|-1|false|no")
+_IRRELEVANT = re.compile(r"(?i)0(\.0*)?|-[\d.]+|false|no")
+_SAMPLED_RATINGS = 1000
 # Rows that are ignored for these reasons are examples in the datasets of release 0.1.0.
 _NEWER_IGNORE_REASONS = (ERROR_VALUE, NEEDS_CONTEXT, NOTE_OR_TOTAL, UNCONFIRMED)
 
@@ -133,6 +137,11 @@ def _bad_target_finder(table: Table, choice: ColumnChoice) -> Callable[[Row], st
     keys = list(map(normalize_name, table.columns))
     if choice.task.gives == "vector":
         ratings = [index for index, key in enumerate(keys) if RELEVANCE_NAMES.fullmatch(key)]
+        if "label" in keys:
+            # With other values than yes and no, a label is a category.
+            cells = {r.cell(keys.index("label")) for r in sample_rows(table.rows, _SAMPLED_RATINGS)}
+            if not all(map(FLAG.fullmatch, cells - {"", "-1"})):
+                ratings.remove(keys.index("label"))
         return lambda row: (
             NOT_A_MATCH if any(_IRRELEVANT.fullmatch(row.cell(index)) for index in ratings) else ""
         )
@@ -147,6 +156,8 @@ def _describe_missing_cell(row: Row, choice: ColumnChoice) -> str:
     has_several = choice.targets and row.has_several_values(choice.targets.index)
     if has_several and noun == "label":
         return "has several labels, which only --task multi-label learns"
+    if has_several and choice.task.gives == "vector":
+        return "has several documents, each of which needs a row of its own"
     return f"has several {noun}s, where a model learns one" if has_several else f"has no {noun}"
 
 
@@ -241,16 +252,20 @@ class ExampleReader:
             return f"has a label of over {_MAX_LABEL_LENGTH} characters"
         return ""
 
-    def _read_label_set(self, row: Row, column: Column) -> list[str]:
-        """Return the labels in a row's cell, which holds a list, or a text with separators."""
+    def _read_label_set(self, row: Row, column: Column, table: Table) -> list[str]:
+        """Return a row's labels, from a list, a text with separators, or a column for each."""
+        indices = (column.index, *column.joined_indices)
         labels = row.listed_values(column.index)
-        if not labels:
-            cell = "\n".join(map(row.cell, (column.index, *column.joined_indices))).strip()
+        flags = [FLAG.fullmatch(row.cell(index) or "0") for index in indices]
+        if column.joined_indices and all(flags):
+            pairs = zip(indices, flags, strict=True)
+            labels = [table.columns[index] for index, flag in pairs if flag and flag["is_set"]]
+        elif not labels:
+            cell = "\n".join(map(row.cell, indices)).strip()
+            separators = ""
             if not column.num_lists:
                 self._label_separators = column.label_separators or self._label_separators
-            separators = "" if column.num_lists else self._label_separators
-            if column.joined_indices:
-                separators += "\n"
+                separators = LIST_SEPARATORS + self._label_separators
             is_known = not self._is_training and label_key(cell) in self._spellings
             labels = [cell] if is_known else split_label_cell(cell, separators)
         return [" ".join(label.split()) for label in labels if label]
@@ -297,17 +312,19 @@ class ExampleReader:
             if not skip_reason and not (text and (target or choice.task.gives == "labels")):
                 skip_reason = _describe_missing_cell(row, choice) if text else "has no text"
             if has_labels and not (skip_reason or ignore_reason):
-                target, skip_reason = self._read_labels(row, choice, target, training=training)
+                target, skip_reason = self._read_labels(
+                    row, table, choice, target, training=training
+                )
             if skip_reason or ignore_reason or row.ignore_reason:
                 row = row._replace(skip_reason=skip_reason, ignore_reason=ignore_reason)
             yield row, text, target
 
     def _read_labels(
-        self, row: Row, choice: ColumnChoice, cell: str, *, training: bool
+        self, row: Row, table: Table, choice: ColumnChoice, cell: str, *, training: bool
     ) -> tuple[str, str]:
         """Return a row's label or set of labels as one text, with any reason to skip the row."""
         if choice.targets and choice.task.gives == "labels":
-            labels = self._read_label_set(row, choice.targets)
+            labels = self._read_label_set(row, choice.targets, table)
             if row.has_several_values(choice.targets.index) and not labels:
                 return "", "has a list of something other than labels"
             return join_labels(labels), self._label_skip_reason(max(labels, key=len, default=""))
@@ -331,7 +348,7 @@ class ExampleReader:
                     self.tally.note_no_break_spaces((text, target), table, row.number)
                 if choice.task.gives == "labels":
                     labels = list(map(self._respell, split_labels(target)))
-                    self.tally.keep_label_set(labels)
+                    self.tally.keep_label_set(text, labels)
                     yield Example(text, join_labels(labels))
                     continue
                 label = self._respell(target) if choice.task.has_labels else None

@@ -23,7 +23,7 @@ MARKED_BAD = "with a reply whose label marks it as bad"
 UNCONFIRMED = "marked as unconfirmed, rejected or deprecated"
 NEEDS_CONTEXT = "with a reply that follows earlier turns, a tool's result or an image"
 NOTE_OR_TOTAL = "unlike the others, as a note, a total or a header is"
-NOT_A_MATCH = "whose label says that the two texts do not match"
+NOT_A_MATCH = "whose label or score says that the two texts do not match"
 ERROR_VALUE = "with a spreadsheet's error value, such as #N/A"
 
 _SAMPLED_CELL_CHARACTERS = 300
@@ -222,6 +222,7 @@ LABEL_NAMES = _names_pattern("label class category sentiment intent topic tag po
 LABEL_LIST_NAMES = re.compile(rf"{LABEL_NAMES.pattern}|categories|classes|genres|keywords")
 QUERY_NAMES = _names_pattern("query question anchor title docstring")
 DOCUMENT_NAMES = _names_pattern("document doc passage positive pos context answer code body")
+FLAG = re.compile(r"(?i)(?P<is_set>1(\.0*)?|true|yes)|0(\.0*)?|false|no")
 RELEVANCE_NAMES = re.compile(r"label|score|relevance|(is )?(relevant|duplicate|match)")
 TARGET_NAMES = _names_pattern(
     "target tgt trg translation output answer response completion summary reference"
@@ -245,10 +246,7 @@ _LANGUAGE_NAMES = _names_pattern(
 
 def is_known_column_name(key: str) -> bool:
     """Return True if a normalized name is a common one for an input, target, language or id."""
-    return (
-        any(
-            pattern.fullmatch(key)
-            for pattern in (INPUT_NAMES, LABEL_NAMES, TARGET_NAMES, _LANGUAGE_NAMES)
-        )
-        or key == "id"
-    )
+    return any(
+        pattern.fullmatch(key)
+        for pattern in (INPUT_NAMES, LABEL_NAMES, TARGET_NAMES, _LANGUAGE_NAMES)
+    ) or key in ("id", "anchor")

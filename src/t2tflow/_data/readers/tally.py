@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from t2tflow._config.no_code_tasks import task_for
@@ -15,6 +15,7 @@ _DEFAULT_MAX_SKIPPED_PERCENT = 10
 # This many rows may be skipped by default even in a small file, up to a third of its rows.
 _ALWAYS_ALLOWED_SKIPS = 3
 # How many rows, files or labels one message lists.
+_MAX_REMEMBERED_TEXTS = 100_000
 _MAX_LISTED = 5
 _MAX_WARNINGS = 10
 # A label with a single row stands out only if the other classes average this many rows.
@@ -51,7 +52,10 @@ class Tally:
     _ignored_counts: Counter[str] = field(default_factory=Counter)
     _first_ignored: dict[str, list[str]] = field(default_factory=dict)
     _has_no_break_spaces: bool = False
-    _without_labels: int = 0
+    _label_set_sizes: Counter[int] = field(default_factory=Counter)
+    _label_by_text: dict[int, str] = field(default_factory=dict)
+    """Maps the hashes of the first texts that have one label of a possible several to that."""
+    _texts_with_another_label: int = 0
     _single_row_labels: dict[str, str] = field(default_factory=dict)
     """Maps each label that has occurred only once to the location of its row."""
     _respelled_labels: dict[str, str] = field(default_factory=dict)
@@ -97,10 +101,15 @@ class Tally:
                 self._single_row_labels[label] = _row_location(*row)
         self._check_label_count()
 
-    def keep_label_set(self, labels: Collection[str]) -> None:
+    def keep_label_set(self, text: str, labels: Sequence[str]) -> None:
         """Count a usable example that has any number of labels."""
         self.kept += 1
-        self._without_labels += not labels
+        self._label_set_sizes[len(labels)] += 1
+        if len(labels) == 1:
+            if len(self._label_by_text) < _MAX_REMEMBERED_TEXTS:
+                self._label_by_text.setdefault(hash(text), labels[0])
+            first = self._label_by_text.get(hash(text), labels[0])
+            self._texts_with_another_label += first != labels[0]
         self.labels.update(labels)
         self._check_label_count()
 
@@ -157,6 +166,23 @@ class Tally:
             )
         if not self.kept:
             raise InputError(f"The {self.name} data holds no examples.", "Check the files.")
+        if self._label_set_sizes:
+            self._check_label_sets()
+
+    def _check_label_sets(self) -> None:
+        """Raise `InputError` if the labels of a text were not read as the set that was meant."""
+        if combinations := find_label_combinations(sorted(self.labels), only_unambiguous=True):
+            raise InputError(
+                f"In the {self.name} data, {next(iter(combinations))!r} looks like several labels, "
+                "but the first rows do not separate theirs in that way.",
+                "Separate the labels of all rows by semicolons. If it is one label, rename it.",
+            )
+        if max(self._label_set_sizes) == 1 and self._texts_with_another_label:
+            raise InputError(
+                f"No {self.name} example has several labels, but {self._texts_with_another_label:,}"
+                " repeat an earlier text with another label.",
+                "Give each text one row with all of its labels, as in billing;login.",
+            )
 
     def _outlier_labels(self) -> dict[str, str]:
         """Return the training labels that have one row while other classes are large.
@@ -236,9 +262,14 @@ class Tally:
                 f"{twins[0]!r} and {twins[0].lower()!r} count as two classes. If they are one, "
                 "spell them alike."
             )
-        if 2 * self._without_labels > self.kept:
+        if self.name == "training" and max(self._label_set_sizes, default=0) == 1:
             messages.append(
-                f"{self._without_labels:,} of {self.kept:,} {self.name} examples have no label, "
+                "No training example has several labels. If cells list several, separate them by "
+                "semicolons."
+            )
+        if 2 * (without := self._label_set_sizes[0]) > self.kept:
+            messages.append(
+                f"{without:,} of {self.kept:,} {self.name} examples have no label, "
                 "which means that none applies. Remove any that have not been labelled yet."
             )
         if combinations := find_label_combinations(sorted(self.labels)):

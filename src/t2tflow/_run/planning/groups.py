@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from t2tflow._config.hparams import merge_hparams
@@ -121,11 +122,10 @@ def plan_group(params: GroupParams, *, offline: bool = False) -> GroupPlan[Group
 
 def _check_index_options(params: RetrainParams, recipe: Recipe, *, offline: bool) -> None:
     """Raise InputError, before any training, if a retraining could not refresh its index."""
-    if (recipe.task and recipe.task.gives != "vector") or params.no_export:
-        raise InputError(
-            "--index-dir needs an export that gives vectors.",
-            "Give --task embed, and leave out --no-export.",
-        )
+    if recipe.task and recipe.task.gives != "vector":
+        raise InputError("--index-dir needs a model that gives vectors.", "Give --task embed.")
+    if params.no_export:
+        raise InputError("--index-dir needs an export.", "Leave out --no-export.")
     directory = IndexDir(parse_location(str(params.index_dir)))
     for name in ("output_dir", "data_dir", "serving_dir"):
         if (path := getattr(params, name)) and parse_location(path) == directory.path:
@@ -134,10 +134,18 @@ def _check_index_options(params: RetrainParams, recipe: Recipe, *, offline: bool
 
     # Imported here, since a command with --problem does not need the readers.
     from t2tflow._data.readers.places import expand_paths
+    from t2tflow._data.readers.prediction_inputs import InputReader
 
     files = map(parse_location, as_list(params.collection))
     with translate_os_errors():
-        expand_paths([file for file in files if is_accessible(file, offline=offline)])
+        found = expand_paths([file for file in files if is_accessible(file, offline=offline)])
+        # A file in a bucket is not downloaded just for its header.
+        for file in [file for file in found if isinstance(file, Path) and params.collection_column]:
+            try:
+                next(iter(InputReader([file], params.collection_column)), None)
+            except InputError as error:
+                remedy = error.remedy.replace("--input-column", "--collection-column")
+                raise InputError(error.cause, remedy) from None
         if is_accessible(directory.path, offline=offline):
             directory.check_usable("--index-dir")
 

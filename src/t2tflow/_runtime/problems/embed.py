@@ -4,7 +4,7 @@ One encoder embeds both queries and documents. Training makes each query more si
 document than to the other documents of its batch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow.compat.v1 as tf
@@ -29,6 +29,7 @@ _SIDE_BY_FEATURE: dict[str, PairSide] = {"inputs": "query", "targets": "document
 _TERM_KIND_SHARES = (0.25, 0.75)
 # This takes a document out of a query's softmax.
 _MASKED_LOGIT = -1e9
+_LENGTH_GROUPS = 4
 
 
 class _Pairs(TextProblem, text_problems.Text2TextProblem):
@@ -214,9 +215,26 @@ class BertEmbedder(DualEncoder):
         encoder = make_bert_encoder(self.hparams, self._problem_hparams)
         assert isinstance(encoder.vocabulary, EmbedderVocabulary)
         settings = encoder.vocabulary.embedding
+
+        def pool(ids: Any) -> Any:
+            return encoder.pool(tf.to_int32(ids), settings.pooling)
+
         with tf.variable_scope(tf.get_variable_scope(), reuse=tf.AUTO_REUSE):
-            vectors = [encoder.pool(tf.to_int32(ids), settings.pooling) for ids in batches]
+            vectors = [pool(batches[0]), *(_map_by_length(pool, ids) for ids in batches[1:])]
         return [tf.nn.l2_normalize(v, 1) for v in vectors] if settings.normalizes else vectors
+
+
+def _map_by_length(function: Callable[[Any], Any], ids: Any) -> Any:
+    """Return `function(ids)`, computed for groups of rows of similar length to save padding."""
+    order = tf.argsort(tf.count_nonzero(ids, 1))
+    count = tf.size(order)
+    results, rows = [], []
+    for group in range(_LENGTH_GROUPS):
+        start = group * count // _LENGTH_GROUPS
+        # In a very small batch the groups overlap, so that none is empty.
+        rows.append(order[start : tf.maximum((group + 1) * count // _LENGTH_GROUPS, start + 1)])
+        results.append(function(tf.gather(ids, rows[-1])))
+    return tf.unsorted_segment_mean(tf.concat(results, 0), tf.concat(rows, 0), count)
 
 
 @registry.register_hparams
