@@ -1,5 +1,7 @@
 """The task `embed`, which learns vectors by which a query finds its document."""
 
+import math
+
 from t2tflow._config.no_code_tasks.base import (
     AutoHparams,
     TaskDefaults,
@@ -10,6 +12,7 @@ from t2tflow._config.no_code_tasks.base import (
 from t2tflow._config.no_code_tasks.classifier import CLASSIFIER_HPARAMS, ClassifierTask
 from t2tflow._config.no_code_tasks.fine_tuning import FINE_TUNING_HPARAMS, FineTuningTask
 from t2tflow._config.pretrained import DEFAULT_MAX_LENGTH
+from t2tflow._config.statistics import DatasetStatistics
 
 TERM_EMBEDDER = "t2tflow_term_embedder"
 BERT_EMBEDDER = "t2tflow_bert_embedder"
@@ -17,6 +20,9 @@ BERT_EMBEDDER = "t2tflow_bert_embedder"
 # A corpus with more tokens than the table has rows gets a larger table, up to this many rows.
 _MAX_BUCKETS = 2**17
 _TOKENS_PER_BUCKET = 32
+# With MiniLM, each token of a batch takes about 0.7 MB during training.
+_REAL_TOKENS_PER_BATCH = 4096
+_MAX_PAIRS_PER_BATCH = 128
 
 
 class _TermEmbeddingTask(ClassifierTask):
@@ -32,6 +38,20 @@ class _TermEmbeddingTask(ClassifierTask):
         if is_free and isinstance(buckets, int) and wanted > buckets:
             changes["num_buckets"] = wanted
         return changes
+
+
+class _EncoderEmbeddingTask(FineTuningTask):
+    """Fine-tuning a pretrained encoder for search."""
+
+    def _suitable_batch_size(self, statistics: DatasetStatistics) -> int:
+        """Return room for as many pairs as memory allows, since each is the others' negative.
+
+        T2T counts every pair at the full length, and memory follows the real lengths.
+        """
+        tokens = dataset_size(statistics, max_example_size=DEFAULT_MAX_LENGTH)
+        wanted = _REAL_TOKENS_PER_BATCH * statistics.examples["train"] / max(tokens, 1)
+        pairs = int(2 ** round(math.log2(max(wanted, 1))))
+        return DEFAULT_MAX_LENGTH * min(pairs, _MAX_PAIRS_PER_BATCH)
 
 
 _SHARED_DEFAULTS = TaskDefaults(
@@ -69,11 +89,10 @@ _SHARED_DEFAULTS = TaskDefaults(
     ),
 )
 
-_PRETRAINED = FineTuningTask(
+_PRETRAINED = _EncoderEmbeddingTask(
     name="embed",
     takes="text",
     gives="vector",
-    max_batch_tokens=8192,
     search_spaces={
         BERT_EMBEDDER: {"learning_rate_constant": "1e-5:2e-4:log", "similarity_scale": "10.0:40.0"}
     },
@@ -92,10 +111,10 @@ _PRETRAINED = FineTuningTask(
                 }
             },
             "length": TrainingLength(
-                batch_size=8192,
+                batch_size=16_384,
                 epochs=2,
                 min_steps=30,
-                max_steps=300,
+                max_steps=200,
                 min_example_size=DEFAULT_MAX_LENGTH,
             ),
         }

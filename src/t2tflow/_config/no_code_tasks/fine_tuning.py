@@ -40,13 +40,13 @@ FINE_TUNING_HPARAMS: HparamValues = {
 # Encoders are usually fine-tuned on batches of about this many texts.
 _EXAMPLES_PER_BATCH = 32
 _MIN_BATCH_TOKENS = 256
+_MAX_BATCH_TOKENS = 2048
 
 
 @dataclass(frozen=True, kw_only=True)
 class FineTuningTask(ClassifierTask):
     """A task whose model is a pretrained encoder."""
 
-    max_batch_tokens: int = 2048
     is_pretrained: bool = True
 
     def auto_steps(self, setup: TrainingSetup) -> int:
@@ -79,7 +79,7 @@ class FineTuningTask(ClassifierTask):
         """Return the batch size in tokens, as a power of two."""
         mean_length = self._token_count(statistics) / max(statistics.examples["train"], 1)
         wanted = max(_EXAMPLES_PER_BATCH * mean_length, _MIN_BATCH_TOKENS)
-        return int(2 ** math.ceil(math.log2(min(wanted, self.max_batch_tokens))))
+        return int(2 ** math.ceil(math.log2(min(wanted, _MAX_BATCH_TOKENS))))
 
     def _token_count(self, statistics: DatasetStatistics) -> int:
         """Return how many tokens of the batches the training examples take up."""
