@@ -1,8 +1,10 @@
 """Real runs of `multi-label` and `embed`, through the gate, sweeps, clusters and fine-tuning."""
 
+import csv
 import json
 import math
 import random
+import re
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +58,10 @@ def test_several_labels_are_learnt_served_and_handed_down(given, tmp_path):
     assert from_serving_text(result["export_dir"], texts) == [lines]
     printed = t2tflow("predict", serving, "--json", stdin="\n".join(texts)).stdout
     assert [json.loads(line)["labels"] for line in printed.splitlines()] == labels
+    table = saved(tmp_path / "new.csv", as_csv([("text",), *zip(texts)]))
+    t2tflow("predict", serving, "--input", table, "--output", tmp_path / "o.csv", "--probability")
+    cells = [row[-1] for row in csv.reader((tmp_path / "o.csv").read_text().splitlines())][1:]
+    assert [sorted(re.findall(r"(\w+) [01]\.\d{4}", cell)) for cell in cells] == labels
     with served(serving) as server, opened(server.url) as page:
         body = server.predict(texts, n_best=3).json()
         assert body["predictions"] == labels

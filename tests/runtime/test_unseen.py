@@ -101,7 +101,7 @@ def test_inputs_that_are_not_one_text_are_compared_whole(tmp_path, problem, one,
 def test_a_sample_of_the_evaluation_data_has_all_references_of_its_inputs(tmp_path, monkeypatch):
     monkeypatch.setattr(held_out, "FLAGS", SimpleNamespace(eval_use_test_set=False))
     write_shards(tmp_path, [("a", "x"), ("b", "y"), ("a", "z")])
-    interface = SimpleNamespace(takes="text", gives="text", gives_labels=False, gives_vectors=False)
+    interface = SimpleNamespace(takes="text", gives="text", gives_labels=False, is_scorable=True)
     examples = held_out_examples(experiment_on(tmp_path), interface, 1)
     assert [example.reference for example in examples] == ["x", "z"]
 

@@ -96,6 +96,8 @@ class Hub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.models, self.requests, self.is_down = {}, [], False
+        self.is_mirror = False
+        """Whether a missing file gets a bare 404, without the hub's own headers."""
 
     def push(self, name, folder):
         """Publish `folder` as the main branch of the model `name`, and return the commit hash."""
@@ -122,6 +124,8 @@ class _Handler(BaseHTTPRequestHandler):
         if listing:
             info = {"id": name, "sha": commit, "siblings": [{"rfilename": each} for each in files]}
             return self._reply(200, content=json.dumps(info).encode())
+        if file not in files and self.server.is_mirror:
+            return self._reply(404)
         if file not in files:
             return self._reply(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
         tag = hashlib.sha1(files[file]).hexdigest()

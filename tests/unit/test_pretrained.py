@@ -19,6 +19,7 @@ from stand_ins.publisher import labelled, published, running_hub, tensors
 
 from t2tflow._config.no_code_tasks.base import TrainingSetup
 from t2tflow._config.no_code_tasks.classify import CLASSIFY_PRETRAINED
+from t2tflow._config.no_code_tasks.embed import EMBED
 from t2tflow._config.recipe import Description
 from t2tflow._config.statistics import DatasetStatistics, Profile
 from t2tflow._data.pretrained.folder import check_folder, read_architecture, read_vocabulary
@@ -125,6 +126,29 @@ def test_sweep_or_retraining_history_stays_on_one_commit(files, folder, hub, kin
         second,
         second,
     ]
+
+
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_an_optional_file_may_be_missing_but_not_out_of_reach(folder, hub, is_mirror):
+    (folder / "modules.json").write_text("[]")
+    source = f"a/b@{hub.push('a/b', folder)}"
+    hub.is_mirror = is_mirror
+    assert (download(source, ["missing.json", "modules.json"]) / "modules.json").is_file()
+    hub.is_down = True
+    with pytest.raises(InputError, match="could not be fetched"):
+        download(source, ["unknown.json"])
+
+
+@pytest.mark.parametrize(("length", "pairs"), [(5, 128), (77, 64), (5000, 16)])
+def test_an_embedders_batch_has_as_many_pairs_as_fit_a_fixed_memory(length, pairs):
+    statistics = DatasetStatistics(
+        train_digest="",
+        eval_digest="",
+        examples={"train": 1000},
+        vocabulary={},
+        profile=Profile(lengths={"longer": {length: 1000}}),
+    )
+    assert EMBED.pretrained._suitable_batch_size(statistics) == 256 * pairs
 
 
 def test_hub_outage_uses_the_cache_or_explains_the_remedy(files, folder, hub):
