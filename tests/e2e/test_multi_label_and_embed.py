@@ -93,8 +93,8 @@ def test_many_labels_are_learnt_by_the_sparse_model(given, tmp_path):
 def test_a_pretrained_encoder_learns_several_labels_in_a_sweep(given, tmp_path):
     given |= {"train_data": tickets(tmp_path / "a.csv", TOPICS, 600), "train_steps": 10}
     given |= {"pretrained": published(tmp_path / "encoder"), "grid": "dropout=0.0,0.1"}
-    t2tflow("sweep", *options(given))
-    assert Predictor(given["output_dir"]).labels(["owl wren no 1"]) == [["bird"]]
+    assert as_json("sweep", *options(given))["best"]["metrics"]["micro_f1"] > 0.9
+    assert Predictor(given["output_dir"]).labels(["owl pear no 12"]) == [["bird", "fruit"]]
 
 
 def test_an_embedder_is_swept_gated_scored_and_fine_tuned_in_a_cluster(given, tmp_path):
