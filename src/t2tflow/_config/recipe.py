@@ -242,6 +242,11 @@ class Recipe(_Frozen):
         return NO_CODE_PROBLEMS[self.task_defaults.problem] if self.task_defaults else None
 
     @property
+    def embeds(self) -> bool:
+        """Whether the no-code task turns texts into vectors."""
+        return bool(self.task and self.task.gives == "vector")
+
+    @property
     def schedule_steps(self) -> int:
         """The step at which the learning rate schedule ends."""
         return max(self.train_steps, self.horizon)

@@ -9,6 +9,7 @@ export is first completed elsewhere in the bucket, and then copied within it, wh
 """
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
@@ -178,14 +179,18 @@ def numbered_versions(path: Location) -> list[Location]:
     return sorted(numbered, key=lambda entry: int(entry.name), reverse=True)
 
 
+def complete_versions(path: Location) -> Iterator[Location]:
+    """Return the numbered versions that have their manifest, newest first."""
+    return (entry for entry in numbered_versions(path) if (entry / MANIFEST).is_file())
+
+
 def find_export(path: Location) -> tuple[Location, Manifest]:
     """Return the directory and manifest of the export at `path`, or of the newest one in it.
 
     `path` may be an export, a directory of exports or an output directory. Raise InputError if it
     holds no export that t2tflow wrote.
     """
-    complete = (entry for entry in numbered_versions(path) if (entry / MANIFEST).is_file())
-    directory = next(complete, path)
+    directory = next(complete_versions(path), path)
     if manifest := Manifest.read(directory / MANIFEST):
         return directory, manifest
     if any(path.glob("saved_model.pb*")):

@@ -11,7 +11,12 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from t2tflow._config.outputs import Similarity
-from t2tflow._records.exports import MANIFEST, list_export_files, numbered_versions
+from t2tflow._records.exports import (
+    MANIFEST,
+    complete_versions,
+    list_export_files,
+    numbered_versions,
+)
 from t2tflow._records.record import Record
 from t2tflow._records.serving_dir import model_id
 from t2tflow._storage import Location
@@ -90,7 +95,7 @@ class IndexDir:
 
     def versions(self) -> list[Location]:
         """Return the complete versions, newest first."""
-        return [entry for entry in numbered_versions(self.path) if (entry / MANIFEST).is_file()]
+        return list(complete_versions(self.path))
 
     def next_version(self) -> Location:
         """Return the path that a new version gets."""

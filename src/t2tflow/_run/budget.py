@@ -102,8 +102,7 @@ def _later_batches(
     batches_per_epoch = steps_per_epoch(description, statistics) or 0
     batches_per_example = batches_per_epoch / statistics.examples["train"]
     held_out = statistics.examples[recipe.held_out_split]
-    embeds = bool(recipe.task and recipe.task.gives == "vector")
-    per_step = PAIRS_PER_EVAL_STEP if embeds else DECODES_PER_EVAL_STEP
+    per_step = PAIRS_PER_EVAL_STEP if recipe.embeds else DECODES_PER_EVAL_STEP
     decoded = min(held_out, per_step * recipe.eval_steps)
 
     forward_batches = 0.0
@@ -120,7 +119,7 @@ def _later_batches(
             predictions += 2 * (min(held_out, MAX_COMPARED_EXAMPLES) + MAX_COMPARED_EXAMPLES)
 
     prediction_cost = _FORWARD_COST + _DECODING_COST * _decoded_share(statistics.profile)
-    if embeds:
+    if recipe.embeds:
         prediction_cost = _FORWARD_COST
     batches = _FORWARD_COST * forward_batches + prediction_cost * predictions * batches_per_example
     return batches / recipe.accumulate

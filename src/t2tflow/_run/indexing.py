@@ -187,6 +187,11 @@ class _NewIndex:
         self._earlier_vectors = np.zeros((0, 0), np.float32)
         self._width = 0
 
+    @property
+    def rows(self) -> int:
+        """The number of texts that a search can find."""
+        return len(self._entries)
+
     def add_texts(self, texts: Iterable[str]) -> None:
         """Store the text of each row. A blank row keeps its number, and cannot be found."""
         fields = array("Q")
@@ -198,7 +203,6 @@ class _NewIndex:
         if not fields:
             raise InputError("The collection has no text.", "Check the files and their column.")
         self._entries = np.frombuffer(fields, ENTRY_FIELDS)
-        self.rows = len(self._entries)
         self.digest = hashlib.sha256(fields).hexdigest()
 
     def reuse_vectors(self, earlier: StoredIndex | None) -> int:
@@ -255,7 +259,7 @@ class _NewIndex:
             features=features,
             similarity=self._similarity,
             collection=self.digest,
-            rows=len(self._entries),
+            rows=self.rows,
             candidates=neighbours.candidates,
             sha256={name: file_digest(self._directory / name) for name in INDEX_FILES},
         )

@@ -280,7 +280,7 @@ def prepare_pretrained_encoder(run: OpenRun) -> Location | None:
     from t2tflow._data.pretrained.embedding import read_embedding_settings
     from t2tflow._data.pretrained.folder import check_folder
 
-    embeds = bool(run.recipe.task and run.recipe.task.gives == "vector")
+    embeds = run.recipe.embeds
     optional_files = EMBEDDING_FILES if embeds else ()
     folder = encoder_folder(source) or _download_encoder(run, source, optional_files)
     check_folder(folder, source)

@@ -188,7 +188,7 @@ class OpenRun:
         training = training or overlap == "unknown" or lacks_profile
         seen = ParentDir(self.directory.parent).seen
         files = self.plan.data.file_patterns(self.dataset, self.description, training=training)
-        if self.recipe.task and self.recipe.task.gives == "vector" and not training:
+        if self.recipe.embeds and not training:
             # The evaluation also scores the encoder as it was before training.
             files.append(STORED_WEIGHTS)
         return ModelRequest(

@@ -17,7 +17,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow.compat.v1 as tf
-from scipy.optimize import minimize
 
 from t2tflow._config.pretrained import STORED_WEIGHTS
 from t2tflow._evaluation.calibration import scaled_log_probabilities, sigmoid
@@ -191,6 +190,9 @@ def _encode_texts(
 
 def fit_label_set_head(vectors: Any, labels: list[list[int]], num_labels: int) -> tuple[Any, Any]:
     """Return the kernel and bias of a logistic regression for each label, on encoder vectors."""
+    # Imported here, since every training and evaluation job loads this module.
+    from scipy.optimize import minimize
+
     applies = np.zeros([len(labels), num_labels])
     for row, ids in enumerate(labels):
         applies[row, ids] = 1

@@ -20,8 +20,9 @@ OWN_METRICS: dict[Output, set[str]] = {
     "labels": {"micro_f1", "macro_f1", "calibration_error"},
     "vector": {*METRICS_BY_OUTPUT["vector"]},
 }
+ALL_OWN_METRICS = set[str]().union(*OWN_METRICS.values())
 # These metrics need decoded predictions, which T2T's evaluation does not compute.
-DECODED_METRICS = set[str]().union(*OWN_METRICS.values()) - {"bits_per_character"}
+DECODED_METRICS = ALL_OWN_METRICS - {"bits_per_character"}
 
 
 class RetentionParams(ParamGroup):

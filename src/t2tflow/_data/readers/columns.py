@@ -556,8 +556,8 @@ class _ColumnChooser:
         # Lists that have no name for labels may be several right answers.
         if targets.num_lists and not targets.name_matches(names.LABEL_LIST_NAMES):
             may_be_label_sets = targets.holds_labels and bool(targets.values)
-        is_measured = self._holds_measurements(inputs, targets)
-        if may_be_label_sets and not is_measured and self._holds_label_sets(targets):
+        has_label_sets = may_be_label_sets and self._holds_label_sets(targets)
+        if has_label_sets and not self._holds_measurements(inputs, targets):
             return _MULTI_LABEL
         self._reject_unlearnable(inputs, targets, may_be_labels=not is_text)
         if targets.holds_labels or (

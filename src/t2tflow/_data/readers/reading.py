@@ -256,8 +256,8 @@ class ExampleReader:
         """Return a row's labels, from a list, a text with separators, or a column for each."""
         indices = (column.index, *column.joined_indices)
         labels = row.listed_values(column.index)
-        flags = [FLAG.fullmatch(row.cell(index) or "0") for index in indices]
-        if column.joined_indices and all(flags):
+        flags = [FLAG.fullmatch(row.cell(n) or "0") for n in indices] if len(indices) > 1 else []
+        if flags and all(flags):
             pairs = zip(indices, flags, strict=True)
             labels = [table.columns[index] for index, flag in pairs if flag and flag["is_set"]]
         elif not labels:

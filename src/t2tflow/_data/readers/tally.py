@@ -14,8 +14,9 @@ from t2tflow.errors import InputError
 _DEFAULT_MAX_SKIPPED_PERCENT = 10
 # This many rows may be skipped by default even in a small file, up to a third of its rows.
 _ALWAYS_ALLOWED_SKIPS = 3
-# How many rows, files or labels one message lists.
+# So many texts are enough to notice a file that has a row for each label of a text.
 _MAX_REMEMBERED_TEXTS = 100_000
+# How many rows, files or labels one message lists.
 _MAX_LISTED = 5
 _MAX_WARNINGS = 10
 # A label with a single row stands out only if the other classes average this many rows.

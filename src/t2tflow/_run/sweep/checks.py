@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from t2tflow._backends.base import backend_class
 from t2tflow._backends.supervisor import Watcher, run_job
 from t2tflow._config.metrics import is_flattering, metric_name
-from t2tflow._config.params.sweep import BATCH_AVERAGED_METRICS, OWN_METRICS
+from t2tflow._config.params.sweep import ALL_OWN_METRICS, BATCH_AVERAGED_METRICS, OWN_METRICS
 from t2tflow._config.recipe import Description, GroupDefaults, Recipe, Speed
 from t2tflow._config.requests import Describe, DescribeRange, Request
 from t2tflow._config.search_space import Range
@@ -134,16 +134,15 @@ def _describe(
 def _check_metric(params: SweepParams, recipe: Recipe, description: Description) -> None:
     """Raise InputError if the problem does not have the metric to rank by."""
     metric = metric_name(str(params.rank_by))
-    computed = set[str]().union(*OWN_METRICS.values())
     task = recipe.task
     # T2T's metrics of an embedding model depend on its batches, and are not reported.
-    is_foreign = metric in computed or (task and task.gives == "vector")
+    is_foreign = metric in ALL_OWN_METRICS or recipe.embeds
     if task and is_foreign and metric not in OWN_METRICS[task.gives]:
         raise InputError(
             f"The task {task.name} has no {metric}.", "Leave out --rank-by, or give another."
         )
     metrics = [name for name in description.metrics if not BATCH_AVERAGED_METRICS.fullmatch(name)]
-    if metrics and metric.rpartition("/")[2] not in (*metrics, *computed):
+    if metrics and metric.rpartition("/")[2] not in (*metrics, *ALL_OWN_METRICS):
         shown = [name for name in metrics if not is_flattering(name)]
         hint = f"This problem has {', '.join(shown)}, and bleu for text or macro_f1 for labels."
         raise unknown_name_error("metric", metric, metrics, hint)
