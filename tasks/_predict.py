@@ -78,17 +78,16 @@ def predict(
             budget_share=budget_share,
             trust_code=trust_code,
         )
-        model = locate_model(run, export)
+        model = resolve_model(locate_model(run, export))
         locations = None if inputs is None else locate_files(inputs)
         with opened.stage("predict") as stage:
             return predict_inputs(opened, model, locations, options, stage)
 
 
 def locate_model(run: Run, export: Export | PathLike | None) -> Location:
-    """Return the export that a task's argument stands for. None stands for the run's own."""
+    """Return the path of the model in a task's argument. None stands for the run's directory."""
     model = export.path if isinstance(export, Export) else export
-    path = run._opened.directory.path if model is None else parse_location(os.fspath(model))
-    return resolve_model(path)
+    return run._opened.directory.path if model is None else parse_location(os.fspath(model))
 
 
 def locate_files(given: PathLike | Sequence[PathLike]) -> list[Location]:

@@ -7,7 +7,9 @@ import dates
 import psutil
 import pytest
 from helpers import COPIER, ROOT, as_json, options, predict, t2tflow
+from made_up_search import DOCUMENTS, TRAINING
 from PIL import Image
+from saving import as_csv, saved
 from stand_ins.container import group_of
 from stand_ins.kubelet import IMAGE
 
@@ -19,6 +21,7 @@ from t2tflow._run import datasets
 from t2tflow._storage import files_under, parse_location
 from t2tflow._storage.transfer import copy_file
 from t2tflow.errors import InputError, RunFailedError
+from t2tflow.serving import Predictor
 
 CLUSTER = {"num_workers": 1, "num_ps": 1, "hparams": "nap=0.1", "checkpoint_steps": 20}
 ENDLESS = CLUSTER | {"train_steps": 10**6, "checkpoint_steps": 10**6}
@@ -270,3 +273,16 @@ def test_pods_share_datagen_and_train_by_all_reduce_on_disjoint_shards(
     fetched = [target for _, target in gcs.requests if "alt=media" in target]
     assert [sum(name in target for target in fetched) for name in shards] == [1] * len(shards)
     assert namespace.contents() == []
+
+
+def test_pods_embed_a_collection_for_an_index_in_a_bucket(on_cluster, bucket, tmp_path):
+    pairs = saved(tmp_path / "pairs.csv", as_csv([("query", "document"), *TRAINING]))
+    places = {"data_dir": tmp_path / "data", "output_dir": tmp_path / "out"}
+    model = flows.pipeline(task="embed", train_data=str(pairs), train_steps=10, **places).export_dir
+    collection = saved(tmp_path / "texts.txt", "\n".join(DOCUMENTS))
+    cluster = {name: on_cluster[name] for name in ("image", "namespace", "env")}
+
+    files = ("--input", collection, "--output", bucket / "index")
+    result = as_json("index", model, *files, "--backend=job", *options(cluster))
+    assert result["index"]["embedded"] == len(DOCUMENTS)
+    assert Predictor(str(bucket / "index")).search([DOCUMENTS[7]])[0][0].row == 7

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -218,4 +219,10 @@ def test_t2ts_mixed_precision_is_refused_where_a_cluster_could_not_run_its_updat
 def test_tensorflows_gpu_code_on_a_stand_in_driver(tmp_path):
     environment = os.environ | CLUSTER_ENVIRONMENT | cuda.build(tmp_path)
     command = [sys.executable, "-m", "pytest", "--tb=short", FIXTURES / "on_stand_in_gpus.py"]
-    subprocess.run(command, env=environment, check=True, timeout=500)
+    # After NCCL fails to connect, TensorFlow's `NcclCommunicator::Enqueue` sometimes uses the
+    # executor that the failed step has freed. Like a trainer, the process is then started again.
+    for _ in range(10):
+        status = subprocess.run(command, env=environment, check=False, timeout=500).returncode
+        if status != -signal.SIGSEGV:
+            break
+    assert status == 0

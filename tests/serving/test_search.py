@@ -15,9 +15,11 @@ from saving import as_csv, saved
 
 from benchmarks.harness import wait_for
 from benchmarks.http_server import served
-from t2tflow import flows
+from t2tflow import flows, tasks
+from t2tflow._records import lock
 from t2tflow._storage import parse_location
 from t2tflow.errors import InputError
+from t2tflow.params import Params
 from t2tflow.serving import Predictor
 
 SEARCH = "/v1/models/model:search"
@@ -99,6 +101,44 @@ def test_only_new_texts_are_embedded_and_old_versions_are_deleted(trained, index
         hits = Predictor(directory).search(texts, k=1)
         assert [hit.row for (hit,) in hits] == list(map(texts.index, texts))
     assert sorted(entry.name for entry in directory.iterdir()) == ["2", "3", "t2tflow"]
+
+
+def test_a_run_that_waited_for_the_index_uses_the_model_that_is_newest_by_then(
+    trained, tmp_path, monkeypatch
+):
+    models = tmp_path / "models"
+    shutil.copytree(trained.export_dir, models / "1")
+    wait_for_lock = lock.wait_for_lock
+
+    def replace_the_model_and_lock(*arguments):
+        (models / "1").rename(models / "2")
+        return wait_for_lock(*arguments)
+
+    collection = saved(tmp_path / "texts.txt", "\n".join(DOCUMENTS))
+    with tasks.open_run(Params(output_dir=tmp_path / "out"), stages=["index"]) as run:
+        monkeypatch.setattr(lock, "wait_for_lock", replace_the_model_and_lock)
+        assert tasks.index(run, models, collection, tmp_path / "index").rows == len(DOCUMENTS)
+
+
+def test_a_collection_that_has_shrunk_gets_a_warning(trained, indexed, tmp_path):
+    directory = shutil.copytree(indexed, tmp_path / "index")
+    collection = saved(tmp_path / "texts.txt", "\n".join(DOCUMENTS[:3]))
+    result = as_json("index", trained.export_dir, "--input", collection, "--output", directory)
+    assert ["check that the collection is whole" in text for text in result["warnings"]] == [True]
+
+
+def test_dry_runs_show_the_job_that_embeds_the_collection(tmp_path):
+    pairs = saved(tmp_path / "pairs.csv", as_csv([("query", "document"), *TRAINING]))
+    cluster = ("--backend=job", "--image=example/t2tflow:1", "--num-workers=1", "--dry-run")
+    by_hand = as_json("index", "models", "--input", pairs, "--output=gs://team/index", *cluster)
+    scheduled = as_json(
+        *("retrain", "--task=embed", "--train-data", pairs, "--collection", pairs),
+        *("--data-dir=gs://team/data", "--output-dir=gs://team/out", "--index-dir=gs://team/index"),
+        *cluster,
+    )
+    for result in (by_hand, scheduled):
+        assert [job["stage"] for job in result["jobs"]].count("predict") == 1
+        assert "gs://team/" in json.dumps(result["jobs"][-1])
 
 
 @pytest.mark.parametrize("file", ["vectors.npy", "texts.bin", "index.json"])

@@ -76,6 +76,10 @@ def test_json_fasttext_and_workbooks_give_the_same_sets(tmp_path):
     assert sets_in(saved(tmp_path / "a.txt", "\n".join(lines))) == list(filter(None, SETS))
 
 
+def test_a_markdown_fence_is_not_a_text_without_labels(tmp_path):
+    assert sets_in(saved(tmp_path / "a.csv", f"{table(';'.join)}```\n")) == SETS
+
+
 @pytest.mark.parametrize("separator", [" ", "/", "+"])
 def test_a_separator_that_also_occurs_in_names_needs_the_option(tmp_path, separator):
     file = saved(tmp_path / "a.csv", table(separator.join))

@@ -9,14 +9,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
+from t2tflow._backends.base import Backend
 from t2tflow._backends.local import forking
 from t2tflow._cli.printing import print_line, print_result
+from t2tflow._config.job import Job
 from t2tflow._config.params.serving import TENSORBOARD_OPTIONS
 from t2tflow._config.params.settings_files import load_params
 from t2tflow._config.recipe import Recipe
 from t2tflow._records.groups import TRIALS
 from t2tflow._records.run_dir import Status
-from t2tflow._run.jobs import dry_run_jobs
+from t2tflow._run.jobs import dry_run_index_job, dry_run_jobs
 from t2tflow._run.planning.chains import plan_chain
 from t2tflow._run.planning.flows import PARAMS_CLASS_BY_FLOW, STAGES_BY_FLOW, FlowPlan, plan_flow
 from t2tflow._run.planning.groups import (
@@ -31,8 +33,9 @@ from t2tflow._run.planning.user_data import describe_task
 from t2tflow._run.sweep.checks import check_sweep_for_dry_run
 from t2tflow._run.sweep.halving import rung_steps
 from t2tflow._run.tensorboard import serve_tensorboard
+from t2tflow._storage import parse_location
 from t2tflow.errors import RunFailedError
-from t2tflow.params import BackTranslateParams, DistillParams, Params, SweepParams
+from t2tflow.params import BackTranslateParams, DistillParams, Params, RetrainParams, SweepParams
 from t2tflow.results import RunResult, SweepResult
 
 Model = TypeVar("Model", bound=Params)
@@ -58,7 +61,11 @@ def dry_run(flow: str, params: Params, *, as_json: bool = False, notes: Sequence
     plans: dict[str | None, Plan] = {None: first_plan}
     if isinstance(params, SweepParams):
         plans = _plan_sweep_trials(group, notes)
-    return _format_jobs(plans, notes, as_json=as_json)
+    jobs = {trial: dry_run_jobs(plan) for trial, plan in plans.items()}
+    if isinstance(params, RetrainParams) and params.index_dir:
+        served = parse_location(params.serving_dir) if params.serving_dir else None
+        jobs[None].append(dry_run_index_job(first_plan, served or first_plan.directory.exports))
+    return format_jobs(first_plan.backend, jobs, notes, as_json=as_json)
 
 
 def _plan_sweep_trials(sweep: GroupPlan[SweepParams], notes: list[str]) -> dict[str | None, Plan]:
@@ -77,21 +84,23 @@ def _plan_sweep_trials(sweep: GroupPlan[SweepParams], notes: list[str]) -> dict[
     }
 
 
-def _format_jobs(plans: dict[str | None, Plan], notes: list[str], *, as_json: bool) -> str:
-    """Return the notes and each plan's jobs as text or JSON. A plan's key is its trial, or None."""
+def format_jobs(
+    backend: Backend, jobs: dict[str | None, list[Job]], notes: Sequence[str], *, as_json: bool
+) -> str:
+    """Return a dry run's notes and jobs as text or JSON. The jobs' key is their trial, or None."""
     if as_json:
-        jobs = [
-            {"stage": job.stage} | ({"trial": trial} if trial else {}) | plan.backend.describe(job)
-            for trial, plan in plans.items()
-            for job in dry_run_jobs(plan)
+        described = [
+            {"stage": job.stage} | ({"trial": trial} if trial else {}) | backend.describe(job)
+            for trial, trial_jobs in jobs.items()
+            for job in trial_jobs
         ]
-        return json.dumps({"status": "dry_run", "notes": notes, "jobs": jobs})
+        return json.dumps({"status": "dry_run", "notes": notes, "jobs": described})
 
     lines = [f"# {note}" for note in notes]
-    for trial, plan in plans.items():
+    for trial, trial_jobs in jobs.items():
         if trial:
             lines.append(f"# trial {trial}")
-        lines.extend(map(plan.backend.render, dry_run_jobs(plan)))
+        lines.extend(map(backend.render, trial_jobs))
 
     return "\n".join(lines)
 

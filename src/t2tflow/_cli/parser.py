@@ -132,6 +132,7 @@ def _add_search_commands(add: AddCommand) -> None:
         help="Run any code that the export contains.",
     )
     option("--json", action="store_true", help="Print the result as JSON.")
+    option("--dry-run", action="store_true", help="Print the job's commands or manifests.")
     backend: Any = index.add_argument_group("where it runs", "These are as for `t2tflow run`.")
     add_params(backend, only=("backend", "num_workers", "timeout", *KubernetesParams.model_fields))
 

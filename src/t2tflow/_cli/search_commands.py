@@ -3,7 +3,12 @@
 import argparse
 import sys
 
-from t2tflow._cli.flow_commands import check_prefect_server, parse_params, progress_console
+from t2tflow._cli.flow_commands import (
+    check_prefect_server,
+    format_jobs,
+    parse_params,
+    progress_console,
+)
 from t2tflow._cli.predict_command import read_line_batches
 from t2tflow._cli.predicting import json_line, load_options, parse_feature, prepare_process
 from t2tflow._cli.printing import format_table
@@ -15,6 +20,8 @@ from t2tflow._inference.search import StoredIndex, check_hit_count
 from t2tflow._records.index_dir import IndexDir
 from t2tflow._records.resolver import resolve_model
 from t2tflow._run.indexing import check_can_index
+from t2tflow._run.jobs import dry_run_index_job
+from t2tflow._run.planning.groups import plan_run
 from t2tflow._run.planning.recipe import check_directory
 from t2tflow._storage import parse_location
 from t2tflow.results import RunResult
@@ -22,14 +29,20 @@ from t2tflow.results import RunResult
 
 def index(arguments: argparse.Namespace) -> int:
     """Add a version to the index in `--output` if anything has changed, and print the newest."""
-    export = resolve_model(parse_location(arguments.indexed_model))
+    model = parse_location(arguments.indexed_model)
     features = dict(map(parse_feature, arguments.feature))
-    check_can_index(export, features)
-    expand_paths(list(map(parse_location, arguments.input)))
     directory = IndexDir(parse_location(arguments.output))
+    params = parse_params(arguments, {"output_dir": str(directory.records / "embedding")})
+    if arguments.dry_run:
+        plan = plan_run(params, ["index"], offline=True)
+        jobs = [dry_run_index_job(plan, model)]
+        print(format_jobs(plan.backend, {None: jobs}, [], as_json=arguments.json))
+        return 0
+
+    check_can_index(resolve_model(model), features)
+    expand_paths(list(map(parse_location, arguments.input)))
     check_directory("--output", directory.path)
     directory.check_usable("--output")
-    params = parse_params(arguments, {"output_dir": str(directory.records / "embedding")})
 
     def update_index() -> RunResult:
         from t2tflow import tasks
@@ -37,7 +50,7 @@ def index(arguments: argparse.Namespace) -> int:
         with tasks.open_run(params, stages=["index"]) as run:
             tasks.index(
                 run,
-                str(export),
+                arguments.indexed_model,
                 arguments.input,
                 arguments.output,
                 input_column=arguments.column,

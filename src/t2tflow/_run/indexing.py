@@ -41,7 +41,7 @@ from t2tflow._records.index_dir import (
     IndexDir,
     IndexRecord,
 )
-from t2tflow._records.resolver import column_trained_on
+from t2tflow._records.resolver import column_trained_on, resolve_model
 from t2tflow._records.serving_dir import model_id
 from t2tflow._run.predicting import PredictOptions, temporary_predictions
 from t2tflow._run.run import OpenRun
@@ -75,7 +75,7 @@ def check_can_index(export: Location, features: Mapping[str, object]) -> Interfa
 
 def update_index(
     run: OpenRun,
-    export: Location,
+    model_path: Location,
     collection: Sequence[Location],
     directory: IndexDir,
     options: PredictOptions,
@@ -83,18 +83,12 @@ def update_index(
     *,
     may_shrink: bool,
 ) -> IndexResult:
-    """Publish an index of `collection` with the model in `export`, unless the newest is just that.
+    """Publish an index of `collection` with the model at `model_path`, unless nothing has changed.
 
     `stage` is marked as having run if a version is published.
     """
-    interface = check_can_index(export, options.features)
+    check_can_index(resolve_model(model_path), options.features)
     directory.check_usable("The index's directory")
-    if interface.retrieval:
-        options = replace(options, side="document")
-    elif interface.features and not options.features:
-        names = ", ".join(interface.features)
-        text = f"The documents are embedded like queries, since none of {names} was given."
-        run.log(text, warning=True)
 
     def while_waiting(holder: str) -> None:
         run.stop_controller.raise_if_stopped(f"index: waiting for {holder}")
@@ -103,10 +97,19 @@ def update_index(
         lock.wait_for_lock(directory.lock, _LOCK_WAIT_SECONDS, while_waiting) as confirm_lock,
         scratch_directory() as scratch,
     ):
+        # A model may have been promoted or rolled back while this run waited for the lock.
+        export = resolve_model(model_path)
+        interface = check_can_index(export, options.features)
+        if interface.retrieval:
+            options = replace(options, side="document")
+        elif interface.features and not options.features:
+            names = ", ".join(interface.features)
+            text = f"The documents are embedded like queries, since none of {names} was given."
+            run.log(text, warning=True)
+
         new = _NewIndex(scratch, interface.retrieval or Retrieval())
         _read_collection(run, export, collection, options.input_column, new)
-        if not may_shrink:
-            _check_not_truncated(directory, new.rows)
+        _check_size(run, directory, new.rows, may_shrink=may_shrink)
         model = model_id(export)
         version, earlier = _find_earlier_index(run, directory, model, options)
         is_newest = version in directory.versions()[:1]
@@ -149,16 +152,19 @@ def _read_collection(
         run.log(restore_bucket_addresses(text), warning=True)
 
 
-def _check_not_truncated(directory: IndexDir, rows: int) -> None:
-    """Raise `InputError` if a collection has under half of the rows of the newest version."""
-    for version in directory.versions()[:1]:
-        record = IndexRecord.read(version / IndexRecord.file_name)
-        if record and 2 * rows < record.rows:
-            raise InputError(
-                f"The collection has {rows:,} texts, and the index in {directory.path} has "
-                f"{record.rows:,}. It is kept, since the collection may have been cut short.",
-                "If the collection is whole, run `t2tflow index` on it once.",
-            )
+def _check_size(run: OpenRun, directory: IndexDir, rows: int, *, may_shrink: bool) -> None:
+    """Warn, or raise `InputError`, if a collection has under half of the newest version's rows."""
+    versions = directory.versions()
+    record = IndexRecord.read(versions[0] / IndexRecord.file_name) if versions else None
+    if record is None or 2 * rows >= record.rows:
+        return
+    sizes = f"The collection has {rows:,} texts, and the index {versions[0]} has {record.rows:,}."
+    if not may_shrink:
+        raise InputError(
+            f"{sizes} It is kept, since the collection may have been cut short.",
+            "If the collection is whole, run `t2tflow index` on it once.",
+        )
+    run.log(f"{sizes} It is replaced, so check that the collection is whole.", warning=True)
 
 
 def _find_earlier_index(

@@ -33,6 +33,7 @@ from t2tflow._config.requests import (
 )
 from t2tflow._config.statistics import Temperatures
 from t2tflow._records.checkpoints import CheckpointFiles
+from t2tflow._records.predictions import PredictionPaths
 from t2tflow._records.run_dir import PREDICTIONS, RunDir
 from t2tflow._run.planning.cluster import (
     ClusterShape,
@@ -363,3 +364,19 @@ def dry_run_jobs(plan: Plan) -> list[Job]:
         score_export_job(directory, directory.exports / "VERSION", recipe.speed, is_new=True),
     ]
     return [plan.backend.place(job) for job in jobs if job.stage in plan.stages]
+
+
+def dry_run_index_job(plan: Plan, model: Location) -> Job:
+    """Return the job that would embed a collection with the newest export below `model`."""
+    exports = model if plan.backend.reaches(model) else plan.data.uploads / "DIGEST"
+    workers = ClusterShape.from_params(plan.params).trainers
+    request = Predict(
+        export_dir=exports / "VERSION",
+        work_units_dir=PredictionPaths(plan.directory, "DIGEST").work_units,
+        workers=workers,
+        inputs=workers,
+        chunks=workers,
+        input_bytes=0,
+        side="document",
+    )
+    return plan.backend.place(predict_job(plan.params, request, plan.directory, plan.recipe.speed))

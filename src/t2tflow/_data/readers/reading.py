@@ -309,7 +309,9 @@ class ExampleReader:
                 text = normalize_cell(f"{row.context}\n{text}")
 
             skip_reason = row.skip_reason
-            if not skip_reason and not (text and (target or choice.task.gives == "labels")):
+            # A Markdown fence around pasted rows is not a text without labels.
+            may_lack_target = choice.task.gives == "labels" and not re.fullmatch(r"```\w*", text)
+            if not skip_reason and not (text and (target or may_lack_target)):
                 skip_reason = _describe_missing_cell(row, choice) if text else "has no text"
             if has_labels and not (skip_reason or ignore_reason):
                 target, skip_reason = self._read_labels(
