@@ -5,7 +5,7 @@ INSTALL ?= $(BIN)/python -m pip install --no-compile
 PRECOMPILE ?= $(BIN)/python -m compileall -qq -j0 .venv/lib src flows tasks 2> /dev/null || true
 CHECK_PYTHON = $(PYTHON) -c 'import sys; (3, 11) <= sys.version_info[:2] <= (3, 13) or sys.exit("t2tflow needs Python 3.11 to 3.13. Name one: make PYTHON=python3.12")'
 
-.PHONY: install install-serving demo test test-slow test-cluster test-quick lint benchmark lock
+.PHONY: install install-serving demo docs test test-slow test-cluster test-quick lint benchmark lock
 
 install: .venv/installed
 
@@ -31,6 +31,12 @@ install-serving: .venv-serving/installed
 
 demo: install
 	$(BIN)/python examples/demo.py demo
+
+# The generated pages, and then the site. A broken link fails it.
+docs: install
+	$(BIN)/python scripts/reference_pages.py
+	$(BIN)/zensical build --clean --strict
+	@echo "To read and search it: $(BIN)/zensical serve"
 
 # One worker more than there are cores, since many tests wait.
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder --durations 10

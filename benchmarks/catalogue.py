@@ -22,7 +22,7 @@ from benchmarks.harness import ROOT, STANDALONE, USR_DIRS, prepare_work_dir
 from benchmarks.measuring import table_row
 from benchmarks.standalone.catalogue_worker import variables_in
 
-PAGE = ROOT / "docs" / "catalogue.md"
+PAGE = ROOT / "docs" / "reference" / "catalogue.md"
 # The benchmark replaces everything after this line of the page.
 PAGE_MARKER = "<!-- measured -->"
 # Of the models and tests that pass on the original stack, this share has to pass on t2tflow.
@@ -238,7 +238,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> bool:
     """Train one step of each of T2T's models, and run T2T's own tests, on both stacks.
 
-    It writes the tables of docs/catalogue.md. A result that is in the work directory is not
+    It writes the tables of docs/reference/catalogue.md. A result in the work directory is not
     measured again, so a run can be continued, and deleting a result's file repeats just that one.
     """
     python = arguments.reference.resolve() / "bin" / "python"

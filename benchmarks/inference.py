@@ -138,11 +138,11 @@ class InferenceBenchmark:
 
     @cached_property
     def tensorflow_predictions(self) -> list[str]:
-        """The TensorFlow engine's translations of the test set, and then of `UNUSUAL_TEXTS`."""
-        return predict(self.model, [*self.english, *UNUSUAL_TEXTS], "--engine=tensorflow")
+        """The TensorFlow engine's translations of the test set."""
+        return predict(self.model, self.english, "--engine=tensorflow")
 
     def bleu(self, translations: list[str]) -> float:
-        return sacrebleu.corpus_bleu(translations[: len(self.german)], [self.german]).score
+        return sacrebleu.corpus_bleu(translations, [self.german]).score
 
     def predictions(self) -> Figures:
         """Compare the predictions of the engines with each other and with the original stack's."""
@@ -320,10 +320,12 @@ class InferenceBenchmark:
 
     def signature(self) -> Figures:
         """Compare the `serving_text` signature, on TensorFlow alone, with the TensorFlow engine."""
-        batches = json.dumps([[*self.english, *UNUSUAL_TEXTS]])
+        texts = [*self.english, *UNUSUAL_TEXTS]
         client = (sys.executable, "-I", STANDALONE / "serving_text_client.py")
-        (predictions,) = json.loads(run_program(*client, self.model, stdin=batches))
-        same = list(map(str.__eq__, predictions, self.tensorflow_predictions))
+        (predictions,) = json.loads(run_program(*client, self.model, stdin=json.dumps([texts])))
+        # The signature gives the model each text as it is.
+        expected = predict(self.model, texts, "--engine=tensorflow", "--raw")
+        same = list(map(str.__eq__, predictions, expected))
         count = len(self.english)
         return {
             "same_on_test_set": Checked(sum(same[:count]), all(same[:count])),
@@ -344,14 +346,14 @@ PARTS = {
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_corpus_argument(parser)
-    parser.add_argument("trained", type=Path, help="the run that the multi30k benchmark made")
+    parser.add_argument("trained", type=Path, help="a run that the quality benchmark made")
     add_work_argument(parser)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--kserve", type=Path, help="a Python that has KServe; else pip gets it")
 
 
 def run(arguments: Namespace) -> bool:
-    """Measure the engines, the small install and the server, on the Multi30k recipe's model.
+    """Measure the engines, the small install and the server, on a translator of Multi30k.
 
     Each part prints its figures as JSON when it ends.
     """

@@ -24,7 +24,7 @@ from benchmarks.real_text import HELD_OUT_MESSAGES, Pairs, read_messages, transl
 from t2tflow._config.durations import parse_duration
 from t2tflow.serving import Predictor
 
-# Release 0.1.0's default run takes this long on the machine of docs/benchmarks.md.
+# The T2T recipe of the benchmark `multi30k` takes this long on two cores of a Zen 5.
 BUDGET = "284s"
 # That run has its first checkpoint of 30 BLEU after 60% of its time. The target is a third less.
 MAX_SHARE_TO_USEFUL_BLEU = 0.4
@@ -36,7 +36,7 @@ CLUSTER_STEPS = 1300
 MAX_CLUSTER_BLEU_LOSS = 0.5
 PUBLISHED_SETTINGS = ROOT / "examples" / "multi30k.yaml"
 PUBLISHED_BLEU = 41.02
-# For the messages, this is what 1,500 steps of release 0.1.0's recipe score with markers.
+# For the messages, this is what 1,500 steps of that recipe score with markers.
 MIN_BLEU = {"budget": 35, "default": 37, "small": 23, "messages": 35.36}
 
 
@@ -156,7 +156,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_corpus_and_work_arguments(parser)
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
-    parser.add_argument("--budget", default=BUDGET, help="the time of release 0.1.0's default run")
+    parser.add_argument("--budget", default=BUDGET, help="the time of the multi30k benchmark's run")
 
 
 def run(arguments: Namespace) -> bool:

@@ -171,7 +171,7 @@ def check_throughput(model: Path, inputs: Sequence[str]) -> bool:
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_corpus_argument(parser)
-    parser.add_argument("captions", type=Path, help="the run that the multi30k benchmark made")
+    parser.add_argument("captions", type=Path, help="a run that the quality benchmark made")
     add_work_argument(parser)
     parser.add_argument("--messages", type=Path, help="the run that an earlier call made")
 

@@ -38,6 +38,7 @@ deployments:
     description: One run from raw data to an export. Give it the data and the two directories.
     entrypoint: t2tflow.flows.pipeline.pipeline
     work_pool: *pool
+    parameters: { output_dir: "" }
 
   - name: on-demand-kubernetes
     description: One run on Kubernetes, with its directories on GCS.
@@ -96,8 +97,10 @@ deployments:
     description: Trains a translator on its pairs and on monolingual text. Give it both, and the two directories.
     entrypoint: t2tflow.flows.back_translation.back_translate
     work_pool: *pool
+    parameters: { output_dir: "" }
 
   - name: distillation
     description: Trains a smaller, faster translator. Give it the teacher and an output directory.
     entrypoint: t2tflow.flows.distillation.distill
     work_pool: *pool
+    parameters: { output_dir: "" }

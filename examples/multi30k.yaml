@@ -2,7 +2,7 @@
 #
 # "Transformer-Tiny" of Wu et al. (2021), "Good for Misconceived Reasons", for Multi30k's lower-cased
 # and tokenized files. It has the paper's shape and beam, with the task's optimizer and schedule.
-# docs/benchmarks.md has its score and time.
+# docs/benchmarks.md has its score.
 #
 #   t2tflow run --config examples/multi30k.yaml --data-dir data --output-dir multi30k \
 #       --train-data train.lc.norm.tok.en --train-targets train.lc.norm.tok.de \

@@ -1,7 +1,7 @@
 """Writes the tutorial's sample data: made-up support tickets of an online shop, with their teams.
 
-Like real tickets, they put one problem in many ways of which some are rare, mention other matters in
-passing, and have typing mistakes. So a model gets better with more of them.
+Like real tickets, they put one problem in several ways of which some are rare, mention other
+matters in passing, and have typing mistakes. So a model gets better with more of them.
 """
 
 import csv
@@ -115,6 +115,8 @@ ASIDES = (
     " The last one worked for years.",
     " The invoice number is {number}.",
 )
+TICKETS_BY_FILE = {"january": 120, "february": 3000, "validation": 1000, "test": 1000}
+SEARCH_PAIRS = 2000
 WORDING_WEIGHTS = (12, 4, 2, 1)
 TYPO_RATE = 0.03  # For each character.
 WRONG_TEAM_RATE = 0.02
@@ -143,12 +145,13 @@ def write_table(file: Path, header: Sequence[str], rows: Iterable[Sequence[str]]
 
 
 def main(directory: Path) -> None:
-    """Write three sets of labelled tickets, and the pairs and articles for a search model."""
+    """Write the sets of labelled tickets, and the pairs and articles for a search model."""
     directory.mkdir(parents=True, exist_ok=True)
-    for seed, (name, count) in enumerate({"january": 120, "february": 3000, "test": 1000}.items()):
+    for seed, (name, count) in enumerate(TICKETS_BY_FILE.items()):
         rows = [(text, problem.team) for text, problem in make_tickets(count, seed)]
         write_table(directory / f"{name}.csv", ("text", "team"), rows)
-    pairs = [(text, problem.article) for text, problem in make_tickets(2000, seed=3)]
+    tickets = make_tickets(SEARCH_PAIRS, seed=len(TICKETS_BY_FILE))
+    pairs = [(text, problem.article) for text, problem in tickets]
     write_table(directory / "pairs.csv", ("query", "document"), pairs)
     write_table(directory / "articles.csv", ("document",), [(p.article,) for p in PROBLEMS])
 

@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=../docs/settings.schema.json
 #
 # The base model of "Attention Is All You Need" (Vaswani et al., 2017), as T2T ships it, on one machine
-# with eight GPUs. Its score is unmeasured here. See docs/scale.md.
+# with eight GPUs. Its score is unmeasured here. See docs/scaling.md.
 #
 #   t2tflow run --config examples/wmt_en_de.yaml --data-dir data --output-dir wmt
 problem: translate_ende_wmt32k

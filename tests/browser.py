@@ -41,10 +41,18 @@ def opened(place):
         page.on("pageerror", problems.append)
         page.on("dialog", problems.append)
         page.goto(address)
-        assert page.evaluate("document.documentElement.scrollWidth") <= 400, "wider than a phone"
+        for width in (1280, 400):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width, "too wide"
         yield page
         browser.close()
     assert problems == []
+
+
+def clipped_tables(page):
+    """Return the ids of the tables that have to be scrolled sideways to be read."""
+    script = "all => all.filter(e => e.scrollWidth > e.clientWidth).map(e => e.children[0].id)"
+    return page.locator(".scroll").evaluate_all(script)
 
 
 def chart_titles(page):

@@ -20,7 +20,7 @@ class T2TFlowError(Exception):
         remedy: What the user can do about it, if known. It is kept as the attribute `remedy`.
     """
 
-    exit_status = 1
+    exit_status: int = 1
     """The status with which the command line exits on this error."""
     result: RunResult | SweepResult | None = None
     """How far the run got, as `--json` prints it. None if the run never began."""

@@ -1,7 +1,7 @@
 """The parameters of every flow.
 
-The command line's options are generated from these models, and docs/parameters.md describes every
-field.
+The command line's options are generated from these models. The manual's page "Parameters" describes
+every field.
 """
 
 from typing import Self

@@ -212,6 +212,7 @@ class ModelFigures(BaseModel, frozen=True):
     size_bytes: int
     """The size of the weights that its engine loads."""
     beam_size: int
+    """The size of the beam that it decodes with."""
     inputs_per_second: float
     """How fast it predicts a file, with its own decoding settings and without start-up."""
 

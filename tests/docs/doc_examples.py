@@ -1,4 +1,4 @@
-"""Finds the examples in README.md and docs/*.md. As a script, it prints them as JSON."""
+"""Finds the examples in README.md and under docs/. As a script, it prints them as JSON."""
 
 import json
 import re
@@ -28,13 +28,20 @@ class Example(NamedTuple):
     text: str
 
 
+def code_blocks(page):
+    """Return the code blocks of the file `page`, in order."""
+    blocks = _BLOCK.findall(page.read_text(encoding="utf-8"))
+    return [Example(page.name, kind.strip(), textwrap.dedent(code)) for _, kind, code in blocks]
+
+
 def extract(root):
     """Return the examples in the docs of the checkout at `root`, without repeats within a page."""
     examples = []
-    for page in (root / "README.md", *sorted(root.glob("docs/*.md"))):
+    for page in (root / "README.md", *sorted(root.glob("docs/**/*.md"))):
         markdown = page.read_text(encoding="utf-8")
-        for _, language, code in _BLOCK.findall(markdown):
-            examples.append(Example(page.name, language.strip(), textwrap.dedent(code)))
+        if "<!-- `make docs` writes this page" in markdown:
+            continue
+        examples += code_blocks(page)
         prose = _BLOCK.sub("", markdown)
         if prose.count("`") % 2 or "```" in prose:
             raise ValueError(f"{page.name} has a code block or span that is not closed.")

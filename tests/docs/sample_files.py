@@ -6,6 +6,7 @@ from pathlib import Path
 
 import dates
 import openpyxl
+import tickets
 from helpers import FIXTURES
 from stand_ins import publisher
 
@@ -13,6 +14,9 @@ _PAIRS = dates.make_pairs(60)
 _SOURCES = "".join(f"{source}\n" for source, _ in _PAIRS)
 _TARGETS = "".join(f"{target}\n" for _, target in _PAIRS)
 _LABELLED = "text,label\n" + "".join(f'"{t}",{label}\n' for t, label in publisher.labelled(300))
+_TICKETS = "text,team\n" + "".join(
+    f'"{t}",{p.team}\n' for t, p in tickets.make_tickets(240, seed=0)
+)
 _PARALLEL = "source\ttarget\n" + "".join(f"{source}\t{target}\n" for source, target in _PAIRS)
 _SETTINGS = "train_data: train.en\ntrain_targets: train.de\ndata_dir: data\noutput_dir: new\n"
 _CATALOGUE = 'msgid ""\nmsgstr "Content-Type: text/plain; charset=UTF-8\\n"\n\n' + "".join(
@@ -35,6 +39,7 @@ def _translation_memory(*languages):
 TEXT_FILES = {
     **dict.fromkeys(("train.en", "val.en", "test.en", "wmt.en", "inputs.txt"), _SOURCES),
     **dict.fromkeys(("train.de", "val.de", "test.de", "test2.de", "wmt.de"), _TARGETS),
+    **dict.fromkeys(("january.csv", "validation.csv"), _TICKETS),
     "terms.csv": "dog,Hund\n",
     **dict.fromkeys(("reviews.csv", "data/reviews.csv", "test.csv"), _LABELLED),
     **dict.fromkeys(("manuals.tsv", "manuals-test.tsv", "general.tsv"), _PARALLEL),

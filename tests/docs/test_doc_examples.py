@@ -1,7 +1,8 @@
 """The examples in the docs work: those of this checkout, and those of the last release.
 
 An example that is the same in both runs once. Every code block is either checked or skipped by a
-rule in this file, and one that fits no rule fails.
+rule in this file, and one that fits no rule fails. `test_walkthroughs.py` runs the blocks of
+today's README and tutorial.
 """
 
 import ast
@@ -22,9 +23,9 @@ from pathlib import Path
 from unittest import mock
 
 import doc_examples
-import made_up_search
 import pytest
 import sample_files
+import tickets
 import tokenizers
 import yaml
 from doc_examples import ROOT, Example
@@ -32,7 +33,7 @@ from helpers import in_this_process, t2tflow
 from releases import FORMAT_2
 from saving import as_csv, saved
 from shell_commands import Command, split_commands
-from stand_ins import backend, publisher, require, tracker
+from stand_ins import backend, require, tracker
 
 from benchmarks.harness import wait_for
 from benchmarks.http_server import served
@@ -40,13 +41,20 @@ from t2tflow import flows, tasks
 from t2tflow._cli import parse, run_command
 from t2tflow._cli.prefect_run import parse as parse_prefect_run
 from t2tflow._config.backends import BACKENDS, BackendEntry
+from t2tflow._prefect.deploying import load_deployment_parameters
 from t2tflow._prefect.server import prefect_api
 from t2tflow.errors import InputError
 from t2tflow.params import Params, _AllParams
 from t2tflow.role import find_role
 from t2tflow.serving import Predictor
 
-CURRENT, RELEASED = doc_examples.current(), doc_examples.released()
+WALKTHROUGHS = [
+    block
+    for page in ("README.md", "docs/tutorial.md")
+    for block in doc_examples.code_blocks(ROOT / page)
+]
+CURRENT = [example for example in doc_examples.current() if example not in WALKTHROUGHS]
+RELEASED = doc_examples.released()
 
 # The released examples that need an upgrade step. Each has its page, a text that identifies it
 # there, a part of the error that it gets, and the words of CHANGELOG.md that say what to do.
@@ -65,10 +73,11 @@ SKIPPED_COMMANDS = {
     r"(kubectl|docker|gcloud|sudo scripts/check-image)": "It needs a cluster or an image builder.",
     r"\S*python3? (-m benchmarks|benchmarks/\S+)": "It is a benchmark.",
     r"(cp|openssl)": "It is a standard tool that has nothing to do with t2tflow.",
-    r"prefect (server|worker|config|deploy)": "It is Prefect's own command.",
+    r"prefect (server|worker|config|deploy|deployment schedule)": "It is Prefect's own command.",
 }
 # Programs whose options the running text mentions.
 OTHER_PROGRAMS = ("pip", "sacrebleu")
+OTHER_OPTIONS = ("--no-deps",)
 
 # What the reader is expected to fill in. Examples with an address are never really run.
 IMAGE = "registry.example.com/team/t2tflow:1"
@@ -166,9 +175,7 @@ def validate_cluster_member(words):
 def validate_deployment(words):
     arguments = parse(words)
     if arguments.config:
-        Params(config=arguments.config)
-    if arguments.deployment:
-        assert arguments.deployment in {name.partition("/")[2] for name in deployments()}
+        assert load_deployment_parameters(arguments.deployment or "on-demand", arguments.config)
 
 
 def deployments():
@@ -285,6 +292,9 @@ def check_command(command, request):
             # A worker would call the deployment's flow with these parameters.
             assert words[3] in deployments()
             parameters = [word for word in words[4:] if word != "--watch"]
+            if words[3] == "retrain/nightly":
+                # The example has stored this file's settings in the deployment.
+                parameters += ["--config", "deployed.yaml"]
             check_prefect_run([words[3].partition("/")[0], *parameters], stored)
         else:
             pytest.fail(f"The tests do not know how to check `{shlex.join(words)}`.")
@@ -324,9 +334,8 @@ def check_search_story(example, _request):
     """Really run each step from pairs to a nightly refresh, with the server running throughout."""
     train, index, search, serve, curl, schedule = commands_of(example)
     query = search.piped_text.strip()
-    saved(Path("pairs.csv"), as_csv([("query", "document"), *made_up_search.TRAINING]))
-    articles = [("document",), *zip(made_up_search.DOCUMENTS)]
-    saved(Path("articles.csv"), as_csv(articles))
+    tickets.main(Path.cwd())
+    articles = [("document",), *((problem.article,) for problem in tickets.PROBLEMS)]
     run_t2tflow(*train.words[1:])
     run_t2tflow(*index.words[1:])
     printed = t2tflow(*search.words[1:], stdin=query).stdout
@@ -346,7 +355,7 @@ def check_search_story(example, _request):
             wait_for(lambda: server.version() == int(Path(result["index"]["path"]).name))
             return result
 
-        assert ask() == [json.loads(printed)["hits"]]
+        assert ask() == [json.loads(printed)["hits"]] and "password" in ask()[0][0]["text"]
         run_one_night()
         saved(Path("articles.csv"), as_csv([*articles, (query,)]))
         result = run_one_night()
@@ -514,7 +523,7 @@ def is_exempt(example):
     if example.kind in ("sh", "inline command"):
         return all(is_skipped(command) for command in commands_of(example))
     if example.kind == "inline options":
-        return first_word in OTHER_PROGRAMS
+        return first_word in (*OTHER_PROGRAMS, *OTHER_OPTIONS)
     if example.kind == "inline call":
         return example.text.partition("(")[0] not in public_callables()
     return example.kind in ("dockerfile", "text")
@@ -682,15 +691,3 @@ def test_a_script_is_split_into_the_commands_that_a_shell_would_run():
         ),
         Command(["second"], {"KEY": "1"}, None, "in.txt"),
     ]
-
-
-@pytest.mark.slow
-def test_the_first_example_of_the_readme_trains_a_model_that_is_served(enter_new_directory):
-    first_block = next(example for example in CURRENT if example.kind == "sh")
-    train, serve = (c.words[1:] for c in commands_of(first_block) if not is_skipped(c))
-    enter_new_directory()
-    run_t2tflow(*train, "--train-steps", "60")
-    texts, labels = zip(*publisher.labelled(5, start=1000), strict=True)
-    assert serve[0] == "serve"
-    with served(*serve[1:]) as server:
-        assert server.predict(texts).json() == {"predictions": list(labels)}

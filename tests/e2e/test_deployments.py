@@ -96,6 +96,7 @@ def test_deploy_is_idempotent_and_matches_prefect_deploy(api, installed):
 
     prefect("deploy", "--all", cwd=ROOT, env=installed)
     assert [*map(essence, deployments(api).values())] == [*map(essence, before.values())]
+    assert deploy(api.base_url).stdout.count("updated") == 8
 
 
 @pytest.mark.slow
@@ -158,6 +159,28 @@ def test_a_worker_with_only_the_wheel_runs_the_pipeline(worker, installed, copie
     assert (
         Path(result["export_dir"], "saved_model.pb").is_file() and Path(result["report"]).is_file()
     )
+
+
+@pytest.mark.slow
+def test_a_run_without_an_output_dir_is_refused_by_the_server(api, installed):
+    deployment = deployments(api)["on-demand"]
+    assert deployment["parameter_openapi_schema"]["required"] == ["output_dir"]
+    path = f"/deployments/{deployment['id']}/create_flow_run"
+    refusal = api.post(path, json={"parameters": {"train_data": "/reviews.csv"}})
+    assert refusal.status_code == 409 and "output_dir" in refusal.text
+
+
+@pytest.mark.slow
+def test_a_config_may_hold_the_output_dir_and_bad_input_gets_no_traceback(api, worker, tmp_path):
+    (tmp_path / "run.yaml").write_text("output_dir: out\n")
+    state = run_now(api, deployments(api)["on-demand"], {"config": str(tmp_path / "run.yaml")})
+    ended = ending(state)
+    assert ended["type"] == "FAILED" and ended["message"].startswith("There is no data")
+
+    wait_for(lambda: [p.pid for p in worker.processes()] == [worker.process.pid], pause=0.5)
+    wanted = {"logs": {"flow_run_id": {"any_": [ended["state_details"]["flow_run_id"]]}}}
+    logged = " ".join(line["message"] for line in api.post("/logs/filter", json=wanted).json())
+    assert "There is no data" in logged and "Traceback" not in logged
 
 
 @pytest.mark.slow

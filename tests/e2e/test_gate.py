@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from browser import opened
+from browser import clipped_tables, opened
 from helpers import stages
 from PIL import Image
 from saving import as_csv, saved
@@ -74,9 +74,13 @@ def test_a_lost_class_counts_as_errors_and_blocks_promotion_unless_allowed(first
 
     with opened(result.report) as page:
         assert "--gate-allow-lost=007" in page.inner_text(".notice.failed")
+        assert clipped_tables(page) == []
         for row in page.locator("#confusion tr").all()[1:]:
             assert sum(map(int, row.locator("td[style]").all_inner_texts())) == 4
-        assert page.locator("#confusion th[scope=col]").last.inner_text() == "other predictions"
+        assert (
+            page.locator("#confusion th[scope=col]").last.get_attribute("title")
+            == "other predictions"
+        )
         worst = page.locator("#classes tr").nth(1).locator("td").all_inner_texts()
         assert worst == ["007", "4", "", "0.0%", "0.0%", "0"]
         assert page.locator("#pairs td").first.inner_text() == "007"

@@ -1,18 +1,12 @@
-"""Tests of the custom flow that the docs show, with real training."""
+"""Tests of the custom flow in `examples/best_of_two.py`, with real training."""
 
 from pathlib import Path
 
 import pytest
 from best_of_two import best_of_two
-from helpers import ROOT, predict
+from helpers import predict
 
 from benchmarks.harness import read_status
-
-
-def test_the_docs_match_the_example_source():
-    source = (ROOT / "examples" / "best_of_two.py").read_text()
-    shown = source[source.index("import csv") :]
-    assert shown in (ROOT / "docs" / "own-flows.md").read_text()
 
 
 @pytest.mark.slow

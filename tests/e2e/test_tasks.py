@@ -145,13 +145,11 @@ def test_a_sweep_on_an_image_folder_yields_a_working_classifier(tmp_path, places
         for bad, cause in ((str(files[0]), "is text"), ({"b64": "AAAA"}, "is not an image")):
             assert f"instances[0] {cause}" in server.predict([bad]).json()["error"]
         with opened(server.url) as page:
-            page.get_by_label("Picture").set_input_files(files[0])
-            page.get_by_label("Answers").fill("3")
-            page.get_by_role("button", name="Predict").click()
+            page.get_by_label("Image").set_input_files(files[0])
+            page.get_by_role("button", name="Classify").click()
             assert page.locator("td").first.inner_text() == predictions[0]
-            assert sum(map(float, page.locator("td + td").all_inner_texts())) == pytest.approx(
-                1, 0.01
-            )
+            percents = [float(text[:-1]) for text in page.locator("td + td").all_inner_texts()]
+            assert sum(percents) == pytest.approx(100, 0.01)
     with opened(result.trials[1].report) as page:
         assert page.locator("#mistakes img").first.evaluate("img => img.naturalWidth") == 64
     assert 'id="confusion"' in Path(result.report).read_text()

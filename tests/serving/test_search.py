@@ -58,7 +58,9 @@ def indexed(trained, tmp_path_factory):
 
 def test_a_model_learns_what_keywords_cannot_find(trained):
     assert trained.metrics["mrr"] > 0.9 and trained.metrics["recall_at_10"] > 0.95
-    assert "BM25" in Path(trained.report).read_text()
+    with opened(trained.report) as page:
+        assert page.locator(".figures dt").first.inner_text() == "MRR"
+        assert "BM25" in page.locator("#baselines").inner_text()
 
 
 def test_all_interfaces_give_the_exact_neighbours_with_their_rows(trained, indexed):
@@ -80,6 +82,8 @@ def test_all_interfaces_give_the_exact_neighbours_with_their_rows(trained, index
             assert server.client.post(SEARCH, json={"instances": ["a"], **body}).status_code == 400
         with opened(server.url) as page:
             page.get_by_label("Query").fill(MARKUP)
+            assert page.title() == "Search"
+            assert page.locator("#scores b").first.inner_text() == f"{trained.metrics['mrr']:.4g}"
             page.get_by_role("button", name="Search").click()
             assert page.locator("tbody td").first.inner_text() == MARKUP
             assert page.locator("tbody tr").count() == 10

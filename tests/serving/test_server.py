@@ -226,7 +226,7 @@ def test_the_pages_work_in_a_browser_without_a_network(exported, guarded):
         assert "needs its token" in page.get_by_role("alert").inner_text()
         page.get_by_label("Token").fill(TOKEN)
         page.get_by_label("Input").fill(exported.questions[0])
-        page.get_by_label("Answers").fill("3")
+        page.get_by_label("Candidates").fill("3")
         page.get_by_role("button", name="Predict").click()
         assert page.locator("td").first.inner_text() == exported.answers[0]
         assert page.locator("tbody tr").count() == 3

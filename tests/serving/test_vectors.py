@@ -107,7 +107,7 @@ def test_the_server_keeps_the_features_of_concurrent_requests_apart(towers, alon
             page.get_by_label("is_document").fill("0")
             page.get_by_label("Input").fill(TEXTS[0])
             page.get_by_role("button").click()
-            shown = json.loads(f"[{page.locator('#answers td').first.inner_text()}]")
+            shown = json.loads(f"[{page.locator('#predictions td').first.inner_text()}]")
         assert shown == pytest.approx(alone[0][0], rel=1e-3)
 
 

@@ -14,7 +14,7 @@ from benchmarks.harness import ROOT
 def documented_commands():
     """Return the arguments of each benchmark command in the docs, with optional ones included."""
     commands = []
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))):
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))):
         text = page.read_text().replace("\\\n", " ")
         for line in re.findall(r"python -m benchmarks ([^`\n]+)", text):
             commands.append(shlex.split(re.sub(r"[][]", "", line), comments=True))

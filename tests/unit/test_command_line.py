@@ -5,7 +5,6 @@ import shlex
 import signal
 import sys
 
-import parameters_page
 import pytest
 
 from t2tflow import _cli
@@ -186,11 +185,6 @@ def test_each_replica_gets_its_own_role_and_gpus(command):
         "cluster": {"worker": ["127.0.0.1:2222", "127.0.0.1:2223"], "ps": ["127.0.0.1:2224"]},
         "task": {"type": "worker", "index": 1},
     }
-
-
-def test_the_parameters_page_is_up_to_date():
-    written = parameters_page.PAGE.read_text().partition(parameters_page.MARKER)[2]
-    assert written == parameters_page.tables()
 
 
 @pytest.mark.parametrize(

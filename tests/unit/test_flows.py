@@ -16,7 +16,7 @@ from t2tflow._prefect.reporting import summary_markdown
 from t2tflow._run.planning.flows import PARAMS_CLASS_BY_FLOW
 from t2tflow.errors import InputError
 from t2tflow.params import Params, SweepParams
-from t2tflow.results import RunResult, Sample
+from t2tflow.results import GateResult, RunResult, Sample
 
 
 @pytest.mark.parametrize("name", flows.__all__)
@@ -36,8 +36,19 @@ def test_each_flow_exposes_every_parameter_to_prefect_with_a_description(name):
 def test_prefect_form_lists_main_parameters_first_and_labels_the_rest_by_topic(flow):
     fields = sorted(flow.parameters.properties.values(), key=lambda field: field["position"])
     titles = [field["title"] for field in fields]
-    assert titles[0] == "train_data" and "output_dir" in titles[:12]
+    assert titles[:3] == ["output_dir (required)", "data_dir", "train_data"]
     assert all(": " in title for title in titles[12:]) and "Kubernetes: image" in titles
+
+
+def test_the_summary_in_prefect_begins_with_the_verdict_and_the_scores():
+    result = RunResult(
+        status="succeeded",
+        metrics={"loss": 2.0, "accuracy": 0.6, "bleu": 35.8, "chrf": 58.84},
+        promoted=False,
+        gate=GateResult(reason="It is worse."),
+    )
+    first, second, *_ = summary_markdown(result).split("\n\n")
+    assert (first, second) == ("### Not promoted: BLEU 35.8, chrF 58.84", "It is worse.")
 
 
 def test_a_misspelt_parameter_gets_the_nearest_name():
@@ -71,7 +82,8 @@ def test_summary_escapes_html_and_markdown():
 
 @pytest.mark.parametrize("definition", deployment_definitions(), ids=lambda found: found["name"])
 def test_each_deployment_has_valid_parameters(definition):
-    given = definition.get("parameters", {})
+    # A deployment without an output directory has a blank one.
+    given = {name: value for name, value in definition["parameters"].items() if value != ""}
     params = PARAMS_CLASS_BY_FLOW[definition["entrypoint"].rpartition(".")[2]](**given)
     assert (params.backend == "job") == definition["name"].endswith("kubernetes")
 

@@ -202,7 +202,7 @@ def test_the_pinned_cudnn_covers_the_gpus_that_tensorflow_is_built_for():
     for wanted in map(Requirement, tensorflow.requires):
         if wanted.name.startswith("nvidia-"):
             assert locked[wanted.name] in wanted.specifier
-    page = (ROOT / "docs" / "image.md").read_text()
+    page = (ROOT / "docs" / "reference" / "image.md").read_text()
     assert all(re.search(rf"^\| [^|]*{n / 10}", page, re.MULTILINE) for n in built_for)
 
 

@@ -6,13 +6,14 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from browser import chart_titles, opened
 from helpers import FIXTURES, as_json, contents, t2tflow
 from hypothesis import given
 from hypothesis import strategies as st
-from releases import FORMAT_1, edit
+from releases import FORMAT_1, FORMAT_2, edit
 
 from t2tflow._config.metrics import is_flattering
 from t2tflow._records.run_dir import RunDir
@@ -196,7 +197,7 @@ def test_html_page_renders_in_chromium_and_highlights_a_selected_run(stored, cop
         t2tflow("runs", *places, f"--html={file}")
     with opened(file) as page:
         assert {"Training loss", "Evaluation: accuracy"} <= set(chart_titles(page))
-        rows = page.locator("#runs tr[id]")
+        rows = page.locator(".runs tr[id]")
         assert rows.count() == 4 and rows.filter(has_text=odd).count() == 1
         assert rows.filter(has_text="broken").locator(".badge").inner_text() == "damaged"
         curves = page.locator("svg[aria-label='Training loss'] g[id*='-run-']")
@@ -205,5 +206,27 @@ def test_html_page_renders_in_chromium_and_highlights_a_selected_run(stored, cop
             return curves.evaluate_all("all => all.filter(g => getComputedStyle(g).opacity == 1)")
 
         assert len(bright()) == 4
-        rows.first.locator("input").check()
+        rows.filter(has_text="sweep").first.locator("input").check()
         assert len(bright()) == 1
+
+
+def test_html_page_keeps_tasks_apart_and_sorts_by_a_heading(tmp_path):
+    stored = FORMAT_2.unpack(tmp_path / "stored", as_if_made_there=True)
+    places = [stored / name for name in ("classifier", "translator", "child", "sweep")]
+    listed = json.loads(t2tflow("runs", *places, "--json", f"--html={tmp_path}/runs.html").stdout)
+    with opened(tmp_path / "runs.html") as page:
+        sections = {
+            section.locator("h2").inner_text(): section for section in page.locator("section").all()
+        }
+        assert "Validation accuracy of tokens" not in chart_titles(sections["classify"])
+        assert sections["classify"].get_by_text("BLEU").count() == 0
+        rows = sections["translate"].locator("tr[id]").all()
+
+        def top_row():
+            return min(rows, key=lambda row: row.bounding_box()["y"]).locator("label").inner_text()
+
+        sections["translate"].locator("th", has_text="BLEU").click()
+        best = max(listed, key=lambda run: run["metrics"].get("bleu", -1))
+        assert best["output_dir"].endswith(top_row())
+        sections["translate"].locator("th", has_text="run").click()
+        assert top_row() == "child" != Path(best["output_dir"]).name

@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import jsonschema
-import parameters_page
 import pytest
 import yaml
 from helpers import t2tflow
@@ -231,9 +230,9 @@ def test_printed_settings_round_trip(tmp_path_factory, text, separator, share):
     assert SweepParams(config=file) == params
 
 
-def test_shipped_schema_is_current_and_validates_config_files():
+def test_the_schema_validates_config_files():
     text = t2tflow("config", "--schema").stdout
-    assert text == settings_json_schema(_AllParams) == parameters_page.SCHEMA.read_text()
+    assert text == settings_json_schema(_AllParams)
     jsonschema.Draft7Validator.check_schema(schema := json.loads(text))
     is_valid = jsonschema.Draft7Validator(schema).is_valid
     valid = yaml.safe_load(YAML.replace("train-steps", "train_steps").replace("2027-01-03", "out"))

@@ -103,7 +103,9 @@ def add_model_commands(add: AddCommand) -> None:
     cluster.add_argument(
         "--dry-run", action="store_true", help="Only print a Deployment and a Service."
     )
-    cluster.add_argument("--replicas", type=int, metavar="N", help="The default is 2.")
+    cluster.add_argument(
+        "--replicas", type=int, metavar="N", help="The number of pods. The default is 2."
+    )
     for name, text in POD_OPTIONS.items():
         cluster.add_argument(
             f"--{name.replace('_', '-')}",
@@ -158,7 +160,9 @@ def add_engine_options(parser: argparse.ArgumentParser) -> None:
 def add_loading_options(parser: argparse.ArgumentParser) -> None:
     """Add the options that apply to loading a model of any kind."""
     option = parser.add_argument
-    option("--threads", type=int, metavar="N", help="The default is one for each core.")
+    option(
+        "--threads", type=int, metavar="N", help="CPU threads. The default is one for each core."
+    )
     option("--trust-code", action="store_true", help="Run any code that the export contains.")
 
 

@@ -52,6 +52,7 @@ _FLOW_COMMANDS = {
     "back-translate": "Train a translator on its pairs and on text in the target language.",
     "distill": "Train a smaller, faster translator on a teacher's translations.",
 }
+_RUN_HELP = "The --output-dir of a run, a sweep or a retraining history."
 _PARAMETER_FIELDS = _AllParams.model_fields
 # For each parameter that takes a registered name, the T2T registry that lists its choices.
 _REGISTRY_BY_PARAMETER = {
@@ -197,7 +198,7 @@ def add_experiment_commands(add: AddCommand) -> None:
     clean.add_argument(
         "directories", nargs="+", metavar="DIR", help="Search these for runs and data directories."
     )
-    clean.add_argument("--yes", action="store_true", help="Remove them.")
+    clean.add_argument("--yes", action="store_true", help="Remove what is listed.")
     clean.add_argument(
         "--keep",
         type=int,
@@ -217,7 +218,7 @@ def add_completion_command(
     """Add `completion`, which prints a shell completion script for the root parser."""
     command = functools.partial(_print_completion_script, root, commands)
     parser = add("completion", "Print a script that completes commands in a shell.", command)
-    parser.add_argument("shell", choices=("bash", "zsh", "fish"))
+    parser.add_argument("shell", choices=("bash", "zsh", "fish"), help="The shell.")
 
 
 def _print_completion_script(
@@ -289,17 +290,22 @@ def _add_unattended_commands(add: AddCommand) -> None:
         "%(prog)s (--cron EXPRESSION | --interval SECONDS) [options]",
     )
     when = schedule.add_mutually_exclusive_group(required=True)
-    when.add_argument("--cron", metavar="EXPRESSION", help="Such as '0 3 * * *'.")
-    when.add_argument("--interval", type=float, metavar="SECONDS", help="The first run is at once.")
+    when.add_argument("--cron", metavar="EXPRESSION", help="When to run, as in '0 3 * * *'.")
+    when.add_argument(
+        "--interval",
+        type=float,
+        metavar="SECONDS",
+        help="The time between runs. The first is at once.",
+    )
     schedule.add_argument(
-        "--timezone", metavar="NAME", help="For --cron. By default the machine's."
+        "--timezone", metavar="NAME", help="The time zone of --cron. By default the machine's."
     )
     schedule.add_argument("--runs", type=int, metavar="N", help="End after this many runs.")
     _add_flow_options(schedule, RetrainParams)
     schedule.set_defaults(json_lines=True)
 
     rollback = add("rollback", "Serve the previous model again.", inspect_commands.rollback)
-    rollback.add_argument("serving_dir")
+    rollback.add_argument("serving_dir", help="The --serving-dir of the runs.")
     which = rollback.add_mutually_exclusive_group()
     which.add_argument("--to", type=int, metavar="VERSION", help="Serve this version's model.")
     which.add_argument("--list", action="store_true", help="Only print the decisions so far.")
@@ -373,17 +379,23 @@ def _add_admin_commands(add: AddCommand) -> None:
     _add_worker_options(setup)
     gke = setup.add_argument_group("GKE", "Create or find this cluster first, through gcloud.")
     for name in ("project", "zone", "cluster"):
-        gke.add_argument(f"--{name}", metavar="NAME")
+        gke.add_argument(f"--{name}", metavar="NAME", help=f"The {name} on GKE.")
 
-    gke.add_argument("--machine-type", default="e2-standard-4", help="The default is %(default)s.")
-    gke.add_argument("--nodes", type=int, default=3, metavar="N", help="The default is 3.")
+    gke.add_argument(
+        "--machine-type",
+        default="e2-standard-4",
+        help="Of a new GKE cluster. The default is %(default)s.",
+    )
+    gke.add_argument(
+        "--nodes", type=int, default=3, metavar="N", help="Of a new GKE cluster. The default is 3."
+    )
     gke.add_argument("--cluster-only", action="store_true", help="Stop once the cluster exists.")
 
     image = add("image", "Build the image for the Kubernetes back ends.", admin_commands.image)
     admin_commands.add_image_options(image)
 
 
-def _build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
+def build_parser() -> tuple[Parser, dict[str, argparse.ArgumentParser]]:
     """Return the root parser, and the parser of each command by name."""
     parser, add, commands = new_parser(
         "Takes a Tensor2Tensor model from raw data to a running service."
@@ -423,17 +435,17 @@ def _add_preview_command(add: AddCommand) -> None:
 def _add_inspection_commands(add: AddCommand) -> None:
     """Add `list`, `status`, `config`, `logs` and `cancel`."""
     names = add("list", "Print registered names, one a line.", inspect_commands.list_names)
-    names.add_argument("kind", choices=("models", "problems", "hparams-sets"))
+    names.add_argument("kind", choices=("models", "problems", "hparams-sets"), help="The registry.")
     names.add_argument("--t2t-usr-dir", metavar="DIR", help="Include the names from your code.")
 
     status = add("status", "Show the run in an output directory.", inspect_commands.status)
-    status.add_argument("output_dir")
+    status.add_argument("output_dir", help=_RUN_HELP)
     status.add_argument("--json", action="store_true", help="Print it as JSON.")
 
     add_config_command(add)
 
     logs = add("logs", "Print a run's logs.", inspect_commands.logs)
-    logs.add_argument("output_dir")
+    logs.add_argument("output_dir", help=_RUN_HELP)
     logs.add_argument(
         "--replica", metavar="NAME", help="Only this replica, such as worker-0 or ps."
     )
@@ -441,7 +453,7 @@ def _add_inspection_commands(add: AddCommand) -> None:
     logs.add_argument("-f", "--follow", action="store_true", help="Follow until the run ends.")
 
     cancel = add("cancel", "Stop a run, after a checkpoint.", inspect_commands.cancel)
-    cancel.add_argument("output_dir")
+    cancel.add_argument("output_dir", help=_RUN_HELP)
 
 
 def _add_cluster_commands(add: AddCommand) -> None:
@@ -472,7 +484,7 @@ def _add_cluster_commands(add: AddCommand) -> None:
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     """Parse the command line of any command, or raise `InputError` with a remedy."""
-    parser, commands = _build_parser()
+    parser, commands = build_parser()
     if argv and not argv[0].startswith("-") and argv[0] not in commands:
         raise unknown_name_error("command", argv[0], commands, "See `t2tflow --help`.")
 

@@ -18,8 +18,8 @@ from t2tflow.errors import InputError
 from t2tflow.params import Params, _AllParams
 
 
-def parse(argv: Sequence[str]) -> argparse.Namespace:
-    """Parse a `prefect run` command line into the arguments that `run_flow` takes."""
+def build_parser() -> Parser:
+    """Return the parser of `prefect run`."""
     parser = Parser(
         prog="prefect run",
         description="Run a t2tflow flow here. It needs no server.",
@@ -27,12 +27,23 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         allow_abbrev=False,
     )
     parser.add_argument("flow", help=f"One of {', '.join(PARAMS_CLASS_BY_FLOW)}.")
-    parser.add_argument("--param", action="append", default=[], metavar="NAME=VALUE")
+    parser.add_argument(
+        "--param",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="A parameter. Repeat it for more.",
+    )
     parser.add_argument("--params", default="{}", metavar="JSON", help="Several, as an object.")
     parser.add_argument("--config", action="append", metavar="FILE", help="A file of settings.")
     parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
     parser.add_argument("--dry-run", action="store_true", help="Print what would be started.")
-    arguments = parser.parse_args(argv)
+    return parser
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """Parse a `prefect run` command line into the arguments that `run_flow` takes."""
+    arguments = build_parser().parse_args(argv)
     arguments.flow = arguments.flow.replace("-", "_")
     if arguments.flow not in PARAMS_CLASS_BY_FLOW:
         raise unknown_name_error(

@@ -6,7 +6,7 @@ Wherever an example or a prediction is one text, a set of labels is written as a
 
 import csv
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 Output = Literal["text", "label", "labels", "vector"]
@@ -21,7 +21,23 @@ METRICS_BY_OUTPUT: dict[Output, tuple[str, ...]] = {
     "labels": ("micro_f1", "macro_f1", "accuracy"),
     "vector": ("mrr", "recall_at_10"),
 }
-_DISPLAY_NAMES = {"chrf": "chrF", "micro_f1": "micro F1", "mrr": "MRR"}
+# A run is summed up by the first of these groups whose metrics it has.
+_HEADLINES = (
+    ("bleu", "chrf"),
+    ("mrr", "recall_at_10"),
+    ("micro_f1", "macro_f1"),
+    ("accuracy", "macro_f1"),
+    ("accuracy", "loss"),
+    ("loss",),
+)
+_DISPLAY_NAMES = {
+    "bleu": "BLEU",
+    "chrf": "chrF",
+    "macro_f1": "macro F1",
+    "micro_f1": "micro F1",
+    "mrr": "MRR",
+    "recall_at_10": "recall@10",
+}
 
 
 def main_metric(gives: Output) -> str:
@@ -32,6 +48,11 @@ def main_metric(gives: Output) -> str:
 def compared_metrics(gives: Output) -> tuple[str, ...]:
     """Return the metrics that a comparison of two models shows."""
     return METRICS_BY_OUTPUT[gives] if gives in ("text", "vector") else (main_metric(gives),)
+
+
+def headline_metrics(metrics: Collection[str]) -> tuple[str, ...]:
+    """Return those of a run's metrics that a summary of it shows."""
+    return next((group for group in _HEADLINES if set(group) <= set(metrics)), ())
 
 
 def display_name(metric: str) -> str:

@@ -18,11 +18,21 @@ from pydantic import ValidationError
 
 from t2tflow._config.params.base import non_default_values
 from t2tflow._diagnostics.explanations import unknown_name_error
+from t2tflow._prefect.flow import BLANK
 from t2tflow._prefect.server import prefect_api
 from t2tflow._run.planning.flows import PARAMS_CLASS_BY_FLOW
 from t2tflow.errors import InputError, RunFailedError
 
 _SCHEDULE_HINT = "Or use `t2tflow schedule`, which needs no pool. Its runs show in Prefect too."
+# With this in its schema, Prefect's form marks `output_dir` as required, and the server refuses a
+# run without one. A `config` file may hold it instead. So a deployment without one gets a blank
+# one, which satisfies `required`, and which only a run with a `config` may leave blank.
+_NEEDS_OUTPUT_DIR = {
+    "required": ["output_dir"],
+    # When it saves a deployment, Prefect drops every `required`, which makes this false.
+    "if": {"not": {"required": ["config"]}},
+    "then": {"properties": {"output_dir": {"type": "string", "minLength": 1}}},
+}
 
 
 def deployment_definitions() -> list[dict[str, Any]]:
@@ -117,17 +127,20 @@ def _register_deployment(
     """
     flow = import_object(definition["entrypoint"])
     title = f"{flow.name}/{definition['name']}"
-    managed_fields = {
-        "entrypoint": definition["entrypoint"],
-        "work_pool_name": pool,
-        "parameter_openapi_schema": flow.parameters.model_dump_for_openapi(),
-    }
-    if (parameters := settings.get(definition["name"])) is not None:
-        managed_fields["parameters"] = parameters
-
     try:
         existing = client.read_deployment_by_name(title)
     except ObjectNotFound:
+        existing = None
+    parameters = settings.get(definition["name"])
+    values = existing.parameters if existing else definition["parameters"]
+    managed_fields = {
+        "entrypoint": definition["entrypoint"],
+        "work_pool_name": pool,
+        "parameter_openapi_schema": flow.parameters.model_dump_for_openapi() | _NEEDS_OUTPUT_DIR,
+        "parameters": {"output_dir": BLANK} | (values if parameters is None else parameters),
+    }
+
+    if existing is None:
         _create_deployment(client, definition, flow_id=client.create_flow(flow), **managed_fields)
         if "schedules" in definition:
             return f"created    {title}, with its schedule paused"
@@ -164,5 +177,5 @@ def _create_deployment(
             for schedule in definition.get("schedules", ())
         ],
         pull_steps=[],
-        **{"parameters": definition.get("parameters", {})} | managed_fields,
+        **managed_fields,
     )

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Annotated, Any, ParamSpec, TypeVar, cast
 
 from prefect import Flow
+from prefect.logging import get_run_logger
 from prefect.runtime import deployment, flow_run
 from prefect.states import Cancelled, Failed
 from pydantic import Field
@@ -23,7 +24,7 @@ from t2tflow._config.params.topics import capitalized, main_parameters, topic_by
 from t2tflow._diagnostics.redaction import redact_errors
 from t2tflow._prefect.cancelling import cancel_flow_run_on_stop
 from t2tflow._prefect.internals import make_name_unique, restore_subclass
-from t2tflow._prefect.reporting import final_state
+from t2tflow._prefect.reporting import final_state, hide_tracebacks_of_explained_errors
 from t2tflow._prefect.server import prefect_api
 from t2tflow._run.planning.flows import PARAMS_CLASS_BY_FLOW, FlowPlan, plan_flow
 from t2tflow._storage import PREFIXES
@@ -33,6 +34,9 @@ from t2tflow.results import RunResult
 
 P = ParamSpec("P")
 Result = TypeVar("Result")
+
+# The `output_dir` of a deployment that has none. `deploying.py` says why it is not left out.
+BLANK = ""
 
 _current_plan: ContextVar[FlowPlan | None] = ContextVar("plan", default=None)
 
@@ -104,7 +108,7 @@ class PlannedFlow(Flow[..., Any]):
             field = self.parameters.properties[name]
             field["title"] = title
             # With a default of None, the form shows the word None instead of an input box.
-            if title == name and field.get("default") is None:
+            if title.startswith(name) and field.get("default") is None:
                 field.pop("default", None)
         return self
 
@@ -130,10 +134,11 @@ def run_as_flow(name: str, run_name: str, body: Callable[[], RunResult]) -> RunR
 def _form_titles(model: type[Params]) -> dict[str, str]:
     """Map each parameter to its title in Prefect's form, in the order of display.
 
-    The main parameters come first. The form has no headings, so the other titles start with their
-    topic.
+    The two directories come first, and then the other main parameters. The form has no headings,
+    so the remaining titles start with their topic.
     """
-    main = {name: name for name in main_parameters(model)}
+    main = {name: name for name in ("output_dir", "data_dir", *main_parameters(model))}
+    main["output_dir"] += " (required)"
     rest = topic_by_parameter(model).items()
     return main | {key: f"{capitalized(topic)}: {key}" for key, topic in rest if key not in main}
 
@@ -154,6 +159,12 @@ def _make_flow_function(
         """Plan and run the flow's body, and return its result or a final Prefect state."""
         # Prefect fills in the defaults, which must not override a settings file.
         at_default = {key for key, field in fields.items() if values.get(key) == field.default}
+        # A worker calls the flow without `__call__`, which would have made a plan or given names.
+        is_deployed = bool(deployment.id) and not (plan or explicit_names)
+        if is_deployed:
+            hide_tracebacks_of_explained_errors()
+            if values.get("output_dir") == BLANK:
+                at_default.add("output_dir")
         values = {
             key: value
             for key, value in values.items()
@@ -167,6 +178,11 @@ def _make_flow_function(
                 return final_state(body(current.params))
         except RunCancelledError as error:
             return Cancelled(message=error.cause, data=error)
+        except T2TFlowError as error:
+            if not is_deployed:
+                raise
+            get_run_logger().error(str(error))
+            return Failed(message=str(error), data=error)
 
     parameters = [
         inspect.Parameter(

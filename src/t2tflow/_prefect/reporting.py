@@ -30,9 +30,11 @@ from t2tflow._config.metrics import (
 )
 from t2tflow._prefect.cancelling import wait_for_server
 from t2tflow._prefect.internals import BLOCKING
+from t2tflow._records.model_scores import headline_scores
 from t2tflow._records.sharing import shareable_result
 from t2tflow._reports.data_summary import describe_dataset
 from t2tflow._run.reporter import Reporter
+from t2tflow.errors import T2TFlowError
 from t2tflow.results import RunResult, SweepResult
 
 _SEND_WAIT_SECONDS = 5
@@ -88,6 +90,16 @@ class PrefectReporter(Reporter):
             )
 
 
+def _is_not_explained_error(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and isinstance(record.exc_info[1], T2TFlowError))
+
+
+def hide_tracebacks_of_explained_errors() -> None:
+    """Keep Prefect from logging tracebacks of t2tflow's errors, which have a cause and a remedy."""
+    for name in ("prefect.flow_runs", "prefect.task_runs"):
+        logging.getLogger(name).addFilter(_is_not_explained_error)
+
+
 def _escape_markdown(value: object) -> str:
     """Return `value` as one line of literal Markdown, which cannot be a link, an image or a tag."""
     plain = " ".join(str(value).split())
@@ -132,7 +144,7 @@ def final_state(result: RunResult | SweepResult) -> object:
 
 
 def sweep_markdown(result: SweepResult) -> str:
-    """Return a sweep's summary as Markdown: its trials, its report and the winner's summary."""
+    """Return a sweep's summary as Markdown: the winner's verdict, the trials, and its details."""
     rows = (
         (
             trial.name,
@@ -150,35 +162,72 @@ def sweep_markdown(result: SweepResult) -> str:
         "ties": describe_ties(result),
         "what mattered": describe_effects(result),
     }
+    best = result.best
     parts = (
+        _verdict_markdown(best) if best else "",
+        f"The winner is {_escape_markdown(best.name)}." if best else "",
         _markdown_table((*header, "cause"), rows),
         *(_markdown_table((title,), [(text,)]) for title, text in notes.items() if text),
         _markdown_table(("report",), [(result.report,)] if result.report else []),
-        f"### The winner\n\n{summary_markdown(result.best)}" if result.best else "",
+        f"### The winner\n\n{_details_markdown(best)}" if best else "",
     )
     return "\n\n".join(filter(None, parts))
 
 
-def summary_markdown(result: RunResult) -> str:
-    """Return a run's summary as Markdown tables, leaving out those that would be empty."""
-    promotion = None
+def _verdict_markdown(result: RunResult) -> str:
+    """Return what a reader wants first of a run: how it ended, its main scores, and the advice."""
+    outcome = result.status.replace("_", " ").capitalize()
     if result.gate:
-        promotion = f"{'yes' if result.promoted else 'NO'}. {result.gate.reason}"
+        outcome = f"Served as version {result.gate.version}" if result.promoted else "Not promoted"
+    scores = headline_scores(result)
+    figures = ", ".join(f"{score.metric} {score.value:.4g}" for score in scores)
+    sentences = [result.error, result.gate and result.gate.reason, *(result.advice or ())]
+    if scores and (baseline := scores[0].baseline):
+        sentences.insert(0, f"The baseline is {baseline.score:.4g}, by {baseline.description}.")
+    heading = f"### {outcome}: {figures}" if figures else f"### {outcome}"
+    return "\n\n".join([heading, *map(_escape_markdown, filter(None, sentences))])
+
+
+def summary_markdown(result: RunResult) -> str:
+    """Return a run's summary as Markdown: the verdict, and then the details."""
+    return f"{_verdict_markdown(result)}\n\n{_details_markdown(result)}"
+
+
+def _details_markdown(result: RunResult) -> str:
+    """Return a run's warnings, metrics, paths and timings as tables, without the empty ones."""
     facts = {
-        "promoted": promotion,
-        "trained-on examples left out": result.left_out,
-        "step": result.global_step,
-        "steps per second": result.steps_per_second,
-        "checkpoint": result.checkpoint,
+        "report": result.report,
         "export": result.export_dir,
         "index": describe_index(result.index) or None,
-        "report": result.report,
+        "checkpoint": result.checkpoint,
+        "step": result.global_step,
+        "steps per second": result.steps_per_second,
+        "trained-on examples left out": result.left_out,
         **describe_comparison(result.comparison),
     }
     parts = (
+        _markdown_table(("warning",), ((warning,) for warning in result.warnings)),
+        _markdown_table(
+            ("metric", "value", "baseline"),
+            (
+                (
+                    name,
+                    f"{value:.4g} {describe_coverage(result.partial, name)}".strip(),
+                    describe_baseline(result.baselines, name),
+                )
+                for name, value in result.metrics.items()
+            ),
+        ),
+        _markdown_table(
+            ("input", "prediction", "reference"),
+            ((sample.inputs, sample.answer, sample.reference) for sample in result.samples),
+        ),
         _markdown_table(
             ("run", result.status),
             ((name, value) for name, value in facts.items() if value is not None),
+        ),
+        _markdown_table(
+            ("data", "statistics"), describe_dataset(result.data).items() if result.data else ()
         ),
         _markdown_table(
             ("stage", "status", "seconds"),
@@ -191,26 +240,6 @@ def summary_markdown(result: RunResult) -> str:
                 for replica in result.replicas
             ),
         ),
-        _markdown_table(
-            ("data", "statistics"), describe_dataset(result.data).items() if result.data else ()
-        ),
-        _markdown_table(
-            ("metric", "value", "baseline"),
-            (
-                (
-                    name,
-                    f"{value:.4g} {describe_coverage(result.partial, name)}".strip(),
-                    describe_baseline(result.baselines, name),
-                )
-                for name, value in result.metrics.items()
-            ),
-        ),
         _markdown_table(("metric", "signature"), (result.signatures or {}).items()),
-        _markdown_table(
-            ("input", "prediction", "reference"),
-            ((sample.inputs, sample.answer, sample.reference) for sample in result.samples),
-        ),
-        _markdown_table(("advice",), ((text,) for text in result.advice or ())),
-        _markdown_table(("warning",), ((warning,) for warning in result.warnings)),
     )
     return "\n\n".join(filter(None, parts))

@@ -17,6 +17,7 @@ from t2tflow._records.exports import (
     list_export_files,
     numbered_versions,
 )
+from t2tflow._records.model_scores import ModelScore
 from t2tflow._records.record import Record
 from t2tflow._records.serving_dir import model_id
 from t2tflow._storage import Location
@@ -53,6 +54,8 @@ class IndexRecord(Record):
     rows: int
     candidates: int
     """How many of the approximate nearest neighbours a search scores exactly."""
+    scores: list[ModelScore] = []
+    """The model's scores, since its copy in the index cannot be traced to its run."""
     sha256: dict[str, str]
     """The digest of each of `INDEX_FILES`."""
 

@@ -13,7 +13,7 @@ from t2tflow._config.outputs import PairSide
 from t2tflow._records.exports import MANIFEST, Manifest, find_export, numbered_versions
 from t2tflow._records.groups import TRIALS, SweepStatus, member_dirs
 from t2tflow._records.run_dir import RunDir, Settings
-from t2tflow._records.serving_dir import ServingDir, model_id
+from t2tflow._records.serving_dir import Decision, ServingDir, model_id
 from t2tflow._records.verdicts import current_verdict_state, read_verdicts
 from t2tflow._storage import Location
 from t2tflow.errors import InputError
@@ -106,27 +106,42 @@ def _judged_model_ids(export: Location, verdicts: Container[str]) -> list[str]:
 
 
 def find_origin_run(export: Location) -> tuple[RunDir, Settings] | None:
-    """Return the run that made `export` and its settings, or None if it cannot be found.
-
-    A served version is traced to its run through the decision that promoted it.
-    """
+    """Return the run that made `export` and its settings, or None if it cannot be found."""
     # An export is self-contained, so unreadable records around it are not an error.
     with suppress(InputError, OSError):
-        if found := _enclosing_run(export):
-            return found
-        serving = ServingDir(export.parent)
-        if decisions := serving.decisions():
-            model = model_id(export)
-            exports = (serving.find_judged_export(d) for d in decisions if d.model == model)
-            return next(filter(None, map(_enclosing_run, filter(None, exports))), None)
+        if origin := find_origin_export(export):
+            run = RunDir(origin.parent.parent)
+            return (run, settings) if (settings := run.read(Settings)) else None
     return None
 
 
-def _enclosing_run(export: Location) -> tuple[RunDir, Settings] | None:
-    """Return the run whose `export` directory contains `export`, and its settings, or None."""
+def find_origin_export(export: Location) -> Location | None:
+    """Return the path of `export` inside the run that made it, or None if it cannot be found.
+
+    A served version is traced to its run through the gate's decisions about it.
+    """
+    if _lies_in_run(export):
+        return export
+    judged = map(ServingDir(export.parent).find_judged_export, _decisions_about(export))
+    return next(filter(_lies_in_run, filter(None, judged)), None)
+
+
+def find_promotion(export: Location) -> Decision | None:
+    """Return the decision that promoted a served version's model, or None if there is none."""
+    return next((each for each in _decisions_about(export) if each.kind == "promoted"), None)
+
+
+def _decisions_about(export: Location) -> list[Decision]:
+    """Return the decisions on the model in `export`, if that lies in a serving directory."""
+    decisions = ServingDir(export.parent).decisions()
+    model = model_id(export) if decisions else None
+    return [decision for decision in decisions if decision.model == model]
+
+
+def _lies_in_run(export: Location) -> bool:
+    """Return True if `export` is in the `export` directory of a run that has its settings."""
     run = RunDir(export.parent.parent)
-    settings = run.read(Settings) if export.parent == run.exports else None
-    return (run, settings) if settings else None
+    return export.parent == run.exports and (run.records / Settings.file_name).is_file()
 
 
 def columns_trained_on(export: Location) -> dict[str, str]:

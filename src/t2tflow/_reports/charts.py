@@ -23,7 +23,7 @@ from matplotlib.ticker import MaxNLocator  # noqa: E402
 # The Okabe-Ito palette, which most colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
 # The colour of all further lines.
-FALLBACK_COLOUR = "#c3c8ce"
+_FALLBACK_COLOUR = "#c3c8ce"
 _MAX_POINTS = 120
 _MAX_OVERLAID_POINTS = 20
 _MAX_MARKERS = 12
@@ -50,6 +50,11 @@ class Line:
     colour: str = COLOURS[0]
     element_id: str | None = None
     """The id of the line's SVG element, by which a page's CSS can select it."""
+
+
+def line_colour(index: int) -> str:
+    """Return the colour of a chart's line, by its position among the lines."""
+    return COLOURS[index] if index < len(COLOURS) else _FALLBACK_COLOUR
 
 
 def line_chart(title: str, lines: Sequence[Line], *, from_zero: bool = False) -> Markup | None:
@@ -98,8 +103,8 @@ def _render_svg(title: str, draw: Callable[[Axes], None]) -> Markup:
     """Let `draw` fill a new figure's axes, and return the figure as an inline SVG element."""
     text = io.StringIO()
     with _drawing_lock, matplotlib.rc_context(_STYLE | {"svg.hashsalt": title}):
-        figure = Figure(figsize=(4.8, 2.9))
-        figure.subplots_adjust(left=0.14, right=0.97, top=0.88, bottom=0.16)
+        figure = Figure(figsize=(4.2, 2.8))
+        figure.subplots_adjust(left=0.17, right=0.96, top=0.88, bottom=0.16)
         axes = figure.subplots()
         axes.set_title(title, loc="left", fontweight="bold", fontsize=10)
         draw(axes)

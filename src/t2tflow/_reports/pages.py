@@ -18,7 +18,9 @@ from t2tflow._config.metrics import (
     describe_sweep_baseline,
     describe_ties,
 )
+from t2tflow._config.outputs import display_name
 from t2tflow._diagnostics.redaction import redact_examples
+from t2tflow._records.model_scores import headline_scores
 from t2tflow._records.sharing import PRIVATE_PART
 
 
@@ -63,6 +65,8 @@ _templates.filters |= {
     "number": _format_number,
     "duration": _format_duration,
     "setting": _format_setting,
+    "display_name": display_name,
+    "headline_scores": headline_scores,
 }
 _templates.filters |= {"private": _mark_private, "message": _mark_private_message}
 _templates.filters |= {"part": describe_coverage, "parts": describe_partial_scores}

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 from urllib.parse import quote
 
+from t2tflow._config.no_code_tasks import NoCodeTask
 from t2tflow._config.resolved import ResolvedConfig
 from t2tflow._config.statistics import Calibration, Confusion, Mistake, Scores
 from t2tflow._evaluation.confusion import (
@@ -31,7 +32,8 @@ _MAX_MATRIX_CLASSES = 20
 _MAX_CONFUSED_PAIRS = 15
 _MAX_LISTED_CLASSES = 1000
 _ACCURACY_TITLES = {
-    "labels": "Validation accuracy, before calibration",
+    "text": "Validation accuracy of tokens",
+    "labels": "Validation accuracy, uncalibrated",
     "vector": "Validation accuracy within a batch",
 }
 _CHARTED_METRICS = ("bleu", "micro_f1", "mrr", "accuracy", "loss", "neg_log_perplexity")
@@ -146,6 +148,11 @@ def predictions_link(
     return prefix + quote(str(relative_name(file, page_owner.path))) if file else None
 
 
+def accuracy_title(task: NoCodeTask | None) -> str:
+    """Return the title of a validation accuracy's chart, which says what the task counts."""
+    return _ACCURACY_TITLES.get(task.gives if task else "", "Validation accuracy")
+
+
 def loss_points(curve: LossCurve) -> list[tuple[float, float]]:
     """Return the training loss as (step, loss) points."""
     return [(point.step, point.loss) for point in curve.points]
@@ -210,17 +217,20 @@ def render_run_page(directory: RunDir, result: RunResult, command: str, scored_a
             batches[f"{replica.role}-{replica.index}"] += replica.steps
 
     validation = (directory.read(ValidationCurve) or ValidationCurve()).points
-    task = history[-1].recipe.task
-    accuracy_title = _ACCURACY_TITLES.get(task.gives if task else "", "Validation accuracy")
     charts = [
+        line_chart(
+            accuracy_title(history[-1].recipe.task),
+            [Line([(p.step, p.accuracy) for p in validation])],
+        ),
         line_chart("Validation loss", [Line([(p.step, p.loss) for p in validation])]),
-        line_chart(accuracy_title, [Line([(p.step, p.accuracy) for p in validation])]),
-        line_chart("Training loss", [Line(loss_points(curve))]),
         *(
             line_chart(f"Evaluation: {name}", [Line(list(points[name].items()))])
             for name in dict.fromkeys((*_CHARTED_METRICS, history[-1].recipe.best_metric_name))
             if len(points.get(name, ())) > 1
         ),
+        line_chart("Training loss", [Line(loss_points(curve))]),
+    ]
+    speed_charts = [
         line_chart("Steps per second", [Line(throughput_points(curve))], from_zero=True),
         bar_chart("Seconds in each stage", stage_seconds(history)),
     ]
@@ -229,6 +239,7 @@ def render_run_page(directory: RunDir, result: RunResult, command: str, scored_a
         name=directory.path.name,
         result=result,
         charts=list(filter(None, charts)),
+        speed_charts=list(filter(None, speed_charts)),
         classes=read_classification_report(directory, result),
         calibration=read_calibration(directory, result),
         real_text=scores.real_text if (scores := _read_matching_scores(directory, result)) else [],

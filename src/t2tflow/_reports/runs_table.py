@@ -153,6 +153,13 @@ class RunRow(BaseModel):
     curve: LossCurve = Field(default=LossCurve(), exclude=True)
 
 
+def set_differing_settings(rows: Sequence[RunRow]) -> None:
+    """Give each row the settings that are not the same in all of `rows`."""
+    known = [(row, row.all_settings) for row in rows if row.all_settings]
+    for (row, _), settings in zip(known, differing_settings([s for _, s in known]), strict=True):
+        row.settings = settings
+
+
 class _ReadErrors(list[str]):
     """The messages of the errors that occurred while reading a run's records."""
 
@@ -369,11 +376,8 @@ def build_runs_table(roots: Sequence[Location], sort: str | None) -> RunsTable:
             "To list them, give their `previous` directory."
         )
 
-    rows = sorted(build_rows(found), key=lambda row: _natural_sort_key(row.output_dir))
-    known = [(row, row.all_settings) for row in rows if row.all_settings]
-    for (row, _), settings in zip(known, differing_settings([s for _, s in known]), strict=True):
-        row.settings = settings
-
+    rows = sorted(build_rows(found), key=lambda row: natural_sort_key(row.output_dir))
+    set_differing_settings(rows)
     base_dir = _common_base_dir(roots, rows)
     for row in rows:
         row.name = row.output_dir.removeprefix(f"{base_dir}/") if base_dir else row.output_dir
@@ -385,11 +389,11 @@ def build_runs_table(roots: Sequence[Location], sort: str | None) -> RunsTable:
         )
     if sort and rows:
         rows = _sort_rows(rows, sort)
-        notes += _comparability_warnings(rows, metric_name(sort))
+        notes += comparability_warnings(rows, metric_name(sort))
     return RunsTable(rows, base_dir, sort, notes)
 
 
-def _natural_sort_key(text: str) -> list[object]:
+def natural_sort_key(text: str) -> list[object]:
     """Return a sort key that compares digits as numbers, so that run-2 comes before run-10."""
     parts = re.split(r"([0-9]{1,30})", text)
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
@@ -426,7 +430,7 @@ def _sort_rows(rows: list[RunRow], sort: str) -> list[RunRow]:
     )
 
 
-def _comparability_warnings(rows: Sequence[RunRow], metric: str) -> list[str]:
+def comparability_warnings(rows: Sequence[RunRow], metric: str) -> list[str]:
     """Return a warning if the rows' values of `metric` differ in signature or in test data."""
     scored = [row for row in rows if metric in row.metrics]
     tokenizers = {re.sub(r"\|version:.*", "", row.signatures.get(metric, "")) for row in scored}

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Mapping
-from itertools import chain, repeat
+from itertools import chain
 from urllib.parse import quote
 
 from t2tflow._config.metrics import sweep_baseline
@@ -12,7 +12,7 @@ from t2tflow._diagnostics.spreadsheet import escape_cell
 from t2tflow._records.groups import TRIALS, SweepState, Trial
 from t2tflow._records.run_dir import RunDir
 from t2tflow._records.training import LossCurve
-from t2tflow._reports.charts import COLOURS, FALLBACK_COLOUR, Line, bar_chart, line_chart
+from t2tflow._reports.charts import Line, bar_chart, line_chart, line_colour
 from t2tflow._reports.data_summary import describe_dataset
 from t2tflow._reports.pages import render
 from t2tflow._reports.run_page import (
@@ -98,7 +98,7 @@ def render_sweep_page(
     `command` reproduces the sweep. Links are relative to `page`, where the report will be written.
     """
     names = [trial.name for trial in result.trials]
-    colours = dict(zip(names, chain(COLOURS, repeat(FALLBACK_COLOUR)), strict=False))
+    colours = {name: line_colour(index) for index, name in enumerate(names)}
     shown = names[:_MAX_CURVES]
     trial_dirs = {name: RunDir(directory.path / TRIALS / name) for name in shown}
     loaded = parallel_map(lambda name: trial_dirs[name].read(LossCurve) or LossCurve(), shown)
@@ -111,6 +111,8 @@ def render_sweep_page(
     charts = (
         line_chart(f"Evaluation: {result.rank_by}", scores),
         line_chart("Training loss", losses),
+    )
+    speed_charts = (
         line_chart("Steps per second", rates, from_zero=True),
         bar_chart("Seconds in each stage, over all trials", seconds),
     )
@@ -138,6 +140,7 @@ def render_sweep_page(
             for name, invocations in history.items()
         },
         charts=list(filter(None, charts)),
+        speed_charts=list(filter(None, speed_charts)),
         classes=best and read_classification_report(trial_dirs[best.name], best),
         predictions_url=best and predictions_link(trial_dirs[best.name], best, directory, page),
         data=best and best.data and describe_dataset(best.data),

@@ -41,6 +41,7 @@ from t2tflow._records.index_dir import (
     IndexDir,
     IndexRecord,
 )
+from t2tflow._records.model_scores import ModelScore, find_scores
 from t2tflow._records.resolver import column_trained_on, resolve_model
 from t2tflow._records.serving_dir import model_id
 from t2tflow._run.predicting import PredictOptions, temporary_predictions
@@ -120,7 +121,7 @@ def update_index(
             run.log(f"index: embedding {num_embedded:,} of the texts")
             with temporary_predictions(run, export, new.missing_texts(), options, stage) as file:
                 new.add_vectors(stage_file(file))
-        record, recall = new.write(model, options.features)
+        record, recall = new.write(model, options.features, find_scores(export))
         if recall < _MIN_GOOD_RECALL:
             text = f"The vectors are so alike that a search finds only {recall:.0%} of the nearest."
             run.log(text, warning=True)
@@ -253,7 +254,9 @@ class _NewIndex:
         has_vector = ~np.isin(self._sources, refused)
         self._entries, self._sources = self._entries[has_vector], self._sources[has_vector]
 
-    def write(self, model: str, features: dict[str, JsonValue]) -> tuple[IndexRecord, float]:
+    def write(
+        self, model: str, features: dict[str, JsonValue], scores: list[ModelScore]
+    ) -> tuple[IndexRecord, float]:
         """Write the remaining files, and return the record and the recall of a search."""
         np.save(self._directory / ENTRIES, self._entries)
         self._write_vectors()
@@ -267,6 +270,7 @@ class _NewIndex:
             collection=self.digest,
             rows=self.rows,
             candidates=neighbours.candidates,
+            scores=scores,
             sha256={name: file_digest(self._directory / name) for name in INDEX_FILES},
         )
         record.write(self._directory / IndexRecord.file_name)

@@ -2,7 +2,7 @@
 
 The corpus and the hardware decide the model's size, and the corpus decides the number of steps.
 A short run gets smaller batches, and the number of passes over the corpus decides the dropout.
-A translator with a small corpus trains with R-Drop. `docs/benchmarks.md` has the measurements.
+A translator with a small corpus trains with R-Drop. `docs/benchmarks.md` has the scores.
 """
 
 import math

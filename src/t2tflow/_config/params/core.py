@@ -51,7 +51,7 @@ class CoreParams(UserDataParams, _ModelParams):
     """The parameters of datagen, training, evaluation and export."""
 
     data_dir: PathParam | None = None
-    """The directory for shards and vocabularies: a path, gs:// or s3://. Runs may share one."""
+    """The directory for shards and vocabularies, which a new run needs. Runs may share one."""
     output_dir: PathParam | None = None
     """The directory for one run's checkpoints, logs, records and exports: a path, gs:// or s3://."""
     tmp_dir: PathParam | None = None

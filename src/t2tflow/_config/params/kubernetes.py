@@ -173,7 +173,7 @@ class KubernetesParams(ParamGroup):
     kube_context: str | None = None
     """The kubeconfig context. By default the current one, or in a pod its service account."""
     pull_secret: _NameOrEmpty = "gcp-registry-credentials"
-    """The secret for pulling the image. Empty for none. The default is for Google Cloud only."""
+    """The secret for pulling the image, or empty. Only Google Cloud gets the default one."""
     gcp_secret: _NameOrEmpty = "gcp-credentials"
     """The secret with the key.json for gs:// addresses. Empty for Workload Identity."""
     service_account: _Name | None = None

@@ -242,8 +242,7 @@ class _HeaderSearch:
             )
             return
 
-        has_known_names = _count_known_names(header) >= min(2, _count_filled(header))
-        if not has_known_names and not self._is_above_numbers(header):
+        if not _count_known_names(header) and not self._is_above_numbers(header):
             grid.add_warning(
                 f"Took {grid.unit} {header.number:,} of {name} for the header: "
                 f"{_quote_row(header)}. "

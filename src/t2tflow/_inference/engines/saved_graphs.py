@@ -12,7 +12,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -44,11 +44,26 @@ def import_tensorflow_keeping_env() -> Any:
 
             return tf
         saved_environment = dict(os.environ)
-        tf = import_tensorflow()
+        is_quiet = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3"
+        with _without_stderr() if is_quiet else nullcontext():
+            tf = import_tensorflow()
         for name in os.environ.keys() - saved_environment.keys():
             del os.environ[name]
         os.environ.update({k: v for k, v in saved_environment.items() if os.environ.get(k, v) != v})
         return tf
+
+
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    """Discard standard error in the block. At import, TensorFlow's C++ ignores its log level."""
+    saved = os.dup(2)
+    with Path(os.devnull).open("wb") as discard:
+        os.dup2(discard.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
 
 
 @contextmanager

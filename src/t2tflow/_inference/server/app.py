@@ -119,38 +119,47 @@ def _model_routes(service: Service) -> APIRouter:
 
     @router.post("/{name}:predict", **predict_options)
     async def predict(request: Request, name: Name) -> Response:
+        """Predict for each input."""
         return await service.predict(request, name)
 
     @router.post("/{name}/versions/{version}:predict", **predict_options)
     async def predict_with_version(request: Request, name: Name, version: str) -> Response:
+        """Predict for each input, if this is the version that is being served."""
         return await service.predict(request, name, version)
 
     @router.post("/{name}:search", **search_options)
     async def search(request: Request, name: Name) -> Response:
+        """Return the best hits for each query, if the model is served with an index."""
         return await service.search(request, name)
 
     @router.post("/{name}/versions/{version}:search", **search_options)
     async def search_with_version(request: Request, name: Name, version: str) -> Response:
+        """Search, if this is the version that is being served."""
         return await service.search(request, name, version)
 
     @router.get("")
     async def list_models() -> dict[str, list[str]]:
+        """Return the model's name, as a list of one under `models`."""
         return {"models": [model_name]}
 
     @router.get("/{name}")
     async def status(name: Name) -> protocol.ModelStatus:
+        """Return the model's version, task and scores, and what it takes and gives."""
         return service.status(name)
 
     @router.get("/{name}/versions/{version}")
     async def status_of_version(name: Name, version: str) -> protocol.ModelStatus:
+        """Return the status, if this is the version that is being served."""
         return service.status(name, version)
 
     @router.get("/{name}/metadata")
     async def metadata(name: Name) -> dict[str, object]:
+        """Return the model's signatures, in TF Serving's format."""
         return service.metadata(name)
 
     @router.get("/{name}/versions/{version}/metadata")
     async def metadata_of_version(name: Name, version: str) -> dict[str, object]:
+        """Return the signatures, if this is the version that is being served."""
         return service.metadata(name, version)
 
     return router
@@ -181,6 +190,7 @@ def _server_routes(service: Service) -> APIRouter:
     @router.head("/healthz", include_in_schema=False)
     @router.get("/healthz")
     async def alive() -> dict[str, str]:
+        """Return 200 while the server runs. Its port opens once a model has loaded."""
         return {"status": "alive"}
 
     @router.head("/readyz", include_in_schema=False)
@@ -192,6 +202,7 @@ def _server_routes(service: Service) -> APIRouter:
 
     @router.get("/metrics", response_class=PlainTextResponse, responses=_ERROR_RESPONSES)
     async def metrics() -> Response:
+        """Return Prometheus metrics of requests, batches, warnings, the queue and versions."""
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     return router

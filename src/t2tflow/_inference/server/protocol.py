@@ -16,6 +16,7 @@ from t2tflow._inference.model import Model
 from t2tflow._inference.predictions import Candidate, candidate_to_json
 from t2tflow._inference.search import DEFAULT_HITS, MAX_HITS
 from t2tflow._records.exports import InputFeature
+from t2tflow._records.model_scores import ModelScore
 from t2tflow.errors import InputError
 
 _FORMAT_HELP = 'Send {"instances": [TEXT, …]}, with {"b64": …} for an image.'
@@ -56,8 +57,11 @@ class PredictRequest(BaseModel, extra="forbid"):
     """
 
     instances: Annotated[list[str | Binary | NamedInstance], Field(fail_fast=True)] | None = None
+    """The inputs, in TF Serving's row format."""
     inputs: Annotated[list[str | Binary], Field(fail_fast=True)] | NamedColumn | None = None
+    """The inputs, in its columnar format."""
     signature_name: Literal["", "serving_default", "serving_text"] = ""
+    """Either signature takes text here, and neither takes serialized examples."""
     n_best: Annotated[int, Strict(), Field(ge=1)] | None = None
     """If set, the response also has this many `candidates` for each input."""
     features: dict[str, JsonValue] = {}
@@ -65,8 +69,9 @@ class PredictRequest(BaseModel, extra="forbid"):
     side: PairSide = "query"
     """What an embedding model takes the texts for."""
     id: JsonValue = None
+    """Ignored. KServe's clients may send it."""
     parameters: JsonValue = None
-    """KServe's clients may send `id` and `parameters`, which have no effect."""
+    """Ignored. KServe's clients may send it."""
 
     @classmethod
     def parse(cls, body: bytes, max_inputs: int) -> Self:
@@ -165,7 +170,9 @@ class SearchRequest(PredictRequest):
     k: Annotated[int, Strict(), Field(ge=1, le=MAX_HITS)] = DEFAULT_HITS
     """The number of hits for each query."""
     n_best: None = None
+    """Not for a search, which takes `k`."""
     side: Literal["query"] = "query"
+    """A search takes its inputs for queries."""
 
 
 def _parseable_prefix(body: bytes, max_inputs: int) -> bytes:
@@ -198,41 +205,51 @@ def _describe_validation_error(error: ValidationError) -> str:
 
 
 class ScoredText(BaseModel):
-    """One candidate with its score. `cut` is true if the length limit may have truncated it."""
+    """One candidate for a prediction."""
 
     text: str
+    """The text, or the label."""
     score: float
+    """The log-probability, which a beam search divides by its length penalty."""
     cut: bool = False
+    """Whether the limit on length may have truncated it."""
     warnings: list[str] = []
+    """What may be wrong with it."""
 
 
 class PredictResponse(BaseModel):
-    """A response, with `predictions` for a request's `instances`, or `outputs` for its `inputs`.
-
-    `cut` has the indices of the predictions that reached the length limit, if any did.
-    `warnings` has a list for each prediction, if any prediction has a warning.
-    """
+    """The response to a request for predictions. It has only the fields that apply."""
 
     predictions: list[str | list[float] | list[str]] = []
+    """For each of the `instances`: a text, a label, a vector or a list of labels."""
     outputs: list[str | list[float] | list[str]] = []
+    """The same, for a request with `inputs`."""
     candidates: list[list[ScoredText]] = []
+    """With `n_best`, the candidates for each input, best first."""
     cut: list[int] = []
+    """The indices of the predictions that reached the length limit, if any did."""
     warnings: list[list[str]] = []
+    """A list of warnings for each prediction, if any prediction has one."""
 
 
 class SearchHit(BaseModel):
-    """One text that a search has found, with its row in the collection and its similarity."""
+    """One text that a search has found."""
 
     row: int
+    """Its row in the collection, from 0."""
     score: float
+    """Its similarity to the query."""
     text: str
+    """The text itself."""
 
 
 class SearchResponse(BaseModel):
-    """A response with the hits for each query, best first."""
+    """The response to a search."""
 
     predictions: list[list[SearchHit]] = []
+    """For each of the `instances`, its hits, best first."""
     outputs: list[list[SearchHit]] = []
+    """The same, for a request with `inputs`."""
 
 
 class Outcome(BaseModel):
@@ -257,11 +274,29 @@ class ModelStatus(BaseModel):
     """
 
     model_version_status: list[VersionStatus]
+    """The version that is being served, as a list of one."""
     name: str
+    """The model's name in the paths."""
     ready: bool = True
+    """Always true, since a server without a model responds with 503."""
     engine: str
+    """What runs the model: ctranslate2 or tensorflow."""
+    task: str | None
+    """The task of a model that was trained on data files."""
+    problem: str
+    """The T2T problem."""
+    architecture: str
+    """The T2T model."""
+    global_step: int
+    """The step of the checkpoint that was exported."""
+    scores: list[ModelScore]
+    """The main scores on the evaluation data, if the server can reach a record of them."""
+    label_count: int | None
+    """The number of a classifier's labels."""
     takes: Literal["text", "prompt", "image"]
+    """The kind of input."""
     gives: Output
+    """The kind of prediction."""
     features: dict[str, InputFeature]
     """The extra features that a request may give."""
     indexed_rows: int | None = None
@@ -272,6 +307,7 @@ class ErrorBody(BaseModel):
     """The body of every error response."""
 
     error: str
+    """The cause, and what to do about it."""
 
 
 def signature_metadata(name: str, version: str, *, gives_vectors: bool) -> dict[str, object]:

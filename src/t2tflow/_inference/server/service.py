@@ -13,6 +13,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from t2tflow._config.no_code_tasks import NO_CODE_PROBLEMS
 from t2tflow._diagnostics.explanations import summarize_error
 from t2tflow._inference.loading import with_features
 from t2tflow._inference.model import Model, PreparedInput
@@ -70,11 +71,19 @@ class Service:
     def status(self, name: str, version: str | None = None) -> protocol.ModelStatus:
         """Return the status of the model `name`, or raise an HTTP error if it is not served."""
         served = self.find_model(name, version)
-        interface = served.model.codec.interface
+        interface, manifest = served.model.codec.interface, served.manifest
+        task = NO_CODE_PROBLEMS.get(manifest.problem)
+        targets = manifest.encoders.get("targets")
         return protocol.ModelStatus(
             model_version_status=[protocol.VersionStatus(version=served.version)],
             name=name,
             engine=served.model.engine.name,
+            task=task.name if task else None,
+            problem=manifest.problem,
+            architecture=manifest.model,
+            global_step=manifest.global_step,
+            scores=served.scores,
+            label_count=len(targets.labels) if targets and interface.gives_labels else None,
             takes=interface.takes,
             gives=interface.gives,
             features=interface.features,

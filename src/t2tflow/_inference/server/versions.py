@@ -13,8 +13,9 @@ from t2tflow._inference.loading import LoadOptions, load_model
 from t2tflow._inference.model import Model
 from t2tflow._inference.search import StoredIndex
 from t2tflow._inference.server.metrics import Metrics
-from t2tflow._records.exports import ASSETS
+from t2tflow._records.exports import ASSETS, Manifest, find_export
 from t2tflow._records.index_dir import has_index
+from t2tflow._records.model_scores import ModelScore, find_scores
 from t2tflow._records.resolver import iter_exports, rejection_reason, resolve_model
 from t2tflow._records.run_dir import RunDir
 from t2tflow._records.verdicts import read_verdicts
@@ -44,6 +45,8 @@ class ServedModel(NamedTuple):
     export: Location
     state: str
     """A digest of the sizes and change times of the export's files when it was loaded."""
+    manifest: Manifest
+    scores: list[ModelScore]
     search_index: StoredIndex | None = None
     """The search index that the export holds, if any."""
 
@@ -162,6 +165,7 @@ class VersionWatcher:
                 copy_tree(export, copy)
             index = StoredIndex(export, copy) if has_index(export) else None
             model = load_model(export, self._options, copy)
+            _, manifest = find_export(copy or export)
             weakref.finalize(model, stack.pop_all().close)
         try:
             # TensorFlow optimizes a graph on its first run, which no request should wait for.
@@ -171,7 +175,8 @@ class VersionWatcher:
                 f"{export} fails to predict. {summarize_error(error)}", "Export it again."
             ) from error
         self._failures.pop(export, None)
-        return ServedModel(model, export, state, index)
+        scores = index.record.scores if index else find_scores(export)
+        return ServedModel(model, export, state, manifest, scores, index)
 
     def _record_failure(self, export: Location, state: str, error: InputError) -> None:
         """Remember that an export failed to load, and log and count it unless it is a repeat."""
