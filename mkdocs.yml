@@ -5,6 +5,7 @@ theme:
   # The system's fonts, so that the site asks no other server for anything.
   font: false
   features: [navigation.sections, navigation.footer, content.code.copy, search.highlight]
+extra_css: [site.css]
 markdown_extensions:
   - tables
   - pymdownx.highlight

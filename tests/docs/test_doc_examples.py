@@ -429,7 +429,8 @@ def check_call(example, _request):
 def check_settings(example, _request):
     Path(f"settings.{example.kind}").write_text(example.text)
     with without_network():
-        plan(["run", "--config", f"settings.{example.kind}"])
+        command = "retrain" if "keep_runs" in example.text else "run"
+        plan([command, "--config", f"settings.{example.kind}"])
 
 
 def check_pod_template(example, _request):

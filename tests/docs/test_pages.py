@@ -69,7 +69,7 @@ def test_the_links_outside_the_site_lead_to_a_page_and_its_heading(name):
 def test_the_messages_in_troubleshooting_are_real():
     texts = "\n".join(
         node.value
-        for file in (ROOT / "src").rglob("*.py")
+        for file in (*ROOT.glob("src/**/*.py"), *ROOT.glob("tasks/*.py"))
         for node in ast.walk(ast.parse(file.read_text()))
         if isinstance(node, ast.Constant) and isinstance(node.value, str)
     )

@@ -172,8 +172,9 @@ def test_image_lock_file_pins_tested_versions_and_excludes_dev_tools():
     extras = PROJECT["project"]["optional-dependencies"]
     needed = PROJECT["project"]["dependencies"] + extras["s3"] + extras["mlflow"]
     assert names(needed) <= names(image)
-    # TensorFlow depends on setuptools, and Prefect depends on jsonschema.
-    assert names(PROJECT["dependency-groups"]["dev"]) & names(image) == {"setuptools", "jsonschema"}
+    # TensorFlow depends on setuptools, and Prefect on griffe and jsonschema.
+    shared = names(PROJECT["dependency-groups"]["dev"]) & names(image)
+    assert shared == {"griffe", "jsonschema", "setuptools"}
     assert "botocore" in versions("requirements-serving.lock")
     assert not {"mlflow", "pandas"} & names(everything)
     assert "requirements-image.lock" in DOCKERFILE and "requirements.lock" not in DOCKERFILE

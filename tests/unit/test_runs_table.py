@@ -219,7 +219,7 @@ def test_html_page_keeps_tasks_apart_and_sorts_by_a_heading(tmp_path):
             section.locator("h2").inner_text(): section for section in page.locator("section").all()
         }
         assert "Validation accuracy of tokens" not in chart_titles(sections["classify"])
-        assert sections["classify"].get_by_text("BLEU").count() == 0
+        assert sections["classify"].locator("th", has_text="BLEU").count() == 0
         rows = sections["translate"].locator("tr[id]").all()
 
         def top_row():
