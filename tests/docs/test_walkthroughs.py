@@ -33,7 +33,7 @@ READY = {
 def checkout(tmp_path):
     """A directory that is like a clone, and in which this environment is already installed."""
     clone = shutil.copytree(ROOT / "examples", tmp_path / "clone" / "examples").parent
-    for name in ("Makefile", "prefect.toml"):
+    for name in ("Makefile", "prefect.toml", "requirements-mlflow-server.lock"):
         shutil.copy(ROOT / name, clone)
     (clone / ".venv").symlink_to(sys.prefix)
     return clone
