@@ -6,6 +6,7 @@ them is stale.
 
 import argparse
 import inspect
+import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -25,7 +26,9 @@ from t2tflow._config.params.topics import capitalized, topic_by_parameter
 from t2tflow._inference.server import protocol
 from t2tflow._inference.server.app import create_app
 from t2tflow._inference.server.settings import ServerSettings
+from t2tflow._records.model_scores import ModelScore
 from t2tflow.params import Params, _AllParams
+from t2tflow.results import BaselineScore
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -33,12 +36,19 @@ NOTICE = "<!-- `make docs` writes this page from the code. -->"
 PUBLIC_MODULES = ("flows", "tasks", "params", "serving", "results", "errors", "role")
 HTTP_BODIES = (
     protocol.PredictRequest,
+    protocol.Binary,
+    protocol.NamedInstance,
+    protocol.NamedColumn,
     protocol.PredictResponse,
     protocol.ScoredText,
     protocol.SearchRequest,
     protocol.SearchResponse,
     protocol.SearchHit,
     protocol.ModelStatus,
+    protocol.VersionStatus,
+    protocol.Outcome,
+    ModelScore,
+    BaselineScore,
     protocol.ErrorBody,
 )
 _TYPE_NAMES = {
@@ -108,9 +118,19 @@ def parameters_page() -> str:
     return _page("Parameters", parts)
 
 
+def _arguments_table(parser: argparse.ArgumentParser, actions: list[argparse.Action]) -> str:
+    """Return the table of some of a command's arguments."""
+    formatter = argparse.HelpFormatter(parser.prog)
+    rows = []
+    for action in actions:
+        value = formatter._format_args(action, action.dest.upper()) if action.nargs != 0 else ""
+        usage = f"{', '.join(action.option_strings)} {value}".strip()
+        rows.append((f"`{usage}`", _with_code_spans(formatter._expand_help(action))))
+    return _table(("argument", "meaning"), rows)
+
+
 def _command_section(name: str, parser: argparse.ArgumentParser) -> Iterator[str]:
     """Yield the description of one command, with its arguments and its own options."""
-    formatter = argparse.HelpFormatter(parser.prog)
     actions = [a for a in parser._actions if "--help" not in "".join(a.option_strings)]
     parameters = [action.dest for action in actions if _is_parameter(action)]
     yield f"## {name}"
@@ -121,13 +141,17 @@ def _command_section(name: str, parser: argparse.ArgumentParser) -> Iterator[str
         yield "It takes [the parameters](parameters.md) of a run."
     elif parameters:
         yield f"It takes these [parameters](parameters.md): {_listed(map(option_for, parameters))}."
-    rows = []
-    for action in actions:
-        if not _is_parameter(action) and action.help != argparse.SUPPRESS:
-            value = formatter._format_args(action, action.dest.upper()) if action.nargs != 0 else ""
-            usage = f"{', '.join(action.option_strings)} {value}".strip()
-            rows.append((f"`{usage}`", _with_code_spans(formatter._expand_help(action))))
-    yield _table(("argument", "meaning"), rows)
+
+    # A group of options gets a table of its own if it has something to say about them.
+    own = [each for each in actions if not _is_parameter(each) and each.help != argparse.SUPPRESS]
+    groups = [group for group in parser._action_groups if group.description]
+    grouped = [action for group in groups for action in group._group_actions]
+    yield _arguments_table(parser, [action for action in own if action not in grouped])
+    for group in groups:
+        if members := [action for action in own if action in group._group_actions]:
+            title = capitalized(str(group.title))
+            yield f"**{title}.** {_with_code_spans(str(group.description))}"
+            yield _arguments_table(parser, members)
 
 
 def commands_page() -> str:
@@ -217,7 +241,24 @@ def python_page() -> str:
                 parts += [_signature(item), *_docstring_parts(item)]
             else:
                 parts += _docstring_parts(item)
+                if item.is_attribute and str(item.value).startswith("Literal["):
+                    parts.append(f"It is one of {_listed(item.value.slice.elements)}.")
     return _page("Python API", parts)
+
+
+def _json_type(schema: dict[str, Any]) -> str:
+    """Return the type that a JSON schema describes, with a link for an object of this page."""
+    if name := schema.get("$ref", "").rpartition("/")[2]:
+        return "any" if name == "JsonValue" else f"[{name}](#{name.lower()})"
+    if "anyOf" in schema:
+        types = (_json_type(each) for each in schema["anyOf"] if each.get("type") != "null")
+        return " or ".join(dict.fromkeys(types))
+    if "enum" in schema or "const" in schema:
+        return _listed(map(json.dumps, schema.get("enum") or [schema["const"]]))
+    if schema.get("type") == "array":
+        items = _json_type(schema["items"])
+        return f"list of ({items})" if " or " in items else f"list of {items}"
+    return str(schema.get("type", "any"))
 
 
 def _body_parts(model: type[BaseModel], package: Any) -> Iterator[str]:
@@ -225,8 +266,14 @@ def _body_parts(model: type[BaseModel], package: Any) -> Iterator[str]:
     members = package[f"{model.__module__.partition('.')[2]}.{model.__name__}"].all_members
     yield f"### {model.__name__}"
     yield inspect.getdoc(model) or ""
-    rows = ((f"`{name}`", members[name].docstring.value) for name in model.model_fields)
-    yield _table(("field", "meaning"), rows)
+    schema = model.model_json_schema()
+    rows = []
+    for name, field in schema["properties"].items():
+        meaning = members[name].docstring.value
+        if issubclass(model, protocol.PredictRequest) and field.get("default"):
+            meaning += f" The default is `{json.dumps(field['default'])}`."
+        rows.append((f"`{name}`", _json_type(field), meaning))
+    yield _table(("field", "type", "meaning"), rows)
 
 
 def http_page() -> str:

@@ -29,7 +29,7 @@ import tickets
 import tokenizers
 import yaml
 from doc_examples import ROOT, Example
-from helpers import in_this_process, t2tflow
+from helpers import as_json, in_this_process, t2tflow
 from releases import FORMAT_2
 from saving import as_csv, saved
 from shell_commands import Command, split_commands
@@ -175,7 +175,7 @@ def validate_cluster_member(words):
 def validate_deployment(words):
     arguments = parse(words)
     if arguments.config:
-        assert load_deployment_parameters(arguments.deployment or "on-demand", arguments.config)
+        assert load_deployment_parameters(arguments.deployment, arguments.config, warn=print)
 
 
 def deployments():
@@ -463,6 +463,15 @@ def check_role(example, _request):
     execute(example)
 
 
+def check_problem(example, _request):
+    """Save the example as its first line says, and have T2T find its problem."""
+    file = Path(example.text.splitlines()[0].removeprefix("# "))
+    file.parent.mkdir()
+    file.write_text(example.text)
+    words = (f"--t2t-usr-dir={file.parent}", "--problem=written_dates", "--data-dir=data")
+    assert as_json("datagen", *words)["status"] == "succeeded"
+
+
 def check_tokenizing(example, request):
     (export,) = request.getfixturevalue("stored").glob("pretrained/export/*")
     execute(example, json=json, tokenizers=tokenizers, Path=Path, export=export, text="An apple.")
@@ -506,13 +515,14 @@ def check_mlflow_model(example, request):
 # A Python example gets the check of the first of these texts that it contains.
 PYTHON_CHECKS = {
     "import mlflow": check_mlflow_model,
+    "@registry.": check_problem,
     "Predictor(": check_predictor,
     "find_role(": check_role,
     "tokenizers.": check_tokenizing,
     "open_run(": check_flow,
     "pipeline(": check_flow,
 }
-SLOW_CHECKS = (check_mlflow_model, check_search_story)
+SLOW_CHECKS = (check_mlflow_model, check_problem, check_search_story)
 
 
 def is_exempt(example):

@@ -32,6 +32,17 @@ def old_run(tmp_path, out, places):
 
 
 @pytest.mark.slow
+def test_a_dry_run_checks_names_against_the_users_code_without_a_bucket():
+    given = {"problem": "written_dates", "model": "transformer", "hparams_set": "transformer_speck"}
+    given |= {"t2t_usr_dir": USR_DIR, "backend": "job", "image": "example/t2tflow:1"}
+    given |= {"data_dir": "s3://absent/data", "output_dir": "s3://absent/out"}
+    assert "kind: Job" in t2tflow("run", *options(given), "--dry-run").stdout
+    for name, typo in (("problem", "writen_dates"), ("hparams_set", "transformer_spek")):
+        refusal = t2tflow("run", *options(given | {name: typo}), "--dry-run", status=2).stderr
+        assert typo in refusal and given[name] in refusal
+
+
+@pytest.mark.slow
 def test_a_tf1_run_evaluates_exports_and_resumes_training(old_run, out):
     loss = flows.evaluate(**old_run).metrics["loss"]
     assert loss == pytest.approx(float((OLD / "loss.txt").read_text()), abs=1e-4)

@@ -102,17 +102,44 @@ def test_defaults_filled_in_by_prefect_do_not_override_a_config_file(given, tmp_
 
 
 def test_deploy_gives_one_deployment_the_settings_of_a_file(tmp_path):
-    (file := tmp_path / "a.toml").write_text('train_data = "a.csv"\nkeep_runs = 3')
+    paths = {"train_data": "a.csv", "data_dir": "data", "output_dir": "out"}
+    file = tmp_path / "a.toml"
+    file.write_text("keep_runs = 3\n" + "".join(f'{k} = "{v}"\n' for k, v in paths.items()))
     address = os.environ["PREFECT_API_URL"]
-    assert "does not apply" in deploy(address, "--config", file, status=2).stderr
+    refusal = deploy(address, "--config", file, status=2).stderr
+    assert "does not apply" in refusal and "--deployment nightly" in refusal
     assert "nightly" in deploy(address, "--config", file, "--deployment=nighty", status=2).stderr
     password = tuple(os.environ["PREFECT_API_AUTH_STRING"].split(":"))
     with httpx.Client(base_url=address, auth=password) as api:
-        deploy(address, "--config", file, "--deployment=retrain/nightly")
+        done = deploy(address, "--config", file, "--deployment=retrain/nightly")
         after = deployments(api)
-    assert after.pop("nightly")["parameters"] == {"train_data": f"{tmp_path}/a.csv", "keep_runs": 3}
+    assert re.search(r"warning: .*a\.csv.* The worker will need it", done.stderr)
+    nightly = after.pop("nightly")
+    absolute = {name: f"{tmp_path}/{path}" for name, path in paths.items()}
+    assert nightly["parameters"] == absolute | {"keep_runs": 3}
+    form = nightly["parameter_openapi_schema"]["properties"]
+    assert form["output_dir"]["title"] == "output_dir (required)"
     shipped = {found["name"]: found.get("parameters", {}) for found in deployment_definitions()}
     assert all(found["parameters"] == shipped[name] for name, found in after.items())
+
+
+@pytest.mark.parametrize(
+    ("deployment", "changes", "cause"),
+    [
+        ("nightly", {"output_dir": None}, "have no output_dir,"),
+        ("weekly", {"data_dir": None, "train_data": None}, "no data_dir and no train_data or"),
+        ("nightly", {"hparams_set": "transformer_tny"}, "transformer_tiny"),
+        ("weekly", {"hparams_sets": ["transformer_tiny", "transformer_smal"]}, "transformer_small"),
+        ("nightly", {"model": "transformr"}, "transformr"),
+        ("nightly", {"train_data": None, "problem": "sentiment_imbd"}, "sentiment_imdb"),
+    ],
+)
+def test_deploy_refuses_settings_that_a_schedule_cannot_run(tmp_path, deployment, changes, cause):
+    settings = {"train_data": "a.csv", "data_dir": "data", "output_dir": "out"} | changes
+    file = tmp_path / "a.yaml"
+    file.write_text(json.dumps({name: value for name, value in settings.items() if value}))
+    words = ("--config", file, "--deployment", deployment)
+    assert cause in deploy(os.environ["PREFECT_API_URL"], *words, status=2).stderr
 
 
 def test_each_setting_is_stored_and_printed_with_its_source(given, out, tmp_path):

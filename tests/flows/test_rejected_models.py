@@ -9,10 +9,12 @@ from stand_ins import backend
 from stand_ins.engine import echoing
 
 from t2tflow import flows
+from t2tflow._config import outputs
 from t2tflow._config.job import Failure
 from t2tflow._inference.loading import LoadOptions
 from t2tflow._inference.server import versions
 from t2tflow._inference.server.metrics import Metrics
+from t2tflow._records.model_scores import headline_scores
 from t2tflow._records.resolver import resolve_model
 from t2tflow._run.planning.parent import find_parent
 from t2tflow.errors import InputError, T2TFlowError
@@ -57,6 +59,18 @@ def test_a_history_resolves_to_its_last_model_that_was_not_rejected(retrain, ser
     assert find_parent(out).home == first.parent.parent
     for named in (refused, second):
         assert resolve_model(named) == follow(named).current.export == named
+
+
+def test_a_server_picks_up_scores_recorded_after_the_export(given, out, follow, monkeypatch):
+    # The scripted back end has none of the usual pairs of metrics.
+    monkeypatch.setattr(outputs, "_HEADLINES", [("accuracy",)])
+    for flow in (flows.datagen, flows.train, flows.export):
+        flow(**given)
+    server = follow(out)
+    assert server.current.scores == []
+    result = flows.pipeline(**given)
+    server.refresh_scores()
+    assert server.current.scores == headline_scores(result) != []
 
 
 def test_a_run_whose_only_model_was_refused_is_refused_everywhere(retrain, follow, tmp_path):

@@ -136,7 +136,7 @@ def test_incorrect_conversion_is_detected_and_sampling_gives_varied_outputs(tmp_
         ("transformer", "attention_key_channels=4", "", "attention_key_channels=4"),
         ("transformer", "", "force_decode_length=True", "force_decode_length=True"),
         ("universal_transformer", "", "", "is a subclass of T2T's transformer"),
-        ("lstm_seq2seq", "", "", "only transformer converts"),
+        ("lstm_seq2seq", "", "", "only transformer has the faster"),
     ],
 )
 def test_unconvertible_model_is_reported_with_the_reason(model, changes, decode, reason):

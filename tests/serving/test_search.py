@@ -131,6 +131,14 @@ def test_a_collection_that_has_shrunk_gets_a_warning(trained, indexed, tmp_path)
     assert ["check that the collection is whole" in text for text in result["warnings"]] == [True]
 
 
+def test_indexing_again_replaces_a_version_whose_record_is_damaged(trained, indexed, tmp_path):
+    directory = shutil.copytree(indexed, tmp_path / "index")
+    (directory / "1" / "index" / "index.json").write_text("{")
+    collection = saved(tmp_path / "texts.txt", "\n".join(DOCUMENTS))
+    result = as_json("index", trained.export_dir, "--input", collection, "--output", directory)
+    assert result["index"]["path"] == str(directory / "2")
+
+
 def test_dry_runs_show_the_job_that_embeds_the_collection(tmp_path):
     pairs = saved(tmp_path / "pairs.csv", as_csv([("query", "document"), *TRAINING]))
     cluster = ("--backend=job", "--image=example/t2tflow:1", "--num-workers=1", "--dry-run")

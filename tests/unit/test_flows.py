@@ -36,7 +36,7 @@ def test_each_flow_exposes_every_parameter_to_prefect_with_a_description(name):
 def test_prefect_form_lists_main_parameters_first_and_labels_the_rest_by_topic(flow):
     fields = sorted(flow.parameters.properties.values(), key=lambda field: field["position"])
     titles = [field["title"] for field in fields]
-    assert titles[:3] == ["output_dir (required)", "data_dir", "train_data"]
+    assert titles[:3] == ["output_dir", "data_dir", "train_data"]
     assert all(": " in title for title in titles[12:]) and "Kubernetes: image" in titles
 
 

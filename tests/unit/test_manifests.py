@@ -196,6 +196,12 @@ def test_image_build_commands_include_the_given_options(tmp_path):
         ImageBuild("i", tensorflow_wheel="https://u:p@host.test/t.whl").commands(tmp_path)
 
 
+def test_a_dry_run_notes_what_it_cannot_check_and_pods_without_a_request():
+    printed = dry_run("train", Params(**BASE, t2t_usr_dir="gs://bucket/code"))
+    assert "names are not checked" in printed and "first that a full node evicts" in printed
+    assert dry_run("train", Params(**BASE, cpu=3, memory="8Gi")).startswith("# train: master-0\n")
+
+
 def test_a_dry_run_gives_the_same_manifests_as_json():
     (job,) = json.loads(dry_run("train", Params(**BASE), as_json=True))["jobs"]
     assert (job["stage"], job["manifests"]) == ("train", manifests())

@@ -6,7 +6,6 @@ import json
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from browser import chart_titles, opened
@@ -212,7 +211,8 @@ def test_html_page_renders_in_chromium_and_highlights_a_selected_run(stored, cop
 
 def test_html_page_keeps_tasks_apart_and_sorts_by_a_heading(tmp_path):
     stored = FORMAT_2.unpack(tmp_path / "stored", as_if_made_there=True)
-    places = [stored / name for name in ("classifier", "translator", "child", "sweep")]
+    shutil.copytree(stored / "translator", stored / "again")
+    places = [stored / name for name in ("classifier", "translator", "again", "child", "sweep")]
     listed = json.loads(t2tflow("runs", *places, "--json", f"--html={tmp_path}/runs.html").stdout)
     with opened(tmp_path / "runs.html") as page:
         sections = {
@@ -222,11 +222,13 @@ def test_html_page_keeps_tasks_apart_and_sorts_by_a_heading(tmp_path):
         assert sections["classify"].locator("th", has_text="BLEU").count() == 0
         rows = sections["translate"].locator("tr[id]").all()
 
-        def top_row():
-            return min(rows, key=lambda row: row.bounding_box()["y"]).locator("label").inner_text()
+        def sorted_by(heading):
+            sections["translate"].locator("th", has_text=heading).click()
+            shown = sorted(rows, key=lambda row: row.bounding_box()["y"])
+            return [row.locator("label").inner_text() for row in shown]
 
-        sections["translate"].locator("th", has_text="BLEU").click()
-        best = max(listed, key=lambda run: run["metrics"].get("bleu", -1))
-        assert best["output_dir"].endswith(top_row())
-        sections["translate"].locator("th", has_text="run").click()
-        assert top_row() == "child" != Path(best["output_dir"]).name
+        by_bleu, by_name = sorted_by("BLEU"), sorted_by("run")
+    bleu = {run["output_dir"]: run["metrics"].get("bleu", -1) for run in listed}
+    scores = [bleu[str(stored / name)] for name in by_bleu]
+    assert scores == sorted(scores, reverse=True)
+    assert by_name == sorted(by_name) != by_bleu

@@ -15,9 +15,11 @@ from t2tflow._cli.printing import print_line, print_result
 from t2tflow._config.job import Job
 from t2tflow._config.params.serving import TENSORBOARD_OPTIONS
 from t2tflow._config.params.settings_files import load_params
-from t2tflow._config.recipe import Recipe
+from t2tflow._config.recipe import Description
+from t2tflow._config.requests import Describe
 from t2tflow._records.groups import TRIALS
 from t2tflow._records.run_dir import Status
+from t2tflow._run.execution import query_t2t_outside_a_run
 from t2tflow._run.jobs import dry_run_index_job, dry_run_jobs
 from t2tflow._run.planning.chains import plan_chain
 from t2tflow._run.planning.flows import PARAMS_CLASS_BY_FLOW, STAGES_BY_FLOW, FlowPlan, plan_flow
@@ -33,7 +35,7 @@ from t2tflow._run.planning.user_data import describe_task
 from t2tflow._run.sweep.checks import check_sweep_for_dry_run
 from t2tflow._run.sweep.halving import rung_steps
 from t2tflow._run.tensorboard import serve_tensorboard
-from t2tflow._storage import parse_location
+from t2tflow._storage import is_accessible, parse_location
 from t2tflow.errors import RunFailedError
 from t2tflow.params import BackTranslateParams, DistillParams, Params, RetrainParams, SweepParams
 from t2tflow.results import RunResult, SweepResult
@@ -57,15 +59,25 @@ def dry_run(flow: str, params: Params, *, as_json: bool = False, notes: Sequence
         group = plan_group(cast(Any, params), offline=True)
         first_plan = plan_example_run(params, offline=True, defaults=group.defaults)
 
-    notes = [*notes, *_dry_run_notes(first_plan.recipe)]
+    notes = [*notes, *_dry_run_notes(first_plan)]
     plans: dict[str | None, Plan] = {None: first_plan}
     if isinstance(params, SweepParams):
         plans = _plan_sweep_trials(group, notes)
+    else:
+        _check_against_user_code(first_plan)
     jobs = {trial: dry_run_jobs(plan) for trial, plan in plans.items()}
     if isinstance(params, RetrainParams) and params.index_dir:
         served = parse_location(params.serving_dir) if params.serving_dir else None
         jobs[None].append(dry_run_index_job(first_plan, served or first_plan.directory.exports))
     return format_jobs(first_plan.backend, jobs, notes, as_json=as_json)
+
+
+def _check_against_user_code(plan: Plan) -> None:
+    """Have T2T check a recipe that may name the user's code, which planning alone cannot."""
+    recipe, stored = plan.recipe, plan.existing.settings
+    if recipe.usr_dir and is_accessible(recipe.usr_dir, offline=True):
+        request = Describe(recipe=recipe, stored_recipe=stored.recipe if stored else None)
+        query_t2t_outside_a_run(request, Description)
 
 
 def _plan_sweep_trials(sweep: GroupPlan[SweepParams], notes: list[str]) -> dict[str | None, Plan]:
@@ -105,12 +117,17 @@ def format_jobs(
     return "\n".join(lines)
 
 
-def _dry_run_notes(recipe: Recipe) -> Iterator[str]:
-    """Yield the comments that a dry run prints about the task and the number of steps."""
+def _dry_run_notes(plan: Plan) -> Iterator[str]:
+    """Yield the comments that a dry run prints before the jobs."""
+    recipe, params = plan.recipe, plan.params
     if recipe.own_data:
         yield describe_task(recipe.own_data)
     if recipe.fits_steps_to_data:
         yield f"{recipe.train_steps} steps stand in for the number that is chosen after datagen."
+    if not is_accessible(recipe.usr_dir, offline=True):
+        yield "The code in --t2t-usr-dir is in a bucket, so its names are not checked."
+    if params.backend != "local" and not (params.memory or params.pod_template):
+        yield "Without --cpu and --memory, these pods are the first that a full node evicts."
 
 
 def prewarm(plan: Plan) -> None:

@@ -271,11 +271,15 @@ def _add_role_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--ps-hosts", metavar="HOSTS", help="host:port,… of the parameter servers.")
 
 
-def _add_flow_options(parser: argparse.ArgumentParser, model: type[Params]) -> None:
+def _add_flow_options(
+    parser: argparse.ArgumentParser,
+    model: type[Params],
+    json_help: str = "Print the result as JSON.",
+) -> None:
     """Add an option for each of a flow's parameters, and `--json` and `--dry-run`."""
     add_params(parser, model)
     output = parser.add_argument_group("output")
-    output.add_argument("--json", action="store_true", help="Print the result as JSON.")
+    output.add_argument("--json", action="store_true", help=json_help)
     output.add_argument(
         "--dry-run", action="store_true", help="Print each stage's commands or manifests."
     )
@@ -301,7 +305,7 @@ def _add_unattended_commands(add: AddCommand) -> None:
         "--timezone", metavar="NAME", help="The time zone of --cron. By default the machine's."
     )
     schedule.add_argument("--runs", type=int, metavar="N", help="End after this many runs.")
-    _add_flow_options(schedule, RetrainParams)
+    _add_flow_options(schedule, RetrainParams, "Print each run's result as one line of JSON.")
     schedule.set_defaults(json_lines=True)
 
     rollback = add("rollback", "Serve the previous model again.", inspect_commands.rollback)
@@ -423,9 +427,18 @@ def _add_preview_command(add: AddCommand) -> None:
         inspect_commands.preview,
         "%(prog)s --train-data PATH [options]",
     )
-    preview.add_argument("--limit", type=int, default=10, metavar="N", help="0 prints all.")
     preview.add_argument(
-        "--split", choices=("train", "eval"), default="train", help="The split to read."
+        "--limit",
+        type=int,
+        default=10,
+        metavar="N",
+        help="The examples to print. The default is 10, and 0 prints all.",
+    )
+    preview.add_argument(
+        "--split",
+        choices=("train", "eval"),
+        default="train",
+        help="The split to read. The default is train.",
     )
     # It takes all options of `run`, so that only the command's name has to change.
     preview.add_argument("--json", action="store_true", help=argparse.SUPPRESS)

@@ -39,6 +39,8 @@ from t2tflow.errors import InputError
 _LINE_BREAK_ESCAPES = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 # Further predictions with the same warning are only counted.
 _MAX_WARNINGS_OF_A_KIND = 5
+_LOG_LEVEL_VARIABLE = "TF_CPP_MIN_LOG_LEVEL"
+_FATAL_ONLY = "3"
 
 
 def load_options(arguments: argparse.Namespace) -> LoadOptions:
@@ -53,6 +55,7 @@ def load_options(arguments: argparse.Namespace) -> LoadOptions:
         glossary=load_glossary(getattr(arguments, "glossary", None)),
         features=dict(map(parse_feature, getattr(arguments, "feature", ()))),
         side=getattr(arguments, "side", "query"),
+        quiet=os.environ.get(_LOG_LEVEL_VARIABLE, _FATAL_ONLY) == _FATAL_ONLY,
     )
 
 
@@ -70,7 +73,7 @@ def prepare_process() -> None:
     Only commands may do this. `Predictor` runs in the user's process, and must not change it.
     """
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault(_LOG_LEVEL_VARIABLE, _FATAL_ONLY)
 
 
 class PredictionRunner:

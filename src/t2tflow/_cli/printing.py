@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TextIO
 
@@ -77,7 +77,7 @@ def print_result(result: RunResult | SweepResult, *, as_json: bool, one_line: bo
 
 def _format_leaderboard(sweep: SweepResult) -> str:
     """Return a table of a sweep's trials, followed by its status and winner."""
-    rows = [("trial", "status", "step", str(sweep.rank_by), "behind the best there", "")]
+    rows = [("trial", "status", "step", str(sweep.rank_by), "behind the winner", "")]
     for trial in sweep.trials:
         score = "" if trial.score is None else f"{trial.score:.4g}"
         step = str(trial.scored_step or "")
@@ -97,7 +97,8 @@ def _format_leaderboard(sweep: SweepResult) -> str:
         "promoted": sweep.best and _format_promotion(sweep.best),
         "report": sweep.report,
     }
-    return f"{format_table(rows)}\n\n{format_table([(k, v) for k, v in summary.items() if v])}"
+    details = _split_lines((name, value) for name, value in summary.items() if value)
+    return f"{format_table(rows)}\n\n{format_table(details)}"
 
 
 def format_table(rows: Sequence[Sequence[object]]) -> str:
@@ -184,7 +185,16 @@ def _format_run_result(result: RunResult) -> str:
     if result.advice:
         rows += [("", ""), *(("advice", text) for text in result.advice)]
 
-    return format_table(rows)
+    return format_table(_split_lines(rows))
+
+
+def _split_lines(rows: Iterable[tuple[str, object]]) -> list[tuple[str, str]]:
+    """Return the rows of a two-column table, with a row for each line of a value."""
+    return [
+        (name if index == 0 else "", line)
+        for name, value in rows
+        for index, line in enumerate(str(value).split("\n"))
+    ]
 
 
 @contextmanager

@@ -62,6 +62,8 @@ class LoadOptions:
     """The values of the model's extra features, which each input gets."""
     side: PairSide = "query"
     """What an embedding model takes its texts for."""
+    quiet: bool = False
+    """Whether to hide what TensorFlow prints as it is imported. Only a command may ask for that."""
 
     def __post_init__(self) -> None:
         if self.raw and self.glossary:
@@ -261,6 +263,7 @@ def _load_tensorflow_engine(directory: Path, manifest: Manifest, options: LoadOp
     if threads_per_batch and threads.concurrent_batches:
         threads_per_batch = max(1, threads_per_batch // CONCURRENT_BATCHES)
 
+    saved_graphs.import_tensorflow_keeping_env(quiet=options.quiet)
     graphs = saved_graphs.SavedGraphs(directory, threads_per_batch, trust_code=options.trust_code)
     return TensorFlowEngine(
         manifest.interface,

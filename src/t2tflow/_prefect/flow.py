@@ -138,7 +138,6 @@ def _form_titles(model: type[Params]) -> dict[str, str]:
     so the remaining titles start with their topic.
     """
     main = {name: name for name in ("output_dir", "data_dir", *main_parameters(model))}
-    main["output_dir"] += " (required)"
     rest = topic_by_parameter(model).items()
     return main | {key: f"{capitalized(topic)}: {key}" for key, topic in rest if key not in main}
 
@@ -218,13 +217,18 @@ def check_paths_persist(params: Params) -> None:
     The worker removes that directory after the run.
     """
     if deployment.id and Path.cwd().parent == Path(tempfile.gettempdir()).resolve():
-        for name, paths in path_parameters(params).items():
-            for path in paths:
-                if not path.startswith(("/", "~", *PREFIXES)):
-                    raise InputError(
-                        f"{name} {path} is relative, and the worker's directory is temporary.",
-                        "Give an absolute path, or a gs:// or s3:// address.",
-                    )
+        relative = [
+            f"{name} {path}"
+            for name, paths in path_parameters(params).items()
+            for path in paths
+            if not path.startswith(("/", "~", *PREFIXES))
+        ]
+        if relative:
+            verb = "is" if len(relative) == 1 else "are"
+            raise InputError(
+                f"{', '.join(relative)} {verb} relative, and the worker's directory is temporary.",
+                "Give absolute paths, or gs:// or s3:// addresses.",
+            )
 
 
 def run_as_subflow(name: str, params: Params, body: Callable[[], RunResult]) -> RunResult:

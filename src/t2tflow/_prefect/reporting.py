@@ -156,7 +156,7 @@ def sweep_markdown(result: SweepResult) -> str:
         )
         for trial in result.trials
     )
-    header = ("trial", "status", "step", _escape_markdown(result.rank_by), "behind the best there")
+    header = ("trial", "status", "step", _escape_markdown(result.rank_by), "behind the winner")
     notes = {
         "baseline": describe_sweep_baseline(result),
         "ties": describe_ties(result),

@@ -8,7 +8,7 @@ from t2tflow._config.outputs import display_name, headline_metrics
 from t2tflow._records.resolver import find_origin_export, find_promotion
 from t2tflow._records.run_dir import RunDir, Status
 from t2tflow._storage import Location, parse_location
-from t2tflow.errors import InputError
+from t2tflow.errors import T2TFlowError
 from t2tflow.results import BaselineScore, RunResult
 
 
@@ -41,7 +41,7 @@ def find_scores(export: Location) -> list[ModelScore]:
     A served version whose run is gone gets the score by which the gate promoted it.
     """
     # An export is self-contained, so unreadable records around it are not an error.
-    with suppress(InputError, OSError):
+    with suppress(T2TFlowError, OSError):
         if (origin := find_origin_export(export)) and (result := _find_result(origin)):
             return headline_scores(result)
         if (promotion := find_promotion(export)) and promotion.gate.score is not None:

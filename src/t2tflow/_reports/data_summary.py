@@ -85,7 +85,7 @@ def describe_dataset(data: DataSummary) -> dict[str, str]:
         "lengths": "; ".join(lengths),
         "classes": _format_class_balance(data.classes, train) if data.classes else "",
         "duplicates": f"duplicates make up {data.duplicates:,} of the training examples",
-        "overlap": f"the training data has {data.overlap:,} of the evaluation examples",
+        "overlap": f"evaluation examples that are in the training data: {data.overlap:,}",
         "too long": f"max_length {data.max_length} {effect}" if data.max_length else "",
     }
     return {name: text for name, text in lines.items() if text}

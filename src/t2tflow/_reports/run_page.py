@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 from urllib.parse import quote
 
-from t2tflow._config.no_code_tasks import NoCodeTask
+from t2tflow._config.no_code_tasks.base import NoCodeTask
 from t2tflow._config.resolved import ResolvedConfig
 from t2tflow._config.statistics import Calibration, Confusion, Mistake, Scores
 from t2tflow._evaluation.confusion import (

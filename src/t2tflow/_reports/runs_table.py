@@ -31,6 +31,8 @@ from t2tflow.results import BaselineScore, Coverage, RunResult, SweepResult, Tri
 
 # The directories only say where a run was made, and each hparam has a column of its own.
 _NOT_COMPARED = ("data_dir", "tmp_dir", "hparams")
+# A sweep chooses these in order to score its trials, and they say nothing about the model.
+_COMPARED_ONLY_IF_GIVEN = ("eval_steps", "no_bleu")
 _TRAIN_DATA_SETTINGS = (
     "problem",
     "task",
@@ -77,7 +79,8 @@ def comparable_settings(settings: Settings, last: Lineage | None) -> RunSettings
     config = settings.config
     values: dict[str, JsonValue] = {}
     for name, value in config.parameters.items():
-        if name not in _NOT_COMPARED:
+        is_incidental = name in _COMPARED_ONLY_IF_GIVEN and config.sources[name] == "automatic"
+        if name not in _NOT_COMPARED and not is_incidental:
             values |= _flatten_setting(name, value)
 
     digests = {"train_digest": settings.train_digest}
@@ -442,7 +445,7 @@ def comparability_warnings(rows: Sequence[RunRow], metric: str) -> list[str]:
     }
     if len(eval_digests - {None}) > 1:
         return [
-            f"These runs' {metric} is not all from the same examples and vocabulary. "
-            "`t2tflow score` compares models on one test set."
+            f"These runs' {metric} comes from different examples or vocabularies. "
+            "To compare models on one test set, use t2tflow score."
         ]
     return []

@@ -21,6 +21,8 @@ from t2tflow.results import RunResult
 _MAIN_METRICS = ("chrf", "mrr", "micro_f1", "macro_f1", "accuracy", "neg_log_perplexity")
 # At this accuracy, the validation data has nothing left to show.
 _NEARLY_PERFECT = 0.995
+# Above this accuracy, a classifier makes about as few mistakes as people do when they label data.
+_LABEL_NOISE_ACCURACY = 0.97
 # The last part of a run is this share of its steps.
 _LAST_PART = 0.4
 # A model is still improving if the last part has lowered its validation loss by this fraction.
@@ -138,10 +140,10 @@ def _read_curve(
     training_loss = _final_training_loss(run)
     memorized_below = min(_MEMORIZED_LOSS_RATIO * last.loss, last.loss - _MIN_MEMORIZED_GAP)
     if training_loss is not None and training_loss < memorized_below:
-        return (
+        return _suspect_labels(run, last, is_faulty) or (
             "There is too little data for a much better model. Its loss is about "
-            f"{training_loss:.2f} on the training examples, and {last.loss:.2f} on others. "
-            f"{_add_data(run, is_faulty)}"
+            f"{training_loss:.2f} on the training examples, and {last.loss:.2f} on the "
+            f"validation set. {_add_data(run, is_faulty)}"
         )
 
     last_part_start = (1 - _LAST_PART) * last.step
@@ -154,9 +156,20 @@ def _read_curve(
             f"from {before.loss:.3f} to {last.loss:.3f}, and its accuracy from "
             f"{before.accuracy:.1%} to {last.accuracy:.1%}. Train on: {_train_on(run, done)}"
         )
-    return (
+    return _suspect_labels(run, last, is_faulty) or (
         "There is too little data for a better model. Validation has stopped improving, so more "
         f"steps will not help. {_add_data(run, is_faulty)}"
+    )
+
+
+def _suspect_labels(run: OpenRun, last: ValidationPoint, is_faulty: bool) -> str:
+    """Return the advice for a classifier whose few mistakes may be wrong labels, or else ""."""
+    task = run.recipe.task
+    if is_faulty or not task or task.gives != "label" or last.accuracy < _LABEL_NOISE_ACCURACY:
+        return ""
+    return (
+        f"Few mistakes are left: the validation accuracy is {last.accuracy:.1%}. Some may be wrong "
+        "labels, so read the worst mistakes in the report before you add examples."
     )
 
 
@@ -191,8 +204,9 @@ def _train_on(run: OpenRun, done: TrainDone, min_steps: int = 0) -> str:
 def _add_data(run: OpenRun, is_faulty: bool) -> str:
     """Return the remedy for a model that its data limits."""
     data = "more --train-data" if run.recipe.own_data else "more data in the problem"
-    place = "" if run.is_in_group else ", in a new --output-dir"
-    remedy = f"Add examples, and run the same command with {data}{place}."
+    remedy = f"Add examples, and run the same command with {data}, in a new --output-dir."
+    if run.is_in_group:
+        remedy = "Add examples to the training data."
     if is_faulty and run.recipe.own_data:
         return f"Check with t2tflow preview that the inputs and targets belong together. {remedy}"
     return remedy

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from t2tflow._backends.base import Backend, backend_class
 from t2tflow._backends.supervisor import ReplicaState, Watcher, run_job
 from t2tflow._config.job import TRAINING, Heartbeat, Job, Notice
+from t2tflow._config.recipe import Speed
 from t2tflow._config.requests import Request
 from t2tflow._diagnostics.redaction import errors_may_quote_data
 from t2tflow._records.run_dir import RunDir
@@ -22,6 +23,7 @@ from t2tflow._run.jobs import single_replica_job
 from t2tflow._run.reporter import Progress
 from t2tflow._run.run import OpenRun
 from t2tflow._storage import BucketPath
+from t2tflow._storage.scratch import scratch_directory
 from t2tflow.errors import T2TFlowError, _ContactLostError, _LockLostError
 from t2tflow.results import ReplicaResult
 
@@ -70,6 +72,13 @@ def query_t2t(run: OpenRun, request: Request, result_type: type[Result]) -> Resu
     local_backend = backend_class("local")(run.directory.path, share=run.plan.backend.share)
     job = single_replica_job("check", request, run.recipe.speed)
     return execute_job(run, job, result_type, local_backend)
+
+
+def query_t2t_outside_a_run(request: Request, result_type: type[Result]) -> Result:
+    """Have a short T2T process on this machine handle `request`, and keep no log of it."""
+    with scratch_directory() as scratch:
+        job = single_replica_job("check", request, Speed())
+        return result_type.model_validate(run_job(job, backend_class("local")(scratch), Watcher()))
 
 
 class CurveRecorder:

@@ -156,7 +156,13 @@ def _read_collection(
 def _check_size(run: OpenRun, directory: IndexDir, rows: int, *, may_shrink: bool) -> None:
     """Warn, or raise `InputError`, if a collection has under half of the newest version's rows."""
     versions = directory.versions()
-    record = IndexRecord.read(versions[0] / IndexRecord.file_name) if versions else None
+    try:
+        record = IndexRecord.read(versions[0] / IndexRecord.file_name) if versions else None
+    except InputError:
+        # Indexing by hand is the way to replace a damaged version.
+        if may_shrink:
+            return
+        raise
     if record is None or 2 * rows >= record.rows:
         return
     sizes = f"The collection has {rows:,} texts, and the index {versions[0]} has {record.rows:,}."

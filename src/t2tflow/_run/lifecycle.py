@@ -128,7 +128,7 @@ def _check_run(run: OpenRun, *, log_backend_warnings: bool) -> None:
     report_parent(run)
     recipe = run.recipe
     if {"model", "hparams_set"} & set(recipe.inferred) and "train" in run.plan.stages:
-        run.log(f"The model is {recipe.model}, with {recipe.hparams_set}.")
+        run.log(f"The model is {recipe.model}, and the hparams set is {recipe.hparams_set}.")
 
 
 @translate_os_errors()

@@ -61,7 +61,8 @@ class KubernetesBackend(Backend):
 
     def render(self, job: Job) -> str:
         """Return the manifests that would be submitted as YAML, for a dry run."""
-        return as_yaml(self._submission(job).manifests())
+        replicas = ", ".join(replica.name for replica in job.replicas)
+        return f"# {job.stage}: {replicas}\n{as_yaml(self._submission(job).manifests())}"
 
     def reaches(self, location: Location, *, to_write: bool = False) -> bool:
         """Return True if `location` is in a bucket, or on a volume claim that allows the access."""

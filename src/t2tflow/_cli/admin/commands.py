@@ -1,6 +1,7 @@
 """The `setup`, `doctor`, `deploy` and `image` commands."""
 
 import argparse
+import functools
 import shlex
 import shutil
 import tempfile
@@ -23,7 +24,7 @@ from t2tflow._cli.admin.tools import run_tool
 from t2tflow._cli.admin.worker import DEFAULT_POOL, WORKER_NAME, WORKER_POD_OPTIONS, Worker
 from t2tflow._cli.flow_commands import check_prefect_server, parse_params, progress_console
 from t2tflow._cli.inspect_commands import registered_names
-from t2tflow._cli.printing import printable
+from t2tflow._cli.printing import print_line, printable
 from t2tflow._config.params.base import option_for
 from t2tflow.errors import InputError, RunFailedError
 from t2tflow.params import Params
@@ -169,10 +170,10 @@ def deploy(arguments: argparse.Namespace) -> int:
     with progress_console():
         from t2tflow._prefect.deploying import load_deployment_parameters, register_all
 
-        deployment = arguments.deployment or "on-demand"
-        settings = (
-            load_deployment_parameters(deployment, arguments.config) if arguments.config else {}
-        )
+        settings = {}
+        if arguments.config:
+            warn = functools.partial(print_line, warning=True)
+            settings = load_deployment_parameters(arguments.deployment, arguments.config, warn)
         check_prefect_server()
         lines = register_all(arguments.pool, settings)
     _print_lines(lines)

@@ -36,16 +36,18 @@ def import_tensorflow() -> Any:
     return tf
 
 
-def import_tensorflow_keeping_env() -> Any:
-    """Import `tensorflow.compat.v1`, and undo the changes that this makes to `os.environ`."""
+def import_tensorflow_keeping_env(*, quiet: bool = False) -> Any:
+    """Import `tensorflow.compat.v1`, and undo the changes that this makes to `os.environ`.
+
+    With `quiet`, the whole process's standard error is discarded during the import.
+    """
     with _import_lock:
         if "tensorflow" in sys.modules:
             import tensorflow.compat.v1 as tf
 
             return tf
         saved_environment = dict(os.environ)
-        is_quiet = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3"
-        with _without_stderr() if is_quiet else nullcontext():
+        with _without_stderr() if quiet else nullcontext():
             tf = import_tensorflow()
         for name in os.environ.keys() - saved_environment.keys():
             del os.environ[name]

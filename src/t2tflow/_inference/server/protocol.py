@@ -36,24 +36,27 @@ class Binary(BaseModel, extra="forbid"):
     """Binary data, such as an image file, in base64."""
 
     b64: str
+    """The bytes, in base64."""
 
 
 class NamedInstance(BaseModel, extra="forbid"):
     """One input in TF Serving's row format, under the name of the model's input tensor."""
 
     text: str | Binary
+    """The input."""
 
 
 class NamedColumn(BaseModel, extra="forbid"):
     """All inputs in TF Serving's columnar format, under the name of the model's input tensor."""
 
     text: Annotated[list[str | Binary], Field(fail_fast=True)]
+    """The inputs."""
 
 
 class PredictRequest(BaseModel, extra="forbid"):
     """A request for predictions, with either `instances` or `inputs`.
 
-    An input is a text, or an image file in base64.
+    An input is a text, or an image file in base64, as `{"b64": "…"}`.
     """
 
     instances: Annotated[list[str | Binary | NamedInstance], Field(fail_fast=True)] | None = None
@@ -61,7 +64,7 @@ class PredictRequest(BaseModel, extra="forbid"):
     inputs: Annotated[list[str | Binary], Field(fail_fast=True)] | NamedColumn | None = None
     """The inputs, in its columnar format."""
     signature_name: Literal["", "serving_default", "serving_text"] = ""
-    """Either signature takes text here, and neither takes serialized examples."""
+    """TF Serving's signature. Here all of them take text, and none takes serialized examples."""
     n_best: Annotated[int, Strict(), Field(ge=1)] | None = None
     """If set, the response also has this many `candidates` for each input."""
     features: dict[str, JsonValue] = {}
@@ -256,15 +259,20 @@ class Outcome(BaseModel):
     """The error status of a model version, in TF Serving's format."""
 
     error_code: str = "OK"
+    """The status code, which never changes."""
     error_message: str = ""
+    """An empty text."""
 
 
 class VersionStatus(BaseModel):
     """The state of one model version, in TF Serving's format."""
 
     version: str
+    """The version's number."""
     state: str = "AVAILABLE"
+    """Its state, which never changes: a version is shown only once it has loaded."""
     status: Outcome = Outcome()
+    """Its error status."""
 
 
 class ModelStatus(BaseModel):

@@ -1,5 +1,6 @@
 """Watches a directory of model versions, and serves the highest that loads and is not rejected."""
 
+import itertools
 import threading
 import time
 import weakref
@@ -30,6 +31,8 @@ DISK_POLL_SECONDS = 0.5
 BUCKET_POLL_SECONDS = 10.0
 # An unchanged version is retried, since it may have failed for lack of memory or disk space.
 _RETRY_SECONDS = 60.0
+# A run records its scores after its export appears, and again when it is evaluated anew.
+_POLLS_BETWEEN_SCORES = 20
 
 
 class LogFunction(Protocol):
@@ -93,9 +96,18 @@ class VersionWatcher:
         self._report_current(self.current)
 
     def watch(self, stop: threading.Event) -> None:
-        """Call `refresh` periodically until `stop` is set."""
+        """Keep the version and its scores up to date until `stop` is set."""
+        polls = itertools.count(1)
         while not stop.wait(BUCKET_POLL_SECONDS if self._polls_bucket() else DISK_POLL_SECONDS):
             self.refresh()
+            if next(polls) % _POLLS_BETWEEN_SCORES == 0:
+                self.refresh_scores()
+
+    def refresh_scores(self) -> None:
+        """Read the served model's scores again. An index keeps those that it was built with."""
+        served = self.current
+        if served and not served.search_index and (scores := find_scores(served.export)):
+            self.current = served._replace(scores=scores)
 
     def refresh(self) -> None:
         """Switch to the best version. On an error, log it once and keep the current one."""

@@ -49,9 +49,14 @@ def check_built_in_names(recipe: Recipe) -> None:
     if recipe.usr_dir:
         return
     if not recipe.own_data:
-        check_built_in_name("problems", re.sub(r"(_rev|_copy)+$", "", recipe.problem))
+        check_built_in_problem(recipe.problem)
     check_built_in_name("models", recipe.model)
     check_built_in_name("hparams-sets", recipe.hparams_set)
+
+
+def check_built_in_problem(name: str | None) -> None:
+    """Raise InputError if `name` is given but is no built-in problem, or a reversal of one."""
+    check_built_in_name("problems", re.sub(r"(_rev|_copy)+$", "", name or ""))
 
 
 def check_built_in_name(kind: str, name: str | None) -> None:

@@ -224,7 +224,7 @@ def trial_params(
 def require_output_dir(params: Params) -> RunDir:
     """Return the output directory that `params` name, or raise InputError if they name none."""
     if params.output_dir is None:
-        raise InputError("--output-dir is missing.", "Give it: it has no default.")
+        raise InputError("--output-dir is missing.", "Give a directory for the results.")
     return RunDir(parse_location(params.output_dir))
 
 

@@ -229,7 +229,7 @@ def _select_stages(stages: Collection[str], params: Params) -> tuple[Stage, ...]
             f"--restart does not apply to {planned[0]}.", "Use it with `run` or `train`."
         )
     if params.output_dir is None and planned != ("datagen",):
-        raise InputError("--output-dir is missing.", "Give it: it has no default.")
+        raise InputError("--output-dir is missing.", "Give a directory for the results.")
     return planned
 
 

@@ -115,7 +115,7 @@ def _check_required_values(values: dict[str, Any], *, needs_model: bool) -> None
     required = ("data_dir", "model", "hparams_set") if needs_model else ("data_dir",)
     for name in required:
         if not values.get(name):
-            raise InputError(f"{option_for(name)} is missing.", "Give it: it has no default.")
+            raise InputError(f"{option_for(name)} is missing.", "Give one. It has no default.")
 
 
 def inherit_from_stored_recipe(

@@ -1,22 +1,16 @@
 """Has T2T check a sweep's trials before any of them runs. A dry run makes the same checks."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
-from pydantic import BaseModel
-
-from t2tflow._backends.base import backend_class
-from t2tflow._backends.supervisor import Watcher, run_job
 from t2tflow._config.metrics import is_flattering, metric_name
 from t2tflow._config.params.sweep import ALL_OWN_METRICS, BATCH_AVERAGED_METRICS, OWN_METRICS
-from t2tflow._config.recipe import Description, GroupDefaults, Recipe, Speed
-from t2tflow._config.requests import Describe, DescribeRange, Request
+from t2tflow._config.recipe import Description, GroupDefaults, Recipe
+from t2tflow._config.requests import Describe, DescribeRange
 from t2tflow._config.search_space import Range
 from t2tflow._diagnostics.explanations import unknown_name_error
 from t2tflow._records.groups import SweepState, Trial
-from t2tflow._run.execution import query_t2t
+from t2tflow._run.execution import query_t2t, query_t2t_outside_a_run
 from t2tflow._run.groups import recipe_settings
-from t2tflow._run.jobs import single_replica_job
 from t2tflow._run.planning.defaults import check_hparams_apply
 from t2tflow._run.planning.groups import GroupPlan, pin_parent, trial_params
 from t2tflow._run.planning.plan import make_plan
@@ -29,11 +23,9 @@ from t2tflow._run.settings import (
     settings_mismatch_error,
 )
 from t2tflow._storage import is_accessible
-from t2tflow._storage.scratch import scratch_directory
 from t2tflow.errors import InputError
 from t2tflow.params import SweepParams
 
-Result = TypeVar("Result", bound=BaseModel)
 # A function that has T2T describe a recipe.
 DescribeRecipe = Callable[[Recipe], Description]
 
@@ -78,10 +70,10 @@ def check_sweep_for_dry_run(plan: GroupPlan[SweepParams]) -> SearchSpace:
         return SearchSpace.from_params(params, shared)
 
     def describe(recipe: Recipe) -> Description:
-        return _query_outside_a_run(Describe(recipe=recipe), Description)
+        return query_t2t_outside_a_run(Describe(recipe=recipe), Description)
 
     request = _range_request(params, shared)
-    registered = _query_outside_a_run(request, Range) if request else None
+    registered = query_t2t_outside_a_run(request, Range) if request else None
     space = SearchSpace.from_params(params, shared, registered)
     described = [
         _describe(params, shared, t, describe, offline=True) for t in space.example_trials()
@@ -146,10 +138,3 @@ def _check_metric(params: SweepParams, recipe: Recipe, description: Description)
         shown = [name for name in metrics if not is_flattering(name)]
         hint = f"This problem has {', '.join(shown)}, and bleu for text or macro_f1 for labels."
         raise unknown_name_error("metric", metric, metrics, hint)
-
-
-def _query_outside_a_run(request: Request, result_type: type[Result]) -> Result:
-    """Have a short T2T process on this machine handle `request`, and keep no log of it."""
-    with scratch_directory() as scratch:
-        job = single_replica_job("check", request, Speed())
-        return result_type.model_validate(run_job(job, backend_class("local")(scratch), Watcher()))

@@ -54,7 +54,9 @@ class Leaderboard:
         for trial in others:
             entries[trial.name].behind_best = analysis.gap(trial, best)
             entries[trial.name].tied_with_best = analysis.is_tied(trial, best)
-        self.result.noise = analysis.noise(best.scored_step)
+        # The noise is reported where it has decided a tie, and the best trial may have gone on.
+        compared_steps = {trial.scored_step for trial in others} & best.scores.keys()
+        self.result.noise = analysis.noise(max(compared_steps, default=best.scored_step))
         self.result.effects = analysis.effects(self.drawn)
 
     def _entry(self, trial: Trial, status: str) -> TrialResult:

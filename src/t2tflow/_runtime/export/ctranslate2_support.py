@@ -56,7 +56,7 @@ def why_not_convertible(experiment: Experiment, model: str, interface: Interface
     if model_class is not Transformer:
         if issubclass(model_class, Transformer):
             return f"{model} is a subclass of T2T's transformer, and may compute something else"
-        return f"its model is {model}, and only transformer converts"
+        return f"its model is {model}, and only transformer has the faster engine"
 
     if reason := _why_problem_is_unsupported(experiment, interface):
         return reason
