@@ -83,6 +83,7 @@ OTHER_OPTIONS = ("--no-deps",)
 IMAGE = "registry.example.com/team/t2tflow:1"
 VARIABLES = {"IMAGE": IMAGE, "PREFECT_API_URL": "http://prefect.example.com/api", "PWD": "."}
 PLACEHOLDERS = {
+    r"\bmy_problem\b": "written_dates",
     r"REGION-docker\.pkg\.dev(/PROJECT/REPOSITORY)?": "registry.example.com",
     r"BUCKET": "bucket",
     r"--image …": f"--image {IMAGE}",
