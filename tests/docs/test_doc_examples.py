@@ -41,7 +41,7 @@ from t2tflow import flows, tasks
 from t2tflow._cli import parse, run_command
 from t2tflow._cli.prefect_run import parse as parse_prefect_run
 from t2tflow._config.backends import BACKENDS, BackendEntry
-from t2tflow._prefect.deploying import load_deployment_parameters
+from t2tflow._prefect.deployments import load_deployment_settings
 from t2tflow._prefect.server import prefect_api
 from t2tflow.errors import InputError
 from t2tflow.params import Params, _AllParams
@@ -83,6 +83,7 @@ OTHER_OPTIONS = ("--no-deps",)
 IMAGE = "registry.example.com/team/t2tflow:1"
 VARIABLES = {"IMAGE": IMAGE, "PREFECT_API_URL": "http://prefect.example.com/api", "PWD": "."}
 PLACEHOLDERS = {
+    # The reader's own problem, for which the one in the fixture `my_code` stands.
     r"\bmy_problem\b": "written_dates",
     r"REGION-docker\.pkg\.dev(/PROJECT/REPOSITORY)?": "registry.example.com",
     r"BUCKET": "bucket",
@@ -176,7 +177,7 @@ def validate_cluster_member(words):
 def validate_deployment(words):
     arguments = parse(words)
     if arguments.config:
-        assert load_deployment_parameters(arguments.deployment, arguments.config, warn=print)
+        assert load_deployment_settings(arguments.deployment, arguments.config).params
 
 
 def deployments():

@@ -43,6 +43,13 @@ def test_a_dry_run_checks_names_against_the_users_code_without_a_bucket():
 
 
 @pytest.mark.slow
+def test_a_dry_run_checks_hparams(places):
+    given = {"problem": "sentiment_imdb", "model": "transformer", "hparams_set": "transformer_tiny"}
+    words = ("run", *options(given | places), "--hparams=hiden_size=64", "--dry-run")
+    assert "hidden_size" in t2tflow(*words, status=2).stderr
+
+
+@pytest.mark.slow
 def test_a_tf1_run_evaluates_exports_and_resumes_training(old_run, out):
     loss = flows.evaluate(**old_run).metrics["loss"]
     assert loss == pytest.approx(float((OLD / "loss.txt").read_text()), abs=1e-4)

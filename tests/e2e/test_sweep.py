@@ -15,6 +15,8 @@ from toy_language import make_pairs
 
 from benchmarks.harness import Background, wait_for
 from t2tflow import flows
+from t2tflow._records.groups import SweepState
+from t2tflow._records.run_dir import RunDir
 from t2tflow.errors import InputError
 
 SETS = ["copier_small", "copier_slow", "copier_slower", "copier_diverging"]
@@ -35,11 +37,17 @@ def given(letters_data, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def swept(given):
-    """Kill a sweep while its best trial trains to the second rung, and then run it again."""
+    """Kill a sweep while its best trial is past the first rung, and then run it again."""
     words = ("sweep", "--json", f"--hparams-sets={','.join(SETS)}", *options(given))
     survivor = Path(given["output_dir"], "trials", "copier_small")
+
+    def stored_trials():
+        return RunDir(Path(given["output_dir"])).read(SweepState).trials.values()
+
     with Background(*words) as first:
         first.until(lambda: 30 in steps_of(survivor))
+        # Trials run side by side, so another may still be on its way to the first rung.
+        first.until(lambda: all(trial.scores or trial.error for trial in stored_trials()))
         first.process.kill()
         assert first.leaves_nothing()
     assert "was killed" in as_json("status", given["output_dir"])["error"]

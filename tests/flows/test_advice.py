@@ -70,6 +70,15 @@ def test_a_classifier_with_few_mistakes_is_sent_to_its_labels(trained, training_
     assert "accuracy is 98.2%. Some may be wrong labels" in advice
 
 
+@pytest.mark.parametrize("accuracy", [0.981, 0.996])
+def test_a_high_accuracy_does_not_hide_mistakes_on_a_rare_class(trained, accuracy):
+    done = trained.read(EvaluateDone)
+    done.scores.metrics["macro_f1"] = 0.81
+    trained.write(done)
+    (advice,) = with_curve(trained, (0.1, accuracy), (0.1, accuracy))["advice"]
+    assert "too little data" in advice
+
+
 @pytest.mark.parametrize(
     ("smoothing", "training", "held_out"), [(0.1, 0.106, 0.189), (0, 0.01, 0.03)]
 )

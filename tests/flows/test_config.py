@@ -15,7 +15,7 @@ from prefect import flow
 from scheduling import deploy, deployments
 
 from t2tflow import flows
-from t2tflow._prefect.deploying import deployment_definitions
+from t2tflow._prefect.deployments import deployment_definitions, load_deployment_settings
 from t2tflow._prefect.server import prefect_api
 
 
@@ -113,7 +113,7 @@ def test_deploy_gives_one_deployment_the_settings_of_a_file(tmp_path):
     with httpx.Client(base_url=address, auth=password) as api:
         done = deploy(address, "--config", file, "--deployment=retrain/nightly")
         after = deployments(api)
-    assert re.search(r"warning: .*a\.csv.* The worker will need it", done.stderr)
+    assert re.search(r"warning: On this machine, .*a\.csv", done.stderr)
     nightly = after.pop("nightly")
     absolute = {name: f"{tmp_path}/{path}" for name, path in paths.items()}
     assert nightly["parameters"] == absolute | {"keep_runs": 3}
@@ -130,6 +130,8 @@ def test_deploy_gives_one_deployment_the_settings_of_a_file(tmp_path):
         ("weekly", {"data_dir": None, "train_data": None}, "no data_dir and no train_data or"),
         ("nightly", {"hparams_set": "transformer_tny"}, "transformer_tiny"),
         ("weekly", {"hparams_sets": ["transformer_tiny", "transformer_smal"]}, "transformer_small"),
+        ("nightly", {"init_from": "parent", "data_dir": None}, "have no data_dir,"),
+        ("nightly-kubernetes", {}, "have no backend,"),
         ("nightly", {"model": "transformr"}, "transformr"),
         ("nightly", {"train_data": None, "problem": "sentiment_imbd"}, "sentiment_imdb"),
     ],
@@ -140,6 +142,13 @@ def test_deploy_refuses_settings_that_a_schedule_cannot_run(tmp_path, deployment
     file.write_text(json.dumps({name: value for name, value in settings.items() if value}))
     words = ("--config", file, "--deployment", deployment)
     assert cause in deploy(os.environ["PREFECT_API_URL"], *words, status=2).stderr
+
+
+@pytest.mark.parametrize(("more", "is_periodic"), [("", True), ("periodic: false", False)])
+def test_a_scheduled_sweep_is_periodic_unless_its_file_says_otherwise(tmp_path, more, is_periodic):
+    file = tmp_path / "a.yaml"
+    file.write_text(f"train_data: a.csv\ndata_dir: data\noutput_dir: out\n{more}")
+    assert load_deployment_settings("weekly", [str(file)]).params.periodic is is_periodic
 
 
 def test_each_setting_is_stored_and_printed_with_its_source(given, out, tmp_path):

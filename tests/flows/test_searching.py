@@ -58,7 +58,7 @@ def test_seeds_reach_their_runs_and_give_no_clear_winner(given, out):
         0,
     )
     assert [trial["behind_best"] for trial in worse] == pytest.approx([0.945] * 2)
-    assert "other trials cannot be told from the best" in t2tflow("status", out).stdout
+    assert "other trials cannot be told from the winner" in t2tflow("status", out).stdout
 
 
 def test_with_only_data_files_the_tasks_defaults_meet_draws_from_its_ranges(pairs):

@@ -152,7 +152,13 @@ def commands_in(dry_run):
     return found
 
 
-def test_dry_run_prints_each_stage_and_quotes_shell_characters(command, tmp_path):
+@pytest.fixture
+def any_hparams(monkeypatch):
+    """Let a dry run take made-up hparams, which T2T would refuse."""
+    monkeypatch.setattr("t2tflow._cli.flow_commands._check_names_with_t2t", lambda _: None)
+
+
+def test_dry_run_prints_each_stage_and_quotes_shell_characters(command, tmp_path, any_hparams):
     hostile = "a='; touch b; $(c)"
     status, out, _ = command(
         f"run {MODEL_OPTIONS} --dry_run --train_steps=7 --hparams={shlex.quote(hostile)}"
@@ -165,7 +171,7 @@ def test_dry_run_prints_each_stage_and_quotes_shell_characters(command, tmp_path
     assert [path.name for path in tmp_path.iterdir()] == ["a"]
 
 
-def test_repeated_hparams_are_merged_and_boolean_flags_accept_t2t_syntax(command):
+def test_repeated_hparams_are_merged_and_boolean_flags_accept_t2t_syntax(command, any_hparams):
     hparams = "--hparams a=1,b=1 --hparams b=2"
     line = f"train {MODEL_OPTIONS} --dry-run {hparams} --sync=True --evaluator=false"
     ((_, request),) = commands_in(command(line)[1]).values()

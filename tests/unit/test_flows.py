@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from t2tflow import flows
 from t2tflow._cli import prefect_run
-from t2tflow._prefect.deploying import deployment_definitions
+from t2tflow._prefect.deployments import deployment_definitions
 from t2tflow._prefect.reporting import summary_markdown
 from t2tflow._run.planning.flows import PARAMS_CLASS_BY_FLOW
 from t2tflow.errors import InputError

@@ -198,7 +198,8 @@ def test_image_build_commands_include_the_given_options(tmp_path):
 
 def test_a_dry_run_notes_what_it_cannot_check_and_pods_without_a_request():
     printed = dry_run("train", Params(**BASE, t2t_usr_dir="gs://bucket/code"))
-    assert "names are not checked" in printed and "first that a full node evicts" in printed
+    assert "names are not checked" in printed and "starve or evict" in printed
+    assert "not checked" in dry_run("train", Params(**BASE, init_from="gs://team/a", hparams="a=1"))
     assert dry_run("train", Params(**BASE, cpu=3, memory="8Gi")).startswith("# train: master-0\n")
 
 

@@ -27,7 +27,7 @@ from t2tflow._config.params.base import (
     resolve_field_paths,
 )
 from t2tflow._config.params.settings_files import settings_json_schema
-from t2tflow._prefect.deploying import deployment_definitions
+from t2tflow._prefect.deployments import deployment_definitions
 from t2tflow._reports.repeat import Reproduction
 from t2tflow._storage.files import write_atomically
 from t2tflow.errors import InputError

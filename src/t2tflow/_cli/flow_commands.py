@@ -31,11 +31,12 @@ from t2tflow._run.planning.groups import (
     trial_params,
 )
 from t2tflow._run.planning.plan import Plan, make_plan
+from t2tflow._run.planning.recipe import can_describe_offline
 from t2tflow._run.planning.user_data import describe_task
 from t2tflow._run.sweep.checks import check_sweep_for_dry_run
 from t2tflow._run.sweep.halving import rung_steps
 from t2tflow._run.tensorboard import serve_tensorboard
-from t2tflow._storage import is_accessible, parse_location
+from t2tflow._storage import parse_location
 from t2tflow.errors import RunFailedError
 from t2tflow.params import BackTranslateParams, DistillParams, Params, RetrainParams, SweepParams
 from t2tflow.results import RunResult, SweepResult
@@ -64,7 +65,7 @@ def dry_run(flow: str, params: Params, *, as_json: bool = False, notes: Sequence
     if isinstance(params, SweepParams):
         plans = _plan_sweep_trials(group, notes)
     else:
-        _check_against_user_code(first_plan)
+        _check_names_with_t2t(first_plan)
     jobs = {trial: dry_run_jobs(plan) for trial, plan in plans.items()}
     if isinstance(params, RetrainParams) and params.index_dir:
         served = parse_location(params.serving_dir) if params.serving_dir else None
@@ -72,10 +73,10 @@ def dry_run(flow: str, params: Params, *, as_json: bool = False, notes: Sequence
     return format_jobs(first_plan.backend, jobs, notes, as_json=as_json)
 
 
-def _check_against_user_code(plan: Plan) -> None:
-    """Have T2T check a recipe that may name the user's code, which planning alone cannot."""
+def _check_names_with_t2t(plan: Plan) -> None:
+    """Have T2T check the hparams, and any names from the user's code, which planning cannot."""
     recipe, stored = plan.recipe, plan.existing.settings
-    if recipe.usr_dir and is_accessible(recipe.usr_dir, offline=True):
+    if (recipe.usr_dir or recipe.hparams) and can_describe_offline(recipe):
         request = Describe(recipe=recipe, stored_recipe=stored.recipe if stored else None)
         query_t2t_outside_a_run(request, Description)
 
@@ -124,10 +125,11 @@ def _dry_run_notes(plan: Plan) -> Iterator[str]:
         yield describe_task(recipe.own_data)
     if recipe.fits_steps_to_data:
         yield f"{recipe.train_steps} steps stand in for the number that is chosen after datagen."
-    if not is_accessible(recipe.usr_dir, offline=True):
-        yield "The code in --t2t-usr-dir is in a bucket, so its names are not checked."
-    if params.backend != "local" and not (params.memory or params.pod_template):
-        yield "Without --cpu and --memory, these pods are the first that a full node evicts."
+    if not can_describe_offline(recipe):
+        yield "The code or the parent is in a bucket, so the hparams and names are not checked."
+    has_requests = (params.cpu and params.memory) or params.pod_template
+    if params.backend != "local" and not has_requests:
+        yield "Without both --cpu and --memory, a busy node may starve or evict these pods."
 
 
 def prewarm(plan: Plan) -> None:

@@ -98,9 +98,9 @@ def describe_ties(sweep: SweepResult) -> str:
     if not (compared and sweep.noise):
         return ""
     tied = sum(bool(trial.tied_with_best) for trial in compared)
-    text = "The best trial leads every other by more than the noise between seeds."
+    text = "The winner leads every other by more than the noise between seeds."
     if tied:
-        text = f"{tied:,} of {len(compared):,} other trials cannot be told from the best."
+        text = f"{tied:,} of {len(compared):,} other trials cannot be told from the winner."
     margin = f"At step {sweep.noise.step:,}, a gap of up to {sweep.noise.margin:.2g} is a tie"
     if sweep.noise.is_measured:
         return f"{text} {margin}, as this sweep's seeds show."

@@ -63,7 +63,7 @@ class LoadOptions:
     side: PairSide = "query"
     """What an embedding model takes its texts for."""
     quiet: bool = False
-    """Whether to hide what TensorFlow prints as it is imported. Only a command may ask for that."""
+    """Whether to discard the process's standard error while TensorFlow is being imported."""
 
     def __post_init__(self) -> None:
         if self.raw and self.glossary:
@@ -263,6 +263,7 @@ def _load_tensorflow_engine(directory: Path, manifest: Manifest, options: LoadOp
     if threads_per_batch and threads.concurrent_batches:
         threads_per_batch = max(1, threads_per_batch // CONCURRENT_BATCHES)
 
+    # Only the first import prints anything, so it is made here, where the option is known.
     saved_graphs.import_tensorflow_keeping_env(quiet=options.quiet)
     graphs = saved_graphs.SavedGraphs(directory, threads_per_batch, trust_code=options.trust_code)
     return TensorFlowEngine(

@@ -1,10 +1,7 @@
 """Registers the deployments of `deployments/prefect.yaml`, from the installed package."""
 
-from collections.abc import Callable
-from importlib import resources
 from typing import Any
 
-import yaml
 from prefect import Flow
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.actions import (
@@ -18,20 +15,11 @@ from prefect.utilities.importtools import import_object
 from prefect.workers.process import ProcessWorker
 from pydantic import ValidationError
 
-from t2tflow._config.params.base import non_default_values
-from t2tflow._config.recipe import DATA_FILE_PARAMETERS
-from t2tflow._data.readers.places import expand_paths
-from t2tflow._diagnostics.explanations import translate_os_errors, unknown_name_error
+from t2tflow._prefect.deployments import deployment_definitions
 from t2tflow._prefect.flow import BLANK
 from t2tflow._prefect.server import prefect_api
-from t2tflow._run.planning.built_in_names import check_built_in_name, check_built_in_problem
-from t2tflow._run.planning.flows import PARAMS_CLASS_BY_FLOW
-from t2tflow._run.planning.user_data import given_user_data_options
-from t2tflow._storage import is_accessible
 from t2tflow.errors import InputError, RunFailedError
-from t2tflow.params import Params, SweepParams
 
-_DEFAULT_DEPLOYMENT = "on-demand"
 _SCHEDULE_HINT = "Or use `t2tflow schedule`, which needs no pool. Its runs show in Prefect too."
 # With this in its schema, Prefect's form marks `output_dir` as required, and the server refuses a
 # run without one. A `config` file may hold it instead. So a deployment without one gets a blank
@@ -44,73 +32,11 @@ _NEEDS_OUTPUT_DIR = {
 }
 
 
-def deployment_definitions() -> list[dict[str, Any]]:
-    """Return the deployments that the installed `deployments/prefect.yaml` defines."""
-    text = (resources.files("t2tflow.deployments") / "prefect.yaml").read_text()
-    return list(yaml.safe_load(text)["deployments"])
-
-
-def load_deployment_parameters(
-    deployment: str | None, files: list[str], warn: Callable[[str], None]
-) -> dict[str, dict[str, Any]]:
-    """Read settings files, and return their values as `{deployment name: parameters}`.
-
-    The values are stored in Prefect, so the worker need not see the files. Raises InputError if
-    there is no such deployment, or if it has a schedule that could not run with these values.
-    """
-    definitions = {definition["name"]: definition for definition in deployment_definitions()}
-    flows = {name: each["entrypoint"].rpartition(".")[2] for name, each in definitions.items()}
-    flow, _, name = (deployment or _DEFAULT_DEPLOYMENT).rpartition("/")
-    if name not in flows or flow not in ("", flows[name]):
-        hint = f"There are {', '.join(flows)}."
-        raise unknown_name_error("deployment", str(deployment), flows, hint)
-    try:
-        params = PARAMS_CLASS_BY_FLOW[flows[name]](config=files)
-    except InputError as error:
-        if deployment:
-            raise
-        hint = f"The settings are for {name}, unless you name another, as in --deployment nightly."
-        raise InputError(error.cause, f"{hint}\n{error.remedy}") from None
-    if "schedules" in definitions[name]:
-        _check_scheduled_settings(params, name, warn)
-    return {name: non_default_values(params)}
-
-
-def _check_scheduled_settings(params: Params, name: str, warn: Callable[[str], None]) -> None:
-    """Raise InputError for settings that no worker could run, since a schedule adds none.
-
-    Data that is missing gets only a warning: it may be on the worker's machine, or yet to come.
-    """
-    required: dict[str, object] = {"output_dir": params.output_dir}
-    # A parent brings data and code of its own.
-    if not params.init_from:
-        required["data_dir"] = params.data_dir
-        required["train_data or problem"] = params.train_data or params.problem
-    if missing := [key for key, value in required.items() if not value]:
-        raise InputError(
-            f"The settings have no {' and no '.join(missing)}, so {name} could not run.",
-            "Add what is missing: the settings replace all of the deployment's parameters.",
-        )
-    if not (params.init_from or params.t2t_usr_dir):
-        check_built_in_problem(params.problem)
-        check_built_in_name("models", params.model)
-        hparams_sets = params.hparams_sets if isinstance(params, SweepParams) else None
-        for hparams_set in (params.hparams_set, *(hparams_sets or ())):
-            check_built_in_name("hparams-sets", hparams_set)
-
-    given = given_user_data_options(params)
-    paths = (path for key in DATA_FILE_PARAMETERS for path in given.get(key, ()))
-    try:
-        with translate_os_errors():
-            expand_paths([path for path in paths if is_accessible(path, offline=True)])
-    except InputError as error:
-        warn(f"{error.cause} The worker will need it.")
-
-
 def register_all(pool: str, settings: dict[str, dict[str, Any]]) -> list[str]:
     """Create or update the work pool and all deployments, and return a status line for each.
 
-    `settings` maps a deployment's name to the parameters to set on it.
+    `settings` maps a deployment's name to the parameters to set on it. They are stored in Prefect,
+    so the worker need not see the files that they came from.
     """
     try:
         template = ProcessWorker.get_default_base_job_template()

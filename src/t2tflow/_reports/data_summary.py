@@ -84,7 +84,7 @@ def describe_dataset(data: DataSummary) -> dict[str, str]:
         else "",
         "lengths": "; ".join(lengths),
         "classes": _format_class_balance(data.classes, train) if data.classes else "",
-        "duplicates": f"duplicates make up {data.duplicates:,} of the training examples",
+        "duplicates": f"duplicate training examples: {data.duplicates:,}",
         "overlap": f"evaluation examples that are in the training data: {data.overlap:,}",
         "too long": f"max_length {data.max_length} {effect}" if data.max_length else "",
     }

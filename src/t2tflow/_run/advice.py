@@ -19,10 +19,10 @@ from t2tflow.results import RunResult
 
 # A model is compared with its baseline on the first of these metrics that it has.
 _MAIN_METRICS = ("chrf", "mrr", "micro_f1", "macro_f1", "accuracy", "neg_log_perplexity")
-# At this accuracy, the validation data has nothing left to show.
+# At this score, the validation data has nothing left to show.
 _NEARLY_PERFECT = 0.995
-# Above this accuracy, a classifier makes about as few mistakes as people do when they label data.
-_LABEL_NOISE_ACCURACY = 0.97
+# Above this score, a classifier makes about as few mistakes as people do when they label data.
+_LABEL_NOISE_SCORE = 0.97
 # The last part of a run is this share of its steps.
 _LAST_PART = 0.4
 # A model is still improving if the last part has lowered its validation loss by this fraction.
@@ -50,7 +50,9 @@ def give_advice(run: OpenRun, result: RunResult) -> list[str] | None:
         limit = f"Training ended inside its warm-up of {warmup:,} steps. Train on: {command}"
     elif len(points := _validation_points(run)) > 1:
         chosen_step = CheckpointFiles.from_prefix(parse_location(result.checkpoint)).step
-        limit = _read_curve(run, done, points, chosen_step, is_faulty=bool(faults))
+        # Accuracy alone hides the mistakes on a rare class.
+        score = min(points[-1].accuracy, result.metrics.get("macro_f1", 1.0))
+        limit = _read_curve(run, done, points, chosen_step, score, is_faulty=bool(faults))
     else:
         limit = _advise_without_curve(run, done)
     return [*faults, limit]
@@ -116,13 +118,17 @@ def _read_curve(
     done: TrainDone,
     points: list[ValidationPoint],
     chosen_step: int,
+    score: float,
     *,
     is_faulty: bool,
 ) -> str:
-    """Return the limit that a validation curve of several points shows, with its remedy."""
+    """Return the limit that a validation curve of several points shows, with its remedy.
+
+    `score` is the final validation accuracy, or the macro F1 if that is lower.
+    """
     last = points[-1]
     best = max(points, key=lambda point: point.accuracy)
-    if last.accuracy >= _NEARLY_PERFECT and not is_faulty:
+    if score >= _NEARLY_PERFECT and not is_faulty:
         command = f"t2tflow score {_directory(run)} --eval-data FILE"
         if not run.directory.read(ExportDone):
             command = f"t2tflow export --output-dir {_directory(run)} && {command}"
@@ -137,10 +143,11 @@ def _read_curve(
             f"{best.step:,}{kept}, and {last.accuracy:.1%} at the end. {_add_data(run, is_faulty)}"
         )
 
+    wrong_labels = "" if is_faulty or score < _LABEL_NOISE_SCORE else _suspect_labels(run, last)
     training_loss = _final_training_loss(run)
     memorized_below = min(_MEMORIZED_LOSS_RATIO * last.loss, last.loss - _MIN_MEMORIZED_GAP)
     if training_loss is not None and training_loss < memorized_below:
-        return _suspect_labels(run, last, is_faulty) or (
+        return wrong_labels or (
             "There is too little data for a much better model. Its loss is about "
             f"{training_loss:.2f} on the training examples, and {last.loss:.2f} on the "
             f"validation set. {_add_data(run, is_faulty)}"
@@ -156,16 +163,16 @@ def _read_curve(
             f"from {before.loss:.3f} to {last.loss:.3f}, and its accuracy from "
             f"{before.accuracy:.1%} to {last.accuracy:.1%}. Train on: {_train_on(run, done)}"
         )
-    return _suspect_labels(run, last, is_faulty) or (
+    return wrong_labels or (
         "There is too little data for a better model. Validation has stopped improving, so more "
         f"steps will not help. {_add_data(run, is_faulty)}"
     )
 
 
-def _suspect_labels(run: OpenRun, last: ValidationPoint, is_faulty: bool) -> str:
-    """Return the advice for a classifier whose few mistakes may be wrong labels, or else ""."""
+def _suspect_labels(run: OpenRun, last: ValidationPoint) -> str:
+    """Return the advice for a model with few mistakes if it is a classifier, or else ""."""
     task = run.recipe.task
-    if is_faulty or not task or task.gives != "label" or last.accuracy < _LABEL_NOISE_ACCURACY:
+    if not task or task.gives != "label":
         return ""
     return (
         f"Few mistakes are left: the validation accuracy is {last.accuracy:.1%}. Some may be wrong "

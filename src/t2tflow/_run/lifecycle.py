@@ -127,7 +127,8 @@ def _check_run(run: OpenRun, *, log_backend_warnings: bool) -> None:
     run.described = describe_and_check_recipe(run)
     report_parent(run)
     recipe = run.recipe
-    if {"model", "hparams_set"} & set(recipe.inferred) and "train" in run.plan.stages:
+    is_inferred = {"model", "hparams_set"} & set(recipe.inferred)
+    if is_inferred and "train" in run.plan.stages and not run.plan.trial:
         run.log(f"The model is {recipe.model}, and the hparams set is {recipe.hparams_set}.")
 
 

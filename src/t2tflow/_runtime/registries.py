@@ -104,7 +104,9 @@ def _import_user_code(location: Location) -> set[str]:
             else directory
         )
         cause = summarize_error(error)
-        remedy = find_remedy(cause) or "Fix the code in --t2t-usr-dir."
+        remedy = find_remedy(cause) or (
+            "Fix the code in --t2t-usr-dir. The flow imports it too, and not only its jobs."
+        )
         raise InputError(f"{origin} failed at import. {cause}", remedy) from error
     names = set(FLAGS) | find_flag_names(directory)
     return names - earlier_flags - _flags_of("tensor2tensor.")

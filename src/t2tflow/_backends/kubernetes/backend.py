@@ -62,7 +62,8 @@ class KubernetesBackend(Backend):
     def render(self, job: Job) -> str:
         """Return the manifests that would be submitted as YAML, for a dry run."""
         replicas = ", ".join(replica.name for replica in job.replicas)
-        return f"# {job.stage}: {replicas}\n{as_yaml(self._submission(job).manifests())}"
+        submission = self._submission(job)
+        return f"# {submission.label}: {replicas}\n{as_yaml(submission.manifests())}"
 
     def reaches(self, location: Location, *, to_write: bool = False) -> bool:
         """Return True if `location` is in a bucket, or on a volume claim that allows the access."""

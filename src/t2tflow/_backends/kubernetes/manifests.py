@@ -81,10 +81,14 @@ class Submission:
     """New for each submission. A pod writes only while the membership record lists its token."""
 
     @property
+    def label(self) -> str:
+        """The job's stage, or another word if the stage has several jobs."""
+        return _JOB_NAMES.get(self.job.replicas[0].request.action, self.job.stage)
+
+    @property
     def name(self) -> str:
         """The job's name, of at most 46 characters to leave room for, say, `-evaluator-0`."""
-        label = _JOB_NAMES.get(self.job.replicas[0].request.action, self.job.stage)
-        return f"{self.params.name}-{label}-{run_id(self.directory)}"
+        return f"{self.params.name}-{self.label}-{run_id(self.directory)}"
 
     @property
     def is_tfjob(self) -> bool:

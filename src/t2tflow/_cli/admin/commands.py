@@ -1,7 +1,6 @@
 """The `setup`, `doctor`, `deploy` and `image` commands."""
 
 import argparse
-import functools
 import shlex
 import shutil
 import tempfile
@@ -22,11 +21,12 @@ from t2tflow._cli.admin.image import (
 from t2tflow._cli.admin.setup import GkeCluster
 from t2tflow._cli.admin.tools import run_tool
 from t2tflow._cli.admin.worker import DEFAULT_POOL, WORKER_NAME, WORKER_POD_OPTIONS, Worker
-from t2tflow._cli.flow_commands import check_prefect_server, parse_params, progress_console
+from t2tflow._cli.flow_commands import check_prefect_server, dry_run, parse_params, progress_console
 from t2tflow._cli.inspect_commands import registered_names
 from t2tflow._cli.printing import print_line, printable
-from t2tflow._config.params.base import option_for
-from t2tflow.errors import InputError, RunFailedError
+from t2tflow._config.params.base import as_list, non_default_values, option_for
+from t2tflow._storage import is_accessible, parse_location
+from t2tflow.errors import InputError, RunFailedError, T2TFlowError
 from t2tflow.params import Params
 
 
@@ -168,16 +168,32 @@ def deploy(arguments: argparse.Namespace) -> int:
     if arguments.deployment and not arguments.config:
         raise InputError("--deployment says which one gets the settings.", "Give --config too.")
     with progress_console():
-        from t2tflow._prefect.deploying import load_deployment_parameters, register_all
+        from t2tflow._prefect.deploying import register_all
+        from t2tflow._prefect.deployments import load_deployment_settings
 
         settings = {}
         if arguments.config:
-            warn = functools.partial(print_line, warning=True)
-            settings = load_deployment_parameters(arguments.deployment, arguments.config, warn)
+            given = load_deployment_settings(arguments.deployment, arguments.config)
+            if given.is_scheduled:
+                _warn_if_dry_run_fails(given.flow, given.params)
+            settings[given.name] = non_default_values(given.params)
         check_prefect_server()
         lines = register_all(arguments.pool, settings)
     _print_lines(lines)
     return 0
+
+
+def _warn_if_dry_run_fails(flow: str, params: Params) -> None:
+    """Warn if this machine would refuse the flow's parameters. A worker's machine might not."""
+    files = map(parse_location, as_list(params.train_data or []))
+    has_task = params.task or params.train_targets
+    if not has_task and not all(is_accessible(file, offline=True) for file in files):
+        # A dry run cannot infer the task from a file in a bucket.
+        return
+    try:
+        dry_run(flow, params)
+    except T2TFlowError as error:
+        print_line(f"On this machine, a run with these settings would fail. {error}", warning=True)
 
 
 def add_image_options(parser: argparse.ArgumentParser) -> None:

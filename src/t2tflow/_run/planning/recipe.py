@@ -17,6 +17,11 @@ from t2tflow.params import Params
 
 # With only a time budget, a T2T problem gets more steps than any budget has room for.
 _UNLIMITED_STEPS = 10**9
+_REMEDY_IF_MISSING = {
+    "data_dir": "Give a directory for the encoded examples.",
+    "model": "Give one of those that `t2tflow list models` prints.",
+    "hparams_set": "Give one of those that `t2tflow list hparams-sets` prints.",
+}
 
 
 def make_recipe(
@@ -88,6 +93,12 @@ def make_recipe(
     return recipe
 
 
+def can_describe_offline(recipe: Recipe) -> bool:
+    """Return False if the recipe's code or parent is in a bucket, where a dry run never looks."""
+    parent = recipe.parent.checkpoint if recipe.parent else None
+    return all(is_accessible(path, offline=True) for path in (recipe.usr_dir, parent))
+
+
 def _apply_params(inherited: dict[str, Any], params: Params) -> dict[str, Any]:
     """Return the `inherited` recipe values, overridden by the parameters other than user data."""
     values = dict(inherited)
@@ -115,7 +126,7 @@ def _check_required_values(values: dict[str, Any], *, needs_model: bool) -> None
     required = ("data_dir", "model", "hparams_set") if needs_model else ("data_dir",)
     for name in required:
         if not values.get(name):
-            raise InputError(f"{option_for(name)} is missing.", "Give one. It has no default.")
+            raise InputError(f"{option_for(name)} is missing.", _REMEDY_IF_MISSING[name])
 
 
 def inherit_from_stored_recipe(

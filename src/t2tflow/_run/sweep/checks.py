@@ -14,6 +14,7 @@ from t2tflow._run.groups import recipe_settings
 from t2tflow._run.planning.defaults import check_hparams_apply
 from t2tflow._run.planning.groups import GroupPlan, pin_parent, trial_params
 from t2tflow._run.planning.plan import make_plan
+from t2tflow._run.planning.recipe import can_describe_offline
 from t2tflow._run.planning.search_space import SearchSpace
 from t2tflow._run.run import OpenRun
 from t2tflow._run.settings import (
@@ -61,12 +62,13 @@ def describe_trial(
 def check_sweep_for_dry_run(plan: GroupPlan[SweepParams]) -> SearchSpace:
     """Return the sweep's search space after the checks of a real sweep, and write nothing.
 
-    As in any dry run, no bucket is contacted, so code that lies in one is not checked.
+    As in any dry run, no bucket is contacted, so nothing that depends on code or a parent
+    in one is checked.
     """
     params, shared = plan.params, plan.shared_data.recipe
     if is_accessible(plan.directory.path, offline=True) and not params.restart:
         _check_stored_settings(plan)
-    if not is_accessible(shared.usr_dir, offline=True) or not shared.model:
+    if not can_describe_offline(shared) or not shared.model:
         return SearchSpace.from_params(params, shared)
 
     def describe(recipe: Recipe) -> Description:
