@@ -71,6 +71,8 @@ def shell_in(directory):
         with pipe.open("w", buffering=1) as commands:
             shell = Shell(process, commands, log)
             shell.type(f"cd {shlex.quote(str(directory))}")
+            # An earlier test may have shared its fork server, which a worker's session cannot use.
+            shell.type("unset PYTHONPATH")
             # The tests' own environment must not be installed again, and cannot test itself.
             shell.type(
                 'make() { [ "$1" = test ] && set -- -n test; command make -o install "$@"; }'

@@ -63,10 +63,10 @@ def test_a_model_that_has_memorized_its_data_needs_more(trained):
     assert "too little data" in with_curve(trained, (2.0, 0.5), (1.5, 0.6))["advice"][0]
 
 
-@pytest.mark.parametrize("training_loss", [0.001, 0.1])
-def test_a_classifier_with_few_mistakes_is_sent_to_its_labels(trained, training_loss):
+@pytest.mark.parametrize(("training_loss", "earlier_loss"), [(0.001, 0.1), (0.1, 0.1), (0.1, 0.2)])
+def test_a_classifier_with_few_mistakes_is_sent_to_its_labels(trained, training_loss, earlier_loss):
     trained.write(LossCurve(points=[(80, training_loss, None)]))
-    (advice,) = with_curve(trained, (0.1, 0.98), (0.1, 0.982))["advice"]
+    (advice,) = with_curve(trained, (earlier_loss, 0.98), (0.1, 0.982))["advice"]
     assert "accuracy is 98.2%. Some may be wrong labels" in advice
 
 

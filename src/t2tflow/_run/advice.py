@@ -156,8 +156,12 @@ def _read_curve(
     last_part_start = (1 - _LAST_PART) * last.step
     earlier = [point for point in points if point.step <= last_part_start] or points[:1]
     before = max(earlier, key=lambda point: point.accuracy)
-    has_lower_loss = last.loss < (1 - _MIN_RELATIVE_GAIN) * min(point.loss for point in earlier)
-    if has_lower_loss or last.is_clearly_better(before):
+    is_improving = last.is_clearly_better(before)
+    # A classifier that makes few mistakes lowers its loss just by growing more confident.
+    if not (is_improving or wrong_labels):
+        before = min(earlier, key=lambda point: point.loss)
+        is_improving = last.loss < (1 - _MIN_RELATIVE_GAIN) * before.loss
+    if is_improving:
         return (
             f"The model was still improving. Since step {before.step:,}, its validation loss went "
             f"from {before.loss:.3f} to {last.loss:.3f}, and its accuracy from "
