@@ -10,7 +10,7 @@ from helpers import as_json, options, predict, steps_of, t2tflow
 
 from benchmarks.harness import Background, read_status, replica_in, write_csv
 from t2tflow._records.progress import ValidationCurve
-from t2tflow._records.run_dir import RunDir, Settings
+from t2tflow._records.run_dir import RunDir, Settings, TrainDone
 
 TINY = "hidden_size=32,filter_size=64,num_hidden_layers=1,batch_size=512"
 
@@ -54,7 +54,7 @@ def test_a_model_that_gets_worse_stops_early_and_can_be_trained_on(translator, o
     assert not any(point.is_clearly_better(chosen) for point in curve.points)
     assert chosen.accuracy == pytest.approx(result["metrics"]["accuracy"], abs=1e-3)
     assert -chosen.loss == pytest.approx(result["metrics"]["neg_log_perplexity"], abs=1e-3)
-    assert "still improving" not in result["advice"][-1]
+    assert directory.read(TrainDone).plateaued and "still improving" not in result["advice"][-1]
     page = (out / "report.html").read_text()
     assert page.index("Validation loss") < page.index("Training loss")
 
@@ -63,6 +63,7 @@ def test_a_model_that_gets_worse_stops_early_and_can_be_trained_on(translator, o
         as_json("train", f"--output-dir={out}", f"--train-steps={planned}")["global_step"]
         == planned
     )
+    assert not directory.read(TrainDone).plateaued
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from helpers import as_json, t2tflow
 
 from t2tflow import flows
 from t2tflow._records.progress import ValidationCurve, ValidationPoint
-from t2tflow._records.run_dir import EvaluateDone, ExportDone, RunDir, Settings
+from t2tflow._records.run_dir import EvaluateDone, ExportDone, RunDir, Settings, TrainDone
 from t2tflow._records.training import LossCurve
 from t2tflow.results import BaselineScore
 
@@ -48,6 +48,11 @@ def test_the_curve_decides_the_verdict_and_the_checkpoint(trained, first, last, 
     (advice,) = result["advice"]
     assert verdict in advice and ("t2tflow " in advice or "the same command" in advice)
     assert result["checkpoint"].endswith(f"model.ckpt-{step}")
+
+
+def test_a_run_that_ended_on_a_plateau_is_not_told_to_train_on(trained):
+    trained.write(trained.read(TrainDone).model_copy(update={"plateaued": True}))
+    assert "will not help" in with_curve(trained, (2.0, 0.5), (1.5, 0.6))["advice"][0]
 
 
 def test_the_best_checkpoint_survives_cleaning_and_can_be_declined(trained):

@@ -427,6 +427,7 @@ MIGRATIONS: dict[tuple[str, int], Migration] = {
     ("history/*.json", 2): _lineage_to_3,
     ("t2tflow/datasets/*.json", 1): _dataset_to_2,
     ("t2tflow/datasets/*.json", 2): _dataset_to_3,
+    ("train.json", 1): _new_fields_have_defaults,
     ("evaluate.json", 1): _evaluation_to_2,
     ("evaluate.json", 2): _evaluation_to_3,
     ("status.json", 1): _new_fields_have_defaults,

@@ -69,10 +69,13 @@ class TrainDone(RunRecord):
     """Marks training as complete."""
 
     file_name = "train.json"
+    format_version: int = 2
     target: int
     """The `train_steps` that was requested."""
     step: int
     stopped_early: bool = False
+    plateaued: bool = False
+    """Whether training stopped early because validation had stopped improving."""
     steps_per_second: float | None
     files: FileFingerprints
     """The stamps of the final checkpoint's files."""

@@ -161,7 +161,8 @@ def _read_curve(
     if not (is_improving or wrong_labels):
         before = min(earlier, key=lambda point: point.loss)
         is_improving = last.loss < (1 - _MIN_RELATIVE_GAIN) * before.loss
-    if is_improving:
+    # After a plateau, the gain comes from the learning rate's decay, and not from more steps.
+    if is_improving and not done.plateaued:
         return (
             f"The model was still improving. Since step {before.step:,}, its validation loss went "
             f"from {before.loss:.3f} to {last.loss:.3f}, and its accuracy from "

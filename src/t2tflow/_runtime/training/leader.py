@@ -144,16 +144,19 @@ class Leader:
                 self._strategy.pause_followers(session)
                 self._save(session)
             self._checkpointer.flush()
-            stopped_early = self._saved_step < self._request.recipe.train_steps
+            recipe = self._request.recipe
+            stopped_early = self._saved_step < recipe.train_steps
             if stopped_early and self._channel.stop_requested:
                 self._flush_for_interruption()
                 raise StoppedError
+            # The last validation closes the curve, which then shows no plateau.
+            plateaued = stopped_early and recipe.stops_on_plateau and bool(self._plateau_step())
             if self._validator:
                 values = self._graph.variables.fetch(session)
                 values["global_step"] = self._saved_step
                 self._validator.validate(values, self._checkpointer, ends_training=True)
             self._strategy.wait_for_all_trainers(session)
-            self._record_completion(stopped_early)
+            self._record_completion(stopped_early=stopped_early, plateaued=plateaued)
         except StoppedError:
             # After SIGTERM this process may be started again, and the others wait for that.
             if self._channel.stop_requested == signal.SIGINT:
@@ -205,8 +208,7 @@ class Leader:
         heartbeat = self._channel.heartbeat
         schedule_end = None
         while not self._channel.stop_requested:
-            plateau_step = self._validator.plateau_step() if self._validator else None
-            planned_end = self._pacer.last_step(step, self._meter.rate, plateau_step)
+            planned_end = self._pacer.last_step(step, self._meter.rate, self._plateau_step())
             last_step = heartbeat.last_step = min(recipe.train_steps, planned_end)
             if step >= last_step:
                 return
@@ -231,6 +233,10 @@ class Leader:
                 self._save(runner.session)
                 if step < recipe.train_steps and self._has_stopped_improving():
                     return
+
+    def _plateau_step(self) -> int | None:
+        """Return the step at which validation was seen to have stopped improving, or None."""
+        return self._validator.plateau_step() if self._validator else None
 
     def _save(self, session: Any) -> None:
         """Save a checkpoint, unless this step or the run's last step has already been saved."""
@@ -265,7 +271,7 @@ class Leader:
         self._channel.note(f"train: stopping early, since {metric} was best at step {best}")
         return True
 
-    def _record_completion(self, stopped_early: bool) -> None:
+    def _record_completion(self, *, stopped_early: bool, plateaued: bool) -> None:
         """Check that the last checkpoint can be read, and record that training is done."""
         last = CheckpointFiles(self._saved_step, self._run_dir.path)
         with last.local_prefix() as prefix:
@@ -275,6 +281,7 @@ class Leader:
             target=self._request.recipe.train_steps,
             step=last.step,
             stopped_early=stopped_early,
+            plateaued=plateaued,
             steps_per_second=self._meter.rate,
             files=fingerprint_files(last.directory, last.files()),
         )
