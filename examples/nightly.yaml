@@ -4,7 +4,7 @@
 train_data: [../tickets/january.csv, ../tickets/february.csv]
 eval_data: ../tickets/validation.csv
 data_dir: ../tickets/data
-output_dir: ../tickets/deployed
-serving_dir: ../tickets/deployed-serving
+output_dir: ../tickets/scheduled
+serving_dir: ../tickets/scheduled-serving
 keep_runs: 7
 keep_versions: 30

@@ -119,4 +119,4 @@ def test_the_readme(checkout, no_server, tmp_path):
         nightly = deployments(server.api)["nightly"]
         assert [schedule["active"] for schedule in nightly["schedules"]] == [True]
         assert ending(run_now(server.api, nightly, {}))["name"] == "Completed"
-        assert (checkout / "tickets" / "deployed-serving" / "1").is_dir()
+        assert (checkout / "tickets" / "scheduled-serving" / "1").is_dir()

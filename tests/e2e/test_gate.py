@@ -71,6 +71,7 @@ def test_a_lost_class_counts_as_errors_and_blocks_promotion_unless_allowed(first
     assert min(metrics["loss"], -metrics["neg_log_perplexity"]) > 4 / 96 * math.log(1e9)
     warnings = " ".join(result.warnings)
     assert "4 of 96 evaluation examples have a label" in warnings and "will refuse" in warnings
+    assert "lacks 1 of the evaluation data's labels" in result.advice[-1]
 
     with opened(result.report) as page:
         assert "--gate-allow-lost=007" in page.inner_text(".notice.failed")

@@ -70,6 +70,8 @@ def test_a_killed_sweep_resumes_without_repeating_finished_work(swept, given):
     assert result["best"] == result["trials"][0]
     assert result["best"]["replicas"][0]["steps"] == 80 - reached
     assert predict(given["output_dir"], ["abcd"]) == ["abcd"]
+    scores = "bleu {bleu:.4g}, chrf {chrf:.4g}".format(**result["best"]["metrics"])
+    assert re.search(f"its scores +{scores}\n", t2tflow("status", given["output_dir"]).stdout)
 
 
 @pytest.mark.slow

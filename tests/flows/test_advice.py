@@ -1,11 +1,14 @@
 """Tests of the verdict at the end of a run, and of the checkpoint that its curve selects."""
 
 import shlex
+from pathlib import Path
 
 import pytest
 from helpers import as_json, t2tflow
 
 from t2tflow import flows
+from t2tflow._config.statistics import Confusion
+from t2tflow._records.data_dir import DatasetRecord
 from t2tflow._records.progress import ValidationCurve, ValidationPoint
 from t2tflow._records.run_dir import EvaluateDone, ExportDone, RunDir, Settings, TrainDone
 from t2tflow._records.training import LossCurve
@@ -93,6 +96,28 @@ def test_a_small_loss_is_not_taken_for_memorizing(trained, smoothing, training, 
     trained.write(settings)
     trained.write(LossCurve(points=[(80, training, None)]))
     assert "still improving" in with_curve(trained, (0.5, 0.9), (held_out, 0.984))["advice"][0]
+
+
+@pytest.mark.parametrize("gives_sets", [False, True])
+@pytest.mark.parametrize(
+    ("others", "verdict"), [(10, "30 of the model's 40 misses"), (31, "too little")]
+)
+def test_labels_that_training_lacks_are_not_taken_for_too_little_data(
+    trained, given, gives_sets, others, verdict
+):
+    (path,) = Path(given["data_dir"]).glob(DatasetRecord.file_name)
+    dataset = DatasetRecord.read(path)
+    dataset.survey.profile.classes = {"a": 20, "b": 20}
+    dataset.write(path)
+    confusion = Confusion(counts={"a": {"a": 50, "b": others}, "new": {"a": 30}}, worst=[])
+    if gives_sets:
+        label_counts = {"a": (50 + others, 50, 50), "new": (30, 0, 0)}
+        confusion = Confusion(counts={}, label_counts=label_counts, examples=90, worst=[])
+    done = trained.read(EvaluateDone)
+    done.scores.confusion = confusion
+    trained.write(done)
+    trained.write(LossCurve(points=[(80, 0.05, None)]))
+    assert verdict in with_curve(trained, (3.4, 0.6), (3.4, 0.6))["advice"][0]
 
 
 def test_a_run_without_an_export_is_told_to_export_before_it_is_scored(trained):

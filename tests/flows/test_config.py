@@ -113,6 +113,9 @@ def test_deploy_gives_one_deployment_the_settings_of_a_file(tmp_path):
     with httpx.Client(base_url=address, auth=password) as api:
         done = deploy(address, "--config", file, "--deployment=retrain/nightly")
         after = deployments(api)
+        file.write_text(file.read_text().replace("keep_runs = 3", ""))
+        again = deploy(address, "--config", file, "--deployment=nightly")
+    assert "It no longer has keep_runs." in again.stdout
     assert re.search(r"warning: On this machine, .*a\.csv", done.stderr)
     nightly = after.pop("nightly")
     absolute = {name: f"{tmp_path}/{path}" for name, path in paths.items()}

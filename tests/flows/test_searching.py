@@ -58,7 +58,14 @@ def test_seeds_reach_their_runs_and_give_no_clear_winner(given, out):
         0,
     )
     assert [trial["behind_best"] for trial in worse] == pytest.approx([0.945] * 2)
-    assert "other trials cannot be told from the winner" in t2tflow("status", out).stdout
+    assert "tied with the winner: " in t2tflow("status", out).stdout
+
+
+def test_a_sweep_on_other_data_is_refused_in_words(given):
+    flows.sweep(**given, grid="quality=0.1")
+    Path(given["tmp_dir"], "quality").write_text("0.123")
+    with pytest.raises(InputError, match="training data: the examples or the vocabulary have"):
+        flows.sweep(**given, grid="quality=0.1")
 
 
 def test_with_only_data_files_the_tasks_defaults_meet_draws_from_its_ranges(pairs):

@@ -203,6 +203,12 @@ def test_a_dry_run_notes_what_it_cannot_check_and_pods_without_a_request():
     assert dry_run("train", Params(**BASE, cpu=3, memory="8Gi")).startswith("# train: master-0\n")
 
 
+def test_a_dry_run_notes_that_pods_have_no_keys_for_s3():
+    on_s3 = BASE | {"output_dir": "s3://bucket/out"}
+    assert "give --env-secret" in dry_run("train", Params(**on_s3))
+    assert "give --env-secret" not in dry_run("train", Params(**on_s3, env_secret="keys"))
+
+
 def test_a_dry_run_gives_the_same_manifests_as_json():
     (job,) = json.loads(dry_run("train", Params(**BASE), as_json=True))["jobs"]
     assert (job["stage"], job["manifests"]) == ("train", manifests())

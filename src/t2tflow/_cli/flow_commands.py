@@ -130,6 +130,10 @@ def _dry_run_notes(plan: Plan) -> Iterator[str]:
     has_requests = (params.cpu and params.memory) or params.pod_template
     if params.backend != "local" and not has_requests:
         yield "Without both --cpu and --memory, a busy node may starve or evict these pods."
+    uses_s3 = any(str(path).startswith("s3://") for path in (params.data_dir, params.output_dir))
+    may_have_keys = params.env_secret or params.service_account or params.pod_template
+    if params.backend != "local" and uses_s3 and not may_have_keys:
+        yield "Pods do not inherit your S3 keys. Unless the cluster has a role, give --env-secret."
 
 
 def prewarm(plan: Plan) -> None:

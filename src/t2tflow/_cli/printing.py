@@ -20,6 +20,7 @@ from t2tflow._config.metrics import (
     describe_sweep_baseline,
     describe_ties,
 )
+from t2tflow._config.outputs import headline_metrics
 from t2tflow.errors import RunCancelledError, T2TFlowError
 from t2tflow.results import ParentResult, ReplicaResult, RunResult, SweepResult
 
@@ -91,6 +92,7 @@ def _format_leaderboard(sweep: SweepResult) -> str:
         "status": sweep.status,
         "error": sweep.error,
         "winner": sweep.best and sweep.best.name,
+        "its scores": sweep.best and _format_headline_scores(sweep.best),
         "ties": describe_ties(sweep),
         "what mattered": describe_effects(sweep),
         "export": sweep.best and sweep.best.export_dir,
@@ -99,6 +101,12 @@ def _format_leaderboard(sweep: SweepResult) -> str:
     }
     details = _split_lines((name, value) for name, value in summary.items() if value)
     return f"{format_table(rows)}\n\n{format_table(details)}"
+
+
+def _format_headline_scores(result: RunResult) -> str:
+    """Return the one or two scores that say how good a run's model is, on one line."""
+    names = headline_metrics(result.metrics)
+    return ", ".join(f"{name} {result.metrics[name]:.4g}" for name in names)
 
 
 def format_table(rows: Sequence[Sequence[object]]) -> str:

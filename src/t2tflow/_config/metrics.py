@@ -100,7 +100,7 @@ def describe_ties(sweep: SweepResult) -> str:
     tied = sum(bool(trial.tied_with_best) for trial in compared)
     text = "The winner leads every other by more than the noise between seeds."
     if tied:
-        text = f"{tied:,} of {len(compared):,} other trials cannot be told from the winner."
+        text = f"Other trials that are tied with the winner: {tied:,} of {len(compared):,}."
     margin = f"At step {sweep.noise.step:,}, a gap of up to {sweep.noise.margin:.2g} is a tie"
     if sweep.noise.is_measured:
         return f"{text} {margin}, as this sweep's seeds show."

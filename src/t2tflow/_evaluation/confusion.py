@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from t2tflow._config.statistics import Confusion
+
 # For each true label, how often each label was predicted.
 Counts = Mapping[str, Mapping[str, int]]
 
@@ -40,6 +42,12 @@ def class_scores(counts: Counts) -> list[ClassScore]:
         row = counts.get(label, {})
         scores.append(ClassScore(label, sum(row.values()), predicted[label], row.get(label, 0)))
     return scores
+
+
+def label_scores(confusion: Confusion) -> list[ClassScore]:
+    """Return the scores of every label, whether the model gives one label or a set of them."""
+    of_sets = [ClassScore(label, *counts) for label, counts in confusion.label_counts.items()]
+    return of_sets or class_scores(confusion.counts)
 
 
 class ConfusedPair(NamedTuple):

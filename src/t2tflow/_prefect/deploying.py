@@ -132,9 +132,12 @@ def _register_deployment(
     # Without a queue name, the server would move the deployment to the pool's default queue.
     queue = existing.work_queue_name if existing.work_pool_name == pool else "default"
     client.update_deployment(existing.id, DeploymentUpdate(**managed_fields, work_queue_name=queue))
-    if parameters is not None:
-        return f"updated    {title}, with the parameters in --config"
-    return f"updated    {title}"
+    if parameters is None:
+        return f"updated    {title}"
+    line = f"updated    {title}, with the parameters in --config"
+    if removed := sorted(existing.parameters.keys() - managed_fields["parameters"].keys()):
+        line += f". It no longer has {', '.join(removed)}."
+    return line
 
 
 def _form_schema(flow: Flow[..., Any]) -> dict[str, Any]:

@@ -178,7 +178,8 @@ def _verdict_markdown(result: RunResult) -> str:
     """Return what a reader wants first of a run: how it ended, its main scores, and the advice."""
     outcome = result.status.replace("_", " ").capitalize()
     if result.gate:
-        outcome = f"Served as version {result.gate.version}" if result.promoted else "Not promoted"
+        version = result.gate.version
+        outcome = f"Promoted as version {version}" if result.promoted else "Not promoted"
     scores = headline_scores(result)
     figures = ", ".join(f"{score.metric} {score.value:.4g}" for score in scores)
     sentences = [result.error, result.gate and result.gate.reason, *(result.advice or ())]

@@ -17,6 +17,7 @@ from t2tflow._evaluation.confusion import (
     Counts,
     class_scores,
     confused_pairs,
+    label_scores,
 )
 from t2tflow._records.parent import LoadedWeights
 from t2tflow._records.progress import ValidationCurve
@@ -94,9 +95,8 @@ def build_classification_report(
     confusion: Confusion, data: DataSummary | None
 ) -> ClassificationReport:
     """Return the classification report for an evaluation's confusion counts."""
-    scores = class_scores(confusion.counts)
-    matrix = _confusion_matrix(scores, confusion.counts)
-    scores += (ClassScore(label, *counts) for label, counts in confusion.label_counts.items())
+    scores = label_scores(confusion)
+    matrix = _confusion_matrix(class_scores(confusion.counts), confusion.counts)
     return ClassificationReport(
         examples=confusion.examples or sum(score.examples for score in scores),
         held_out=data.examples["eval"] if data else 0,

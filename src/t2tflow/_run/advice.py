@@ -7,6 +7,7 @@ from statistics import fmean
 
 from t2tflow._config.durations import format_duration
 from t2tflow._config.metrics import metric_cost
+from t2tflow._evaluation.confusion import label_scores
 from t2tflow._records.checkpoints import CheckpointFiles
 from t2tflow._records.progress import TimeBudget, ValidationCurve, ValidationPoint
 from t2tflow._records.run_dir import EvaluateDone, ExportDone, TrainDone
@@ -45,9 +46,11 @@ def give_advice(run: OpenRun, result: RunResult) -> list[str] | None:
     warmup = warmup_steps(run.recipe, run.fitted_description.hparams)
     if harm := _describe_harm(result):
         limit = harm
+    elif missing_labels := _describe_missing_labels(run, result):
+        limit = missing_labels
     elif done.step < warmup:
         command = _train_on(run, done, min_steps=2 * warmup)
-        limit = f"Training ended inside its warm-up of {warmup:,} steps. Train on: {command}"
+        limit = f"Training ended inside its warm-up of {warmup:,} steps. To continue: {command}"
     elif len(points := _validation_points(run)) > 1:
         chosen_step = CheckpointFiles.from_prefix(parse_location(result.checkpoint)).step
         # Accuracy alone hides the mistakes on a rare class.
@@ -102,13 +105,38 @@ def _describe_harm(result: RunResult) -> str:
     )
 
 
+def _describe_missing_labels(run: OpenRun, result: RunResult) -> str:
+    """Return the advice for a classifier whose mistakes are mostly on labels it never saw, or "".
+
+    Such labels also inflate the validation loss, which would be mistaken for memorizing.
+    """
+    evaluation = run.directory.read(EvaluateDone)
+    confusion = evaluation.scores.confusion if evaluation and result.metrics else None
+    trained_on = run.statistics.profile.classes
+    if not (confusion and trained_on and run.recipe.own_data):
+        return ""
+
+    scores = label_scores(confusion)
+    # A fine-tuned model may know a label from its parent, and then predicts it.
+    missing = [score for score in scores if not (trained_on.get(score.label) or score.predicted)]
+    unavoidable = sum(score.examples for score in missing)
+    mistakes = sum(score.examples - score.right for score in scores)
+    if not missing or 2 * unavoidable < mistakes:
+        return ""
+    return (
+        f"The training data lacks {len(missing):,} of the evaluation data's labels, which accounts "
+        f"for {unavoidable:,} of the model's {mistakes:,} misses. Add examples of each such label, "
+        "or take it out of the evaluation data."
+    )
+
+
 def _advise_without_curve(run: OpenRun, done: TrainDone) -> str:
     """Return the advice for a run whose progress is unknown."""
     command = _train_on(run, done)
     if run.recipe.validates or run.params.evaluator:
-        return f"There are too few validation scores to show the progress. Train on: {command}"
+        return f"There are too few validation scores to show the progress. To continue: {command}"
     return (
-        "It is unknown whether the model is still improving. To find out, train on and "
+        "It is unknown whether the model is still improving. To find out, train longer and "
         f"score each checkpoint: {command} --evaluator"
     )
 
@@ -166,7 +194,7 @@ def _read_curve(
         return (
             f"The model was still improving. Since step {before.step:,}, its validation loss went "
             f"from {before.loss:.3f} to {last.loss:.3f}, and its accuracy from "
-            f"{before.accuracy:.1%} to {last.accuracy:.1%}. Train on: {_train_on(run, done)}"
+            f"{before.accuracy:.1%} to {last.accuracy:.1%}. To continue: {_train_on(run, done)}"
         )
     return wrong_labels or (
         "There is too little data for a better model. Validation has stopped improving, so more "

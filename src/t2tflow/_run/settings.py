@@ -46,6 +46,8 @@ _DESCRIBED_FIELDS = {
 }
 # The fields of a recipe that say where its files are.
 _PATH_FIELDS = ("own_data", "usr_dir", "data_dir", "tmp_dir")
+# A group stores its data as digests under these names. Their values would tell a user nothing.
+_DATA_DIGESTS = ("training data", "evaluation data")
 # These hparams hold functions, which `hparams.json` cannot store.
 _FUNCTION_HPARAMS = ("bottom", "loss", "name", "top", "weights_fn", "modality")
 _MAX_DIFFERENCES_SHOWN = 20
@@ -139,11 +141,16 @@ def claim_directory(run: OpenRun, *, keep_stored_recipe: bool = False) -> None:
 
 def diff_settings(stored: SettingValues, current: SettingValues, prefix: str = "") -> list[str]:
     """Return a line such as "seed: was 1, now 2", after `prefix`, for each value that differs."""
-    return [
-        f"{prefix}{name}: was {stored.get(name)!r}, now {current.get(name)!r}"
-        for name in {**stored, **current}
-        if stored.get(name) != current.get(name)
-    ]
+    lines = []
+    for name in {**stored, **current}:
+        before, now = stored.get(name), current.get(name)
+        if before == now:
+            continue
+        if name in _DATA_DIGESTS:
+            lines.append(f"{name}: the examples or the vocabulary have changed")
+        else:
+            lines.append(f"{prefix}{name}: was {before!r}, now {now!r}")
+    return lines
 
 
 def fixed_sweep_settings(settings: SettingValues) -> SettingValues:

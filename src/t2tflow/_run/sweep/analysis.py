@@ -1,4 +1,4 @@
-"""What a sweep's scores show: which trials cannot be told from the best, and which settings matter.
+"""What a sweep's scores show: which trials are tied with the best, and which settings matter.
 
 Scores are compared only at the same step. Every judgement is against the noise between seeds, which
 is measured if the sweep has enough trials that differ only in their seed, and assumed otherwise.
