@@ -186,7 +186,7 @@ def test_a_config_may_hold_the_output_dir_and_bad_input_gets_no_traceback(api, w
 @pytest.mark.slow
 def test_a_deployed_run_rejects_a_relative_output_path(api, worker, copier):
     state = run_now(api, deployments(api)["on-demand"], copier | {"output_dir": "out"})
-    assert "Give an absolute path" in ending(state)["message"]
+    assert "Give absolute paths" in ending(state)["message"]
 
 
 @pytest.mark.slow

@@ -175,6 +175,20 @@ def test_an_eviction_for_disk_suggests_an_ephemeral_volume(message):
     assert "scratch an ephemeral volume" in diagnosis.diagnose_exit(pod, {}, []).remedy
 
 
+@pytest.mark.parametrize(
+    ("message", "is_brief"),
+    [
+        ('running PreFilter plugin "VolumeBinding": error getting PVC "team/pod-scratch"', True),
+        ("0/1 nodes are available: pod has unbound immediate PersistentVolumeClaims.", True),
+        ('0/1 nodes are available: persistentvolumeclaim "data" not found.', False),
+    ],
+)
+def test_a_new_claim_gets_time_before_a_warning_but_a_missing_one_does_not(message, is_brief):
+    condition = {"type": "PodScheduled", "status": "False", "message": message}
+    fault = diagnosis.diagnose_pending({"status": {"conditions": [condition]}}, [])
+    assert diagnosis.is_often_brief(fault) == is_brief
+
+
 def test_a_failure_to_create_a_pod_is_outdated_by_a_later_pod():
     job = {"metadata": {"uid": "1"}}
     event = {"involvedObject": {"uid": "1"}, "reason": "FailedCreate", "message": "exceeded quota"}

@@ -65,7 +65,8 @@ _REMEDIES = {
 }
 _STARTING_REASONS = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff", None)
 # A webhook may not know a new Job yet, and a new claim takes a moment to be created and bound.
-_OFTEN_BRIEF_PATTERN = "webhook|waiting for ephemeral volume|unbound immediate"
+# The scheduler retries after an error in one of its plugins, whose caches can lag behind.
+_OFTEN_BRIEF_PATTERN = r"webhook|waiting for ephemeral volume|unbound immediate|running \w+ plugin"
 _IMAGE_REMEDY = "Give an image that `t2tflow image` built."
 
 
