@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import stat
 from contextlib import closing
 from pathlib import Path
@@ -254,14 +255,19 @@ def test_a_sweep_runs_its_trials_as_parallel_jobs_and_gates_the_winner(
 ):
     given = on_cluster | {"backend": "job", "grid": "learning_rate_constant=0.0001,0.05"}
     given |= {"train_steps": 30, "no_halving": True, "serving_dir": str(bucket / "serving")}
-    given["gate_floor"] = 0
-    with Background("sweep", "--json", "--tensorboard", *options(given)) as sweep:
+    given |= {"gate_floor": 0, "tensorboard": True, "tensorboard_linger": 600}
+
+    def runs_with_a_loss(address):
+        # TensorBoard now and then answers one request with a server error.
+        response = httpx.get(f"{address}data/plugin/scalars/tags", timeout=60)
+        return sum("loss" in run for run in response.json().values()) if response.is_success else 0
+
+    with Background("sweep", "--json", *options(given)) as sweep:
         sweep.until(lambda: len(namespace.items("jobs")) == 2, pause=0.3)
         (address,) = re.findall(r"TensorBoard is at (\S+)", sweep.stderr)
-        tags = f"{address}data/plugin/scalars/tags"
-        sweep.until(
-            lambda: sum("loss" in run for run in httpx.get(tags).json().values()) > 1, pause=1
-        )
+        sweep.until(lambda: runs_with_a_loss(address) > 1, pause=1)
+        sweep.until(lambda: "TensorBoard stays at" in sweep.stderr)
+        sweep.process.send_signal(signal.SIGINT)
         result = sweep.result()
     assert (result["best"]["hparams"], result["promoted"]) == ("learning_rate_constant=0.05", True)
     assert (bucket / "serving" / "1" / "saved_model.pb").is_file() and parse_location(
